@@ -1,0 +1,95 @@
+"""The unit that flows between operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.columns.encodings import concatenated, nulls
+from joinshuffle.plan.expressions import Column
+
+BATCH_ROWS = 1 << 17  # a few columns of this many rows stay in the processor's cache
+BATCH_BYTES = 8 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Arrays by column id, in any of the forms that `encodings` lists. It may have rows and no columns."""
+
+    arrays: dict[int, pa.Array]
+    rows: int
+
+    def __getitem__(self, column: Column) -> pa.Array:
+        return self.arrays[column.id]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def select(self, columns: Iterable[Column]) -> Batch:
+        return Batch({column.id: self.arrays[column.id] for column in columns}, self.rows)
+
+    def beside(self, other: Batch) -> Batch:
+        return Batch(self.arrays | other.arrays, self.rows)
+
+    def take(self, rows: pa.Array) -> Batch:
+        """A NULL row number gives a row of NULLs. Numbers are not checked."""
+        return Batch({key: pc.take(array, rows, boundscheck=False) for key, array in self.arrays.items()}, len(rows))
+
+    def filter(self, mask: pa.Array) -> Batch:
+        """The rows where the boolean `mask` is true."""
+        count = mask.true_count
+        if count == self.rows:
+            return self
+        return self.take(pc.indices_nonzero(mask)) if self.arrays else Batch({}, count)
+
+    def slice(self, start: int, count: int | None = None) -> Batch:
+        start = min(start, self.rows)
+        count = self.rows - start if count is None else min(count, self.rows - start)
+        return Batch({key: array.slice(start, count) for key, array in self.arrays.items()}, count)
+
+    def pieces(self, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
+        """Slices of at most `BATCH_ROWS` rows and, unless one row is larger, `max_bytes`. None is empty."""
+        if not self.rows:
+            return
+        count = max(-(-self.rows // BATCH_ROWS), -(-self.nbytes // max_bytes))
+        if count == 1 or self.rows == 1:
+            yield self
+            return
+        step = -(-self.rows // count)
+        for start in range(0, self.rows, step):
+            piece = self.slice(start, step)
+            # Rows differ in size. A dictionary counts in full in every slice, so stop when slicing does not help.
+            yield from piece.pieces(max_bytes) if 2 * max_bytes < piece.nbytes < self.nbytes else (piece,)
+
+
+def null_batch(columns: Iterable[Column], rows: int) -> Batch:
+    return Batch({column.id: nulls(rows, column.type) for column in columns}, rows)
+
+
+def concat(batches: Sequence[Batch]) -> Batch:
+    """One or more batches with the same columns, as one."""
+    arrays = {key: concatenated([batch.arrays[key] for batch in batches]) for key in batches[0].arrays}
+    return Batch(arrays, sum(batch.rows for batch in batches))
+
+
+def coalesced(batches: Iterable[Batch], max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
+    """The same rows in the same order, with small batches joined, since each batch has a fixed cost."""
+    pending: list[Batch] = []
+    rows = size = 0
+    for batch in batches:
+        if not batch.rows:
+            continue
+        if pending and batch.rows >= BATCH_ROWS // 4:
+            yield concat(pending)
+            pending, rows, size = [], 0, 0
+        pending.append(batch)
+        rows, size = rows + batch.rows, size + batch.nbytes
+        if rows >= BATCH_ROWS // 4 or size >= max_bytes // 2:
+            yield concat(pending)
+            pending, rows, size = [], 0, 0
+    if pending:
+        yield concat(pending)

@@ -1,0 +1,118 @@
+"""The forms that a column may take in a batch. Each batch chooses for itself, so code must accept them all.
+
+- Any column: an array of its engine type.
+- Text and blobs: also a dictionary array with int32 codes, whose values are short and never NULL.
+- Decimals: also an int64 array of the unscaled values.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.kernels.compiler import Array, empty
+
+MAX_DICTIONARY_VALUE_BYTES = 256  # so that decoding a batch cannot take unbounded memory
+
+
+def values(array: pa.Array, dtype: npt.DTypeLike) -> Array:
+    """A fixed-width array's buffer seen as `dtype`, without a copy. What lies under a NULL is arbitrary."""
+    kind = np.dtype(dtype)
+    if not len(array):
+        return np.empty(0, kind)
+    width = array.type.byte_width
+    return np.frombuffer(array.buffers()[1], kind, len(array) * width // kind.itemsize, array.offset * width)
+
+
+def offsets_and_bytes(array: pa.Array) -> tuple[Array, Array]:
+    """The buffers of plain text or blobs, without a copy."""
+    if not len(array):
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+    _, offsets, data = array.buffers()
+    return np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8), np.frombuffer(data or b"", np.uint8)
+
+
+def flags(array: pa.Array) -> Array:
+    """A boolean array as NumPy booleans, with NULL as false."""
+    if array.null_count:
+        array = array.fill_null(False)
+    if not len(array):
+        return np.empty(0, np.bool_)
+    bits = np.frombuffer(array.buffers()[1], np.uint8)[array.offset // 8 :]
+    start = array.offset % 8
+    return np.unpackbits(bits, count=start + len(array), bitorder="little")[start:].view(np.bool_)
+
+
+def valid_flags(array: pa.Array) -> Array | None:
+    """Which rows are not NULL, or None if no row is NULL."""
+    return flags(array.is_valid()) if array.null_count else None
+
+
+def from_values(data: Array, kind: pa.DataType, nulls_of: pa.Array | None = None) -> pa.Array:
+    """A fixed-width array over `data`, without a copy, that is NULL where `nulls_of` is."""
+    validity = None
+    if nulls_of is not None and nulls_of.null_count:
+        validity = pa.concat_arrays([nulls_of.is_valid()]).buffers()[1]  # a copy, so that it starts at bit 0
+    return pa.Array.from_buffers(kind, data.nbytes // kind.byte_width, [validity, pa.py_buffer(data)])
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """Without a dictionary."""
+    return array.dictionary.take(array.indices) if pa.types.is_dictionary(array.type) else array
+
+
+def plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """As an array of the engine type `kind`."""
+    if array.type == pa.int64() and pa.types.is_decimal(kind):
+        low = values(array, np.int64)
+        words = empty(2 * len(low), np.int64)
+        words[::2] = low
+        np.right_shift(low, 63, out=words[1::2])
+        return from_values(words, kind, array)
+    return decoded(array)
+
+
+def narrowed(array: pa.Array) -> pa.Array:
+    """Decimals as unscaled int64 if they all fit; any other array as it is."""
+    if not pa.types.is_decimal128(array.type) or not 0 <= array.type.scale <= array.type.precision:
+        return array
+    words = values(array, np.int64)
+    low = empty(len(array), np.int64)
+    low[:] = words[::2]
+    if array.type.precision > 18:
+        wide = words[1::2] != low >> 63
+        if (wide & flags(array.is_valid()) if array.null_count else wide).any():
+            return array
+    return from_values(low, pa.int64(), array)
+
+
+def alike(arrays: Sequence[pa.Array]) -> Sequence[pa.Array]:
+    """Arrays of one column, brought to one encoding."""
+    kinds = {array.type for array in arrays}
+    if len(kinds) == 1:
+        return arrays
+    kind = next(kind for kind in kinds if kind != pa.int64())
+    return [plain(array, kind) for array in arrays]
+
+
+def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(alike(arrays))
+
+
+def nulls(count: int, kind: pa.DataType) -> pa.Array:
+    """A column of NULLs, in the cheapest encoding of the engine type `kind`."""
+    return narrowed(pa.nulls(count, kind))
+
+
+def row_numbers(rows: Array) -> pa.Array:
+    """int32 row numbers for `take`."""
+    return from_values(rows, pa.int32())
+
+
+def row_numbers_or_null(rows: Array) -> pa.Array:
+    """int32 row numbers for `take`, where a negative one gives NULL."""
+    numbers = row_numbers(rows)
+    present = pc.greater_equal(numbers, pa.scalar(0, pa.int32()))
+    return pa.Array.from_buffers(pa.int32(), len(rows), [present.buffers()[1], numbers.buffers()[1]])

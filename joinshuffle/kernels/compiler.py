@@ -1,0 +1,38 @@
+"""How kernels are compiled, and where their arrays come from."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+Array = npt.NDArray[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use, keep the code on disk, and run without the GIL."""
+    return cast(_Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def helper(function: _Function) -> _Function:
+    """A function that only kernels call."""
+    return cast(_Function, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
+
+
+def empty(count: int, dtype: npt.DTypeLike) -> Array:
+    """An array from Arrow's pool.
+
+    Dask starts workers with a malloc setting under which each large NumPy array is a fresh mapping, and every page
+    of it a fault. Arrow's allocator reuses its pages.
+    """
+    kind = np.dtype(dtype)
+    return np.frombuffer(pa.allocate_buffer(count * kind.itemsize), kind)
+
+
+def full(count: int, value: float, dtype: npt.DTypeLike) -> Array:
+    array = empty(count, dtype)
+    array.fill(value)
+    return array

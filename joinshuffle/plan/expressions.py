@@ -1,0 +1,90 @@
+"""Typed scalar expressions. Two expressions are equal when they compute the same thing in the same way.
+
+Build a `Call` with `joinshuffle.expressions.call`, which checks and casts its arguments.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from joinshuffle.plan.types import BOOLEAN
+
+_column_ids = itertools.count()
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of one plan node, known by its id. Names are for people only."""
+
+    name: str = field(compare=False)
+    type: pa.DataType = field(compare=False)
+    table: str | None = field(default=None, compare=False)
+    declared: pa.DataType | None = field(default=None, compare=False)  # its table's Arrow type, restored in results
+    id: int = field(default_factory=lambda: next(_column_ids))
+
+    @property
+    def columns(self) -> frozenset[Column]:
+        return frozenset((self,))
+
+
+@dataclass(frozen=True)
+class Literal:
+    scalar: pa.Scalar
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.scalar.type
+
+    @property
+    def columns(self) -> frozenset[Column]:
+        return frozenset()
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or operator, by its name in the table of functions. `and` and `or` take any number of arguments."""
+
+    name: str
+    args: tuple[Expr, ...]
+    type: pa.DataType
+
+    @cached_property
+    def columns(self) -> frozenset[Column]:
+        return columns_of(self.args)
+
+
+Expr = Column | Literal | Call
+
+TRUE = Literal(pa.scalar(True))
+FALSE = Literal(pa.scalar(False))
+
+
+def columns_of(expressions: Iterable[Expr]) -> frozenset[Column]:
+    return frozenset().union(*(expression.columns for expression in expressions))
+
+
+def substitute(expression: Expr, replacements: Mapping[Column, Expr]) -> Expr:
+    """Put expressions of the same type in the place of columns."""
+    if isinstance(expression, Column):
+        return replacements.get(expression, expression)
+    if isinstance(expression, Call) and any(column in replacements for column in expression.columns):
+        return Call(expression.name, tuple(substitute(arg, replacements) for arg in expression.args), expression.type)
+    return expression
+
+
+def conjuncts(predicate: Expr) -> tuple[Expr, ...]:
+    if isinstance(predicate, Call) and predicate.name == "and":
+        return tuple(part for arg in predicate.args for part in conjuncts(arg))
+    return () if predicate == TRUE else (predicate,)
+
+
+def conjunction(predicates: Iterable[Expr]) -> Expr:
+    parts = tuple(predicates)
+    if len(parts) > 1:
+        return Call("and", parts, BOOLEAN)
+    return parts[0] if parts else TRUE

@@ -1,0 +1,262 @@
+"""Plan nodes.
+
+The binder builds a tree of them and the optimizer rewrites it. The planner then makes the same tree physical: it gives
+each join a method, splits aggregates, sorts and limits into phases, and puts exchanges in.
+A node keeps its `id` through `dataclasses.replace`, which is how measurements find their way back to it.
+No node, and no column id, is produced in two places of one tree.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from joinshuffle.plan.distribution import Distribution
+from joinshuffle.plan.expressions import Column, Expr
+from joinshuffle.plan.hints import Hint, HintLog
+from joinshuffle.plan.source import Source
+
+_node_ids = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    id: int = field(default_factory=lambda: next(_node_ids), kw_only=True)
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        raise TypeError(f"{type(self).__name__} does not say what its columns are")
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return ()
+
+    def with_children(self, children: Sequence[Node]) -> Self:
+        return self
+
+    def map_children(self, rewrite: Callable[[Node], Node]) -> Self:
+        children = tuple([rewrite(child) for child in self.children])
+        return self if children == self.children else self.with_children(children)
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all below it, parent first."""
+        pending: list[Node] = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending.extend(reversed(node.children))
+
+
+@dataclass(frozen=True, eq=False)
+class Unary(Node):
+    child: Node
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.child.columns
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.child,)
+
+    def with_children(self, children: Sequence[Node]) -> Self:
+        return replace(self, child=children[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Node):
+    table: str  # as registered
+    alias: str
+    source: Source
+    fields: tuple[tuple[Column, str], ...]  # each column, and its name in the source
+    partitions: int = 1
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(column for column, _ in self.fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Node):
+    """Rows that the plan itself holds; with no rows, the empty relation."""
+
+    arrays: tuple[tuple[Column, pa.Array], ...]
+    rows: int
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(column for column, _ in self.arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Unary):
+    conditions: tuple[Expr, ...]  # all must be true
+
+
+@dataclass(frozen=True, eq=False)
+class Project(Unary):
+    """A column passes through as `(column, column)`. Any other item defines a new column."""
+
+    items: tuple[tuple[Column, Expr], ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(column for column, _ in self.items)
+
+
+class JoinKind(enum.Enum):
+    """Values are the labels of the shape plan. A cross join is an inner join with no conditions."""
+
+    INNER = "INNER_JOIN"
+    LEFT = "LEFT_OUTER_JOIN"
+    RIGHT = "RIGHT_OUTER_JOIN"
+    FULL = "FULL_OUTER_JOIN"
+    LEFT_SEMI = "LEFT_SEMI_JOIN"
+    RIGHT_SEMI = "RIGHT_SEMI_JOIN"
+    LEFT_ANTI = "LEFT_ANTI_JOIN"
+    RIGHT_ANTI = "RIGHT_ANTI_JOIN"
+
+    @property
+    def mirrored(self) -> JoinKind:
+        """The kind that gives the same rows once the sides are swapped."""
+        side, _, rest = self.name.partition("_")
+        other = {"LEFT": "RIGHT", "RIGHT": "LEFT"}.get(side, side)
+        return JoinKind[f"{other}_{rest}" if rest else other]
+
+    @property
+    def emits_left(self) -> bool:
+        """Whether the left side's columns are in the output."""
+        return not self.name.startswith("RIGHT_")
+
+    @property
+    def emits_right(self) -> bool:
+        return not self.name.startswith("LEFT_")
+
+    @property
+    def keeps_unmatched_left(self) -> bool:
+        return self in (JoinKind.LEFT, JoinKind.FULL, JoinKind.LEFT_ANTI)
+
+    @property
+    def keeps_unmatched_right(self) -> bool:
+        return self in (JoinKind.RIGHT, JoinKind.FULL, JoinKind.RIGHT_ANTI)
+
+
+@dataclass(frozen=True)
+class JoinKey:
+    """An equality between the two sides, which have the same type."""
+
+    left: Expr
+    right: Expr
+    null_safe: bool = False
+
+
+@dataclass(frozen=True)
+class JoinMethod:
+    """How a join runs: the left side probes and the right side builds."""
+
+    strategy: str
+    algorithm: str
+    keys: tuple[JoinKey, ...]
+    residual: tuple[Expr, ...]
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Node):
+    kind: JoinKind
+    left: Node
+    right: Node
+    conditions: tuple[Expr, ...]  # all must be true
+    hints: tuple[Hint, ...] = ()
+    method: JoinMethod | None = None
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        left = self.left.columns if self.kind.emits_left else ()
+        return left + (self.right.columns if self.kind.emits_right else ())
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.left, self.right)
+
+    def with_children(self, children: Sequence[Node]) -> Self:
+        return replace(self, left=children[0], right=children[1])
+
+
+class Phase(enum.Enum):
+    WHOLE = "whole"  # not split, or not yet
+    LOCAL = "local"  # on each partition, before an exchange
+    GLOBAL = "global"  # on what the local phase gave
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One aggregate. `function` is count, sum, min or max; the binder writes AVG as a sum over a count.
+
+    count gives BIGINT, and counts rows if it has no argument. sum takes DOUBLE and gives DOUBLE, or takes an integer
+    or a decimal and gives DECIMAL(38, its scale). min and max take any comparable type and give it.
+    """
+
+    column: Column
+    function: str
+    argument: Column | None
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate(Unary):
+    """Keys pass through under their own ids. DISTINCT has no measures. With no keys there is always one row."""
+
+    keys: tuple[Column, ...]
+    measures: tuple[Measure, ...]
+    phase: Phase = Phase.WHOLE
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.keys + tuple(measure.column for measure in self.measures)
+
+
+@dataclass(frozen=True)
+class SortKey:
+    column: Column
+    descending: bool = False
+    nulls_first: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(Unary):
+    """Order holds through the projections, filters and limits above it. With a limit, this is a top-N."""
+
+    keys: tuple[SortKey, ...]
+    limit: int | None = None
+    phase: Phase = Phase.WHOLE
+
+
+@dataclass(frozen=True, eq=False)
+class Limit(Unary):
+    count: int | None
+    offset: int = 0
+    phase: Phase = Phase.WHOLE
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange(Unary):
+    target: Distribution
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """A plan, and the name under which each result column leaves it. A column may leave more than once."""
+
+    plan: Node
+    outputs: tuple[tuple[str, Column], ...]
+    hint_log: HintLog = field(default_factory=HintLog)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(name, column.declared or column.type) for name, column in self.outputs])
