@@ -12,7 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.kernels.compiler import Array, empty
+from joinshuffle.kernels.compiler import Array, empty, frozen
 
 MAX_DICTIONARY_VALUE_BYTES = 256  # so that decoding a batch cannot take unbounded memory
 
@@ -21,17 +21,18 @@ def values(array: pa.Array, dtype: npt.DTypeLike) -> Array:
     """A fixed-width array's buffer seen as `dtype`, without a copy. What lies under a NULL is arbitrary."""
     kind = np.dtype(dtype)
     if not len(array):
-        return np.empty(0, kind)
+        return frozen(np.empty(0, kind))
     width = array.type.byte_width
-    return np.frombuffer(array.buffers()[1], kind, len(array) * width // kind.itemsize, array.offset * width)
+    return frozen(np.frombuffer(array.buffers()[1], kind, len(array) * width // kind.itemsize, array.offset * width))
 
 
 def offsets_and_bytes(array: pa.Array) -> tuple[Array, Array]:
     """The buffers of plain text or blobs, without a copy."""
     if not len(array):
-        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+        return frozen(np.zeros(1, np.int64)), frozen(np.empty(0, np.uint8))
     _, offsets, data = array.buffers()
-    return np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8), np.frombuffer(data or b"", np.uint8)
+    starts = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+    return frozen(starts), frozen(np.frombuffer(data or b"", np.uint8))
 
 
 def flags(array: pa.Array) -> Array:

@@ -36,3 +36,20 @@ def full(count: int, value: float, dtype: npt.DTypeLike) -> Array:
     array = empty(count, dtype)
     array.fill(value)
     return array
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. numba compiles a kernel again for each mix of writable and read-only inputs."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def grown(array: Array, count: int, fill: float = 0) -> Array:
+    """`array` if it has room for `count` items, else a larger copy."""
+    if count <= len(array):
+        return array
+    larger = empty(max(count, 2 * len(array)), array.dtype)
+    larger[: len(array)] = array
+    larger[len(array) :] = fill
+    return larger

@@ -1,5 +1,6 @@
 """Where a node's rows are."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from joinshuffle.plan.expressions import Expr
@@ -14,10 +15,18 @@ class Scattered:
 
 @dataclass(frozen=True)
 class Hashed:
-    """Each row is in the partition that the placement hash of `keys` names."""
+    """Each row is in the partition that the placement hash of its keys names."""
 
     partitions: int
-    keys: tuple[Expr, ...]
+    keys: tuple[frozenset[Expr], ...]  # for each key, the expressions that are known to have its value
+
+    @staticmethod
+    def on(keys: Iterable[Expr], partitions: int) -> "Hashed":
+        return Hashed(partitions, tuple(frozenset((key,)) for key in keys))
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return tuple(next(iter(equals)) for equals in self.keys)
 
 
 @dataclass(frozen=True)

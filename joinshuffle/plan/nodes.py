@@ -250,6 +250,19 @@ class Exchange(Unary):
 
 
 @dataclass(frozen=True, eq=False)
+class Staged(Node):
+    """A part of the plan that has run. Its rows wait on the cluster, and the rest is planned again around it."""
+
+    origin: Node
+    rows: int
+    nbytes: int
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.origin.columns
+
+
+@dataclass(frozen=True, eq=False)
 class Query:
     """A plan, and the name under which each result column leaves it. A column may leave more than once."""
 

@@ -1,0 +1,64 @@
+"""Batches as bytes, for the network and the disk."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.columns.encodings import decoded
+
+_ROWS = "rows"  # a column of the null type, which costs nothing and keeps the row count when there is no other
+
+
+def serialize(batch: Batch) -> pa.Buffer:
+    """An Arrow IPC stream of its own, since each batch chooses its encodings."""
+    arrays = {str(key): _without_large_dictionary(array) for key, array in batch.arrays.items()}
+    record = pa.record_batch(arrays or {_ROWS: pa.nulls(batch.rows)})
+    measure = pa.MockOutputStream()  # sized first: a growing buffer copies, and ends up to twice too large
+    _write(record, measure)
+    buffer = pa.allocate_buffer(measure.size())
+    _write(record, pa.FixedSizeBufferWriter(buffer))
+    return buffer
+
+
+def _write(record: pa.RecordBatch, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, record.schema) as writer:
+        writer.write_batch(record)
+
+
+def _without_large_dictionary(array: pa.Array) -> pa.Array:
+    return decoded(array) if pa.types.is_dictionary(array.type) and 2 * len(array.dictionary) > len(array) else array
+
+
+def deserialize(data: Any) -> Batch:
+    buffer = data if isinstance(data, pa.Buffer) else pa.py_buffer(data)
+    if buffer.address % 8:  # as buffers arrive from the network
+        aligned = pa.allocate_buffer(buffer.size)
+        pa.FixedSizeBufferWriter(aligned).write(buffer)
+        buffer = aligned
+    record = pa.ipc.open_stream(buffer).read_next_batch()
+    names = record.schema.names
+    return Batch({int(name): record[name] for name in names if name != _ROWS}, record.num_rows)
+
+
+class Block:
+    """Batches as a Dask value: it knows its true size, and travels without the arrays that it was sliced from."""
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        self.batches = batches
+        self.nbytes = sum(batch.nbytes for batch in batches)
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        wrap = pickle.PickleBuffer if protocol >= 5 else bytes
+        return _block_from, ([wrap(serialize(batch)) for batch in self.batches],)
+
+
+def _block_from(buffers: Sequence[Any]) -> Block:
+    return Block([deserialize(buffer) for buffer in buffers])

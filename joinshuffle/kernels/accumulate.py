@@ -1,0 +1,60 @@
+"""Fold a column into one value per group."""
+
+from typing import Any
+
+import numpy as np
+
+from joinshuffle.kernels.compiler import Array, kernel
+
+U: Any = np.uint64
+
+
+@kernel
+def count_rows(ids: Array, counts: Array) -> None:
+    for i in range(len(ids)):
+        counts[U(ids[i])] += 1
+
+
+@kernel
+def add(ids: Array, values: Array, sums: Array) -> None:
+    for i in range(len(ids)):
+        sums[U(ids[i])] += values[i]
+
+
+@kernel
+def add_with_carry(ids: Array, values: Array, sums: Array, carries: Array) -> bool:
+    """A total is its carries times 2 ** 64, plus its signed sum. Returns whether anything carried."""
+    carried = False
+    for i in range(len(ids)):
+        group, value = U(ids[i]), values[i]
+        before = sums[group]
+        after = np.int64(U(before) + U(value))
+        sums[group] = after
+        if (before ^ after) & (value ^ after) < 0:
+            carries[group] += 1 if value > 0 else -1
+            carried = True
+    return carried
+
+
+@kernel
+def keep_largest(ids: Array, values: Array, best: Array) -> None:
+    for i in range(len(ids)):
+        best[U(ids[i])] = max(best[U(ids[i])], values[i])
+
+
+@kernel
+def best_bytes(ids: Array, offsets: Array, data: Array, sign: int, best: Array) -> None:
+    """For each group, the row with the largest bytes, or the smallest if `sign` is -1. `best` comes as -1s."""
+    for i in range(len(ids)):
+        rival = best[U(ids[i])]
+        if rival >= 0:
+            mine, theirs = offsets[i], offsets[U(rival)]
+            my_length, their_length = offsets[i + 1] - mine, offsets[U(rival + 1)] - theirs
+            order = my_length - their_length
+            for j in range(min(my_length, their_length)):
+                if data[U(mine + j)] != data[U(theirs + j)]:
+                    order = np.int64(data[U(mine + j)]) - np.int64(data[U(theirs + j)])
+                    break
+            if order * sign <= 0:
+                continue
+        best[U(ids[i])] = i

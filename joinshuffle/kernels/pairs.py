@@ -1,0 +1,76 @@
+"""From key numbers to row numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from joinshuffle.kernels.compiler import Array, kernel
+
+U: Any = np.uint64
+
+
+@kernel
+def group_rows(ids: Array, starts: Array, order: Array) -> None:
+    """A stable counting sort. `starts` comes as zeros, two more than there are groups; rows with id -1 go last."""
+    groups = U(len(starts) - 2)
+    for i in range(len(ids)):
+        starts[min(U(np.int64(ids[i])), groups) + U(1)] += 1
+    total = 0
+    for group in range(1, len(starts)):
+        starts[group], total = total, total + starts[group]
+    for i in range(len(ids)):
+        cursor = min(U(np.int64(ids[i])), groups) + U(1)
+        order[U(starts[cursor])] = i
+        starts[cursor] += 1
+
+
+@kernel
+def is_sequence(ids: Array) -> bool:
+    differ = 0
+    for i in range(len(ids)):
+        differ |= ids[i] ^ i
+    return differ == 0
+
+
+@kernel
+def keep_found(ids: Array, rows: Array, found: Array) -> int:
+    """List the rows whose id is not -1, and their ids. Returns how many."""
+    count = 0
+    for i in range(len(ids)):
+        rows[U(count)], found[U(count)] = i, ids[i]
+        count += ids[i] >= 0
+    return count
+
+
+@kernel
+def expand(
+    rows: Array, begins: Array, ends: Array, at: int, done: int, probe: Array, build: Array
+) -> tuple[int, int, int]:
+    """Pair each of `rows` with its range of build rows, until the outputs are full.
+
+    Resumes at item `at`, of which `done` pairs are out already. Returns the pairs written, and where to resume.
+    """
+    count = 0
+    while at < len(rows):
+        begin = begins[U(at)] + done
+        size = min(max(ends[U(at)] - begin, 0), len(probe) - count)
+        for j in range(size):
+            probe[U(count + j)], build[U(count + j)] = rows[U(at)], begin + j
+        count += size
+        if begin + size < ends[U(at)]:
+            return count, at, done + size
+        at, done = at + 1, 0
+    return count, at, 0
+
+
+@kernel
+def set_flags(flags: Array, rows: Array) -> None:
+    for i in range(len(rows)):
+        flags[U(rows[i])] = True
+
+
+@kernel
+def partitions_of(hashes: Array, partitions: int, ids: Array) -> None:
+    """The top 20 bits of a hash are its bucket. Buckets are dealt to partitions in equal, unbroken runs."""
+    for i in range(len(hashes)):
+        ids[i] = ((hashes[i] >> U(44)) * U(partitions)) >> U(20)

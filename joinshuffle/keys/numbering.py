@@ -1,0 +1,199 @@
+"""Give each distinct key a number. Joins and aggregates both stand on this."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.columns.encodings import row_numbers, values
+from joinshuffle.kernels import tables, xxh64
+from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
+from joinshuffle.keys.encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
+from joinshuffle.keys.words import NO_NULLS, is_word, words_of
+
+_TEXT_SEED = 0x5EED  # not 0: the keys of one partition agree in the placement hash's top bits
+_MAX_LOAD = 0.6
+_NO_ROWS = np.empty(0, np.int32)
+
+
+def gather(source: Array, rows: Array) -> Array:
+    """`source[rows]` for int32 arrays, without NumPy's copy of the row numbers."""
+    return values(pc.take(row_numbers(source), row_numbers(rows), boundscheck=False), np.int32)
+
+
+class HashTable:
+    """Numbers encoded keys in the order first seen. It grows as it fills."""
+
+    def __init__(self, slots: int) -> None:
+        self.count = 0
+        self._slots = full(2 * max(slots, 4), 0, np.int64)
+        self._arena = empty(0, np.uint8)
+        self._used = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._slots.nbytes + self._arena.nbytes
+
+    def insert(self, keys: WordKeys | ByteKeys) -> tuple[Array, Array]:
+        """Each row's number, or -1 if it is invalid; and the row that brought each new key."""
+        if isinstance(keys, ByteKeys):
+            hashed = _hashed(keys)
+            rows = len(keys.offsets) - 1
+            self._arena = grown(self._arena, self._used + 8 * rows + int(keys.offsets[-1] - keys.offsets[0]))
+        else:
+            rows = len(keys.words)
+        ids, firsts = empty(rows, np.int32), empty(rows, np.int32)
+        done, before = 0, self.count
+        while True:
+            room = max(int(len(self._slots) // 2 * _MAX_LOAD) - self.count, 0)
+            listed = firsts[self.count - before :]
+            if isinstance(keys, ByteKeys):
+                done, new, self._used = tables.number_bytes(
+                    self._slots, self._arena, self._used, self.count, room, hashed, done, ids, listed
+                )
+            else:
+                done, new = tables.insert_words(self._slots, self.count, room, keys.words, keys.valid, done, ids, listed)
+            self.count += new
+            if done == rows:
+                return ids, firsts[: self.count - before]
+            old, self._slots = self._slots, full(2 * len(self._slots), 0, np.int64)
+            tables.rehash(old, self._slots, isinstance(keys, WordKeys))
+
+    def find(self, keys: WordKeys | ByteKeys) -> Array:
+        """Each row's number, or -1. What an invalid row gets is arbitrary."""
+        if isinstance(keys, ByteKeys):
+            ids = empty(len(keys.offsets) - 1, np.int32)
+            tables.number_bytes(self._slots, self._arena, 0, 0, -1, _hashed(keys), 0, ids, _NO_ROWS)
+        else:
+            ids = empty(len(keys.words), np.int32)
+            tables.find_words(self._slots, keys.words, ids)
+        return ids
+
+
+def _hashed(keys: ByteKeys) -> tuple[Array, Array, Array, Array]:
+    hashes = full(len(keys.offsets) - 1, _TEXT_SEED, np.uint64)
+    xxh64.hash_bytes(keys.offsets, keys.data, NO_NULLS, hashes)
+    return keys.offsets, keys.data, hashes, keys.valid
+
+
+class RankTable:
+    """Numbers dense words in their own order, at two bits for each possible word. It is smaller than a hash table,
+    takes one load to search, and turns clustered keys into neighbouring loads."""
+
+    def __init__(self, words: Array, low: int, span: int) -> None:
+        self._low = low
+        self._cells = full(span // 32 + 2, 0, np.uint64)
+        self.count = tables.fill_ranks(self._cells, low, words)
+
+    @staticmethod
+    def fitting(keys: WordKeys) -> "RankTable | None":
+        words = frozen(keys.words[keys.valid]) if len(keys.valid) else keys.words
+        packing = Packing.fitting([words], limit=128 * len(words) + (1 << 21)) if len(words) else None
+        return RankTable(words, *packing.ranges[0]) if packing else None
+
+    @property
+    def nbytes(self) -> int:
+        return self._cells.nbytes
+
+    def find(self, keys: WordKeys | ByteKeys) -> Array:
+        assert isinstance(keys, WordKeys)
+        ids = empty(len(keys.words), np.int32)
+        tables.find_ranks(self._cells, self._low, keys.words, ids)
+        return ids
+
+
+class KeyIndex:
+    """The keys of a join's build side. `ids` numbers its rows; a row that can match nothing has -1."""
+
+    def __init__(self, arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> None:
+        self._types = types
+        self._packing = None
+        rows = len(arrays[0])
+        if rows and len(types) > 1 and all(is_word(key.type) and not key.null_safe for key in types):
+            self._packing = Packing.fitting([words_of(array) for array in arrays])
+        keys = self._encoded(arrays)
+        self._table: HashTable | RankTable
+        if isinstance(keys, WordKeys) and (ranks := RankTable.fitting(keys)):
+            self._table, ids = ranks, ranks.find(keys)
+        else:
+            # A small table is made sparse, so that a search rarely steps to a second slot.
+            self._table = HashTable(max(2 * rows, min(8 * rows, 1 << 16)))
+            ids, _ = self._table.insert(keys)
+        self.count = self._table.count
+        self._null_id = -1
+        if len(types) == 1 and types[0].null_safe and len(keys.valid):
+            self._null_id, self.count = self.count, self.count + 1
+        self.ids = self._with_nulls(ids, keys)
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes
+
+    def find(self, arrays: Sequence[pa.Array]) -> Array:
+        """Each row's number, or -1 if the build side lacks its key."""
+        first = arrays[0]
+        if len(arrays) == 1 and pa.types.is_dictionary(first.type) and len(first.dictionary) < len(first):
+            ids = row_numbers(self.find([first.dictionary])).take(first.indices)
+            return values(ids.fill_null(self._null_id) if ids.null_count else ids, np.int32).copy()
+        keys = self._encoded(arrays)
+        return self._with_nulls(self._table.find(keys), keys)
+
+    def _encoded(self, arrays: Sequence[pa.Array]) -> WordKeys | ByteKeys:
+        if self._packing:
+            return WordKeys(self._packing.pack([words_of(array) for array in arrays]), all_valid(arrays))
+        return encoded(arrays, self._types)
+
+    def _with_nulls(self, ids: Array, keys: WordKeys | ByteKeys) -> Array:
+        if len(keys.valid):
+            np.putmask(ids, ~keys.valid, self._null_id)
+        return ids
+
+
+class GroupNumbers:
+    """Numbers the groups of a stream of batches. NULL is a key like any other."""
+
+    def __init__(self, types: Sequence[pa.DataType], slots: int) -> None:
+        self._types = [KeyType(kind, null_safe=True) for kind in types]
+        self._table = HashTable(slots)
+        self._null_id: int | None = None
+
+    @property
+    def count(self) -> int:
+        return self._table.count
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes
+
+    def add(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array]:
+        """Each row's group, and the row that brought each new group."""
+        codes = self._small_codes(arrays)
+        if codes is None:
+            return self._insert(arrays)
+        # With few distinct keys in the batch, only one row of each needs to be encoded.
+        local_ids, distinct = HashTable(1 << 12).insert(WordKeys(codes, NO_NULLS))
+        ids, firsts = self._insert([array.take(row_numbers(distinct)) for array in arrays])
+        return gather(ids, local_ids), distinct[firsts]
+
+    def _small_codes(self, arrays: Sequence[pa.Array]) -> Array | None:
+        """One word per row, if the batch's keys can take far fewer values than it has rows."""
+        columns = [array.indices if pa.types.is_dictionary(array.type) else array for array in arrays]
+        if len(arrays) == 1 and columns[0] is arrays[0]:
+            return None
+        if any(column.null_count or not is_word(column.type) for column in columns):
+            return None
+        words = [words_of(column) for column in columns]
+        packing = Packing.fitting(words, limit=len(words[0]) // 2)
+        return packing.pack(words) if packing else None
+
+    def _insert(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array]:
+        keys = encoded(arrays, self._types)
+        ids, firsts = self._table.insert(keys)
+        if len(keys.valid):
+            if self._null_id is None:
+                self._null_id = self._table.count
+                self._table.count += 1
+                firsts = np.append(firsts, np.int32(np.argmin(keys.valid)))
+            np.putmask(ids, ~keys.valid, self._null_id)
+        return frozen(ids), firsts
