@@ -41,6 +41,8 @@ def engine_type(declared: pa.DataType) -> pa.DataType:
         return pa.struct([_engine_field(field) for field in declared])
     if kind.is_map(declared):
         return pa.map_(engine_type(declared.key_type), engine_type(declared.item_type))
+    if kind.is_union(declared):
+        return pa.union([_engine_field(field) for field in declared], declared.mode, declared.type_codes)
     if kind.is_nested(declared) and hasattr(declared, "value_field"):
         return pa.large_list(_engine_field(declared.value_field))
     return declared

@@ -1,0 +1,6 @@
+"""Where rows come from. A `Table` tells the planner about itself and cuts itself into `Split`s for workers to read."""
+
+from joinshuffle.sources.opening import open_table
+from joinshuffle.sources.table import Range, Split, Table
+
+__all__ = ["Range", "Split", "Table", "open_table"]

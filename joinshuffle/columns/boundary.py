@@ -1,0 +1,200 @@
+"""Arrow's many layouts become the engine's few at a scan, and become the declared ones again in a result.
+
+Nested arrays are rebuilt here level by level, since Arrow's casts cover only some of the pairs that this needs.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.columns.batch import BATCH_BYTES, Batch
+from joinshuffle.columns.encodings import (
+    MAX_DICTIONARY_VALUE_BYTES,
+    concatenated,
+    from_values,
+    narrowed,
+    nulls,
+    plain,
+    row_numbers,
+    row_numbers_or_null,
+    valid_flags,
+    values,
+)
+from joinshuffle.errors import Error
+from joinshuffle.kernels.compiler import Array
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.types import engine_type, is_bytes
+
+_MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # every slice of a batch carries all of it
+_SMALL_DICTIONARY = 1024  # entries; a larger one is kept only if the array has as many rows
+
+
+def to_engine(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
+    """The same values in one of the encodings that the engine type `kind` allows."""
+    if isinstance(array, pa.ChunkedArray):
+        chunks = [to_engine(chunk, kind) for chunk in array.chunks if len(chunk)]
+        return concatenated(chunks) if chunks else nulls(0, kind)
+    if keeps_dictionary(array):
+        return _with_distinct_values(array, kind)
+    return narrowed(to_plain(array, kind))
+
+
+def keeps_dictionary(array: pa.Array) -> bool:
+    """Whether `to_engine` leaves this array as a dictionary."""
+    if not pa.types.is_dictionary(array.type) or not is_bytes(kind := engine_type(array.type)):
+        return False
+    entries = array.dictionary
+    if not entries.null_count < len(entries) <= max(len(array), _SMALL_DICTIONARY):
+        return False
+    if entries.get_total_buffer_size() <= MAX_DICTIONARY_VALUE_BYTES and not is_indirect(entries.type):
+        return True
+    lengths = pc.binary_length(to_plain(entries, kind))
+    longest, total = pc.max(lengths).as_py(), pc.sum(lengths).as_py()
+    return longest is not None and longest <= MAX_DICTIONARY_VALUE_BYTES and total <= _MAX_DICTIONARY_BYTES
+
+
+def _with_distinct_values(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    entries = to_plain(array.dictionary, kind).dictionary_encode()
+    unchanged = len(entries.dictionary) == len(entries)
+    codes = array.indices.cast(pa.int32()) if unchanged else entries.indices.take(array.indices)
+    return pa.DictionaryArray.from_arrays(codes, entries.dictionary, safe=False)
+
+
+def to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """As an array whose type is the engine type `kind`, which may be wider than the array's own."""
+    if array.type == kind:
+        return array
+    if isinstance(array.type, pa.BaseExtensionType):
+        return to_plain(array.storage, kind)
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), kind)
+    if is_indirect(array.type):
+        codes, entries = codes_and_entries(array)
+        return to_plain(entries, kind).take(codes)
+    if pa.types.is_nested(array.type):
+        return _rebuilt(array, kind, to_plain)
+    return array.cast(kind, safe=not pa.types.is_date64(array.type))  # some writers leave a time of day in a date64
+
+
+def is_indirect(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind))
+
+
+def codes_and_entries(array: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """A dictionary or run-end array as `entries.take(codes)`."""
+    if pa.types.is_dictionary(array.type):
+        return array.indices, array.dictionary
+    first, count = array.find_physical_offset(), array.find_physical_length()
+    ends = values(array.run_ends.slice(first, count).cast(pa.int64()), np.int64) - array.offset
+    lengths = np.diff(np.minimum(ends, len(array)), prepend=0)
+    return row_numbers(np.repeat(np.arange(count, dtype=np.int32), lengths)), array.values.slice(first, count)
+
+
+def offsets_and_items(array: pa.Array) -> tuple[Array, pa.Array]:
+    """Any kind of list, or a map, as int64 offsets from 0 into its own items."""
+    if not len(array):
+        return np.zeros(1, np.int64), array.values.slice(0, 0)
+    if pa.types.is_list(array.type) or pa.types.is_large_list(array.type) or pa.types.is_map(array.type):
+        offsets = values(array.offsets.cast(pa.int64()), np.int64)
+        return offsets - offsets[0], array.values.slice(offsets[0], offsets[-1] - offsets[0])
+    lengths = values(pc.list_value_length(array).cast(pa.int64()).fill_null(0), np.int64)
+    return np.concatenate([[0], np.cumsum(lengths)]), array.flatten()
+
+
+def to_table(batch: Batch, outputs: Sequence[tuple[str, Column]]) -> pa.Table:
+    """The batch as part of a result, with the types that the columns' tables declared."""
+    schema = pa.schema([(name, column.declared or column.type) for name, column in outputs])
+    columns = [
+        pa.chunked_array(_restored_chunks(batch[column], column, field.type), field.type)
+        for (_, column), field in zip(outputs, schema, strict=True)
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _restored_chunks(array: pa.Array, column: Column, declared: pa.DataType) -> list[pa.Array]:
+    """Halves the array until narrow offsets, indices and run ends can count each part."""
+    try:
+        return [_restored(plain(array, column.type), declared)]
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        if len(array) <= 1:
+            raise Error(f"a value of column {column.name} does not fit its type, {declared}: {error}") from None
+    halves = array.slice(0, len(array) // 2), array.slice(len(array) // 2)
+    # Copied, since a slice keeps its parent's large offsets.
+    return [chunk for half in halves for chunk in _restored_chunks(pa.concat_arrays([half]), column, declared)]
+
+
+def _restored(array: pa.Array, declared: pa.DataType) -> pa.Array:
+    if array.type == declared:
+        return array
+    if isinstance(declared, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(declared, _restored(array, declared.storage_type))
+    if pa.types.is_dictionary(declared):
+        return _as_dictionary(array, declared)
+    if pa.types.is_run_end_encoded(declared):
+        return _as_runs(array, declared)
+    if pa.types.is_fixed_size_list(declared):
+        return _as_fixed_size_list(array, declared)
+    if pa.types.is_nested(declared):
+        return _rebuilt(array, declared, _restored)
+    return array.cast(declared)
+
+
+def _as_dictionary(array: pa.Array, declared: pa.DataType) -> pa.Array:
+    if pa.types.is_nested(array.type) or pa.types.is_null(array.type):  # Arrow cannot hash these
+        codes, entries = from_values(np.arange(len(array)), pa.int64(), array), array
+    else:
+        codes, entries = codes_and_entries(array.dictionary_encode())
+    return pa.DictionaryArray.from_arrays(
+        codes.cast(declared.index_type), _restored(entries, declared.value_type), ordered=declared.ordered, safe=False
+    )
+
+
+def _as_runs(array: pa.Array, declared: pa.DataType) -> pa.Array:
+    if pa.types.is_nested(array.type):  # Arrow cannot compare these
+        ends, entries = from_values(np.arange(1, len(array) + 1), pa.int64()), array
+    else:
+        runs = pc.run_end_encode(array, run_end_type=pa.int64())
+        ends, entries = runs.run_ends, runs.values
+    children = [ends.cast(declared.run_end_type), _restored(entries, declared.value_type)]
+    return pa.Array.from_buffers(declared, len(array), [None], children=children)
+
+
+def _as_fixed_size_list(array: pa.Array, declared: pa.DataType) -> pa.Array:
+    offsets, items = offsets_and_items(array)
+    if (valid := valid_flags(array)) is not None:  # a NULL list takes its full room too
+        positions = np.where(valid[:, None], offsets[:-1, None] + np.arange(declared.list_size), -1)
+        items = items.take(row_numbers_or_null(positions.astype(np.int32).ravel()))
+    children = [_restored(items, declared.value_type)]
+    return pa.Array.from_buffers(declared, len(array), [_validity(array)], children=children)
+
+
+def _rebuilt(array: pa.Array, kind: pa.DataType, convert: Callable[[pa.Array, pa.DataType], pa.Array]) -> pa.Array:
+    """A nested array in the layout `kind`, with its children converted."""
+    if pa.types.is_struct(kind) or pa.types.is_union(kind):
+        buffers = [_validity(array)] if pa.types.is_struct(kind) else _union_buffers(array)
+        children = [convert(array.field(index), field.type) for index, field in enumerate(kind)]
+    else:
+        offsets, items = offsets_and_items(array)
+        buffers = [_validity(array), *_list_buffers(offsets, kind)]
+        children = [convert(items, kind.field(0).type)]
+    return pa.Array.from_buffers(kind, len(array), buffers, children=children)
+
+
+def _list_buffers(offsets: Array, kind: pa.DataType) -> list[pa.Buffer]:
+    width = pa.int64() if pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind) else pa.int32()
+    is_view = pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
+    parts = [offsets, np.diff(offsets)] if is_view else [offsets]
+    return [from_values(part, pa.int64()).cast(width).buffers()[1] for part in parts]
+
+
+def _union_buffers(array: pa.Array) -> list[pa.Buffer | None]:
+    widths = (1, 4) if array.type.mode == "dense" else (1,)  # type codes, then offsets
+    buffers = zip(array.buffers()[1:], widths, strict=False)
+    return [None, *(buffer and buffer.slice(array.offset * width) for buffer, width in buffers)]
+
+
+def _validity(array: pa.Array) -> pa.Buffer | None:
+    """A copy, so that it starts at bit 0."""
+    return pa.concat_arrays([array.is_valid()]).buffers()[1] if array.null_count else None

@@ -1,0 +1,49 @@
+"""Values as plain Python ones that compare exactly, whatever the unit, scale or width they were stored in."""
+
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from joinshuffle.plan.types import TEXT, UNIT_DIGITS, is_bytes
+
+Bound = Any  # a number, a date in days, a time in nanoseconds, or the bytes of a text or blob
+
+
+def nanoseconds_in(unit: str) -> int:
+    return int(10 ** (9 - UNIT_DIGITS[unit]))
+
+
+def bound_of(scalar: pa.Scalar) -> Bound:
+    """`scalar` is of a comparable engine type, and not NULL."""
+    if pa.types.is_date(scalar.type):
+        return scalar.value
+    if pa.types.is_temporal(scalar.type):
+        return scalar.value * nanoseconds_in(scalar.type.unit)
+    return scalar.as_buffer().to_pybytes() if is_bytes(scalar.type) else scalar.as_py()
+
+
+def scalar_of(bound: Bound, kind: pa.DataType) -> pa.Scalar | None:
+    """The inverse of `bound_of`, or None if the engine type `kind` has no such value."""
+    try:
+        if kind == TEXT:
+            return pa.scalar(bound.decode(errors="ignore"), kind)  # a writer may have cut a character short
+        if pa.types.is_temporal(kind) and not pa.types.is_date(kind):
+            return pa.scalar(bound // nanoseconds_in(kind.unit), kind)
+        return pa.scalar(Decimal(bound) if pa.types.is_decimal(kind) else bound, kind)
+    except (pa.ArrowException, OverflowError):
+        return None
+
+
+def distinct_between(low: pa.Scalar | None, high: pa.Scalar | None, rows: float) -> float | None:
+    """The most distinct values that so many rows can have, for types whose values can be counted."""
+    if low is None or high is None:
+        return None
+    kind = low.type
+    if pa.types.is_decimal(kind):
+        steps = (bound_of(high) - bound_of(low)).scaleb(kind.scale)
+    elif pa.types.is_integer(kind) or pa.types.is_date(kind) or pa.types.is_boolean(kind):
+        steps = bound_of(high) - bound_of(low)
+    else:
+        return None
+    return min(float(steps) + 1, rows)

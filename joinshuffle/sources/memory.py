@@ -1,0 +1,145 @@
+"""Tables that live in the client's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.columns.batch import Batch, coalesced
+from joinshuffle.columns.boundary import codes_and_entries, is_indirect, to_plain
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.source import ColumnStatistics
+from joinshuffle.plan.types import engine_type, is_bytes, is_comparable
+from joinshuffle.sources.batching import decoded_bytes, engine_batches, engine_bytes
+from joinshuffle.sources.bounds import distinct_between
+from joinshuffle.sources.partitioning import SMALL_TABLE_ROWS, default_partitions, even_cuts
+from joinshuffle.sources.schemas import checked_schema
+from joinshuffle.sources.table import Range
+
+_SPLIT_BYTES = 32 << 20  # Dask moves and spills a split whole
+
+
+class MemoryTable:
+    local = True
+
+    def __init__(self, data: pa.Table, partitions: int | None = None) -> None:
+        self.schema = checked_schema(data.schema, "the table")
+        self.rows: int = data.num_rows
+        self._data = data.replace_schema_metadata()
+        self._partitions = partitions
+        self._statistics: dict[str, ColumnStatistics] = {}
+
+    def statistics(self, field: str) -> ColumnStatistics:
+        if field not in self._statistics:
+            self._statistics[field] = _measured(self._data.column(field))
+        return self._statistics[field]
+
+    def partitions(self, threads: int) -> int:
+        return self._partitions or default_partitions(self.rows, threads, at_least=self._partitions_by_size)
+
+    @cached_property
+    def _partitions_by_size(self) -> int:
+        size = sum(engine_bytes(chunk) for column in self._data.columns for chunk in column.chunks)
+        return min(-int(-size // _SPLIT_BYTES), self.rows)
+
+    def splits(self, partitions: int) -> Sequence[MemorySplit]:
+        cuts = even_cuts(self.rows, partitions)
+        return [MemorySplit(self._data.slice(start, stop - start)) for start, stop in pairwise(cuts)]
+
+    def refreshed(self) -> MemoryTable:
+        return self
+
+
+class MemorySplit:
+    """A slice of a table, which is measured and pickled without the rest of that table."""
+
+    def __init__(self, data: pa.Table) -> None:
+        self._data = data
+
+    def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
+        if not fields:
+            return engine_batches({}, self._data.num_rows)
+        chunks = self._data.select(list(dict.fromkeys(name for _, name in fields))).to_batches()
+        return coalesced(
+            batch
+            for chunk in chunks
+            for batch in engine_batches({column: chunk.column(name) for column, name in fields}, chunk.num_rows)
+        )
+
+    def _own_chunks(self) -> Iterator[pa.RecordBatch]:
+        for chunk in self._data.to_batches():
+            if chunk.num_rows:
+                yield pa.RecordBatch.from_arrays([_own_rows(array) for array in chunk.columns], chunk.schema.names)
+
+    @cached_property
+    def _nbytes(self) -> int:
+        return sum(pa.ipc.get_record_batch_size(chunk) + _dictionary_bytes(chunk) for chunk in self._own_chunks())
+
+    def __sizeof__(self) -> int:
+        """Dask's `sizeof` asks this."""
+        return self._nbytes
+
+    def __reduce__(self) -> tuple[Callable[[pa.Buffer], MemorySplit], tuple[pa.Buffer]]:
+        # Arrow's stream format leaves out what lies outside a slice, which pickling an array does not.
+        schema = pa.schema([(field.name, _sent_type(field.type)) for field in self._data.schema])
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, schema) as writer:
+            for chunk in self._own_chunks():
+                writer.write_batch(chunk)
+        return _unpickled, (sink.getvalue(),)
+
+
+def _unpickled(stream: pa.Buffer) -> MemorySplit:
+    options = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
+    return MemorySplit(pa.ipc.open_stream(stream, options=options).read_all())
+
+
+def _sent_type(declared: pa.DataType) -> pa.DataType:
+    kind = engine_type(declared)
+    return pa.dictionary(pa.int32(), kind) if is_indirect(declared) else kind
+
+
+def _own_rows(array: pa.Array) -> pa.Array:
+    """Without the dictionary entries and view buffers that only other rows use. Repeated values stay shared."""
+    kind = engine_type(array.type)
+    if not is_indirect(array.type):
+        return to_plain(array, kind)
+    codes, entries = codes_and_entries(array)
+    used, positions = codes_and_entries(codes.dictionary_encode())
+    return pa.DictionaryArray.from_arrays(used, to_plain(entries, kind).take(positions), safe=False)
+
+
+def _dictionary_bytes(chunk: pa.RecordBatch) -> int:
+    return sum(array.dictionary.get_total_buffer_size() for array in chunk.columns if is_indirect(array.type))
+
+
+def _measured(column: pa.ChunkedArray) -> ColumnStatistics:
+    kind, rows = engine_type(column.type), len(column)
+    if not rows:
+        return ColumnStatistics(width=0, distinct=0)
+    width = sum(map(decoded_bytes, column.chunks)) / rows
+    null_fraction = column.null_count / rows
+    if pa.types.is_null(kind):
+        return ColumnStatistics(width, 0, null_fraction)
+    if not is_comparable(kind) or (is_bytes(kind) and rows > SMALL_TABLE_ROWS and not is_indirect(column.type)):
+        return ColumnStatistics(width, None, null_fraction)
+    chunks = [_own_rows(chunk) for chunk in column.chunks]
+    present = pa.chunked_array([chunk.dictionary if is_indirect(chunk.type) else chunk for chunk in chunks], kind)
+    low, high = _extremes(present)
+    if len(present) <= SMALL_TABLE_ROWS:
+        distinct = len(present.unique().drop_null())
+        return ColumnStatistics(width, distinct, null_fraction, low, high)
+    return ColumnStatistics(width, distinct_between(low, high, rows - column.null_count), null_fraction, low, high)
+
+
+def _extremes(column: pa.ChunkedArray) -> tuple[pa.Scalar | None, pa.Scalar | None]:
+    kind = column.type
+    extremes = pc.min_max(column.cast(pa.int64()) if pa.types.is_duration(kind) else column)
+    low, high = extremes["min"], extremes["max"]
+    if not low.is_valid or (pa.types.is_floating(kind) and not low.as_py() <= high.as_py()):  # only NULL and NaN
+        return None, None
+    return low.cast(kind), high.cast(kind)

@@ -1,0 +1,143 @@
+"""What a Parquet file's footer says about its columns, and which row groups that rules out."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from joinshuffle.plan.types import engine_type, is_bytes
+from joinshuffle.sources.bounds import Bound, bound_of, nanoseconds_in
+from joinshuffle.sources.table import Range
+
+_TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+# These compared the bytes of decimals in the wrong order.
+_MISORDERS_DECIMALS = re.compile(r"parquet-cpp(-arrow)? version [0-3]\.|parquet-mr(?! version (1\.\d\d|[2-9]))")
+
+
+def open_reader(stream: Any, **options: Any) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    # In nanoseconds, Spark's INT96 timestamps would silently wrap outside the years 1677 to 2262.
+    reader.open(stream, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True, pre_buffer=False, **options)
+    return reader
+
+
+class Footer:
+    def __init__(self, stream: Any) -> None:
+        reader = open_reader(stream)
+        self.metadata: pq.FileMetaData = reader.metadata
+        self.schema: pa.Schema = reader.schema_arrow
+        self.leaves: dict[str, list[int]] = {}  # the stored columns of each field; a nested one may have several
+        for leaf, path in enumerate(reader.column_paths):
+            self.leaves.setdefault(path[0], []).append(leaf)
+        self.groups = [self.metadata.row_group(index) for index in range(self.metadata.num_row_groups)]
+        self.starts = list(accumulate((group.num_rows for group in self.groups), initial=0))
+
+    @property
+    def rows(self) -> int:
+        return self.starts[-1]
+
+    def column(self, field: str) -> StoredColumn | None:
+        return StoredColumn(self, field) if field in self.leaves else None
+
+    def groups_within(self, groups: Iterable[int], ranges: Sequence[Range]) -> list[int]:
+        """Those of `groups` that may have a row inside all of `ranges`."""
+        for wanted in ranges:
+            column = self.column(wanted.field)
+            groups = column.groups_within(groups, wanted) if column else []
+        return list(groups)
+
+
+class StoredColumn:
+    """One field of one file."""
+
+    def __init__(self, footer: Footer, field: str) -> None:
+        self._footer = footer
+        self.name = field
+        self.leaves = footer.leaves[field]
+        self.kind = engine_type(footer.schema.field(field).type)
+
+    def _chunk(self, group: int) -> pq.ColumnChunkMetaData:
+        return self._footer.groups[group].column(self.leaves[0])
+
+    def _statistics(self, group: int) -> pq.Statistics | None:
+        """Those of a nested column describe its items, not its rows."""
+        return None if pa.types.is_nested(self.kind) else self._chunk(group).statistics
+
+    def encoded_bytes(self, group: int) -> int:
+        return sum(self._footer.groups[group].column(leaf).total_uncompressed_size for leaf in self.leaves)
+
+    def known_nulls(self, group: int) -> int:
+        if pa.types.is_null(self.kind):
+            return int(self._footer.groups[group].num_rows)
+        statistics = self._statistics(group)
+        return statistics.null_count if statistics is not None and statistics.has_null_count else 0
+
+    def is_repetitive_text(self, groups: Sequence[int]) -> bool:
+        """Whether to read it as a dictionary: ten times faster if it is stored as one, ten times slower if not.
+
+        A value that is written out takes four bytes for its length alone, so fewer than that means mostly codes.
+        """
+        if not is_bytes(self.kind) or self._stored.physical_type != "BYTE_ARRAY":
+            return False
+        if not any("DICTIONARY" in encoding for group in groups for encoding in self._chunk(group).encodings):
+            return False
+        values = sum(self._footer.groups[group].num_rows - self.known_nulls(group) for group in groups)
+        return bool(sum(map(self.encoded_bytes, groups)) < 4 * values)
+
+    def extremes(self, group: int) -> tuple[Bound, Bound] | None:
+        """No value but NaN lies outside these. They need not occur, since writers shorten long text."""
+        statistics = self._statistics(group)
+        if self._decode is None or statistics is None or not statistics.has_min_max:
+            return None
+        low, high = self._decode(statistics.min_raw), self._decode(statistics.max_raw)
+        return (low, high) if low <= high else None  # old writers let NaN in
+
+    def groups_within(self, groups: Iterable[int], wanted: Range) -> list[int]:
+        groups = [group for group in groups if self.known_nulls(group) < self._footer.groups[group].num_rows]
+        if self._decode is None:
+            return groups
+        low, high = (bound_of(end) if end is not None and end.is_valid else None for end in (wanted.low, wanted.high))
+        if pa.types.is_floating(self.kind) and (high is None or math.isnan(high)):
+            return groups  # NaN is wanted, as it is above every number, and statistics leave it out
+
+        def may_match(group: int) -> bool:
+            if (extremes := self.extremes(group)) is None:
+                return True
+            return not ((low is not None and extremes[1] < low) or (high is not None and extremes[0] > high))
+
+        return list(filter(may_match, groups))
+
+    @cached_property
+    def _stored(self) -> pq.ColumnSchema:
+        return self._footer.metadata.schema.column(self.leaves[0])
+
+    @cached_property
+    def _decode(self) -> Callable[[Any], Bound] | None:
+        """From a raw statistic to a bound; None where the order of the statistics is not known to be ours."""
+        kind, physical, logical = self.kind, self._stored.physical_type, self._stored.logical_type
+        if pa.types.is_unsigned_integer(kind):
+            return lambda raw: raw % (1 << int(physical.removeprefix("INT")))
+        if pa.types.is_decimal128(kind):
+            if physical in ("INT32", "INT64"):
+                return lambda raw: Decimal(f"{raw}e{-kind.scale}")
+            if _MISORDERS_DECIMALS.match(self._footer.metadata.created_by or ""):
+                return None
+            return lambda raw: Decimal(f"{int.from_bytes(raw, 'big', signed=True)}e{-kind.scale}")
+        if logical.type in ("TIMESTAMP", "TIME") and not pa.types.is_nested(kind):
+            factor = nanoseconds_in(_TIME_UNITS[json.loads(logical.to_json())["timeUnit"]])
+            return None if pa.types.is_date(kind) else lambda raw: raw * factor
+        if pa.types.is_duration(kind):
+            return lambda raw: raw * nanoseconds_in(kind.unit)
+        is_number = pa.types.is_signed_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind)
+        is_float = pa.types.is_floating(kind) and physical in ("FLOAT", "DOUBLE")
+        is_text = is_bytes(kind) and logical.type in ("NONE", "STRING", "ENUM", "JSON", "UUID")
+        return (lambda raw: raw) if is_number or is_float or is_text else None

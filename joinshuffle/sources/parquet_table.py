@@ -1,0 +1,86 @@
+"""A Parquet file or folder, as the client knows it: by its footers."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+
+from joinshuffle.errors import Error
+from joinshuffle.plan.source import ColumnStatistics
+from joinshuffle.plan.types import engine_type
+from joinshuffle.sources.files import File, Location, natural_order
+from joinshuffle.sources.parquet_footer import Footer
+from joinshuffle.sources.parquet_split import ParquetSplit, Piece
+from joinshuffle.sources.parquet_statistics import column_statistics
+from joinshuffle.sources.partitioning import aligned_cuts, default_partitions
+from joinshuffle.sources.schemas import united_schema
+
+# A cut inside a row group makes two tasks decode its start, so a cut may move by this share of a split to avoid that.
+_SLACK = 0.25
+_SLACK_IF_REQUESTED = 0.05
+
+
+class ParquetTable:
+    local = False
+
+    def __init__(self, location: Location, footers: Mapping[File, Footer], partitions: int | None) -> None:
+        self.schema = united_schema((location.path_of(file), footer.schema) for file, footer in footers.items())
+        self._location = location
+        self._footers = footers
+        self._partitions = partitions
+        self._files = list(footers)
+        self._file_starts = list(accumulate((footer.rows for footer in footers.values()), initial=0))
+        self._group_starts = [0] + [
+            first + end
+            for first, footer in zip(self._file_starts, footers.values(), strict=False)
+            for end in footer.starts[1:]
+        ]
+        self._statistics: dict[str, ColumnStatistics] = {}
+
+    @classmethod
+    def open(cls, location: Location, partitions: int | None = None) -> ParquetTable:
+        return cls(location, _read_footers(location, location.files(), known={}), partitions)
+
+    def refreshed(self) -> ParquetTable:
+        files = self._location.files()
+        if self._footers.keys() == set(files):
+            return self
+        return ParquetTable(self._location, _read_footers(self._location, files, self._footers), self._partitions)
+
+    @property
+    def rows(self) -> int:
+        return self._file_starts[-1]
+
+    def statistics(self, field: str) -> ColumnStatistics:
+        if field not in self._statistics:
+            kind = engine_type(self.schema.field(field).type)
+            self._statistics[field] = column_statistics(self._location, self._footers, field, kind)
+        return self._statistics[field]
+
+    def partitions(self, threads: int) -> int:
+        return self._partitions or default_partitions(self.rows, threads)
+
+    def splits(self, partitions: int) -> Sequence[ParquetSplit]:
+        cuts = aligned_cuts(self._group_starts, partitions, _SLACK_IF_REQUESTED if self._partitions else _SLACK)
+        return [ParquetSplit(self._location, self._pieces(start, stop)) for start, stop in pairwise(cuts)]
+
+    def _pieces(self, start: int, stop: int) -> tuple[Piece, ...]:
+        starts = self._file_starts
+        pieces = (
+            Piece(self._files[index], max(start - starts[index], 0), min(stop, starts[index + 1]) - starts[index])
+            for index in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop))
+        )
+        return tuple(piece for piece in pieces if piece.start < piece.stop)
+
+
+def _read_footers(location: Location, files: Sequence[File], known: Mapping[File, Footer]) -> dict[File, Footer]:
+    """In the table's order."""
+    if not files:
+        raise Error(f"there are no Parquet files in {location.path}")
+    return {file: known.get(file) or _read_footer(location, file) for file in sorted(files, key=natural_order)}
+
+
+def _read_footer(location: Location, file: File) -> Footer:
+    with location.open(file) as stream:
+        return Footer(stream)

@@ -1,0 +1,37 @@
+"""How many splits a table has, and where they are cut."""
+
+import bisect
+from collections.abc import Sequence
+
+SMALL_TABLE_ROWS = 250_000  # below this a second task costs more than it saves
+_SPLIT_ROWS = 1_000_000
+_MAX_SPLIT_ROWS = 16_000_000  # so that a lost or slow task stays cheap
+_SPLITS_PER_THREAD = 4  # enough to even out the threads' work
+
+
+def default_partitions(rows: int, threads: int, at_least: int = 1) -> int:
+    threads = max(threads, 1)
+    for_idle_threads = min(rows // SMALL_TABLE_ROWS + 1, threads)
+    by_rows = min(round(rows / _SPLIT_ROWS), _SPLITS_PER_THREAD * threads)
+    count = max(for_idle_threads, by_rows, -(-rows // _MAX_SPLIT_ROWS), at_least)
+    return count if count <= threads else -(-count // threads) * threads  # whole waves of tasks
+
+
+def even_cuts(rows: int, partitions: int) -> list[int]:
+    """The first row of each split, and then `rows`."""
+    return [rows * index // partitions for index in range(partitions + 1)]
+
+
+def aligned_cuts(boundaries: Sequence[int], partitions: int, slack: float) -> list[int]:
+    """Even cuts, each moved to the nearest boundary if that is within `slack` (under half) of a split's length.
+
+    `boundaries` ascend from 0 to the number of rows.
+    """
+    rows = boundaries[-1]
+
+    def aligned(cut: int) -> int:
+        after = bisect.bisect_left(boundaries, cut)
+        nearest = min(boundaries[max(after - 1, 0) : after + 1], key=lambda boundary: abs(boundary - cut))
+        return nearest if abs(nearest - cut) <= slack * rows / partitions else cut
+
+    return [aligned(cut) for cut in even_cuts(rows, partitions)]
