@@ -1,0 +1,32 @@
+"""Scalar expressions: how they are typed, computed, printed and reasoned about.
+
+`functions` has the one table of functions. `call` builds expressions from it and `Evaluator` runs them on batches.
+Answers are DuckDB's, with UTC as the session's time zone.
+"""
+
+from joinshuffle.expressions.analysis import can_fail, rejects_nulls, without_widening
+from joinshuffle.expressions.building import call, fold, interval
+from joinshuffle.expressions.casts import cast
+from joinshuffle.expressions.coercion import common_type, unify
+from joinshuffle.expressions.evaluator import Evaluator, evaluate, evaluate_all, mask
+from joinshuffle.expressions.literals import literal, number
+from joinshuffle.expressions.rendering import render
+
+__all__ = [
+    "Evaluator",
+    "call",
+    "can_fail",
+    "cast",
+    "common_type",
+    "evaluate",
+    "evaluate_all",
+    "fold",
+    "interval",
+    "literal",
+    "mask",
+    "number",
+    "rejects_nulls",
+    "render",
+    "unify",
+    "without_widening",
+]

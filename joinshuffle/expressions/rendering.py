@@ -1,0 +1,61 @@
+"""Expressions as text, in the manner of Doris's plans."""
+
+import math
+
+import pyarrow as pa
+
+from joinshuffle.errors import UnsupportedError
+from joinshuffle.expressions import to_text
+from joinshuffle.expressions.domains import exact_value, is_number
+from joinshuffle.plan.expressions import Column, Expr, Literal
+from joinshuffle.plan.types import BOOLEAN, TEXT, sql_name
+
+_OPERATORS = frozenset(("=", "<>", "<", "<=", ">", ">=", "<=>", "and", "or", "+", "-", "*", "/", "//", "%", "||"))
+
+
+def render(expression: Expr) -> str:
+    if isinstance(expression, Column):
+        return expression.name if expression.table is None else f"{expression.table}.{expression.name}"
+    if isinstance(expression, Literal):
+        return _constant(expression.scalar)
+    name = expression.name
+    args = list(map(render, expression.args))
+    match name:
+        case _ if name in _OPERATORS:
+            return "(" + f" {name.upper()} ".join(args) + ")"
+        case "not":
+            return f"(NOT {args[0]})"
+        case "negate":
+            return f"(- {args[0]})"
+        case "is_null":
+            return f"({args[0]} IS NULL)"
+        case "in":
+            return f"({args[0]} IN ({', '.join(args[1:])}))"
+        case "like" | "ilike":
+            return f"({args[0]} {name.upper()} {' ESCAPE '.join(args[1:])})"
+        case "cast" | "try_cast":
+            return f"{name}({args[0]} as {sql_name(expression.type)})"
+        case "case":
+            branches = (f"WHEN {when} THEN {then}" for when, then in zip(args[:-1:2], args[1::2], strict=True))
+            return f"CASE {' '.join(branches)} ELSE {args[-1]} END"
+        case "interval":
+            return f"INTERVAL ({args[0]}) {args[1][1:-1].upper()}"
+    return f"{name}({', '.join(args)})"
+
+
+def _constant(scalar: pa.Scalar) -> str:
+    kind = scalar.type
+    if not scalar.is_valid:
+        return "NULL"
+    if kind == TEXT:
+        return "'" + str(scalar.as_py()).replace("'", "''") + "'"
+    if pa.types.is_decimal(kind):
+        return f"{scalar.as_py():f}"
+    if kind == BOOLEAN:
+        return str(scalar.as_py()).upper()
+    if not to_text.can_spell(kind) or (is_number(kind) and math.isfinite(scalar.as_py())):
+        return str(scalar.as_py())
+    try:
+        return f"{sql_name(kind)} '{to_text.spell(pa.repeat(scalar, 1), kind)[0]}'"
+    except UnsupportedError:
+        return f"({sql_name(kind)} '1970-01-01' + INTERVAL {math.floor(exact_value(scalar))} SECOND)"

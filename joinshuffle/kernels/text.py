@@ -1,0 +1,101 @@
+"""Pattern matching over UTF-8 bytes."""
+
+import numpy as np
+
+from joinshuffle.kernels.compiler import Array, helper, kernel
+
+_BLOCK = 32
+_ANY_TEXT = ord("%")
+_ANY_CHARACTER = ord("_")
+
+
+@helper
+def _may_start_in_block(data: Array, start: int, piece: Array) -> bool:
+    """Whether three of the piece's bytes match at some position. With no branch, this compiles to vector code."""
+    last = len(piece) - 1
+    middle = last // 2
+    hits = np.uint8(0)
+    for step in range(_BLOCK):
+        # Unsigned indices spare the check for negative ones.
+        hits |= np.uint8(
+            (data[np.uint64(start + step)] == piece[0])
+            & (data[np.uint64(start + step + middle)] == piece[middle])
+            & (data[np.uint64(start + step + last)] == piece[last])
+        )
+    return bool(hits)
+
+
+@helper
+def _find(data: Array, piece: Array, start: int, stop: int) -> int:
+    """The first position of the piece that lies within start and stop, or else `stop`."""
+    size = len(piece)
+    for block in range(start, stop - size + 1, _BLOCK):
+        if block + _BLOCK + size <= len(data) and not _may_start_in_block(data, block, piece):
+            continue
+        for position in range(block, min(block + _BLOCK, stop - size + 1)):
+            matched = 0
+            while matched < size and data[position + matched] == piece[matched]:
+                matched += 1
+            if matched == size:
+                return position
+    return stop
+
+
+@kernel
+def skip_past(data: Array, piece: Array, starts: Array, stops: Array) -> None:
+    """Move each start to just after the next occurrence of the piece, or beyond its stop if there is none."""
+    for row in range(len(starts)):
+        starts[row] = _find(data, piece, starts[row], stops[row]) + len(piece)
+
+
+@helper
+def _next_character(data: Array, position: int, stop: int) -> int:
+    position += 1
+    while position < stop and data[position] & 0xC0 == 0x80:
+        position += 1
+    return position
+
+
+@helper
+def _matches(data: Array, at: int, stop: int, pattern: Array, escape: int) -> bool:
+    # After a mismatch, only the latest % needs to take one more character.
+    index, retry_index, retry_at = 0, -1, at
+    while at < stop or index < len(pattern):
+        if index < len(pattern):
+            escaped = pattern[index] == escape
+            symbol = pattern[index + escaped]
+            if symbol == _ANY_TEXT and not escaped:
+                index += 1
+                retry_index, retry_at = index, at
+                continue
+            if at < stop and symbol == _ANY_CHARACTER and not escaped:
+                index, at = index + 1, _next_character(data, at, stop)
+                continue
+            if at < stop and symbol == data[at]:
+                index, at = index + 1 + escaped, at + 1
+                continue
+        if retry_index == len(pattern):
+            return True
+        if retry_index < 0 or retry_at >= stop:
+            return False
+        retry_at = _next_character(data, retry_at, stop)
+        index, at = retry_index, retry_at
+    return True
+
+
+@kernel
+def match_patterns(
+    offsets: Array, data: Array, pattern_offsets: Array, patterns: Array, escape: int, out: Array
+) -> bool:
+    """LIKE, row by row. A single text or pattern serves every row. False if a pattern ends with a lone escape."""
+    for row in range(len(out)):
+        text_row = min(row, len(offsets) - 2)
+        pattern_row = min(row, len(pattern_offsets) - 2)
+        pattern = patterns[pattern_offsets[pattern_row] : pattern_offsets[pattern_row + 1]]
+        escapes = 0
+        while escapes < len(pattern) and pattern[len(pattern) - 1 - escapes] == escape:
+            escapes += 1
+        if escapes % 2:
+            return False
+        out[row] = _matches(data, offsets[text_row], offsets[text_row + 1], pattern, escape)
+    return True
