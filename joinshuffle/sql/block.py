@@ -1,0 +1,225 @@
+"""Bind the clauses of a query block that follow FROM. The plan is, from the bottom up:
+
+Filter (WHERE), Project, Aggregate, Filter (HAVING), Project, Aggregate (DISTINCT), Sort, Limit
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from joinshuffle.errors import Error
+from joinshuffle.expressions import cast, render
+from joinshuffle.plan.expressions import Expr, Literal, conjuncts
+from joinshuffle.plan.nodes import Aggregate, Filter, Limit, Node, Query, Sort, SortKey
+from joinshuffle.plan.types import BIGINT
+from joinshuffle.sql.grouping import Grouping
+from joinshuffle.sql.projection import Projection, require_comparable, reuse
+from joinshuffle.sql.scalars import ScalarBinder
+from joinshuffle.sql.scope import Field, Relation, Scope
+from joinshuffle.sql.syntax import expect_only, name_of, unsupported, without_parentheses
+
+
+@dataclass(frozen=True)
+class _Ordering:
+    value: Expr
+    descending: bool
+    nulls_first: bool
+
+
+def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str]) -> Query:
+    block = _Block(source.scope)
+    for item, written in zip(node.expressions, written_items, strict=False):  # a last comma adds an empty text
+        block.add_item(item, written)
+    if not block.items:
+        raise Error("the select list has no columns")
+    where = block.where(node.args.get("where"))
+    block.group_by(node.args.get("group"))
+    having = block.having(node.args.get("having"))
+    order = block.order_by(node.args.get("order"))
+
+    plan = _filtered(source.plan, where)
+    items, grouping = block.items, block.grouping
+    if grouping or having is not None:
+        if not grouping:
+            grouping.aggregate("count", [])  # HAVING alone makes one group
+        plan = _filtered(grouping.over(plan), None if having is None else grouping.lift(having))
+        items = [replace(item, value=grouping.lift(item.value)) for item in items]
+        order = [replace(key, value=grouping.lift(key.value)) for key in order]
+    return _result(node, plan, items, order)
+
+
+class _Block:
+    """Binds each clause's expressions over the columns of FROM."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.grouping = Grouping()
+        self.items: list[Field] = []
+        self.aliases: dict[str, Expr] = {}
+        self.scalars = ScalarBinder(scope, "SELECT", self.grouping, self.aliases)
+
+    def add_item(self, node: exp.Expr, written: str) -> None:
+        node = without_parentheses(node)
+        if isinstance(node, exp.Star):
+            self.items += _expand(node, self.scope.fields, self.scope)
+        elif isinstance(node, exp.Column) and isinstance(node.this, exp.Star):
+            expect_only(node, "this", "table")
+            self.items += _expand(node.this, self.scope.table(node.table), self.scope)
+        elif isinstance(node, exp.Column):
+            self.items.append(self.scalars.lookup(node))
+        elif isinstance(node, exp.Alias):
+            expect_only(node, "this", "alias")
+            item = Field(name_of(node.args["alias"]), self.scalars.bind(node.this))
+            self.items.append(item)
+            self.aliases[item.name.lower()] = item.value
+        else:
+            self.items.append(Field(written, self.scalars.bind(node)))
+
+    def where(self, node: exp.Where | None) -> Expr | None:
+        if node is None:
+            return None
+        expect_only(node, "this")
+        condition = replace(self.scalars, clause="WHERE", grouping=None).condition(node.this)
+        self.grouping.refuse_aggregates(condition, "WHERE")  # reached through an alias
+        return condition
+
+    def group_by(self, node: exp.Group | None) -> None:
+        if node is None:
+            return
+        expect_only(node, "expressions", "all")
+        if node.args.get("all") and node.expressions:
+            raise Error("GROUP BY ALL takes no other keys")
+        if node.args.get("all"):
+            keys = [item.value for item in self.items if not self.grouping.has_aggregate(item.value)]
+            keys = [key for key in keys if key.columns]
+        else:
+            scalars = replace(self.scalars, clause="GROUP BY", grouping=None)
+            keys = [self._by_ordinal(key, "GROUP BY") or scalars.bind(key) for key in _group_keys(node.expressions)]
+            if not keys:
+                self.grouping.aggregate("count", [])  # GROUP BY () makes one group
+        names = {item.value: item.name for item in self.items}
+        for key in keys:
+            self.grouping.add_key(key, names.get(key))
+
+    def having(self, node: exp.Having | None) -> Expr | None:
+        if node is None:
+            return None
+        expect_only(node, "this")
+        return replace(self.scalars, prefers_aliases=True).condition(node.this)
+
+    def order_by(self, node: exp.Order | None) -> list[_Ordering]:
+        if node is None:
+            return []
+        expect_only(node, "expressions")
+        order = []
+        for key in node.expressions:
+            expect_only(key, "this", "desc", "nulls_first")
+            by_all = isinstance(key.this, exp.Var) and len(node.expressions) == 1
+            for value in [item.value for item in self.items] if by_all else [self._sort_value(key.this)]:
+                require_comparable(value, "ORDER BY")
+                order.append(_Ordering(value, bool(key.args.get("desc")), bool(key.args.get("nulls_first"))))
+        return order
+
+    def _sort_value(self, node: exp.Expr) -> Expr:
+        """A bare name means a result column if there is one. Inside an expression, columns of FROM come first."""
+        node = without_parentheses(node)
+        if isinstance(node, exp.Column) and not node.table:
+            name = node.name.lower()
+            if name in self.aliases:
+                return self.aliases[name]
+            if len(values := {item.value for item in self.items if item.name.lower() == name}) == 1:
+                return values.pop()
+        if isinstance(node, exp.Literal) and not node.is_int:
+            raise Error(
+                f"ORDER BY the constant {node.this!r} has no effect; a column's name takes double quotes or none"
+            )
+        return self._by_ordinal(node, "ORDER BY") or self.scalars.bind(node)
+
+    def _by_ordinal(self, node: exp.Expr, clause: str) -> Expr | None:
+        if not node.is_int:
+            return None
+        position = int(node.to_py())
+        if not 1 <= position <= len(self.items):
+            raise Error(f"{clause} {position} is out of range: the select list has columns 1 to {len(self.items)}")
+        return self.items[position - 1].value
+
+
+def _expand(star: exp.Star, fields: Sequence[Field], scope: Scope) -> list[Field]:
+    expect_only(star, "except_")
+    excluded: list[Field] = []
+    for node in star.args.get("except_") or ():
+        if not isinstance(node, exp.Column):
+            raise Error("EXCLUDE takes names of columns")
+        expect_only(node, "this", "table")
+        name = name_of(node.this)
+        candidates = Scope(tuple(fields), scope.qualified)
+        named = (
+            [candidates.find(name, node.table)] if node.table else candidates.matches(name) or [candidates.find(name)]
+        )
+        if not set(named) <= set(fields):
+            raise unsupported(f"EXCLUDE ({named[0]}), where * does not give that table's column,")
+        excluded += named
+    return [field for field in fields if field not in excluded]
+
+
+def _group_keys(nodes: Sequence[exp.Expr]) -> Iterator[exp.Expr]:
+    for node in map(without_parentheses, nodes):
+        if isinstance(node, exp.Tuple):
+            expect_only(node, "expressions")
+            yield from _group_keys(node.expressions)
+        else:
+            yield node
+
+
+def _filtered(plan: Node, condition: Expr | None) -> Node:
+    conditions = () if condition is None else conjuncts(condition)
+    return Filter(plan, conditions) if conditions else plan
+
+
+def _result(node: exp.Select, plan: Node, items: Sequence[Field], order: Sequence[_Ordering]) -> Query:
+    projection = Projection()
+    outputs = tuple((item.name, projection.add(item.value, item.name)) for item in items)
+    selected = Projection(column for _, column in outputs)
+
+    if distinct := node.args.get("distinct"):
+        expect_only(distinct)
+        for value in projection.columns:
+            require_comparable(value, "DISTINCT on")
+        plan = Aggregate(projection.over(plan), tuple(projection.columns.values()), ())
+        order = [replace(key, value=_after_distinct(key.value, projection)) for key in order]
+        projection = Projection(plan.columns)
+
+    keys: dict[Expr, SortKey] = {}
+    for key in order:
+        keys.setdefault(key.value, SortKey(projection.add(key.value), key.descending, key.nulls_first))
+    plan = projection.over(plan)
+    if keys:
+        plan = Sort(plan, tuple(keys.values()))
+    count, skipped = _row_count(node.args.get("limit"), "LIMIT"), _row_count(node.args.get("offset"), "OFFSET")
+    if count is not None or skipped:
+        plan = Limit(plan, count, skipped or 0)
+    return Query(selected.over(plan), outputs)
+
+
+def _after_distinct(value: Expr, selected: Projection) -> Expr:
+    """Any other value would come from whichever duplicate was seen first, and so depend on the plan."""
+    reused = selected.columns.get(value) or reuse(value, selected.columns)
+    if not reused.columns <= set(selected.columns.values()):
+        raise unsupported(f"SELECT DISTINCT with ORDER BY {render(value)}, which is not selected,")
+    return reused
+
+
+def _row_count(node: exp.Expr | None, clause: str) -> int | None:
+    if node is None:
+        return None
+    expect_only(node, "expression")
+    if isinstance(node.expression, exp.Var):  # LIMIT ALL
+        return None
+    value = cast(ScalarBinder(Scope(), clause).bind(node.expression), BIGINT)
+    if not isinstance(value, Literal):
+        raise Error(f"{clause} must be a constant whole number, not {render(value)}")
+    count: int | None = value.scalar.as_py()
+    if count is not None and count < 0:
+        raise Error(f"{clause} cannot be negative")
+    return count

@@ -1,0 +1,155 @@
+"""Read one statement."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ParseError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from joinshuffle.errors import Error
+from joinshuffle.sql.dialect import CALL_MARK, respell
+from joinshuffle.sql.grammar import ENDS_SELECT_LIST, check_grammar
+from joinshuffle.sql.hints import Hints, lift_hints
+from joinshuffle.sql.lexer import RESERVED, syntax_error, tokenize, unexpected, word
+from joinshuffle.sql.syntax import refusing_deep_nesting, unsupported
+
+ExplainMode = Literal["shape", "plain", "analyze"]
+
+_EXPLAIN_MODES: dict[tuple[str, ...], ExplainMode] = {
+    ("EXPLAIN", "SHAPE", "PLAN"): "shape",
+    ("EXPLAIN", "ANALYZE"): "analyze",
+    ("EXPLAIN",): "plain",
+}
+_QUERY_STARTS = ("SELECT", "WITH", "(", "FROM", "VALUES")
+_OTHER_STATEMENTS = """
+    ALTER ANALYZE ATTACH BEGIN CALL CHECKPOINT COMMENT COMMIT COPY CREATE DELETE DESC DESCRIBE DETACH DROP EXECUTE
+    EXPORT GRANT IMPORT INSERT INSTALL LOAD MERGE PIVOT PRAGMA PREPARE RESET REVOKE ROLLBACK SET SHOW SUMMARIZE TABLE
+    TRUNCATE UNPIVOT UPDATE USE VACUUM"""
+
+# The base dialect would read `a = b IS NULL` as `a = (b IS NULL)`, and `^` as XOR.
+_DIALECT = DuckDB()
+
+
+@dataclass(frozen=True, eq=False)
+class Select:
+    """A query, not yet bound. Binding does not change it."""
+
+    tree: exp.Expr
+    hints: Hints
+    select_lists: dict[int, list[str]]  # the items as written, under the offset of their SELECT
+
+
+@dataclass(frozen=True, eq=False)
+class Explain:
+    mode: ExplainMode
+    select: Select
+
+
+Statement = Select | Explain
+
+
+def parse(text: str) -> Statement:
+    if not isinstance(text, str):
+        raise Error(f"a statement must be text, not {type(text).__name__}")
+    tokens, hints = lift_hints(text, tokenize(text))
+    tokens = _only_statement(text, tokens)
+    for words, mode in _EXPLAIN_MODES.items():
+        if words == tuple(word(tokens, index) for index in range(len(words))):
+            return Explain(mode, _select(text, tokens[len(words) :], hints))
+    return _select(text, tokens, hints)
+
+
+def _only_statement(text: str, tokens: list[Token]) -> list[Token]:
+    end = next((index for index, token in enumerate(tokens) if token.token_type == TokenType.SEMICOLON), len(tokens))
+    for token in tokens[end:]:
+        if token.token_type != TokenType.SEMICOLON:
+            raise syntax_error(text, token.start, "only one statement can run at a time")
+    return tokens[:end]
+
+
+def _select(text: str, written: list[Token], hints: Hints) -> Select:
+    _refuse_other_statements(text, written)
+    tokens = respell(text, written)
+    check_grammar(text, tokens)
+    select_lists = {}
+    for index, token in enumerate(tokens):
+        if token.token_type in (TokenType.SELECT, TokenType.JOIN):
+            token.comments.append(str(token.start))  # sqlglot hands it on to the node: see `syntax.offset`
+        if token.token_type == TokenType.SELECT:
+            select_lists[token.start] = _select_list(text, written, tokens, index)
+    with refusing_deep_nesting():
+        tree = _build_tree(text, tokens)
+    _check_names(text, tree)
+    return Select(tree, hints, select_lists)
+
+
+def _refuse_other_statements(text: str, tokens: Sequence[Token]) -> None:
+    first = word(tokens, 0)
+    if first in _OTHER_STATEMENTS.split():
+        raise unsupported(f"the statement {first}")
+    if first not in _QUERY_STARTS:
+        raise unexpected(text, tokens[0] if tokens else None, "SELECT")
+
+
+def _build_tree(text: str, tokens: list[Token]) -> exp.Expr:
+    try:
+        (tree,) = _DIALECT.parser().parse(tokens, text)
+    except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
+        offset = error.errors[0]["col"] if error.errors else tokens[0].start
+        raise unexpected(text, next(token for token in tokens if token.start >= offset)) from None
+    if tree is None:
+        raise unexpected(text, tokens[0])
+    return tree
+
+
+def _check_names(text: str, tree: exp.Expr) -> None:
+    """Take the marks off names, and refuse the keywords and stray words that sqlglot took for names."""
+    for node in tree.walk():
+        if not isinstance(node, exp.Identifier | exp.Anonymous) or not isinstance(node.this, str):
+            continue
+        start = node.meta.get("start", 0)
+        quoted = node.args.get("quoted")
+        owner = node.parent
+        is_stray = node.arg_key == "alias" and owner is not None and not isinstance(owner.parent, exp.Select | exp.Star)
+        if is_stray or (not quoted and node.this.upper() in RESERVED):
+            raise syntax_error(text, start, f'unexpected "{node.this.removesuffix(CALL_MARK)}"')
+        if not quoted:
+            node.set("this", node.this.removesuffix(CALL_MARK))
+
+
+def _select_list(text: str, written: Sequence[Token], tokens: Sequence[Token], select: int) -> list[str]:
+    """The text of each item after `tokens[select]`, which names a result column that has no other name."""
+    first = select + (2 if word(tokens, select + 1) in ("DISTINCT", "ALL") else 1)
+    edges = [tokens[first - 1].start]
+    depth = 0
+    for index in range(first, len(tokens)):
+        kind = tokens[index].token_type
+        if not depth and kind in ENDS_SELECT_LIST and word(tokens, index - 1) != "DISTINCT":
+            edges.append(tokens[index].start)
+            break
+        if not depth and kind == TokenType.COMMA:
+            edges.append(tokens[index].start)
+        depth += {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(kind, 0)
+    else:
+        edges.append(len(text))
+    starts = [token.start for token in written]
+    return [
+        _spell(text, written[bisect_right(starts, after) : bisect_left(starts, before)])
+        for after, before in pairwise(edges)
+    ]
+
+
+def _spell(text: str, tokens: Sequence[Token]) -> str:
+    """The tokens as written, with one space for any blanks and comments between them."""
+    parts = []
+    for index, token in enumerate(tokens):
+        gap = " " if index and token.start > tokens[index - 1].end + 1 else ""
+        parts.append(gap + text[token.start : token.end + 1])
+    return "".join(parts)

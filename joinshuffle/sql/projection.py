@@ -1,0 +1,37 @@
+"""Give expressions columns of their own."""
+
+from collections.abc import Iterable, Mapping
+
+from joinshuffle.expressions import render
+from joinshuffle.plan.expressions import Call, Column, Expr
+from joinshuffle.plan.nodes import Node, Project
+from joinshuffle.plan.types import is_comparable, sql_name
+from joinshuffle.sql.syntax import unsupported
+
+
+class Projection:
+    """A Project in the making. Equal expressions share a column, and a column that passes through stays itself."""
+
+    def __init__(self, passed: Iterable[Column] = ()) -> None:
+        self.columns: dict[Expr, Column] = {column: column for column in passed}
+
+    def add(self, value: Expr, name: str | None = None) -> Column:
+        if value not in self.columns:
+            self.columns[value] = value if isinstance(value, Column) else Column(name or render(value), value.type)
+        return self.columns[value]
+
+    def over(self, child: Node) -> Node:
+        items = tuple((column, value) for value, column in self.columns.items())
+        return child if tuple(self.columns) == child.columns else Project(child, items)
+
+
+def reuse(value: Expr, computed: Mapping[Expr, Column]) -> Expr:
+    """`value`, reading its largest parts that are already computed from their columns."""
+    if isinstance(value, Call):
+        return computed.get(value) or Call(value.name, tuple(reuse(arg, computed) for arg in value.args), value.type)
+    return value
+
+
+def require_comparable(value: Expr, use: str) -> None:
+    if not is_comparable(value.type):
+        raise unsupported(f"{use} {render(value)}, which is of type {sql_name(value.type)},")

@@ -1,0 +1,245 @@
+"""Bind expressions. Types, casts and the table of functions belong to `joinshuffle.expressions`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlglot import exp
+
+from joinshuffle.errors import Error
+from joinshuffle.expressions import call, cast, interval, literal, number
+from joinshuffle.plan.expressions import Column, Expr, Literal
+from joinshuffle.plan.types import BOOLEAN
+from joinshuffle.sql.grouping import AGGREGATES, Grouping
+from joinshuffle.sql.scope import Field, Scope
+from joinshuffle.sql.syntax import expect_only, name_of, unsupported, unsupported_node, without_parentheses
+from joinshuffle.sql.type_names import arrow_type
+
+_COMPARISONS: dict[type[exp.Expr], str] = {
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+}
+_ARITHMETIC: dict[type[exp.Expr], str] = {
+    exp.Add: "+",
+    exp.Sub: "-",
+    exp.Mul: "*",
+    exp.Div: "/",
+    exp.IntDiv: "//",
+    exp.Mod: "%",
+    exp.Pow: "power",
+    exp.DPipe: "||",
+}
+_CONNECTIVES: dict[type[exp.Expr], str] = {exp.And: "and", exp.Or: "or"}
+_CALLED_WITHOUT_PARENTHESES = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+
+
+@dataclass(frozen=True)
+class ScalarBinder:
+    """Binds the expressions of one clause. An aggregate becomes the column of its measure in `grouping`."""
+
+    scope: Scope
+    clause: str
+    grouping: Grouping | None = None  # None where aggregates are not allowed
+    aliases: Mapping[str, Expr] = field(default_factory=dict)  # of the select list, in lower case
+    prefers_aliases: bool = False  # to columns of the same name that are not grouped
+
+    def bind(self, node: exp.Expr) -> Expr:
+        binder = _BINDERS.get(type(node))
+        if binder is None:
+            raise unsupported_node(node)
+        return binder(self, node)
+
+    def condition(self, node: exp.Expr) -> Expr:
+        return cast(self.bind(node), BOOLEAN)
+
+    def lookup(self, node: exp.Column) -> Field:
+        expect_only(node, "this", "table")
+        if isinstance(node.this, exp.Star):
+            raise Error(f"{node.table}.* can only be an item of the select list")
+        name = name_of(node.this)
+        if node.table:
+            if self.scope.matches(node.table) and not self.scope.has_table(node.table):
+                raise unsupported(f"a field of a struct ({node.table}.{name})")
+            return self.scope.find(name, node.table)
+        matches = self.scope.matches(name)
+        if name.lower() in self.aliases and (not matches or self._prefers_alias_to(matches[0])):
+            return Field(name, self.aliases[name.lower()])
+        if not matches and name.lower() in _CALLED_WITHOUT_PARENTHESES:
+            return Field(name, call(name.lower()))
+        found = self.scope.find(name)
+        return found if isinstance(found.value, Column) else replace(found, name=name)  # a COALESCE is named as written
+
+    def _prefers_alias_to(self, column: Field) -> bool:
+        return self.prefers_aliases and self.grouping is not None and column.value not in self.grouping.keys
+
+
+def _number_or_text(_: ScalarBinder, node: exp.Literal) -> Expr:
+    expect_only(node, "this", "is_string")
+    return literal(node.this) if node.is_string else number(node.this)
+
+
+def _negative(binder: ScalarBinder, node: exp.Neg) -> Expr:
+    expect_only(node, "this")
+    if isinstance(node.this, exp.Literal) and not node.this.is_string:
+        return number(f"-{node.this.this}")  # the least BIGINT is not the negative of any BIGINT
+    return call("negate", binder.bind(node.this))
+
+
+def _not(binder: ScalarBinder, node: exp.Not) -> Expr:
+    expect_only(node, "this")
+    return call("not", binder.condition(node.this))
+
+
+def _negated_if(node: exp.Expr, predicate: Expr) -> Expr:
+    return call("not", predicate) if node.args.get("negate") else predicate
+
+
+def _connective(binder: ScalarBinder, node: exp.Connector) -> Expr:
+    """One call for a whole chain, found without recursion: generated SQL has thousands of terms."""
+    terms = []
+    pending: list[exp.Expr] = [node]
+    while pending:
+        term = without_parentheses(pending.pop())
+        if type(term) is type(node):
+            expect_only(term, "this", "expression")
+            pending += (term.expression, term.this)
+        else:
+            terms.append(binder.condition(term))
+    return call(_CONNECTIVES[type(node)], *terms)
+
+
+def _arithmetic(binder: ScalarBinder, node: exp.Expr) -> Expr:
+    """Chains such as a + b + c grow to the left, so that side is walked without recursion."""
+    steps = []
+    while type(node) in _ARITHMETIC:
+        expect_only(node, "this", "expression", "safe")
+        steps.append(node)
+        node = node.this
+    result = binder.bind(node)
+    for step in reversed(steps):
+        result = call(_ARITHMETIC[type(step)], result, binder.bind(step.expression))
+    return result
+
+
+def _sides(binder: ScalarBinder, node: exp.Expr) -> tuple[Expr, Expr]:
+    expect_only(node, "this", "expression")
+    return binder.bind(node.this), binder.bind(node.expression)
+
+
+def _comparison(binder: ScalarBinder, node: exp.Expr) -> Expr:
+    if type(node.this) in _COMPARISONS or type(node.expression) in _COMPARISONS:
+        raise Error("comparisons cannot be chained: join them with AND, or add parentheses")
+    return call(_COMPARISONS[type(node)], *_sides(binder, node))
+
+
+def _is(binder: ScalarBinder, node: exp.Is) -> Expr:
+    expect_only(node, "this", "expression", "negate")
+    if isinstance(node.expression, exp.Null):
+        return _negated_if(node, call("is_null", binder.bind(node.this)))
+    if isinstance(node.expression, exp.Boolean):
+        return _negated_if(node, call("<=>", binder.condition(node.this), binder.bind(node.expression)))
+    raise Error("IS must be followed by [NOT] NULL, TRUE, FALSE or DISTINCT FROM")
+
+
+def _between(binder: ScalarBinder, node: exp.Between) -> Expr:
+    expect_only(node, "this", "low", "high")
+    value, low, high = (binder.bind(node.args[name]) for name in ("this", "low", "high"))
+    return call("and", call(">=", value, low), call("<=", value, high))
+
+
+def _in(binder: ScalarBinder, node: exp.In) -> Expr:
+    expect_only(node, "this", "expressions")
+    if not node.expressions:
+        raise Error("IN needs at least one value")
+    return call("in", binder.bind(node.this), *map(binder.bind, node.expressions))
+
+
+def _like(binder: ScalarBinder, node: exp.Expr, *escape: Expr) -> Expr:
+    expect_only(node, "this", "expression", "negate")
+    return _negated_if(node, call(node.key, binder.bind(node.this), binder.bind(node.expression), *escape))
+
+
+def _escape(binder: ScalarBinder, node: exp.Escape) -> Expr:
+    expect_only(node, "this", "expression")
+    if not isinstance(node.this, exp.Like | exp.ILike):
+        raise Error("ESCAPE must follow LIKE or ILIKE")
+    return _like(binder, node.this, binder.bind(node.expression))
+
+
+def _case(binder: ScalarBinder, node: exp.Case) -> Expr:
+    expect_only(node, "this", "ifs", "default")
+    subject = binder.bind(node.this) if node.this else None
+    arguments = []
+    for branch in node.args["ifs"]:
+        expect_only(branch, "this", "true")
+        when = binder.condition(branch.this) if subject is None else call("=", subject, binder.bind(branch.this))
+        arguments += [when, binder.bind(branch.args["true"])]
+    return call("case", *arguments, binder.bind(node.args.get("default") or exp.Null()))
+
+
+def _cast(binder: ScalarBinder, node: exp.Cast) -> Expr:
+    expect_only(node, "this", "to", "safe")
+    return cast(binder.bind(node.this), arrow_type(node.to), safe=isinstance(node, exp.TryCast))
+
+
+def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
+    expect_only(node, "this", "expressions")
+    name = node.name.lower()
+    if name in AGGREGATES:
+        return _aggregate(binder, name, node.expressions)
+    arguments = [binder.bind(argument) for argument in node.expressions]
+    if name != "interval":
+        return call(name, *arguments)
+    match arguments:  # as `dialect` respells it
+        case [amount]:
+            return interval(amount, None)
+        case [amount, Literal(unit)]:
+            return interval(amount, str(unit))
+    raise Error("INTERVAL takes an amount and a unit, such as INTERVAL 3 DAY")
+
+
+def _aggregate(binder: ScalarBinder, name: str, arguments: list[exp.Expr]) -> Expr:
+    if binder.grouping is None:
+        raise Error(f"the aggregate {name.upper()} is not allowed in {binder.clause}")
+    if name == "count" and len(arguments) == 1 and isinstance(arguments[0], exp.Star):
+        expect_only(arguments[0])
+        arguments = []
+    inner = replace(binder, prefers_aliases=False)
+    return binder.grouping.aggregate(name, [inner.bind(argument) for argument in arguments])
+
+
+def _star(_: ScalarBinder, node: exp.Star) -> Expr:
+    raise Error("* can only be an item of the select list, or the argument of COUNT")
+
+
+_BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
+    **dict.fromkeys(_COMPARISONS, _comparison),
+    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    **dict.fromkeys(_CONNECTIVES, _connective),
+    exp.Column: lambda binder, node: binder.lookup(node).value,
+    exp.Literal: _number_or_text,
+    exp.Null: lambda binder, node: literal(None),
+    exp.Boolean: lambda binder, node: literal(bool(node.this)),
+    exp.Paren: lambda binder, node: binder.bind(without_parentheses(node)),
+    exp.Neg: _negative,
+    exp.Not: _not,
+    exp.NullSafeEQ: lambda binder, node: call("<=>", *_sides(binder, node)),
+    exp.NullSafeNEQ: lambda binder, node: call("not", call("<=>", *_sides(binder, node))),
+    exp.Is: _is,
+    exp.Between: _between,
+    exp.In: _in,
+    exp.Like: _like,
+    exp.ILike: _like,
+    exp.Escape: _escape,
+    exp.Case: _case,
+    exp.Cast: _cast,
+    exp.TryCast: _cast,
+    exp.Anonymous: _function,
+    exp.Star: _star,
+}

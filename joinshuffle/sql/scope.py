@@ -1,0 +1,98 @@
+"""The names that a clause can see."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from joinshuffle.errors import Error
+from joinshuffle.plan.expressions import Expr
+from joinshuffle.plan.nodes import Node
+from joinshuffle.plan.source import Source
+from joinshuffle.sql.suggestions import suggestion
+
+# Gives a table's registered name and its source, whatever the case of the name asked for.
+Resolver = Callable[[str], tuple[str, Source] | None]
+
+
+class UnknownNameError(Error):
+    """A column, or the table that qualifies it, is not in scope."""
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A name for a value: a column, or the COALESCE that a FULL JOIN makes of two USING columns."""
+
+    name: str
+    value: Expr
+    table: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.table}.{self.name}" if self.table else self.name
+
+
+@dataclass(frozen=True)
+class Scope:
+    """USING makes the two lists differ: it leaves one column of each pair for `*`, and both for `table.column`."""
+
+    fields: tuple[Field, ...] = ()
+    qualified: tuple[Field, ...] = ()
+
+    @staticmethod
+    def of_table(alias: str | None, columns: Iterable[tuple[str, Expr]]) -> Scope:
+        """As in DuckDB, repeats of a name become name_1, name_2 and so on."""
+        fields: dict[str, Field] = {}
+        for name, value in columns:
+            unique, repeats = name, 0
+            while unique.lower() in fields:
+                repeats += 1
+                unique = f"{name}_{repeats}"
+            fields[unique.lower()] = Field(unique, value, alias)
+        return Scope(tuple(fields.values()), tuple(fields.values()) if alias else ())
+
+    def __add__(self, other: Scope) -> Scope:
+        return Scope(self.fields + other.fields, self.qualified + other.qualified)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Field]]:
+        index: dict[str, list[Field]] = {}
+        for field in self.fields:
+            index.setdefault(field.name.lower(), []).append(field)
+        return index
+
+    def matches(self, name: str) -> Sequence[Field]:
+        return self._by_name.get(name.lower(), ())
+
+    def has_table(self, alias: str) -> bool:
+        return any(field.table and field.table.lower() == alias.lower() for field in self.qualified)
+
+    def table(self, alias: str) -> list[Field]:
+        wanted = alias.lower()
+        fields = [field for field in self.qualified if field.table and field.table.lower() == wanted]
+        if not fields:
+            tables = dict.fromkeys(field.table for field in self.qualified if field.table)
+            advice = suggestion(alias, tables) or (f"; in scope here: {', '.join(tables)}" if tables else "")
+            raise UnknownNameError(f'unknown table "{alias}"{advice}')
+        return fields
+
+    def find(self, name: str, table: str | None = None) -> Field:
+        candidates = self.fields if table is None else self.table(table)
+        wanted = name.lower()
+        found = self.matches(name) if table is None else [field for field in candidates if field.name.lower() == wanted]
+        if len(found) == 1:
+            return found[0]
+        written = name if table is None else f"{table}.{name}"
+        if not found:
+            raise UnknownNameError(f'unknown column "{written}"{suggestion(name, (f.name for f in candidates))}')
+        choices = dict.fromkeys(str(field) for field in found if field.table)
+        advice = f"write {' or '.join(choices)}" if len(choices) == len(found) else "give each table its own alias"
+        raise Error(f'column "{written}" is ambiguous: {advice}')
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A plan, and the names of its columns."""
+
+    plan: Node
+    scope: Scope

@@ -1,0 +1,83 @@
+"""Reading sqlglot's tree without overlooking any part of it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlglot import exp
+
+from joinshuffle.errors import Error, UnsupportedError
+
+# What users call the nodes and arguments whose names in sqlglot would tell them little.
+_NODES: dict[type[exp.Expr], str] = {
+    exp.Subquery: "a subquery in an expression",
+    exp.Select: "a subquery in an expression",
+    exp.Exists: "an EXISTS subquery",
+    exp.Any: "ANY with a subquery or a list",
+    exp.All: "ALL with a subquery or a list",
+    exp.Distinct: "DISTINCT in an aggregate",
+    exp.Filter: "FILTER on an aggregate",
+    exp.Order: "ORDER BY in an aggregate",
+    exp.Tuple: "a row value such as (a, b)",
+    exp.Dot: "a field of a struct",
+    exp.Anonymous: "a table function",
+}
+_ARGUMENTS: dict[tuple[type[exp.Expr], str], str] = {
+    (exp.Distinct, "on"): "DISTINCT ON",
+    (exp.In, "query"): "IN with a subquery",
+    (exp.In, "field"): "IN without a list in parentheses",
+    (exp.Column, "db"): "a name of more than two parts",
+    (exp.Table, "db"): "a table name with a schema",
+    (exp.Star, "replace"): "* REPLACE",
+    (exp.Star, "rename"): "* RENAME",
+    (exp.Subquery, "order"): "ORDER BY after a query in parentheses",
+    (exp.Subquery, "limit"): "LIMIT after a query in parentheses",
+    (exp.Subquery, "offset"): "OFFSET after a query in parentheses",
+}
+
+
+def unsupported(construct: str) -> UnsupportedError:
+    return UnsupportedError(f"{construct} is not supported")
+
+
+def unsupported_node(node: exp.Expr) -> UnsupportedError:
+    return unsupported(_NODES.get(type(node)) or _keywords(type(node).__name__))
+
+
+def expect_only(node: exp.Expr, *handled: str) -> None:
+    """Refuse a node that has any other argument. Whoever reads a node calls this, so that no clause is ignored."""
+    for name, value in node.args.items():
+        if name not in handled and value is not None and value is not False and value != []:
+            default = f"{_keywords(name)} in {_keywords(type(node).__name__)}"
+            raise unsupported(_ARGUMENTS.get((type(node), name), default))
+
+
+def name_of(node: exp.Expr) -> str:
+    """The text of a node that must be a plain name."""
+    if not isinstance(node, exp.Identifier):
+        raise Error(f"expected a name, not {node.name or _keywords(type(node).__name__)}")
+    return node.name
+
+
+def offset(node: exp.Select | exp.Join) -> int | None:
+    """Where the node's SELECT or JOIN stands in the text. A comma join has none."""
+    return int(node.comments[0]) if node.comments else None
+
+
+def without_parentheses(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, exp.Paren):
+        expect_only(node, "this")
+        node = node.this
+    return node
+
+
+@contextmanager
+def refusing_deep_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise Error("the statement is nested too deeply") from None
+
+
+def _keywords(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).strip().upper()
