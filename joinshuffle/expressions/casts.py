@@ -119,7 +119,7 @@ def _conversion(source: pa.DataType, target: pa.DataType) -> Conversion:
 
 
 def seconds_type(*kinds: pa.DataType) -> pa.DataType:
-    """The decimal that holds, in seconds, every value of these temporal types."""
+    """The decimal that holds, in seconds, every value of these temporal types. Never one that passes for an integer."""
     return pa.decimal128(MAX_PRECISION, max(3, *(scale(kind) for kind in kinds)))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,36 +15,38 @@ from joinshuffle.expressions.domains import DAY_SECONDS, MONTH_DAYS, is_instant,
 from joinshuffle.expressions.literals import literal
 from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values import Value, repeated, wrong_types
-from joinshuffle.kernels.compiler import Array, empty
+from joinshuffle.kernels.compiler import empty
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DATE, DOUBLE, INTERVAL, NULL, TEXT, sql_name
 
+Counts = npt.NDArray[np.int64]
 
-def _count(days: Array, unit: str) -> Array:
+
+def _count(days: Counts, unit: str) -> Counts:
     """Whole months (M) or years (Y) since 1970."""
     return days.view("M8[D]").astype(f"M8[{unit}]").view(np.int64)
 
 
-def _days_into(days: Array, unit: str) -> Array:
+def _days_into(days: Counts, unit: str) -> Counts:
     day = days.view("M8[D]")
-    return np.subtract(day, day.astype(f"M8[{unit}]")).view(np.int64)
+    return days - day.astype(f"M8[{unit}]").astype("M8[D]").view(np.int64)
 
 
-def _year(days: Array) -> Array:
+def _year(days: Counts) -> Counts:
     return _count(days, "Y") + 1970
 
 
-def _thursday(days: Array) -> Array:
+def _thursday(days: Counts) -> Counts:
     """An ISO week belongs to the year of its Thursday."""
     return days - (days + 3) % 7 + 3
 
 
-def _era(days: Array, years: int) -> Array:
+def _era(days: Counts, years: int) -> Counts:
     year = _year(days)
     return np.where(year > 0, (year - 1) // years + 1, -(-year // years) - 1)
 
 
-_CALENDAR: dict[str, Callable[[Array], Array]] = {
+_CALENDAR: dict[str, Callable[[Counts], Counts]] = {
     "year": _year,
     "quarter": lambda days: _count(days, "M") % 12 // 3 + 1,
     "month": lambda days: _count(days, "M") % 12 + 1,
@@ -102,7 +105,7 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
     return from_values(_calendar_part(counts // per_day if per_day > 1 else counts, unit), BIGINT, subject)
 
 
-def _calendar_part(days: Array, unit: str) -> Array:
+def _calendar_part(days: Counts, unit: str) -> Counts:
     first, last = int(days.min()), int(days.max())
     if last - first >= len(days):
         return _CALENDAR[unit](days)

@@ -19,7 +19,7 @@ _WIDE_DIGITS = 76
 _WIDE_OPERAND = pa.decimal256(1, 0)
 
 _CHECKED = {"+": pc.add_checked, "-": pc.subtract_checked, "*": pc.multiply_checked}
-_UNCHECKED = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "//": pc.divide, "%": pc.remainder}
+_UNCHECKED = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "%": pc.remainder}
 
 
 def narrow(value: Value) -> Value:
@@ -54,10 +54,11 @@ def combine(operator: str, left: Value, right: Value, kind: pa.DataType) -> pa.A
             return _UNCHECKED[operator](narrow_left, narrow_right)
         with contextlib.suppress(pa.ArrowInvalid):
             return _CHECKED[operator](narrow_left, narrow_right)
-    operands = [as_whole(array).cast(pa.decimal256(38, 0)).view(_WIDE_OPERAND) for array in as_arrays([left, right])]
-    result = _UNCHECKED[operator](*operands)
+    left, right = (as_whole(array).cast(pa.decimal256(38, 0)) for array in as_arrays([left, right]))
     if operator == "//":
-        result = result.cast(pa.decimal256(_WIDE_DIGITS, 0), safe=False)
+        result = pc.divide(left, right.view(_WIDE_OPERAND)).cast(pa.decimal256(_WIDE_DIGITS, 0), safe=False)
+    else:
+        result = _UNCHECKED[operator](left.view(_WIDE_OPERAND), right.view(_WIDE_OPERAND))
     result = result.view(pa.decimal256(_WIDE_DIGITS, kind.scale))
     fitted = _fitted(result, kind)
     if fitted.null_count > result.null_count:

@@ -32,9 +32,6 @@ class Evaluator:
         self._by_identity: dict[int, tuple[Call, Value]] = {}  # holding the call keeps its id from being reused
         self._by_arguments: dict[Hashable, Value] = {}
 
-    def __call__(self, expression: Expr) -> pa.Array:
-        return self.evaluate(expression)
-
     def evaluate(self, expression: Expr) -> pa.Array:
         """A value for each row, in any encoding."""
         if not self._batch.rows and not isinstance(expression, Column):
@@ -107,7 +104,7 @@ def _apply(call: Call, args: Sequence[Value]) -> Value:
     coded = arrays[0]
     if function.strict and len(arrays) == 1 and pa.types.is_dictionary(coded.type):
         # The value that fails may be one that no row has.
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Error, ArithmeticError, pa.ArrowInvalid):
             if 0 < len(coded.dictionary) <= len(coded):
                 results = function.run(call, [coded.dictionary if arg is coded else arg for arg in args])
                 return through_dictionary(results, coded)

@@ -108,7 +108,12 @@ def _shifted(moments: pa.Array, interval: Value) -> pa.Array:
         ticks = pc.add(ticks, pc.remainder(time, per_day))
         return from_values(values(ticks, np.int64) % per_day, kind, ticks)
     if isinstance(months, pa.Array) or months.as_py():
-        days = pc.add(days, _days_in_months(ticks, per_day, months))
+        start = ticks
+        if kind.tz:
+            # With a zone, DuckDB applies the time before the months if any field is negative.
+            backwards = pc.less(pc.min_element_wise(months, days, time), 0)
+            start = pc.add_checked(ticks, pc.if_else(backwards, time, 0))
+        days = pc.add(days, _days_in_months(start, per_day, months))
     return pc.add_checked(ticks, pc.add_checked(pc.multiply_checked(days, per_day), time)).view(kind)
 
 

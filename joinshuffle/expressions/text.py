@@ -54,8 +54,9 @@ def run_like(call: Call, args: Sequence[Value]) -> pa.Array:
     if patterns.null_count:
         patterns = patterns.fill_null("")
     matches = empty(len(valid), np.bool_)
-    buffers = (*offsets_and_bytes(repeated(text, 1)), *offsets_and_bytes(patterns))
-    if not kernels.match_patterns(*map(_read_only, buffers), ord(escape) if escape else -1, matches):
+    if not kernels.match_patterns(
+        *offsets_and_bytes(repeated(text, 1)), *offsets_and_bytes(patterns), ord(escape) if escape else -1, matches
+    ):
         raise Error(_DANGLING_ESCAPE)
     return only_where(valid, _booleans(matches))
 
@@ -90,17 +91,11 @@ def _has_pieces(text: pa.Array, pieces: tuple[str, ...]) -> pa.Array:
     starts = np.add(offsets[:-1], len(prefix.encode()), out=empty(len(text), np.int64))
     stops = np.subtract(offsets[1:], len(suffix.encode()), out=empty(len(text), np.int64))
     for piece in filter(None, middle):
-        kernels.skip_past(_read_only(data), np.frombuffer(piece.encode(), np.uint8), starts, stops)
+        kernels.skip_past(data, np.frombuffer(piece.encode(), np.uint8), starts, stops)
     matches = only_where(text.is_valid(), _booleans(starts <= stops))
     if prefix:
         matches = pc.and_(matches, pc.starts_with(text, prefix))
     return pc.and_(matches, pc.ends_with(text, suffix)) if suffix else matches
-
-
-def _read_only(array: Array) -> Array:
-    """Arrow's buffers may be writable or not, and each kind would compile a kernel of its own."""
-    array.flags.writeable = False
-    return array
 
 
 def _booleans(flags: Array) -> pa.Array:
