@@ -70,6 +70,15 @@ def set_flags(flags: Array, rows: Array) -> None:
 
 
 @kernel
+def set_ranges(flags: Array, begins: Array, ends: Array) -> None:
+    """Ranges are the same or apart, so one whose first flag is set is set throughout."""
+    for i in range(len(begins)):
+        if not flags[U(begins[i])]:
+            for row in range(begins[i], ends[i]):
+                flags[U(row)] = True
+
+
+@kernel
 def partitions_of(hashes: Array, partitions: int, ids: Array) -> None:
     """The top 20 bits of a hash are its bucket. Buckets are dealt to partitions in equal, unbroken runs."""
     for i in range(len(hashes)):

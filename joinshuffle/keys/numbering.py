@@ -53,7 +53,9 @@ class HashTable:
                     self._slots, self._arena, self._used, self.count, room, hashed, done, ids, listed
                 )
             else:
-                done, new = tables.insert_words(self._slots, self.count, room, keys.words, keys.valid, done, ids, listed)
+                done, new = tables.insert_words(
+                    self._slots, self.count, room, keys.words, keys.valid, done, ids, listed
+                )
             self.count += new
             if done == rows:
                 return ids, firsts[: self.count - before]
@@ -104,7 +106,7 @@ class RankTable:
 
 
 class KeyIndex:
-    """The keys of a join's build side. `ids` numbers its rows; a row that can match nothing has -1."""
+    """The keys of a join's build side."""
 
     def __init__(self, arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> None:
         self._types = types
@@ -124,7 +126,12 @@ class KeyIndex:
         self._null_id = -1
         if len(types) == 1 and types[0].null_safe and len(keys.valid):
             self._null_id, self.count = self.count, self.count + 1
-        self.ids = self._with_nulls(ids, keys)
+        self._ids = self._with_nulls(ids, keys)
+
+    def take_ids(self) -> Array:
+        """The number of each build row, or -1 if it can match nothing. Given once, so that its memory is freed."""
+        ids, self._ids = self._ids, _NO_ROWS
+        return ids
 
     @property
     def nbytes(self) -> int:

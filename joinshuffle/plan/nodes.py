@@ -188,6 +188,10 @@ class Join(Node):
     def with_children(self, children: Sequence[Node]) -> Self:
         return replace(self, left=children[0], right=children[1])
 
+    def mirrored(self) -> Join:
+        """The same rows, with the sides swapped."""
+        return replace(self, kind=self.kind.mirrored, left=self.right, right=self.left)
+
 
 class Phase(enum.Enum):
     WHOLE = "whole"  # not split, or not yet

@@ -53,7 +53,7 @@ def _engine_field(field: pa.Field) -> pa.Field:
 
 
 def is_bytes(kind: pa.DataType) -> bool:
-    return bool(kind == TEXT or kind == BLOB)
+    return kind in (TEXT, BLOB)
 
 
 def is_comparable(kind: pa.DataType) -> bool:

@@ -1,0 +1,58 @@
+"""A run's metrics, regrouped from tasks to nodes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from joinshuffle.explain.shape import outline
+from joinshuffle.plan.metrics import OperatorMetrics, RunMetrics, TaskMetrics
+from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Scan
+
+
+def skew(rows: Sequence[int]) -> float:
+    """Teradata's figure: 0 when all partitions are equal, near 100 when one has everything."""
+    return 100 * (1 - sum(rows) / len(rows) / max(rows)) if any(rows) else 0.0
+
+
+class Measurements:
+    def __init__(self, run: RunMetrics) -> None:
+        self.run = run
+        self.outline = list(outline(run.query.plan))
+        self._by_node: defaultdict[int, dict[int, OperatorMetrics]] = defaultdict(dict)
+        for task in run.tasks:
+            for node_id, metrics in task.operators.items():
+                # A stage's top node comes again, under the same id, in the tasks that read what the stage left.
+                self._by_node[node_id].setdefault(task.partition, metrics)
+        self._filters = {node.child.id: node for _, node in self.outline if isinstance(node, Filter)}
+
+    def of(self, node: Node) -> list[OperatorMetrics]:
+        """By partition."""
+        return [metrics for _, metrics in sorted(self._by_node[node.id].items())]
+
+    def rows(self, node: Node) -> int:
+        if isinstance(node, Exchange):
+            return sum(metrics.sent_rows for metrics in self._sent(node))
+        return sum(m.read_rows if isinstance(node, Scan) else m.rows for m in self.of(node))
+
+    def rows_out(self, scan: Scan) -> int:
+        return sum(metrics.rows for metrics in self.of(self._filters.get(scan.id, scan)))
+
+    def sent_bytes(self, exchange: Exchange) -> int:
+        return sum(metrics.sent_bytes for metrics in self._sent(exchange))
+
+    def _sent(self, exchange: Exchange) -> list[TaskMetrics]:
+        return list({task.partition: task for task in self.run.tasks if task.root_id == exchange.child.id}.values())
+
+    def seconds(self, node: Node) -> float:
+        return sum(metrics.seconds for metrics in self.of(node))
+
+    def build_rows(self, join: Join) -> int:
+        """A replicated side's rows count once."""
+        rows = [metrics.build_rows for metrics in self.of(join)]
+        return max(rows, default=0) if join.method and join.method.strategy == "broadcast" else sum(rows)
+
+    def partition_rows(self, join: Join) -> list[int]:
+        return [metrics.build_rows + metrics.probe_rows for metrics in self.of(join)]
+
+
+def tables_under(node: Node) -> list[str]:
+    return list(dict.fromkeys(below.table for _, below in outline(node) if isinstance(below, Scan)))

@@ -1,0 +1,73 @@
+"""A plan after it has run."""
+
+from typing import Any
+
+from dask.utils import format_bytes, format_time
+
+from joinshuffle.explain.explanation import hint_log_lines
+from joinshuffle.explain.measurements import Measurements, skew, tables_under
+from joinshuffle.explain.shape import RESULT_SINK, join_type, label
+from joinshuffle.plan.metrics import RunMetrics
+from joinshuffle.plan.nodes import Exchange, Join, Node, Scan
+
+_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather"}
+
+
+class Profile:
+    """`str()` is the plan as it ran, with what was measured on each line."""
+
+    def __init__(self, run: RunMetrics) -> None:
+        self._run = run
+        self._measured = Measurements(run)
+
+    def to_dict(self) -> dict[str, Any]:
+        nodes = [node for _, node in self._measured.outline]
+        return {
+            "seconds": self._run.seconds,
+            "tasks": len(self._run.tasks),
+            "scans": [self._scan(node) for node in nodes if isinstance(node, Scan)],
+            "exchanges": [self._exchange(node) for node in nodes if isinstance(node, Exchange)],
+            "joins": [self._join(node) for node in nodes if isinstance(node, Join)],
+        }
+
+    def _scan(self, scan: Scan) -> dict[str, Any]:
+        return {"table": scan.table, "rows_read": self._measured.rows(scan), "rows_out": self._measured.rows_out(scan)}
+
+    def _exchange(self, exchange: Exchange) -> dict[str, Any]:
+        return {
+            "kind": _KINDS[type(exchange.target).__name__],
+            "rows": self._measured.rows(exchange),
+            "bytes": self._measured.sent_bytes(exchange),
+        }
+
+    def _join(self, join: Join) -> dict[str, Any]:
+        assert join.method is not None
+        partition_rows = self._measured.partition_rows(join)
+        return {
+            "type": join_type(join),
+            "strategy": join.method.strategy,
+            "algorithm": join.method.algorithm,
+            "build_tables": tables_under(join.right),
+            "build_rows": self._measured.build_rows(join),
+            "probe_rows": sum(metrics.probe_rows for metrics in self._measured.of(join)),
+            "output_rows": self._measured.rows(join),
+            "partition_rows": partition_rows,
+            "skew": skew(partition_rows),
+        }
+
+    def __str__(self) -> str:
+        lines = [f"{RESULT_SINK}  [{format_time(self._run.seconds)}, {len(self._run.tasks)} tasks]"]
+        for depth, node in self._measured.outline:
+            lines.append(f"{'--' * depth}{label(node)}  [{', '.join(self._figures(node))}]")
+        return "\n".join(lines + hint_log_lines(self._run.query.hint_log))
+
+    __repr__ = __str__
+
+    def _figures(self, node: Node) -> list[str]:
+        figures = [f"{self._measured.rows(node):,} rows", format_time(self._measured.seconds(node))]
+        if isinstance(node, Exchange):
+            figures.append(format_bytes(self._measured.sent_bytes(node)))
+        if isinstance(node, Join):
+            join = self._join(node)
+            figures += [join["strategy"], f"built {join['build_rows']:,}", f"skew {join['skew']:.0f}"]
+        return figures

@@ -1,0 +1,32 @@
+"""A session's tables, by name."""
+
+from joinshuffle.errors import Error
+from joinshuffle.sources.table import Table
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self._tables: dict[str, tuple[str, Table]] = {}
+
+    def register(self, name: str, table: Table) -> None:
+        if not isinstance(name, str) or not name:
+            raise Error(f"A table's name must be text, not {name!r}.")
+        self._tables[name.lower()] = (name, table)
+
+    def find(self, name: str) -> tuple[str, Table] | None:
+        """The table, and its name as it was registered."""
+        return self._tables.get(name.lower())
+
+    def refresh(self, name: str, table: Table) -> Table:
+        """The table as it is now. If it is still registered, the catalog keeps that too."""
+        fresh = table.refreshed()
+        if (found := self.find(name)) and found[1] is table:
+            self.register(found[0], fresh)
+        return fresh
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self._tables.values()]
+
+    def clear(self) -> None:
+        self._tables.clear()

@@ -1,0 +1,86 @@
+"""Cut a plan at its exchanges. A fragment is what one task runs; its leaves say where its rows come from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.plan.distribution import Distribution
+from joinshuffle.plan.expressions import Call, Column, Expr, Literal
+from joinshuffle.plan.nodes import Exchange, Filter, Node, Scan, Staged
+from joinshuffle.plan.types import is_comparable
+from joinshuffle.sources.table import Range
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Node):
+    """A scan, with the filter above it, but without its table: a task is given just its own split."""
+
+    scan_id: int
+    fields: tuple[tuple[Column, str], ...]
+    conditions: tuple[Expr, ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(column for column, _ in self.fields)
+
+    @property
+    def ranges(self) -> list[Range]:
+        fields = dict(self.fields)
+        return [found for condition in self.conditions for found in _ranges(condition, fields)]
+
+
+@dataclass(frozen=True, eq=False)
+class Receive(Node):
+    """Rows that other tasks made. With no `target`, they are already in the right partition."""
+
+    outputs: tuple[Column, ...]
+    target: Distribution | None
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.outputs
+
+
+def cut(root: Node) -> tuple[Node, dict[int, Scan | Exchange | Staged]]:
+    """The fragment that ends at `root`, and the node of the plan that each of its leaves stands for."""
+    leaves: dict[int, Scan | Exchange | Staged] = {}
+
+    def visit(node: Node) -> Node:
+        scan, conditions = (node.child, node.conditions) if isinstance(node, Filter) else (node, ())
+        if isinstance(scan, Scan):
+            leaves[node.id] = scan
+            return Read(scan.id, scan.fields, conditions, id=node.id)
+        if isinstance(node, Exchange | Staged):
+            leaves[node.id] = node
+            return Receive(node.columns, node.target if isinstance(node, Exchange) else None, id=node.id)
+        return node.map_children(visit)
+
+    return visit(root), leaves
+
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "="}
+
+
+def _ranges(condition: Expr, fields: dict[Column, str]) -> Iterator[Range]:
+    if not isinstance(condition, Call) or (condition.name not in _MIRRORED and condition.name != "in"):
+        return
+    name, (subject, *others) = condition.name, condition.args
+    if isinstance(subject, Literal) and name != "in":
+        name, subject, others = _MIRRORED[name], others[0], [subject]
+    if isinstance(subject, Column) and (bounds := _bounds(others)):
+        low, high = bounds
+        yield Range(fields[subject], None if "<" in name else low, None if ">" in name else high)
+
+
+def _bounds(items: Sequence[Expr]) -> tuple[pa.Scalar, pa.Scalar] | None:
+    """The least and the greatest of some literals."""
+    scalars = [item.scalar for item in items if isinstance(item, Literal) and item.scalar.is_valid]
+    if len(scalars) < len(items) or not is_comparable(scalars[0].type):
+        return None
+    order = pc.sort_indices(pa.array(scalars, scalars[0].type))  # NaN sorts last, as in SQL
+    return scalars[order[0].as_py()], scalars[order[-1].as_py()]

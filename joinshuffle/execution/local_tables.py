@@ -1,0 +1,39 @@
+"""Tables that live in the client's memory are sent to the cluster once, and again only if the cluster loses them."""
+
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any, cast
+
+from distributed import Client, Future
+
+from joinshuffle.plan.nodes import Scan
+from joinshuffle.sources.table import Table
+
+
+class LocalTables:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._sent: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
+
+    def splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
+        """The table's splits, or futures that stand for them."""
+        table = cast(Table, scan.source)
+        if not table.local:
+            return table.splits(scan.partitions)
+        sent = self._sent.get(table, [])
+        if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):
+            sent = self._sent[table] = self._send(table.splits(scan.partitions), workers)
+        return sent
+
+    def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
+        """Each to the worker that its task will be placed on."""
+        keys = [f"table-{uuid.uuid4().hex}" for _ in splits]
+        futures = {}
+        for first, worker in enumerate(workers[: len(splits)]):
+            share = dict(zip(keys[first :: len(workers)], splits[first :: len(workers)], strict=True))
+            futures.update(self._client.scatter(share, workers=[worker] if len(splits) > 1 else None))
+        return [futures[key] for key in keys]
+
+    def clear(self) -> None:
+        self._sent.clear()

@@ -1,0 +1,170 @@
+"""The partition-local join, once a build side is in memory.
+
+An algorithm only proposes candidates: for each probe row, a range of build rows. `Prober` does the rest for all of
+them: it checks the residual condition, remembers which rows matched, and makes the output of each kind of join.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, null_batch
+from joinshuffle.columns.encodings import flags, row_numbers
+from joinshuffle.columns.sizes import RowSizes
+from joinshuffle.expressions import mask
+from joinshuffle.kernels import pairs
+from joinshuffle.kernels.compiler import Array, empty, frozen, full
+from joinshuffle.plan.expressions import Column, Expr, columns_of
+from joinshuffle.plan.nodes import Join, JoinKey, JoinKind
+
+
+@dataclass(frozen=True)
+class JoinSpec:
+    kind: JoinKind
+    keys: tuple[JoinKey, ...]
+    residual: tuple[Expr, ...]
+    probe_output: tuple[Column, ...]
+    build_output: tuple[Column, ...]
+
+    @staticmethod
+    def of(join: Join, needed: Set[Column]) -> JoinSpec:
+        assert join.method is not None
+        probe, build = (tuple(column for column in side.columns if column in needed) for side in join.children)
+        return JoinSpec(join.kind, join.method.keys, join.method.residual, probe, build)
+
+    @property
+    def emits_pairs(self) -> bool:
+        return self.kind.emits_left and self.kind.emits_right
+
+    @property
+    def tracks_probe(self) -> bool:
+        """Whether the output depends on which probe rows found a match."""
+        return self.kind.keeps_unmatched_left or not self.kind.emits_right
+
+    @property
+    def tracks_build(self) -> bool:
+        return self.kind.keeps_unmatched_right or not self.kind.emits_left
+
+    def settle_probe(self, batch: Batch, matched: Array) -> Iterator[Batch]:
+        """What these probe rows give, once every build row has had its chance to match them."""
+        keep = matched if self.kind is JoinKind.LEFT_SEMI else ~matched
+        return _padded(batch.select(self.probe_output), keep, self.build_output)
+
+    def settle_build(self, batch: Batch, matched: Array) -> Iterator[Batch]:
+        keep = matched if self.kind is JoinKind.RIGHT_SEMI else ~matched
+        return _padded(batch.select(self.build_output), keep, self.probe_output)
+
+
+def _padded(batch: Batch, keep: Array, missing: tuple[Column, ...]) -> Iterator[Batch]:
+    start = 0
+    for piece in batch.pieces():
+        kept = piece.filter(pa.array(keep[start : start + piece.rows]))
+        start += piece.rows
+        if kept.rows:
+            yield kept.beside(null_batch(missing, kept.rows))
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Probe row `rows[i]` may match the build rows from `begins[i]` up to `ends[i]`; with no `ends`, just that one.
+
+    `rows` ascends. If the join has no residual condition, no range is empty, and two are either the same or apart.
+    """
+
+    rows: Array
+    begins: Array
+    ends: Array | None
+
+
+class Matcher(Protocol):
+    """A build side, made searchable. Several threads may search it at once."""
+
+    rows: Batch
+    sizes: RowSizes
+
+    def candidates(self, probe: Batch) -> Iterator[Candidates]: ...
+
+
+class Prober:
+    """One task's pass over one build side."""
+
+    def __init__(self, spec: JoinSpec, matcher: Matcher, batch_bytes: int = BATCH_BYTES) -> None:
+        self._spec = spec
+        self._matcher = matcher
+        self._batch_bytes = batch_bytes
+        self._tested = columns_of(spec.residual)
+        self._build_matched = full(matcher.rows.rows, False, np.bool_) if spec.tracks_build else None
+
+    def probe(self, batch: Batch) -> Iterator[Batch]:
+        matched = full(batch.rows, False, np.bool_) if self._spec.tracks_probe else None
+        yield from self.match(batch, matched)
+        if matched is not None:
+            yield from self._spec.settle_probe(batch, matched)
+
+    def match(self, batch: Batch, matched: Array | None) -> Iterator[Batch]:
+        """The matching pairs, if the join emits pairs. Sets `matched` for the probe rows among them."""
+        spec = self._spec
+        for found in self._matcher.candidates(batch) if self._matcher.rows.rows else ():
+            if not spec.emits_pairs and not spec.residual:
+                self._note_ranges(found, matched)
+                continue
+            for probe_rows, build_rows in self._pairs(batch, found):
+                if spec.residual:
+                    probe_rows, build_rows = self._passing(batch, probe_rows, build_rows)
+                if matched is not None:
+                    pairs.set_flags(matched, frozen(probe_rows))
+                if self._build_matched is not None:
+                    pairs.set_flags(self._build_matched, frozen(build_rows))
+                if spec.emits_pairs and len(probe_rows):
+                    left = batch.select(spec.probe_output)
+                    if found.ends is not None or len(probe_rows) < batch.rows:
+                        left = left.take(row_numbers(probe_rows))
+                    yield left.beside(self._matcher.rows.select(spec.build_output).take(row_numbers(build_rows)))
+
+    def finish(self) -> Iterator[Batch]:
+        """What the build rows give, once every probe row has been seen."""
+        if self._build_matched is not None:
+            yield from self._spec.settle_build(self._matcher.rows, self._build_matched)
+
+    def _note_ranges(self, found: Candidates, matched: Array | None) -> None:
+        if matched is not None:
+            pairs.set_flags(matched, frozen(found.rows))
+        if self._build_matched is not None:
+            ends = found.begins + 1 if found.ends is None else found.ends
+            pairs.set_ranges(self._build_matched, frozen(found.begins), frozen(ends))
+
+    def _passing(self, batch: Batch, probe_rows: Array, build_rows: Array) -> tuple[Array, Array]:
+        left, right = (
+            side.select(column for column in self._tested if column.id in side.arrays).take(row_numbers(rows))
+            for side, rows in ((batch, probe_rows), (self._matcher.rows, build_rows))
+        )
+        passing = np.flatnonzero(flags(mask(self._spec.residual, left.beside(right))))
+        return probe_rows[passing], build_rows[passing]
+
+    def _pairs(self, batch: Batch, found: Candidates) -> Iterator[tuple[Array, Array]]:
+        """The candidates as row numbers, in runs whose rows fit a batch."""
+        if found.ends is None:
+            yield from self._bounded(None, found.rows, found.begins)
+            return
+        sizes = RowSizes(batch)
+        at = done = 0
+        while at < len(found.rows):
+            probe_rows, build_rows = empty(BATCH_ROWS, np.int32), empty(BATCH_ROWS, np.int32)
+            count, at, done = pairs.expand(
+                frozen(found.rows), frozen(found.begins), frozen(found.ends), at, done, probe_rows, build_rows
+            )
+            yield from self._bounded(sizes, probe_rows[:count], build_rows[:count])
+
+    def _bounded(self, probe: RowSizes | None, probe_rows: Array, build_rows: Array) -> Iterator[tuple[Array, Array]]:
+        """`probe` is None if no probe row repeats, so that their bytes are bounded already."""
+        if len(build_rows) * (self._matcher.sizes.widest + (probe.widest if probe else 0)) <= 2 * self._batch_bytes:
+            yield probe_rows, build_rows
+            return
+        totals = np.cumsum(self._matcher.sizes.each[build_rows] + (probe.each[probe_rows] if probe else 0))
+        cuts = np.flatnonzero(np.diff(totals // self._batch_bytes)) + 1
+        yield from zip(np.split(probe_rows, cuts), np.split(build_rows, cuts), strict=True)

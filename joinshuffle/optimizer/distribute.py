@@ -1,0 +1,67 @@
+"""Make a plan physical: give joins their methods, split what needs two phases, and put exchanges between.
+
+It also takes a plan that is physical already, and decides its exchanges afresh. That is how a query is planned again
+when some of its stages have run and their sizes are known.
+"""
+
+from dataclasses import replace
+
+from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.join_method import JoinPlanner
+from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.verifier import groups_are_whole, verify
+from joinshuffle.plan.distribution import Gathered, Hashed
+from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Limit, Node, Phase, Query, Scan, Sort
+from joinshuffle.strategies.offer import table_bytes
+
+_GATHERED_GROUP_BYTES = 4 << 20  # fewer groups than this are finished sooner by one task
+
+
+def distribute(query: Query, sizing: Sizing, estimator: Estimator) -> Query:
+    log = query.hint_log.copy()
+    planned = replace(query, plan=_Planner(JoinPlanner(sizing, estimator, Distributions(), log)).plan(query.plan))
+    verify(planned)
+    return replace(planned, hint_log=log)
+
+
+class _Planner:
+    def __init__(self, joins: JoinPlanner) -> None:
+        self._joins = joins
+        self._sizing, self._estimator, self._distributions = joins.sizing, joins.estimator, joins.distributions
+
+    def plan(self, node: Node) -> Node:
+        if isinstance(node, Exchange):
+            return self.plan(node.child)
+        node = node.map_children(self.plan)
+        match node:
+            case Scan():
+                return replace(node, partitions=node.source.partitions(self._sizing.cluster.threads))
+            case Join():
+                return self._joins.plan(node)
+            case Aggregate() if node.phase is not Phase.LOCAL:
+                return self._aggregate(node)
+            case Sort() | Limit() if node.phase is not Phase.LOCAL:
+                return self._in_one_task(node)
+        return node
+
+    def _aggregate(self, node: Aggregate) -> Node:
+        if groups_are_whole(self._distributions.of(node.child), node.keys):
+            return node
+        partial = node.child
+        if node.phase is Phase.WHOLE:
+            partial = Aggregate(node.child, node.keys, node.measures, Phase.LOCAL)
+        size = table_bytes(self._estimator.of(partial))
+        few = not node.keys or (size <= _GATHERED_GROUP_BYTES and self._sizing.fixed_partitions is None)
+        target = Gathered() if few else Hashed.on(node.keys, self._sizing.partitions(size))
+        return replace(node, child=Exchange(partial, target), phase=Phase.GLOBAL)
+
+    def _in_one_task(self, node: Sort | Limit) -> Node:
+        if self._distributions.of(node.child).partitions == 1:
+            return node
+        partial = node.child
+        if node.phase is Phase.WHOLE and isinstance(node, Sort) and node.limit is not None:
+            partial = Sort(partial, node.keys, node.limit, Phase.LOCAL)
+        elif node.phase is Phase.WHOLE and isinstance(node, Limit) and node.count is not None:
+            partial = Limit(partial, node.count + node.offset, phase=Phase.LOCAL)
+        return replace(node, child=Exchange(partial, Gathered()), phase=Phase.GLOBAL)

@@ -1,0 +1,60 @@
+"""Derive where each node's rows are. It is never stored on a node, so it cannot go stale."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from joinshuffle.expressions import without_widening
+from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Replicated, Scattered
+from joinshuffle.plan.expressions import Expr
+from joinshuffle.plan.nodes import Exchange, Join, JoinKind, Node, Project, Scan, Staged, Values
+
+
+class Distributions:
+    """Keys are kept without widening casts, which do not change the placement hash."""
+
+    def __init__(self) -> None:
+        self._known: dict[Node, Distribution] = {}
+
+    def of(self, node: Node) -> Distribution:
+        if node not in self._known:
+            self._known[node] = self._derive(node)
+        return self._known[node]
+
+    def _derive(self, node: Node) -> Distribution:
+        match node:
+            case Scan():
+                return Scattered(node.partitions) if node.partitions > 1 else Gathered()
+            case Values():
+                return Gathered()
+            case Staged():
+                return self.of(node.origin)
+            case Exchange(target=Hashed() as target):
+                return Hashed.on(map(without_widening, target.expressions), target.partitions)
+            case Exchange():
+                return node.target
+        below = self._of_join(node) if isinstance(node, Join) else self.of(node.children[0])
+        if not isinstance(below, Hashed):
+            return below
+        if isinstance(node, Project):
+            below = _with_equals(below, [(without_widening(value), column) for column, value in node.items])
+        visible = frozenset(node.columns)
+        keys = tuple(frozenset(key for key in equals if key.columns <= visible) for equals in below.keys)
+        return replace(below, keys=keys) if all(keys) else Scattered(below.partitions)
+
+    def _of_join(self, join: Join) -> Distribution:
+        assert join.method is not None
+        probe, build = self.of(join.left), self.of(join.right)
+        if join.kind is JoinKind.FULL and isinstance(probe, Hashed):
+            return Scattered(probe.partitions)  # a padded key is NULL, wherever its row is
+        placed = build if join.kind in (JoinKind.RIGHT, JoinKind.RIGHT_SEMI, JoinKind.RIGHT_ANTI) else probe
+        if join.kind is JoinKind.INNER and isinstance(placed, Hashed):
+            pairs = [(without_widening(key.left), without_widening(key.right)) for key in join.method.keys]
+            return _with_equals(placed, pairs)
+        assert not isinstance(placed, Replicated)
+        return placed
+
+
+def _with_equals(hashed: Hashed, pairs: Iterable[tuple[Expr, Expr]]) -> Hashed:
+    """In each pair, the second has the value of the first."""
+    equal = list(pairs)
+    return replace(hashed, keys=tuple(keys | {new for old, new in equal if old in keys} for keys in hashed.keys))

@@ -1,0 +1,30 @@
+"""Find the equalities in a join's conditions."""
+
+from collections.abc import Iterable
+
+from joinshuffle.plan.expressions import Call, Column, Expr
+from joinshuffle.plan.nodes import JoinKey
+from joinshuffle.plan.types import is_comparable
+
+
+def equated(condition: Expr) -> tuple[Expr, Expr] | None:
+    """The two sides of an equality that a hash table can test."""
+    if isinstance(condition, Call) and condition.name in ("=", "<=>"):
+        a, b = condition.args
+        if a.columns and b.columns and a.type == b.type and is_comparable(a.type):
+            return a, b
+    return None
+
+
+def keys_and_residual(
+    conditions: Iterable[Expr], left_columns: Iterable[Column]
+) -> tuple[tuple[JoinKey, ...], tuple[Expr, ...]]:
+    left = frozenset(left_columns)
+    keys, residual = [], []
+    for condition in conditions:
+        sides = sorted(equated(condition) or (), key=lambda side: not side.columns <= left)
+        if sides and sides[0].columns <= left and sides[1].columns.isdisjoint(left):
+            keys.append(JoinKey(sides[0], sides[1], isinstance(condition, Call) and condition.name == "<=>"))
+        else:
+            residual.append(condition)
+    return tuple(keys), tuple(residual)

@@ -1,0 +1,97 @@
+"""Choose one join's build side and strategy: by its hint, else by the settings, else by cost."""
+
+from dataclasses import dataclass, replace
+
+from dask.utils import format_bytes
+
+from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.join_keys import keys_and_residual
+from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.plan.distribution import Distribution
+from joinshuffle.plan.hints import Hint, HintLog
+from joinshuffle.plan.nodes import Exchange, Join, JoinMethod, Node
+from joinshuffle.strategies import offers
+from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes
+
+
+@dataclass(frozen=True)
+class _Option:
+    join: Join  # with its sides in the order that the answer is for
+    answer: Offer | Refusal
+
+
+@dataclass(frozen=True)
+class JoinPlanner:
+    sizing: Sizing
+    estimator: Estimator
+    distributions: Distributions
+    hint_log: HintLog
+
+    def plan(self, join: Join) -> Join:
+        """`join` with a method, and with exchanges over its sides where that needs them."""
+        options = self._options(join)
+        hints = tuple(hint for hint in join.hints if self._holds(hint, options))
+        why = next((hint.entry for hint in hints if hint.strategy), None)
+        for hint in hints:
+            options = [option for option in options if hint.strategy in (None, option.answer.strategy)]
+        if not hints:
+            options += self._options(join.mirrored())
+        legal = [(option.join, option.answer) for option in options if isinstance(option.answer, Offer)]
+        forced = self.sizing.settings["planner.join_strategy"]
+        if why is None and (obeying := [pair for pair in legal if pair[1].strategy == forced]):
+            legal, why = obeying, "planner.join_strategy"
+        chosen, offer = min(legal, key=lambda pair: (pair[1].objection is not None, pair[1].cost))
+        keys, residual = keys_and_residual(chosen.conditions, chosen.left.columns)
+        reason = f"{offer.strategy}, by {why or 'cost'}: {_comparison(options)}"
+        return replace(
+            chosen,
+            hints=hints,
+            left=_moved(chosen.left, offer.probe_target),
+            right=_moved(chosen.right, offer.build_target),
+            method=JoinMethod(offer.strategy, "hash" if keys else "nested_loop", keys, residual, reason),
+        )
+
+    def _holds(self, hint: Hint, options: list[_Option]) -> bool:
+        for option in options:
+            if option.answer.strategy == hint.strategy and isinstance(option.answer, Refusal):
+                self.hint_log.refuse(hint, option.answer.why)
+                return False
+        self.hint_log.use(hint)
+        return True
+
+    def _options(self, join: Join) -> list[_Option]:
+        probe, build = (Side(self.estimator.of(side), self.distributions.of(side)) for side in join.children)
+        situation = Situation(
+            kind=join.kind,
+            keys=keys_and_residual(join.conditions, join.left.columns)[0],
+            probe=probe,
+            build=build,
+            output_rows=self.estimator.of(join).rows,
+            workers=len(self.sizing.cluster.workers),
+            threads=self.sizing.cluster.threads,
+            broadcast_limit=self.sizing.broadcast_limit,
+            partitions=self.sizing.partitions(table_bytes(build.estimate), probe.estimate.nbytes),
+            partitions_are_fixed=self.sizing.fixed_partitions is not None,
+        )
+        return [_Option(join, answer) for answer in offers(situation)]
+
+
+def _moved(side: Node, target: Distribution | None) -> Node:
+    return side if target is None else Exchange(side, target)
+
+
+def _comparison(options: list[_Option]) -> str:
+    """What each strategy would cost, with whichever build side suits it best."""
+    best: dict[str, tuple[tuple[int, float], str]] = {}
+    for answer in (option.answer for option in options):
+        if isinstance(answer, Refusal):
+            entry = (2, 0.0), f"not possible ({answer.why})"
+        else:
+            price = format_bytes(int(min(answer.cost, 2**60)))
+            entry = (
+                (int(bool(answer.objection)), answer.cost),
+                price + (f" ({answer.objection})" * bool(answer.objection)),
+            )
+        best[answer.strategy] = min(best.get(answer.strategy, entry), entry)
+    return ", ".join(f"{strategy} {text}" for strategy, (_, text) in best.items())

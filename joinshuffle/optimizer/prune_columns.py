@@ -1,0 +1,52 @@
+"""Read, compute and move only the columns that something uses.
+
+    sum(v) over join(l.k = r.k) of l(k, v, s), r(k, w)    ->    the scans read l(k, v) and r(k)
+
+A projection stands wherever columns are dropped, as in Doris's plans. Nothing is dropped from under DISTINCT or
+GROUP BY, whose keys decide the rows.
+"""
+
+from collections.abc import Set
+from dataclasses import replace
+
+from joinshuffle.plan.expressions import Column, columns_of
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Node, Project, Query, Scan, Sort, Values
+
+
+def prune_columns(query: Query) -> Node:
+    return _exactly(query.plan, {column for _, column in query.outputs})
+
+
+def _exactly(node: Node, needed: Set[Column]) -> Node:
+    """`node` with none of its columns but the needed ones."""
+    pruned = _at_least(node, needed)
+    kept = [column for column in pruned.columns if column in needed]
+    scan = pruned.child if isinstance(pruned, Filter) else pruned
+    if len(kept) == (len(scan.source.schema) if isinstance(scan, Scan) else len(pruned.columns)):
+        return pruned
+    return Project(pruned, tuple((column, column) for column in kept))
+
+
+def _at_least(node: Node, needed: Set[Column]) -> Node:
+    match node:
+        case Scan():
+            return replace(node, fields=tuple(field for field in node.fields if field[0] in needed))
+        case Values():
+            return replace(node, arrays=tuple(array for array in node.arrays if array[0] in needed))
+        case Filter():
+            return replace(node, child=_at_least(node.child, needed | columns_of(node.conditions)))
+        case Project():
+            items = tuple(item for item in node.items if item[0] in needed)
+            if all(column == expression for column, expression in items):
+                return _at_least(node.child, {column for column, _ in items})
+            return replace(node, child=_at_least(node.child, columns_of(value for _, value in items)), items=items)
+        case Join():
+            used = needed | columns_of(node.conditions)
+            return node.map_children(lambda side: _exactly(side, used))
+        case Aggregate():
+            measures = tuple(measure for measure in node.measures if measure.column in needed)
+            arguments = {measure.argument for measure in measures if measure.argument is not None}
+            return replace(node, child=_exactly(node.child, arguments.union(node.keys)), measures=measures)
+        case Sort():
+            return replace(node, child=_exactly(node.child, needed | {key.column for key in node.keys}))
+    return node.map_children(lambda child: _exactly(child, needed))

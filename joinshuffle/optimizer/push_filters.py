@@ -1,0 +1,79 @@
+"""Test each condition as early as it can be tested.
+
+    filter(a.x > 1 AND a.k = b.k)            join(a.k = b.k)
+      join()                          ->       filter(a.x > 1) a
+        a, b                                   b
+
+A condition from above a join may go to a side that the join never pads with NULLs. One of the join's own may go to a
+side whose unmatched rows are dropped.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from joinshuffle.plan.expressions import Expr, Literal, conjuncts, substitute
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Query, Sort, Values
+
+
+def push_filters(query: Query) -> Node:
+    return _push(query.plan, ())
+
+
+def filtered(node: Node, conditions: Iterable[Expr]) -> Node:
+    """`node` under these conditions, just where it stands."""
+    unique = tuple(dict.fromkeys(conditions))
+    if not unique:
+        return node
+    if isinstance(node, Filter):
+        return filtered(node.child, node.conditions + unique)
+    return Filter(node, unique)
+
+
+def _push(node: Node, given: Sequence[Expr]) -> Node:
+    conditions = [part for condition in given for part in conjuncts(condition)]
+    if any(isinstance(condition, Literal) for condition in conditions):  # FALSE or NULL: TRUE has no conjuncts
+        return Values(tuple((column, pa.nulls(0, column.type)) for column in node.columns), 0)
+    match node:
+        case Filter():
+            return _push(node.child, [*node.conditions, *conditions])
+        case Project():
+            items = dict(node.items)
+            return replace(node, child=_push(node.child, [substitute(condition, items) for condition in conditions]))
+        case Sort(limit=None):
+            return replace(node, child=_push(node.child, conditions))
+        case Aggregate() if node.keys:
+            below, above = _split(conditions, node.keys)
+            return filtered(replace(node, child=_push(node.child, below)), above)
+        case Join():
+            return _push_into_join(node, conditions)
+    return filtered(node.map_children(lambda child: _push(child, ())), conditions)
+
+
+def _push_into_join(join: Join, above: list[Expr]) -> Node:
+    kind, own = join.kind, [part for condition in join.conditions for part in conjuncts(condition)]
+    if kind is JoinKind.INNER:
+        own, above = own + above, []
+    left: list[Expr] = []
+    right: list[Expr] = []
+    if not kind.keeps_unmatched_left:
+        left, own = _split(own, join.left.columns)
+    if not kind.keeps_unmatched_right:
+        right, own = _split(own, join.right.columns)
+    if kind.emits_left and not kind.keeps_unmatched_right:
+        moved, above = _split(above, join.left.columns)
+        left += moved
+    if kind.emits_right and not kind.keeps_unmatched_left:
+        moved, above = _split(above, join.right.columns)
+        right += moved
+    pushed = replace(
+        join, left=_push(join.left, left), right=_push(join.right, right), conditions=tuple(dict.fromkeys(own))
+    )
+    return filtered(pushed, above)
+
+
+def _split(conditions: Sequence[Expr], columns: Iterable[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """Those that read only these columns, and the rest."""
+    available = frozenset(columns)
+    return [c for c in conditions if c.columns <= available], [c for c in conditions if not c.columns <= available]

@@ -1,0 +1,43 @@
+"""The sizes that planning works to, from the settings and the cluster."""
+
+import math
+from dataclasses import dataclass
+
+from joinshuffle.plan.cluster import Cluster, query_memory
+from joinshuffle.settings import AUTO, Settings
+
+_PARTITION_BYTES = 128 << 20
+_MOST_PARTITIONS = 10_000
+
+
+@dataclass(frozen=True)
+class Sizing:
+    cluster: Cluster
+    settings: Settings
+
+    @property
+    def memory(self) -> int:
+        """What this query's operators may hold on one worker."""
+        return query_memory(self.cluster.worker_limit)
+
+    @property
+    def block_bytes(self) -> int:
+        """The most that may reach one task as plain task results, which Dask loads whole."""
+        return query_memory(self.cluster.worker_limit) // 5
+
+    @property
+    def broadcast_limit(self) -> int:
+        limit = self.settings["planner.broadcast_limit"]
+        return self.memory // 6 if limit == AUTO else int(limit)
+
+    @property
+    def fixed_partitions(self) -> int | None:
+        count = self.settings["exec.shuffle_partitions"]
+        return None if count == AUTO else int(count)
+
+    def partitions(self, held_bytes: float, streamed_bytes: float = 0.0) -> int:
+        """How many partitions a hash exchange has, if its readers keep so much in memory and stream so much past."""
+        threads = self.cluster.threads
+        per_task = self.memory * len(self.cluster.workers) / threads / 4
+        wanted = max(held_bytes / min(per_task, _PARTITION_BYTES), streamed_bytes / (4 * _PARTITION_BYTES), 1)
+        return self.fixed_partitions or threads * math.ceil(min(wanted, _MOST_PARTITIONS) / threads)

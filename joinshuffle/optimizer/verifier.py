@@ -1,0 +1,73 @@
+"""Check a physical plan before it runs. A plan that fails here would give wrong rows, so it is never run."""
+
+from joinshuffle.errors import Error
+from joinshuffle.expressions import without_widening
+from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.plan.distribution import Distribution, Hashed, Replicated
+from joinshuffle.plan.expressions import Column, columns_of
+from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Phase, Project, Query, Sort
+
+
+def verify(query: Query) -> None:
+    distributions = Distributions()
+    nodes = list(query.plan.walk())
+    problems = [f"{type(node).__name__} {problem}" for node in nodes if (problem := _problem(node, distributions))]
+    if len({node.id for node in nodes}) < len(nodes):
+        problems.append("a node appears twice")
+    if not {column for _, column in query.outputs} <= set(query.plan.columns):
+        problems.append("a result column is missing")
+    if problems:
+        raise Error(f"joinshuffle made an invalid plan, and did not run it: {'; '.join(problems)}. This is a bug.")
+
+
+def groups_are_whole(placed: Distribution, keys: tuple[Column, ...]) -> bool:
+    """Whether all rows with the same keys are in one partition."""
+    if isinstance(placed, Hashed) and all(any(key.columns <= set(keys) for key in equals) for equals in placed.keys):
+        return True
+    return placed.partitions == 1
+
+
+def _problem(node: Node, distributions: Distributions) -> str | None:
+    if not _reads(node) <= {column for child in node.children for column in child.columns}:
+        return "reads a column that its input lacks"
+    placed = [distributions.of(child) for child in node.children]
+    if isinstance(node, Join):
+        return None if _matches_meet(node, *placed) else "has sides whose matching rows may not meet"
+    if any(isinstance(distribution, Replicated) for distribution in placed):
+        return "would repeat replicated rows"
+    if isinstance(node, Aggregate | Sort | Limit) and node.phase is not Phase.LOCAL:
+        return None if groups_are_whole(placed[0], node.keys if isinstance(node, Aggregate) else ()) else "lacks rows"
+    return None
+
+
+def _reads(node: Node) -> frozenset[Column]:
+    match node:
+        case Filter() | Join():
+            return columns_of(node.conditions)
+        case Project():
+            return columns_of(value for _, value in node.items)
+        case Aggregate(phase=Phase.GLOBAL):
+            return frozenset(node.columns)
+        case Aggregate():
+            return columns_of([*node.keys, *(measure.argument for measure in node.measures if measure.argument)])
+        case Sort():
+            return columns_of(key.column for key in node.keys)
+        case Exchange(target=Hashed() as target):
+            return columns_of(target.expressions)
+    return frozenset()
+
+
+def _matches_meet(join: Join, probe: Distribution, build: Distribution) -> bool:
+    if join.method is None or probe.partitions != build.partitions or isinstance(probe, Replicated):
+        return False
+    if probe.partitions == 1:
+        return True
+    if isinstance(build, Replicated):
+        return join.kind.emits_left and not join.kind.keeps_unmatched_right
+    if not isinstance(probe, Hashed) or not isinstance(build, Hashed) or len(probe.keys) != len(build.keys):
+        return False
+    keys = [(without_widening(key.left), without_widening(key.right)) for key in join.method.keys]
+    return all(
+        any(left in ours and right in theirs for left, right in keys)
+        for ours, theirs in zip(probe.keys, build.keys, strict=True)
+    )

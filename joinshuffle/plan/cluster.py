@@ -1,0 +1,17 @@
+"""What planning knows of the cluster."""
+
+from dataclasses import dataclass
+
+_RUNTIME_BYTES = 300 << 20  # Python, its libraries and compiled kernels, before any row
+
+
+def query_memory(worker_limit: int) -> int:
+    """What queries may hold on a worker. Dask begins to spill its own values at 60% of the limit."""
+    return max(int(0.6 * worker_limit) - _RUNTIME_BYTES, worker_limit // 10)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    workers: tuple[str, ...]  # addresses
+    threads: int  # of all workers together
+    worker_limit: int  # bytes, of the smallest worker

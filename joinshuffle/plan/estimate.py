@@ -1,0 +1,30 @@
+"""How large a node's output is expected to be. Estimates choose between plans and never decide an answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from joinshuffle.plan.expressions import Column
+
+
+@dataclass(frozen=True)
+class ColumnEstimate:
+    width: float  # decoded bytes per row
+    domain: float  # distinct values in the table that it comes from, before any filter
+    table_rows: float
+    table_id: int  # of the node that it comes from
+    null_fraction: float = 0.0
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rows: float
+    columns: Mapping[Column, ColumnEstimate]
+    measured_bytes: float | None = None
+
+    @property
+    def nbytes(self) -> float:
+        if self.measured_bytes is not None:
+            return self.measured_bytes
+        return self.rows * max(sum(column.width for column in self.columns.values()), 1)

@@ -1,0 +1,24 @@
+"""Copy the build side to every worker, and leave the probe side where it is.
+
+Legal unless the output depends on which build rows matched: each task sees only its own probe rows, so it cannot know.
+The output is distributed as the probe side was.
+"""
+
+from dataclasses import replace
+
+from dask.utils import format_bytes
+
+from joinshuffle.plan.distribution import Replicated
+from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+
+NAME = "broadcast"
+
+
+def offer(join: Situation) -> Offer | Refusal:
+    if join.kind.keeps_unmatched_right or not join.kind.emits_left:
+        return Refusal(NAME, f"every task would emit its own copy of the rows that a {join.kind.value} keeps")
+    partitions = join.probe.distribution.partitions
+    made = priced(NAME, join, None, Replicated(partitions), copies=min(join.workers, partitions))
+    if join.keys and join.build.estimate.nbytes > join.broadcast_limit:
+        return replace(made, objection=f"over planner.broadcast_limit, {format_bytes(int(join.broadcast_limit))}")
+    return made

@@ -1,0 +1,98 @@
+"""What a strategy is asked, and how it answers."""
+
+from dataclasses import dataclass
+
+from joinshuffle.expressions import without_widening
+from joinshuffle.plan.distribution import Distribution, Hashed
+from joinshuffle.plan.estimate import Estimate
+from joinshuffle.plan.expressions import Expr
+from joinshuffle.plan.nodes import JoinKey, JoinKind
+
+# Costs are in bytes moved. Other work is priced as the bytes that could be moved in the same time.
+EXCHANGE_COST = 4 << 20  # the round trips of one more stage
+TABLE_ROW_BYTES = 24  # a build row's share of the hash table
+
+
+def table_bytes(build: Estimate) -> float:
+    return build.nbytes + TABLE_ROW_BYTES * build.rows
+
+
+@dataclass(frozen=True)
+class Side:
+    estimate: Estimate
+    distribution: Distribution
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A join with its sides chosen."""
+
+    kind: JoinKind
+    keys: tuple[JoinKey, ...]
+    probe: Side
+    build: Side
+    output_rows: float
+    workers: int
+    threads: int
+    broadcast_limit: float
+    partitions: int  # for a new hash exchange
+    partitions_are_fixed: bool  # by the user
+
+    def following_probe(self) -> Hashed | None:
+        """Where the build side must go to meet the probe side where it is, if that is hashed on the join's keys."""
+        return _following(self.probe.distribution, [(key.left, key.right) for key in self.keys])
+
+    def following_build(self) -> Hashed | None:
+        return _following(self.build.distribution, [(key.right, key.left) for key in self.keys])
+
+    def sides_are_aligned(self) -> bool:
+        """Whether both are already hashed alike on the join's keys."""
+        probe, build = self.probe.distribution, self.build.distribution
+        if not isinstance(probe, Hashed) or not isinstance(build, Hashed):
+            return False
+        if (probe.partitions, len(probe.keys)) != (build.partitions, len(build.keys)):
+            return False
+        pairs = [(without_widening(key.left), without_widening(key.right)) for key in self.keys]
+        return all(any(a in x and b in y for a, b in pairs) for x, y in zip(probe.keys, build.keys, strict=True))
+
+
+def _following(placed: Distribution, pairs: list[tuple[Expr, Expr]]) -> Hashed | None:
+    if not isinstance(placed, Hashed):
+        return None
+    partners = {without_widening(mine): theirs for mine, theirs in pairs}
+    keys = [next((theirs for mine, theirs in partners.items() if mine in equals), None) for equals in placed.keys]
+    found = [key for key in keys if key is not None]
+    return Hashed.on(found, placed.partitions) if len(found) == len(keys) else None
+
+
+@dataclass(frozen=True)
+class Offer:
+    strategy: str
+    probe_target: Distribution | None  # None leaves the side where it is
+    build_target: Distribution | None
+    cost: float
+    objection: str | None = None  # why it should be used only when asked for
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The strategy would give wrong rows, or has nothing to work with."""
+
+    strategy: str
+    why: str
+
+
+def priced(
+    strategy: str, join: Situation, probe: Distribution | None, build: Distribution | None, copies: int = 1
+) -> Offer:
+    """An offer that moves these sides, and hashes so many copies of the build side."""
+    probed, built = join.probe.estimate, join.build.estimate
+    cost = copies * table_bytes(built)
+    if probe is not None:
+        cost += EXCHANGE_COST + probed.nbytes
+    if build is not None:
+        cost += EXCHANGE_COST + copies * built.nbytes
+    # Threads that have no partition stand idle while the others work.
+    pairs = join.output_rows if join.keys else probed.rows * built.rows
+    idle = max(join.threads / (probe or join.probe.distribution).partitions - 1, 0)
+    return Offer(strategy, probe, build, cost + idle * (table_bytes(built) + 8 * (probed.rows + pairs)))

@@ -1,0 +1,24 @@
+"""Hash both sides on the keys, so that equal keys meet in one partition. A side that is hashed so already stays.
+
+Legal for every kind of join that has an equality. The output is hashed on the keys of any side that is not padded.
+"""
+
+from joinshuffle.plan.distribution import Hashed
+from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+
+NAME = "shuffle"
+
+
+def offer(join: Situation) -> Offer | Refusal:
+    if not join.keys:
+        return Refusal(NAME, "the join has no equality to hash on")
+    probe = Hashed.on((key.left for key in join.keys), join.partitions)
+    build = Hashed.on((key.right for key in join.keys), join.partitions)
+    moves: list[tuple[Hashed | None, Hashed | None]] = [(probe, build)]
+    if target := join.following_probe():
+        moves.append((None, None if join.sides_are_aligned() else target))
+    if target := join.following_build():
+        moves.append((target, None))
+    if join.partitions_are_fixed:
+        moves = [move for move in moves if all(side is None or side.partitions == join.partitions for side in move)]
+    return min((priced(NAME, join, *move) for move in moves), key=lambda made: made.cost)

@@ -1,0 +1,48 @@
+import hypothesis
+import pytest
+from support import CONFIGURATIONS, configure, local_cluster
+
+import joinshuffle as js
+from joinshuffle.execution.transport import Transport
+
+_common = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, **_common)
+hypothesis.settings.register_profile("search", max_examples=300, **_common)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-plans", action="store_true", help="rewrite the golden plans in tests/plans")
+
+
+@pytest.fixture(scope="session")
+def client():
+    with local_cluster(threads=2) as connected:
+        yield connected
+
+
+@pytest.fixture
+def session(client):
+    with js.connect(client) as opened:
+        yield opened
+
+
+@pytest.fixture
+def p2p(monkeypatch):
+    """Send even the smallest exchange through a P2P shuffle, as large ones go."""
+    decide = Transport.uses_shuffle
+    monkeypatch.setattr(
+        Transport,
+        "uses_shuffle",
+        lambda self, exchange: self.estimator.of(exchange.child).measured_bytes is None or decide(self, exchange),
+    )
+
+
+@pytest.fixture(params=[*CONFIGURATIONS, "p2p"])
+def partitions(request, session):
+    """Configures `session` in each way in turn, and gives the number of partitions to register tables with."""
+    if request.param == "p2p":
+        request.getfixturevalue("p2p")
+    count, settings = CONFIGURATIONS.get(request.param, (3, {"planner.broadcast_limit": 2000}))
+    configure(session, settings)
+    return count

@@ -1,0 +1,14 @@
+SELECT COUNT(*), COUNT(total), SUM(total), AVG(total), MIN(total), MAX(total), SUM(id), MIN(day), MAX(paid) FROM orders;
+SELECT COUNT(*), SUM(total), MIN(region), AVG(weight) FROM nothing;
+SELECT region, COUNT(*) FROM nothing GROUP BY 1;
+SELECT region, paid, MIN(weight), MAX(weight), SUM(weight), MIN(paid) FROM orders GROUP BY 1, 2;
+SELECT weight, COUNT(*) FROM orders GROUP BY 1;
+SELECT order_id, MIN(sku), MAX(sku), SUM(quantity), MAX(shipped), MAX(price * price * price) FROM items GROUP BY 1;
+SELECT sku, SUM(price * quantity) AS s FROM items GROUP BY sku HAVING SUM(quantity) > 100 AND sku LIKE '%1%';
+SELECT SUM(id * 9000000), MAX(CAST(id AS DECIMAL(38, 0)) * id), MIN(CAST(id AS DECIMAL(38, 0)) * -id) FROM orders;
+SELECT DISTINCT region, paid FROM orders;
+SELECT DISTINCT * FROM customers;
+SELECT n, COUNT(*) FROM (SELECT customer, COUNT(*) AS n FROM orders GROUP BY 1) t GROUP BY n;
+SELECT s, COUNT(*) FROM (SELECT SUM(quantity) AS s FROM items GROUP BY order_id) t GROUP BY s;
+SELECT COUNT(*) FROM (SELECT SUM(total) FROM orders) t;
+SELECT CASE WHEN total > 250 THEN 'high' ELSE 'low' END AS band, year(day), COUNT(*) FROM orders GROUP BY 1, 2;

@@ -1,0 +1,32 @@
+-- Queries over support.shop(), each compared with DuckDB under every configuration.
+-- One that ends in ORDER BY ... must give the same order too.
+SELECT c.name, o.total FROM customers c JOIN orders o ON c.id = o.customer;
+SELECT c.name, o.total FROM customers c LEFT JOIN orders o ON c.id = o.customer AND o.total > c.credit;
+SELECT c.name, o.id FROM customers c RIGHT JOIN orders o ON c.id = o.customer AND c.region = o.region;
+SELECT c.id, o.id FROM customers c FULL JOIN orders o ON c.id = o.customer AND o.day < c.since;
+SELECT * FROM customers c SEMI JOIN orders o ON c.id = o.customer AND o.paid;
+SELECT * FROM orders o SEMI JOIN customers c ON c.id = o.customer AND c.credit < o.total;
+SELECT * FROM customers c ANTI JOIN orders o ON c.id = o.customer AND c.region <> o.region;
+SELECT o.id FROM orders o ANTI JOIN customers c ON c.id = o.customer AND o.paid;
+SELECT region, COUNT(*), COUNT(c.id), COUNT(o.id) FROM customers c FULL JOIN orders o USING (region) GROUP BY 1;
+SELECT c.region, SUM(price * quantity) FROM customers c, orders o, items WHERE c.id = customer AND o.id = order_id GROUP BY 1;
+SELECT c.id, o.id, sku FROM customers c LEFT JOIN orders o ON c.id = customer LEFT JOIN items ON o.id = order_id AND quantity > 6;
+SELECT c.id, o.id, sku FROM customers c LEFT JOIN (orders o JOIN items ON o.id = order_id) ON c.id = customer WHERE sku IS NULL;
+SELECT c.id, COUNT(*) FROM customers c FULL JOIN orders o ON c.id = customer GROUP BY c.id;
+SELECT customer, COUNT(*) FROM customers c LEFT JOIN orders o ON c.id = customer GROUP BY customer;
+SELECT a.id, b.id, c.id FROM customers a FULL JOIN customers b ON a.id = b.id + 50 FULL JOIN customers c ON a.id = c.id;
+SELECT a.weight, COUNT(*) FROM orders a JOIN orders b ON a.weight = b.weight AND a.day = b.day GROUP BY 1;
+SELECT o.id, sku FROM orders o JOIN items ON o.day = shipped;
+SELECT c.id, sku FROM customers c JOIN items ON c.credit = price OR c.id = quantity AND price > 85;
+SELECT c.id, o.id FROM customers c JOIN orders o ON c.id = o.weight;
+SELECT c.id, o.id FROM customers c JOIN orders o ON c.id % 10 = o.customer - 100 AND c.region || 'x' = o.region || 'x';
+SELECT COUNT(*), COUNT(n.id) FROM customers c LEFT JOIN nothing n ON c.id = n.customer;
+SELECT n.id, c.name FROM nothing n FULL JOIN customers c ON c.id = n.customer;
+SELECT COUNT(*) FROM customers, orders;
+SELECT COUNT(*) FROM orders a, orders b, customers c WHERE a.customer = c.id AND b.customer = c.id AND a.id = b.id;
+SELECT COUNT(*) FROM orders o, customers c WHERE o.customer = c.id AND o.customer = c.id * 1 AND o.id // 1000003001 = c.id;
+SELECT c.id, o.id FROM customers c LEFT JOIN orders o ON FALSE;
+SELECT c.id, t.n FROM customers c JOIN (SELECT customer, COUNT(*) AS n FROM orders GROUP BY 1) t ON t.customer = c.id WHERE n > 3;
+WITH big AS (SELECT * FROM orders WHERE total > 300) SELECT a.id, b.id FROM big a JOIN big b USING (customer) WHERE a.day < b.day;
+SELECT c.id, one FROM customers c LEFT JOIN (SELECT customer, 1 AS one FROM orders WHERE total > 480) o ON c.id = customer;
+SELECT /*+ ordered */ COUNT(*) FROM items JOIN [shuffle] orders o ON order_id = o.id JOIN [broadcast] customers c ON c.id = customer;

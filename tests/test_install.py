@@ -1,0 +1,40 @@
+"""The package as users get it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+SCRIPT = """
+import joinshuffle as js, joinshuffle.explain, joinshuffle.strategies, pyarrow as pa, sys
+assert all(module.__file__.startswith(sys.argv[1]) for module in (js, js.explain, js.strategies))
+with js.connect() as session:
+    session.register("t", pa.table({"k": [1, 2, 2]}), partitions=2)
+    print(session.sql("SELECT COUNT(*) FROM t a JOIN t b USING (k)").to_arrow()[0][0])
+"""
+
+
+def run(*command, **options):
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_wheel_runs_a_join_outside_the_checkout(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(
+        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "*.egg-info")
+    )
+    run("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source)
+    run("-m", "pip", "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl"))
+    packages = {path.parent.name for path in source.glob("joinshuffle/**/__init__.py")}
+    assert packages <= {path.parent.name for path in site.glob("joinshuffle/**/__init__.py")}
+    assert run("-c", SCRIPT, site, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}) == "5\n"
+
+
+def test_demo(tmp_path):
+    output = subprocess.check_output([Path(sys.executable).with_name("joinshuffle"), "demo"], cwd=tmp_path, text=True)
+    assert all(f"Used: [{strategy}]_1" in output for strategy in ("broadcast", "shuffle", "gather"))
+    assert "rows moved" in output
