@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 from distributed import Client
 
-from joinshuffle import sql
 from joinshuffle.clusters import open_client
 from joinshuffle.engine import Engine
 from joinshuffle.frame import Frame
@@ -20,6 +19,7 @@ from joinshuffle.plan.types import TEXT
 from joinshuffle.settings import Settings, checked
 from joinshuffle.sources import open_table
 from joinshuffle.sources.table import Table
+from joinshuffle.sql import Explain, Select, bind, parse
 
 _EXPLAIN_COLUMN = "Explain String"
 
@@ -54,7 +54,7 @@ class Session:
         self._engine.session_settings.update([checked(name, value)])
 
     def register(self, name: str, source: Any, *, partitions: int | None = None) -> None:
-        """Make a Parquet file or folder, a pyarrow Table or a pandas DataFrame a table, in place of any of that name."""
+        """Make a Parquet file or folder, a pyarrow Table or a pandas DataFrame a table. A name may be used again."""
         self._engine.catalog.register(name, open_table(source, partitions=partitions))
 
     def table(self, name: str) -> Frame:
@@ -62,26 +62,26 @@ class Session:
 
     def sql(self, text: str) -> Frame:
         """One statement. A query does not run until its rows are asked for."""
-        statement = sql.parse(text)
-        if isinstance(statement, sql.Explain):
+        statement = parse(text)
+        if isinstance(statement, Explain):
             return self._explained(statement.mode, self._query(statement.select))
         return self._query(statement)
 
-    def _query(self, select: sql.Select) -> Frame:
+    def _query(self, select: Select) -> Frame:
         """A Frame keeps the tables that it was made from, whatever is registered under their names later."""
         catalog = self._engine.catalog
         tables: dict[str, tuple[str, Table] | None] = {}
 
-        def bind() -> Query:
+        def bound() -> Query:
             @functools.cache
             def resolve(name: str) -> tuple[str, Table] | None:
                 found = tables.get(name) or catalog.find(name)
                 tables[name] = found and (found[0], catalog.refresh(*found))
                 return tables[name]
 
-            return sql.bind(select, lambda name: resolve(name.lower()), catalog.names)
+            return bind(select, lambda name: resolve(name.lower()), catalog.names)
 
-        return Frame(self._engine, bind)
+        return Frame(self._engine, bound)
 
     def _explained(self, mode: str, frame: Frame) -> Frame:
         texts: dict[str, Callable[[], object]] = {
@@ -90,12 +90,12 @@ class Session:
             "analyze": frame.analyze,
         }
 
-        def bind() -> Query:
+        def bound() -> Query:
             lines = pa.array(str(texts[mode]()).splitlines(), TEXT)
             column = Column(_EXPLAIN_COLUMN, TEXT)
             return Query(Values(((column, lines),), len(lines)), ((column.name, column),))
 
-        return Frame(self._engine, bind, pa.schema({_EXPLAIN_COLUMN: TEXT}))
+        return Frame(self._engine, bound, pa.schema({_EXPLAIN_COLUMN: TEXT}))
 
     def close(self) -> None:
         self._engine.close()

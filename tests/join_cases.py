@@ -65,14 +65,16 @@ CASES = []
 
 
 def case(id, source, why, tables, sql, expected):
-    CASES.append(dict(id=id, source=source and GH + source, why=why, tables=tables, sql=sql, expected=expected))
+    CASES.append(
+        {"id": id, "source": source and GH + source, "why": why, "tables": tables, "sql": sql, "expected": expected}
+    )
 
 
 case(
     "int32_vs_int64",
     "NVIDIA/cudf/issues/11189",
     "Negative keys must hash alike across widths, and 2**32+1 must not wrap to 1.",
-    keyed(list(range(-6, 6)), pa.int32(), list(range(-6, 6)) + [2**32 + 1], pa.int64()),
+    keyed(list(range(-6, 6)), pa.int32(), [*list(range(-6, 6)), 2**32 + 1], pa.int64()),
     join(),
     DIAGONAL,
 )
@@ -149,7 +151,7 @@ case(
     "string_vs_large_string",
     None,
     "Offset width is storage only; case, padding and the empty string do matter.",
-    keyed(WORDS + ["W0", "w1 ", None], pa.string(), WORDS, pa.large_string()),
+    keyed([*WORDS, "W0", "w1 ", None], pa.string(), WORDS, pa.large_string()),
     join(),
     DIAGONAL,
 )
@@ -157,7 +159,7 @@ case(
     "string_view_vs_string",
     None,
     "Inline and out-of-line views hash by content, not by prefix or buffer address.",
-    keyed(WORDS + ["longer than twelve bytez"], pa.string_view(), WORDS, pa.string()),
+    keyed([*WORDS, "longer than twelve bytez"], pa.string_view(), WORDS, pa.string()),
     join(),
     DIAGONAL,
 )
@@ -165,7 +167,7 @@ case(
     "dictionary_different_categories",
     "NVIDIA/cudf/issues/3496",
     "Join on values, not codes; an unused category is not a row.",
-    lambda: {"l": left(k=coded(WORDS, WORDS)), "r": right(k=coded(WORDS, ["unused"] + WORDS[::-1]))},
+    lambda: {"l": left(k=coded(WORDS, WORDS)), "r": right(k=coded(WORDS, ["unused", *WORDS[::-1]]))},
     join("FULL"),
     DIAGONAL,
 )

@@ -34,7 +34,7 @@ def _sizes(array: pa.Array) -> Array | int:
         offsets = array.offsets.to_numpy()
         items = array.values.slice(offsets[0], offsets[-1] - offsets[0])
         totals = np.concatenate([[0], np.cumsum(np.broadcast_to(_sizes(items), len(items)))])
-        return np.diff(totals[offsets - offsets[0]].astype(np.int64)) + 8
+        return np.asarray(np.diff(totals[offsets - offsets[0]]) + 8, np.int64)
     if pa.types.is_nested(kind) or pa.types.is_null(kind):
         return int(array.nbytes // max(len(array), 1))
     return int(max(kind.bit_width // 8, 1))

@@ -43,7 +43,7 @@ class Graph:
         query_id: str,
         transport: Transport,
         staged: Mapping[int, Output],
-        splits_of: Callable[[Scan], Sequence[Any]],
+        splits_of: Callable[[Scan, Sequence[str]], Sequence[Any]],
     ) -> None:
         self._query_id = query_id
         self._transport = transport
@@ -75,17 +75,19 @@ class Graph:
     def add_stage(self, root: Node, sink: Sink) -> list[TaskRef]:
         fragment, leaves = cut(root)
         count = self._distributions.of(root).partitions
-        inputs, reads_shuffle = [], False
+        sizing = self._transport.sizing
+        inputs: list[Sequence[Any]] = []
+        reads_shuffle = False
         for leaf in leaves.values():
             if isinstance(leaf, Scan):
-                inputs.append([s if isinstance(s, TaskRef) else DataNode(None, s) for s in self._splits_of(leaf)])
+                splits = self._splits_of(leaf, sizing.cluster.workers)
+                inputs.append([split if isinstance(split, TaskRef) else DataNode(None, split) for split in splits])
             else:
                 output = self._staged[leaf.id] if isinstance(leaf, Staged) else self.add_exchange(leaf)
                 inputs.append(self._readers(leaf, output, count))
                 reads_shuffle |= output.barrier is not None
-        sizing = self._transport.sizing
         stage = tasks.Stage(self._query_id, fragment, tuple(leaves), sink, sizing.settings).pickled()
-        name = self._name(_label(root, leaves))
+        name = self._name(_label(fragment))
         added = []
         for partition in range(count):
             given = [values[partition] for values in inputs]
@@ -111,7 +113,6 @@ class Graph:
         return f"{label}-{self._query_id}{next(_stage_numbers):04x}"
 
 
-def _label(root: Node, leaves: Mapping[int, Node]) -> str:
-    kinds = dict.fromkeys(type(node).__name__.lower() for node in cut(root)[0].walk())
-    work = [kind for kind in ("join", "aggregate", "sort") if kind in kinds] or ["scan"]
-    return "_".join(work)
+def _label(fragment: Node) -> str:
+    kinds = {type(node).__name__.lower() for node in fragment.walk()}
+    return "_".join(kind for kind in ("join", "aggregate", "sort") if kind in kinds) or "scan"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import dask
+from dask.base import annotate
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future
@@ -55,8 +55,7 @@ class Run:
         while True:
             transport = Transport(self._sizing, Estimator(dict(self._least_bytes)))
             self._query = distribute(self._query, self._sizing, transport.estimator)
-            workers = self._sizing.cluster.workers
-            graph = Graph(self._id, transport, self._staged, lambda scan: self._local_tables.splits_of(scan, workers))
+            graph = Graph(self._id, transport, self._staged, self._local_tables.splits_of)
             try:
                 if exchange := transport.next_stage(self._query.plan):
                     self._stage(graph, exchange)
@@ -104,7 +103,7 @@ class Run:
     def _submit(self, graph: Graph, keys: list[Key]) -> None:
         workers = {key: [place.worker] for key, place in graph.places.items()}
         loose = {key: not place.is_required for key, place in graph.places.items()}
-        with dask.annotate(workers=_Lookup(workers, []), allow_other_workers=_Lookup(loose, False)):
+        with annotate(workers=_Lookup(workers, []), allow_other_workers=_Lookup(loose, False)):
             futures = self._client.get(graph.tasks, keys, sync=False)
         self._futures.update(zip(keys, futures, strict=True))
 

@@ -32,7 +32,7 @@ def _greedy(graph: JoinGraph) -> Tree:
         for a, b in pairs:
             if (a.mask, b.mask) not in joins:
                 tree = graph.join(a, b)
-                joins[a.mask, b.mask] = tree and (not graph.is_keyed(tree), tree.rows, tree)
+                joins[a.mask, b.mask] = (not graph.is_keyed(tree), tree.rows, tree) if tree else None
         return [option for a, b in pairs if (option := joins[a.mask, b.mask])]
 
     while len(forest) > 1:
