@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from joinshuffle.explain.shape import outline
-from joinshuffle.plan.metrics import OperatorMetrics, RunMetrics, TaskMetrics
+from joinshuffle.plan.metrics import Mode, OperatorMetrics, RunMetrics, TaskMetrics
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Scan
 
 
@@ -20,8 +20,9 @@ class Measurements:
         self._by_node: defaultdict[int, dict[int, OperatorMetrics]] = defaultdict(dict)
         for task in run.tasks:
             for node_id, metrics in task.operators.items():
-                # A stage's top node comes again, under the same id, in the tasks that read what the stage left.
+                # A stage's top node comes again, under the same id, in the tasks that read what it left.
                 self._by_node[node_id].setdefault(task.partition, metrics)
+        self._planned = {node.id: node for node in run.planned.plan.walk() if isinstance(node, Join)}
         self._filters = {node.child.id: node for _, node in self.outline if isinstance(node, Filter)}
 
     def of(self, node: Node) -> list[OperatorMetrics]:
@@ -44,6 +45,33 @@ class Measurements:
 
     def seconds(self, node: Node) -> float:
         return sum(metrics.seconds for metrics in self.of(node))
+
+    def mode(self, node: Node) -> Mode:
+        return max((metrics.mode for metrics in self.of(node)), default=Mode.IN_MEMORY)
+
+    def spilled_bytes(self, node: Node) -> int:
+        return sum(metrics.spilled_bytes for metrics in self.of(node))
+
+    def peak_bytes(self, node: Node) -> int:
+        """Of any one task."""
+        return max((metrics.peak_bytes for metrics in self.of(node)), default=0)
+
+    def changes(self, join: Join) -> list[str]:
+        """How the run departed from the plan that `explain` shows."""
+        planned = self._planned[join.id]
+        assert join.method is not None and planned.method is not None
+        changes = []
+        if join.method.strategy != planned.method.strategy:
+            changes.append(f"{planned.method.strategy} became {join.method.reason.partition(':')[0]}")
+        if join.method.algorithm != planned.method.algorithm:
+            changes.append(f"{planned.method.algorithm} join became {join.method.algorithm} join")
+        if set(planned.right.columns) != set(join.right.columns):
+            changes.append("sides swapped once their sizes were measured")
+        if join.method.strategy == "broadcast" and self.mode(join) and join.method.algorithm != "merge":
+            changes.append("the broadcast side did not fit in memory, and was streamed in pieces")
+        if reversals := sum(metrics.reversals for metrics in self.of(join)):
+            changes.append(f"sides reversed in {reversals} spilled pairs")
+        return changes
 
     def build_rows(self, join: Join) -> int:
         """A replicated side's rows count once."""

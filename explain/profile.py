@@ -10,7 +10,7 @@ from joinshuffle.explain.shape import RESULT_SINK, join_type, label
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Exchange, Join, Node, Scan
 
-_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather"}
+_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather", "Ranged": "range"}
 
 
 class Profile:
@@ -51,6 +51,10 @@ class Profile:
             "build_rows": self._measured.build_rows(join),
             "probe_rows": sum(metrics.probe_rows for metrics in self._measured.of(join)),
             "output_rows": self._measured.rows(join),
+            "mode": self._measured.mode(join).name.lower(),
+            "spilled_bytes": self._measured.spilled_bytes(join),
+            "peak_bytes": self._measured.peak_bytes(join),
+            "changes": self._measured.changes(join),
             "partition_rows": partition_rows,
             "skew": skew(partition_rows),
         }
@@ -69,5 +73,9 @@ class Profile:
             figures.append(format_bytes(self._measured.sent_bytes(node)))
         if isinstance(node, Join):
             join = self._join(node)
-            figures += [join["strategy"], f"built {join['build_rows']:,}", f"skew {join['skew']:.0f}"]
+            figures += [join["strategy"], f"built {join['build_rows']:,}", f"skew {join['skew']:.0f}", *join["changes"]]
+        if peak := self._measured.peak_bytes(node):
+            figures.append(f"peak {format_bytes(peak)}")
+        if spilled := self._measured.spilled_bytes(node):
+            figures.append(f"spilled {format_bytes(spilled)} ({self._measured.mode(node).name.lower()})")
         return figures

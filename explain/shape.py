@@ -22,7 +22,7 @@ from joinshuffle.plan.nodes import (
 )
 
 RESULT_SINK = "PhysicalResultSink"
-_SPECS = {"Hashed": "Hash", "Replicated": "Replicated", "Gathered": "Gather"}
+_SPECS = {"Hashed": "Hash", "Replicated": "Replicated", "Gathered": "Gather", "Ranged": "Range"}
 
 
 def outline(plan: Node) -> Iterator[tuple[int, Node]]:
@@ -63,7 +63,7 @@ def _label(node: Node) -> str:
         case Join():
             return _join_label(node)
         case Aggregate():
-            return f"hashAgg[{_phase(node.phase)}]"
+            return f"{'streamAgg' if node.by_sorting else 'hashAgg'}[{_phase(node.phase)}]"
         case Sort():
             name = "PhysicalQuickSort" if node.limit is None else "PhysicalTopN"
             return f"{name}[{'LOCAL_SORT' if node.phase is Phase.LOCAL else 'MERGE_SORT'}]"

@@ -3,14 +3,17 @@
 import atexit
 import contextlib
 import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client
-from distributed.system import MEMORY_LIMIT
 
 from joinshuffle.errors import Error
-from joinshuffle.plan.cluster import Cluster
+from joinshuffle.plan.cluster import Cluster, worker_limit
+from joinshuffle.scheduler_plugin import JoinshufflePlugin
 
 _WORKER_WAIT_SECONDS = 30
 
@@ -51,20 +54,56 @@ def _embedded_cluster() -> LocalCluster:
     )
 
 
-def survey(client: Client) -> Cluster:
-    if client.status != "running":
-        raise Error(f"The Dask client is {client.status}. Connect again.")
-    workers = _workers(client)
-    if not workers:
-        with contextlib.suppress(TimeoutError):
-            client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
-        workers = _workers(client)
-    if not workers:
-        raise Error(f"The Dask cluster has no workers, and none joined in {_WORKER_WAIT_SECONDS} seconds.")
-    limit = min(worker["memory_limit"] or MEMORY_LIMIT // 2 for worker in workers.values())
-    return Cluster(tuple(sorted(workers)), sum(worker["nthreads"] for worker in workers.values()), limit)
+@dataclass(frozen=True)
+class Survey:
+    workers: dict[str, dict[str, Any]]  # by address
+    settings: dict[str, Any]  # from ALTER SYSTEM
+
+    @property
+    def cluster(self) -> Cluster:
+        known = self.workers.values()
+        limit = min(worker_limit(worker["memory"]) for worker in known)
+        return Cluster(tuple(sorted(self.workers)), sum(worker["threads"] for worker in known), limit)
+
+    @property
+    def identities(self) -> set[str]:
+        """A restarted worker may have its old address, but not its old identity."""
+        return {worker["identity"] for worker in self.workers.values()}
 
 
-def _workers(client: Client) -> dict[str, Any]:
-    workers: dict[str, Any] = client.scheduler_info(n_workers=-1)["workers"]
-    return workers
+class ClusterLink:
+    """The client's end of `scheduler_plugin`."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._check_client()
+        client.register_plugin(JoinshufflePlugin())
+
+    def survey(self) -> Survey:
+        return Survey(**self._ask("joinshuffle_survey"))
+
+    def survey_with_workers(self) -> Survey:
+        deadline = time.monotonic() + _WORKER_WAIT_SECONDS
+        while not (survey := self.survey()).workers:
+            if time.monotonic() > deadline:
+                raise Error(f"The Dask cluster has no workers, and none joined in {_WORKER_WAIT_SECONDS} seconds.")
+            time.sleep(0.1)
+        return survey
+
+    def watcher(self, before: Survey) -> Callable[[], bool]:
+        """Tells whether any of those workers has left since."""
+        return lambda: not before.identities <= self.survey().identities
+
+    def alter_system(self, changes: dict[str, Any]) -> None:
+        self._ask("joinshuffle_alter", changes=changes)
+
+    def _ask(self, handler: str, **arguments: Any) -> Any:
+        self._check_client()
+        try:
+            return self._client.sync(getattr(self._client.scheduler, handler), **arguments)
+        except OSError as problem:
+            raise Error(f"The Dask scheduler does not answer: {problem}") from None
+
+    def _check_client(self) -> None:
+        if self._client.status != "running":
+            raise Error(f"The Dask client is {self._client.status}. Connect again.")

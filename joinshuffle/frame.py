@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import math
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from joinshuffle.columns.boundary import to_table
 from joinshuffle.columns.pandas_io import to_pandas
 from joinshuffle.engine import Engine
-from joinshuffle.execution.sinks import Discard, Keep
+from joinshuffle.execution.collect import collect
+from joinshuffle.execution.sinks import Discard, Write
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.plan.nodes import Query
+from joinshuffle.sources.files import Location
+from joinshuffle.sources.parquet_writer import FolderTransaction
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,9 +35,18 @@ class Frame:
     def to_arrow(self) -> pa.Table:
         """Run, and collect the rows."""
         query = self._bind()
-        blocks, self.profile = self._engine.run(query, lambda run: run.finish(Keep(-1, math.inf)))
-        tables = [to_table(batch, query.outputs) for block in blocks for batch in block.batches]
-        return pa.concat_tables(tables) if tables else query.schema.empty_table()
+        table, self.profile = self._engine.run(query, lambda run: collect(run, query))
+        return table
+
+    def to_parquet(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Run, and have the workers write a folder of files whose names sort in row order.
+
+        A run that fails leaves what was there before.
+        """
+        query = self._bind()
+        with FolderTransaction(Location.for_writing(path), query, overwrite) as transaction:
+            written, self.profile = self._engine.run(query, lambda run: run.finish(Write(transaction.writer)))
+            transaction.commit(written)
 
     def to_pandas(self) -> pd.DataFrame:
         """Run, and collect the rows. Integers with NULLs stay exact."""

@@ -16,10 +16,10 @@ from joinshuffle.frame import Frame
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query, Values
 from joinshuffle.plan.types import TEXT
-from joinshuffle.settings import Settings, checked
+from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
 from joinshuffle.sources.table import Table
-from joinshuffle.sql import Explain, Select, bind, parse
+from joinshuffle.sql import Alter, Explain, Select, ShowSettings, bind, parse
 
 _EXPLAIN_COLUMN = "Explain String"
 
@@ -65,7 +65,36 @@ class Session:
         statement = parse(text)
         if isinstance(statement, Explain):
             return self._explained(statement.mode, self._query(statement.select))
+        if isinstance(statement, Alter):
+            return self._settings_table(self._alter(statement))
+        if isinstance(statement, ShowSettings):
+            return self._settings_table(list(SETTINGS))
         return self._query(statement)
+
+    def _alter(self, command: Alter) -> list[str]:
+        """Returns the names of the settings that it touched."""
+        changes: dict[str, Any] = dict.fromkeys([known_name(command.name)] if command.name else SETTINGS)
+        if command.name and command.value is not None:
+            changes.update([checked(command.name, command.value)])
+        if command.is_system:
+            self._engine.link.alter_system(changes)
+        else:
+            merged = self._engine.session_settings | changes
+            self._engine.session_settings = {name: value for name, value in merged.items() if value is not None}
+        return list(changes)
+
+    def _settings_table(self, names: list[str]) -> Frame:
+        def text(value: Any) -> str:
+            return str(value).lower() if isinstance(value, bool) else str(value)
+
+        settings = self.settings
+        columns = {
+            "name": names,
+            "value": [text(settings[name]) for name in names],
+            "default": [text(SETTINGS[name].default) for name in names],
+            "meaning": [SETTINGS[name].meaning for name in names],
+        }
+        return Frame(self._engine, lambda: _text_table(columns))
 
     def _query(self, select: Select) -> Frame:
         """A Frame keeps the tables that it was made from, whatever is registered under their names later."""
@@ -91,9 +120,7 @@ class Session:
         }
 
         def bound() -> Query:
-            lines = pa.array(str(texts[mode]()).splitlines(), TEXT)
-            column = Column(_EXPLAIN_COLUMN, TEXT)
-            return Query(Values(((column, lines),), len(lines)), ((column.name, column),))
+            return _text_table({_EXPLAIN_COLUMN: str(texts[mode]()).splitlines()})
 
         return Frame(self._engine, bound, pa.schema({_EXPLAIN_COLUMN: TEXT}))
 
@@ -106,3 +133,8 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _text_table(columns: dict[str, list[str]]) -> Query:
+    arrays = tuple((Column(name, TEXT), pa.array(lines, TEXT)) for name, lines in columns.items())
+    return Query(Values(arrays, len(arrays[0][1])), tuple((column.name, column) for column, _ in arrays))

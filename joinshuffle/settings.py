@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import dask.config
 from dask.utils import parse_bytes
 
 from joinshuffle.errors import Error
@@ -22,6 +24,18 @@ def _choice(*choices: str) -> Callable[[Any], str]:
         return str(value).lower()
 
     return parse
+
+
+def _flag(value: Any) -> bool:
+    if str(value).lower() not in ("true", "false", "on", "off", "1", "0"):
+        raise ValueError("true or false")
+    return str(value).lower() in ("true", "on", "1")
+
+
+def _folder(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise ValueError("the path of a folder on the workers")
+    return str(os.fspath(value))
 
 
 def _whole_number(low: int, high: int) -> Callable[[Any], int]:
@@ -58,6 +72,17 @@ SETTINGS = {
         AUTO, _choice(AUTO, "shuffle", "broadcast", "gather"), "used for every join where it is legal, at any size"
     ),
     "planner.broadcast_limit": Setting(AUTO, _size("0"), "largest build side, in decoded bytes, to broadcast unasked"),
+    "planner.enable_hashjoin": Setting(True, _flag, "false: sort-merge join"),
+    "planner.enable_hashagg": Setting(True, _flag, "false: sort and streaming aggregate"),
+    "planner.memory.max_query_memory_per_node": Setting(
+        AUTO, _size("1MiB"), "what a query's operators may hold on one worker"
+    ),
+    "planner.memory.enable_memory_estimation": Setting(
+        False, _flag, "true: sort-based operators where a hash table is estimated not to fit"
+    ),
+    "exec.min_hash_table_size": Setting(1 << 16, _whole_number(0, 1 << 30), "slots that a growing table starts with"),
+    "exec.max_hash_table_size": Setting(1 << 30, _whole_number(0, 1 << 30), "most entries in one table"),
+    "exec.spill_directory": Setting(AUTO, _folder, "where workers spill; auto is each worker's local directory"),
     "exec.shuffle_partitions": Setting(AUTO, _whole_number(1, MAX_PARTITIONS), "outputs of a hash exchange"),
 }
 
@@ -82,6 +107,21 @@ def checked(name: str, value: Any) -> tuple[str, Any]:
         raise Error(f"{key} cannot be {value!r}: it takes {expected}.") from None
 
 
+def from_dask_config() -> dict[str, Any]:
+    """What Dask's configuration has under `joinshuffle.`. Dask takes a hyphen and an underscore as the same."""
+
+    def flattened(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in section.items():
+            name = prefix + key.replace("-", "_")
+            yield from flattened(value, f"{name}.") if isinstance(value, Mapping) else [(name, value)]
+
+    try:
+        entries = flattened(dask.config.get("joinshuffle", None) or {}, "")
+        return dict(checked(name, value) for name, value in entries if value is not None)
+    except Error as refusal:
+        raise Error(f"In Dask's configuration: {refusal}") from None
+
+
 class Settings(Mapping[str, Any]):
     """The values in force: defaults, under layers of checked changes of which the last wins."""
 
@@ -89,6 +129,16 @@ class Settings(Mapping[str, Any]):
         self._values = {name: setting.default for name, setting in SETTINGS.items()}
         for layer in layers:
             self._values.update(layer)
+
+    def query_memory(self, available: int) -> int:
+        """What one query may hold on a worker that has so much for all of them."""
+        asked = self._values["planner.memory.max_query_memory_per_node"]
+        return available if asked == AUTO else min(int(asked), available)
+
+    @property
+    def spill_directory(self) -> str | None:
+        folder: str = self._values["exec.spill_directory"]
+        return None if folder == AUTO else folder
 
     def __getitem__(self, name: str) -> Any:
         return self._values[known_name(name)]

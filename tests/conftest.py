@@ -4,6 +4,7 @@ from support import CONFIGURATIONS, configure, local_cluster
 
 import joinshuffle as js
 from joinshuffle.execution.transport import Transport
+from joinshuffle.optimizer import distribute
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, **_common)
@@ -31,6 +32,7 @@ def session(client):
 def p2p(monkeypatch):
     """Send even the smallest exchange through a P2P shuffle, as large ones go."""
     decide = Transport.uses_shuffle
+    monkeypatch.setattr(distribute, "_GATHERED_SORT_BYTES", 100)
     monkeypatch.setattr(
         Transport,
         "uses_shuffle",

@@ -141,4 +141,6 @@ CONFIGURATIONS = {
     "shuffle": (4, {"planner.join_strategy": "shuffle", "exec.shuffle_partitions": 3}),
     "broadcast": (3, {"planner.join_strategy": "broadcast"}),
     "gather": (2, {"planner.join_strategy": "gather"}),
+    "tiny tables": (2, {"exec.max_hash_table_size": 3, "planner.memory.max_query_memory_per_node": "1MiB"}),
+    "sorting": (3, {"planner.enable_hashjoin": False, "planner.enable_hashagg": False}),
 }

@@ -7,8 +7,8 @@ import pytest
 from support import check, register
 
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
-from joinshuffle.execution.operators.join import build_matcher, probe_all
-from joinshuffle.execution.operators.matching import JoinSpec
+from joinshuffle.execution.operators.build_side import matcher_of
+from joinshuffle.execution.operators.matching import JoinSpec, probe_all
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import JoinKey, JoinKind
 from joinshuffle.plan.types import BIGINT, TEXT
@@ -56,10 +56,8 @@ def test_top_n(session, tables):
 
 def test_an_exploding_join_gives_bounded_batches():
     left, right, wide = Column("k", BIGINT), Column("k", BIGINT), Column("s", TEXT)
-    spec = JoinSpec(JoinKind.INNER, (JoinKey(left, right),), (), (), (wide,))
+    spec = JoinSpec(JoinKind.INNER, (JoinKey(left, right),), (), (), (wide,), (left,), (right, wide))
     build = Batch({right.id: pa.array([1, 1]), wide.id: pa.array(["x" * 1_000_000, ""], TEXT)}, 2)
-    output = list(
-        probe_all(spec, build_matcher(spec, [right, wide], [build]), [Batch({left.id: pa.array([1] * 99)}, 99)])
-    )
+    output = list(probe_all(spec, matcher_of(spec, [build]), [Batch({left.id: pa.array([1] * 99)}, 99)], lambda: None))
     assert sum(batch.rows for batch in output) == 198
     assert max(batch.nbytes for batch in output) < 2 * BATCH_BYTES

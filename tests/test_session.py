@@ -49,6 +49,16 @@ def test_integers_with_nulls_stay_exact_in_pandas(session):
     assert result["n"].tolist() == [2**60 + 1, pd.NA]
 
 
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_categorical_keeps_its_categories(session, tmp_path, stored):
+    grades = pd.Categorical(["high", "low", "mid"], ["low", "mid", "high", "max"], ordered=True)
+    frame = pd.DataFrame({"k": [1, 2, 3], "grade": grades})
+    frame.to_parquet(tmp_path / "t.parquet")
+    session.register("t", tmp_path if stored else frame, partitions=2)
+    result = session.sql("SELECT a.grade FROM t a JOIN [shuffle] t b USING (k) ORDER BY k").to_pandas()
+    pd.testing.assert_series_equal(result["grade"], frame["grade"])
+
+
 def test_a_local_table_is_sent_once(session, monkeypatch):
     sends, scatter = [], session.client.scatter
     monkeypatch.setattr(session.client, "scatter", lambda data, **how: sends.extend(data) or scatter(data, **how))

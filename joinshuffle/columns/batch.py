@@ -29,6 +29,14 @@ class Batch:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
 
+    @property
+    def decoded_nbytes(self) -> int:
+        """With dictionaries written out, as they are when the batch is joined to one that has none."""
+        coded = [array for array in self.arrays.values() if pa.types.is_dictionary(array.type)]
+        return self.nbytes + sum(
+            self.rows * array.dictionary.nbytes // max(len(array.dictionary), 1) for array in coded
+        )
+
     def select(self, columns: Iterable[Column]) -> Batch:
         return Batch({column.id: self.arrays[column.id] for column in columns}, self.rows)
 
@@ -76,20 +84,20 @@ def concat(batches: Sequence[Batch]) -> Batch:
     return Batch(arrays, sum(batch.rows for batch in batches))
 
 
-def coalesced(batches: Iterable[Batch], max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
-    """The same rows in the same order, with small batches joined, since each batch has a fixed cost."""
+def coalesced(batches: Iterable[Batch], max_bytes: int = BATCH_BYTES, rows: int = BATCH_ROWS // 4) -> Iterator[Batch]:
+    """The same rows in the same order, in batches joined up to `rows` rows, since each batch has a fixed cost."""
     pending: list[Batch] = []
-    rows = size = 0
+    count = size = 0
     for batch in batches:
         if not batch.rows:
             continue
-        if pending and batch.rows >= BATCH_ROWS // 4:
+        if pending and batch.rows >= rows:
             yield concat(pending)
-            pending, rows, size = [], 0, 0
+            pending, count, size = [], 0, 0
         pending.append(batch)
-        rows, size = rows + batch.rows, size + batch.nbytes
-        if rows >= BATCH_ROWS // 4 or size >= max_bytes // 2:
+        count, size = count + batch.rows, size + batch.decoded_nbytes
+        if count >= rows or size >= max_bytes // 2:
             yield concat(pending)
-            pending, rows, size = [], 0, 0
+            pending, count, size = [], 0, 0
     if pending:
         yield concat(pending)

@@ -25,7 +25,8 @@ from joinshuffle.columns.encodings import (
 from joinshuffle.errors import Error
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.types import engine_type, is_bytes
+from joinshuffle.plan.source import MAX_CATEGORIES
+from joinshuffle.plan.types import engine_type, is_bytes, is_comparable
 
 _MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # every slice of a batch carries all of it
 _SMALL_DICTIONARY = 1024  # entries; a larger one is kept only if the array has as many rows
@@ -92,6 +93,19 @@ def codes_and_entries(array: pa.Array) -> tuple[pa.Array, pa.Array]:
     return row_numbers(np.repeat(np.arange(count, dtype=np.int32), lengths)), array.values.slice(first, count)
 
 
+def categories_of(chunks: Sequence[pa.Array]) -> pa.Array | None:
+    """The entries of dictionary arrays, in the order first listed."""
+    if not chunks or not all(pa.types.is_dictionary(chunk.type) for chunk in chunks):
+        return None
+    kind = engine_type(chunks[0].type)
+    if not is_comparable(kind) or pa.types.is_null(kind) or max(len(c.dictionary) for c in chunks) > MAX_CATEGORIES:
+        return None
+    entries = pa.chunked_array([to_plain(chunk.dictionary, kind) for chunk in chunks]).unique().drop_null()
+    index = chunks[0].type.index_type
+    most = min(MAX_CATEGORIES, 2 ** (index.bit_width - pa.types.is_signed_integer(index)))
+    return entries if len(entries) <= most and entries.nbytes <= _MAX_DICTIONARY_BYTES else None
+
+
 def offsets_and_items(array: pa.Array) -> tuple[Array, pa.Array]:
     """Any kind of list, or a map, as int64 offsets from 0 into its own items."""
     if not len(array):
@@ -116,7 +130,12 @@ def to_table(batch: Batch, outputs: Sequence[tuple[str, Column]]) -> pa.Table:
 def _restored_chunks(array: pa.Array, column: Column, declared: pa.DataType) -> list[pa.Array]:
     """Halves the array until narrow offsets, indices and run ends can count each part."""
     try:
-        return [_restored(plain(array, column.type), declared)]
+        whole = plain(array, column.type)
+        if column.categories is not None:
+            codes = pc.index_in(whole, column.categories)
+            if codes.null_count == whole.null_count:
+                return [_dictionary(codes, column.categories, declared)]
+        return [_restored(whole, declared)]
     except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
         if len(array) <= 1:
             raise Error(f"a value of column {column.name} does not fit its type, {declared}: {error}") from None
@@ -146,6 +165,10 @@ def _as_dictionary(array: pa.Array, declared: pa.DataType) -> pa.Array:
         codes, entries = from_values(np.arange(len(array)), pa.int64(), array), array
     else:
         codes, entries = codes_and_entries(array.dictionary_encode())
+    return _dictionary(codes, entries, declared)
+
+
+def _dictionary(codes: pa.Array, entries: pa.Array, declared: pa.DataType) -> pa.Array:
     return pa.DictionaryArray.from_arrays(
         codes.cast(declared.index_type), _restored(entries, declared.value_type), ordered=declared.ordered, safe=False
     )

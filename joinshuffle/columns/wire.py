@@ -51,6 +51,7 @@ class Block:
     def __init__(self, batches: Sequence[Batch]) -> None:
         self.batches = batches
         self.nbytes = sum(batch.nbytes for batch in batches)
+        self.derived: dict[Any, Any] = {}  # what readers have made of it; this does not travel
 
     def __sizeof__(self) -> int:
         return self.nbytes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,10 @@ from dask.typing import Key
 
 from joinshuffle.execution import shuffle, tasks
 from joinshuffle.execution.fragments import cut
-from joinshuffle.execution.sinks import Keep, Send, Sink
+from joinshuffle.execution.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
 from joinshuffle.execution.transport import Transport
 from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.plan.distribution import Distribution, Ranged, Scattered
 from joinshuffle.plan.nodes import Exchange, Node, Scan, Staged
 
 _MOST_EDGES = 2_000  # between two stages; above it, one task in between keeps the graph linear
@@ -46,56 +48,75 @@ class Graph:
         splits_of: Callable[[Scan, Sequence[str]], Sequence[Any]],
     ) -> None:
         self._query_id = query_id
-        self._transport = transport
-        self._staged = staged
+        self.transport = transport
+        self._sizing = transport.sizing
+        self._staged = dict(staged)
         self._splits_of = splits_of
         self._distributions = Distributions()
         self.tasks: dict[Key, Task] = {}
         self.places: dict[Key, Place] = {}
         self.fragment_tasks: list[TaskRef] = []
+        self.has_shuffle = False
 
-    def add(self, task: Task) -> TaskRef:
+    def add(self, task: Task, partition: int | None = None, is_pinned: bool = False) -> TaskRef:
+        """A task for a partition goes to that partition's worker: by preference, or without fail if `is_pinned`."""
         self.tasks[task.key] = task
+        if partition is not None:
+            workers = self._sizing.cluster.workers
+            self.places[task.key] = Place(workers[partition % len(workers)], is_pinned)
         return TaskRef(task.key)
 
     def add_exchange(self, exchange: Exchange) -> Output:
         """The stage below an exchange, and every stage that it needs."""
-        child = exchange.child
-        if not self._transport.uses_shuffle(exchange):
+        child, target = exchange.child, exchange.target
+        if not self.transport.uses_shuffle(exchange):
             if isinstance(child, Staged) and self._staged[child.id].barrier is None:
                 return self._staged[child.id]
-            limit = self._transport.block_limit(exchange, self._distributions.of(child).partitions)
-            return Output(self.add_stage(child, Keep(child.id, limit)))
-        shuffle_id = f"{shuffle.ID_PREFIX}{self._query_id}-{next(_stage_numbers)}"
-        sent = self.add_stage(child, Send(shuffle_id, exchange.target))
-        workers, partitions = self._transport.sizing.cluster.workers, exchange.target.partitions
-        barrier = shuffle.barrier_task(shuffle_id, partitions, workers, tasks.finish_shuffle, shuffle_id, *sent)
+            limit = self.transport.block_limit(exchange, self._distributions.of(child).partitions)
+            return Output(self.add_stage(child, Keep(limit)))
+        if not isinstance(target, Ranged):
+            return self._add_shuffle(child, target)
+        if not isinstance(child, Staged):  # its rows are read twice: for a sample, and to be sent
+            self._staged[child.id] = self.add_parking(child)
+            child = Staged(child, 0, 0, id=child.id)
+        samples = self.add_stage(child, TakeSample(target))
+        bounds = self.add(Task(self.name("bounds"), tasks.choose_bounds, target, *samples))
+        return self._add_shuffle(child, target, sink_input=bounds)
+
+    def add_parking(self, root: Node, max_bytes: float = math.inf) -> Output:
+        return self._add_shuffle(root, Scattered(self._distributions.of(root).partitions), max_bytes)
+
+    def _add_shuffle(
+        self, root: Node, target: Distribution, max_bytes: float = math.inf, sink_input: TaskRef | None = None
+    ) -> Output:
+        self.has_shuffle = True
+        name = f"{shuffle.ID_PREFIX}{self._query_id}-{next(_stage_numbers)}"
+        sent = self.add_stage(root, Send(name, target, max_bytes), sink_input)
+        barrier = shuffle.barrier_task(name, target.partitions, self._sizing, tasks.finish_shuffle, name, *sent)
         return Output(sent, self.add(barrier))
 
-    def add_stage(self, root: Node, sink: Sink) -> list[TaskRef]:
+    def add_stage(self, root: Node, sink: Sink, sink_input: TaskRef | None = None) -> list[TaskRef]:
         fragment, leaves = cut(root)
-        count = self._distributions.of(root).partitions
-        sizing = self._transport.sizing
-        inputs: list[Sequence[Any]] = []
-        reads_shuffle = False
-        for leaf in leaves.values():
+        count, workers = self._distributions.of(root).partitions, self._sizing.cluster.workers
+        inputs: dict[int, Sequence[Any]] = {} if sink_input is None else {SINK_INPUT: [sink_input] * count}
+        is_pinned = False
+        for leaf_id, leaf in leaves.items():
             if isinstance(leaf, Scan):
-                splits = self._splits_of(leaf, sizing.cluster.workers)
-                inputs.append([split if isinstance(split, TaskRef) else DataNode(None, split) for split in splits])
+                splits = self._splits_of(leaf, workers)
+                inputs[leaf_id] = [split if isinstance(split, TaskRef) else DataNode(None, split) for split in splits]
             else:
                 output = self._staged[leaf.id] if isinstance(leaf, Staged) else self.add_exchange(leaf)
-                inputs.append(self._readers(leaf, output, count))
-                reads_shuffle |= output.barrier is not None
-        stage = tasks.Stage(self._query_id, fragment, tuple(leaves), sink, sizing.settings).pickled()
-        name = self._name(_label(fragment))
-        added = []
+                inputs[leaf_id] = self._readers(leaf, output, count)
+                is_pinned |= output.barrier is not None
+        per_worker = math.ceil(count / len(workers))
+        stage = tasks.Stage(self._query_id, fragment, tuple(inputs), sink, self._sizing.settings, per_worker).pickled()
+        name, added = self.name(_label(fragment)), []
         for partition in range(count):
-            given = [values[partition] for values in inputs]
-            added.append(self.add(Task((name, partition), tasks.run_fragment, stage, partition, *given)))
+            task = Task(
+                (name, partition), tasks.run_fragment, stage, partition, *(i[partition] for i in inputs.values())
+            )
             # Left alone, Dask puts every task that shares a broadcast on the worker which happens to hold it.
-            if reads_shuffle or count > 1:
-                worker = sizing.cluster.workers[partition % len(sizing.cluster.workers)]
-                self.places[name, partition] = Place(worker, reads_shuffle)
+            added.append(self.add(task, partition if is_pinned or count > 1 else None, is_pinned))
         self.fragment_tasks += added
         return added
 
@@ -106,10 +127,10 @@ class Graph:
         if isinstance(leaf, Staged):
             return [List(block) for block in output.tasks]
         if min(count, len(output.tasks)) > 1 and count * len(output.tasks) > _MOST_EDGES:
-            return [self.add(Task(self._name("blocks"), tasks.as_list, *output.tasks))] * count
+            return [self.add(Task(self.name("blocks"), tasks.as_list, *output.tasks))] * count
         return [List(*output.tasks)] * count
 
-    def _name(self, label: str) -> str:
+    def name(self, label: str) -> str:
         return f"{label}-{self._query_id}{next(_stage_numbers):04x}"
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -12,39 +11,36 @@ import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.wire import Block
+from joinshuffle.execution.memory import Account
 from joinshuffle.execution.routing import hash_partitions
 from joinshuffle.execution.shuffle import Ticket
 from joinshuffle.plan.distribution import Distribution, Hashed
 
 _Value = TypeVar("_Value")
 
-# What is made from an exchange's rows lives as long as Dask keeps those rows here, and needs no cleaning up.
-_derived: weakref.WeakKeyDictionary[Any, tuple[threading.RLock, dict[Any, Any]]] = weakref.WeakKeyDictionary()
-_derived_lock = threading.Lock()
-
 
 class Inbox(ABC):
-    _owner: Any
+    # Kept with the exchange's rows, so it lives as long as Dask keeps them here and needs no cleaning up.
+    _derived: dict[Any, Any]
 
     @abstractmethod
     def batches(self, target: Distribution | None, partition: int) -> Iterator[Batch]: ...
 
     def once_per_worker(self, key: Any, make: Callable[[], _Value]) -> _Value:
-        with _derived_lock:
-            lock, made = _derived.setdefault(self._owner, (threading.RLock(), {}))
-        with lock:
-            if key not in made:
-                made[key] = make()
-            value: _Value = made[key]
+        with self._derived.setdefault("lock", threading.RLock()):
+            if key not in self._derived:
+                self._derived[key] = make()
+            value: _Value = self._derived[key]
             return value
 
 
 class BlockInbox(Inbox):
     """A small exchange: plain task results, of which each reader takes what is its own."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    def __init__(self, blocks: Sequence[Block], account: Account) -> None:
         self._blocks = blocks
-        self._owner = blocks[0]
+        self._derived = blocks[0].derived
+        self.once_per_worker("memory", lambda: account.hold(sum(block.nbytes for block in blocks)))
 
     def batches(self, target: Distribution | None, partition: int) -> Iterator[Batch]:
         for block in self._blocks:
@@ -58,7 +54,8 @@ class BlockInbox(Inbox):
 class ShuffleInbox(Inbox):
     def __init__(self, ticket: Ticket, partition: int) -> None:
         self._ticket = ticket
-        self._owner = ticket.open(partition)
+        self._run = ticket.open(partition)
+        self._derived = self._run.derived
 
     def batches(self, target: Distribution | None, partition: int) -> Iterator[Batch]:
-        return self._ticket.read(self._owner, partition)
+        return self._ticket.read(self._run, partition)

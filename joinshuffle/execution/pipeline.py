@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterator, Set
 from functools import singledispatch
 
-from joinshuffle.columns.batch import Batch, coalesced
+from joinshuffle.columns.batch import BATCH_BYTES, Batch, coalesced
 from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.fragments import Read, Receive
+from joinshuffle.execution.memory import Reservation
 from joinshuffle.execution.operators.aggregate import aggregate, aggregate_locally
-from joinshuffle.execution.operators.join import build_matcher, probe_all
-from joinshuffle.execution.operators.matching import JoinSpec, Matcher
+from joinshuffle.execution.operators.build_side import BuildSide
+from joinshuffle.execution.operators.join import join
+from joinshuffle.execution.operators.matching import JoinSpec, Matcher, probe_all
+from joinshuffle.execution.operators.merge_join import merge_join
 from joinshuffle.execution.operators.sort import limit, sort, top
+from joinshuffle.execution.operators.stream_aggregate import stream_aggregate
+from joinshuffle.execution.workspace import Workspace
 from joinshuffle.expressions import evaluate_all, mask
 from joinshuffle.plan.distribution import Replicated
 from joinshuffle.plan.expressions import Column, columns_of
-from joinshuffle.plan.metrics import OperatorMetrics
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, Phase, Project, Sort, Values
 
 
@@ -63,44 +67,60 @@ def _project(node: Project, needed: Set[Column], task: TaskContext) -> Iterator[
     items = {column.id: expression for column, expression in node.items if column in needed}
     expressions = list(items.values())
     for batch in stream(node.child, columns_of(expressions), task):
-        yield Batch(dict(zip(items, evaluate_all(expressions, batch), strict=True)), batch.rows)
+        made = Batch(dict(zip(items, evaluate_all(expressions, batch), strict=True)), batch.rows)
+        yield from made.pieces() if made.nbytes > 2 * BATCH_BYTES else (made,)
 
 
 @_run.register
 def _join(node: Join, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    spec, metrics = JoinSpec.of(node, needed), task.metrics_of(node.id)
-    used = needed | columns_of(node.conditions)
+    assert node.method is not None
+    spec, work = JoinSpec.of(node, needed), task.workspace(node.id)
 
-    def build() -> Matcher:
-        columns = [column for column in node.right.columns if column in used]
-        return build_matcher(spec, columns, list(stream(node.right, used, task)))
+    def probe() -> Iterator[Batch]:
+        for batch in stream(node.left, frozenset(spec.probe_input), task):
+            work.metrics.probe_rows += batch.rows
+            yield batch
 
+    def build() -> Iterator[Batch]:
+        work.metrics.build_rows = 0
+        for batch in stream(node.right, frozenset(spec.build_input), task):
+            work.metrics.build_rows += batch.rows
+            yield batch
+
+    if node.method.algorithm == "merge":
+        yield from coalesced(merge_join(spec, probe(), build(), work))
+        return
     if isinstance(node.right, Receive) and isinstance(node.right.target, Replicated):
-        matcher = task.inputs[node.right.id].once_per_worker(node.id, build)
-    else:
-        matcher = build()
-    metrics.build_rows = matcher.rows.rows
-    yield from coalesced(probe_all(spec, matcher, _counted(stream(node.left, used, task), metrics)))
+        inbox, together = task.inputs[node.right.id], task.workspace(node.id, shared=True)
+        if shared := inbox.once_per_worker(node.id, lambda: _shared_build(spec, build(), together)):
+            matcher, memory = shared
+            work.metrics.build_rows, work.metrics.peak_bytes = matcher.rows.rows, memory.peak
+            yield from coalesced(probe_all(spec, matcher, probe(), task.checkpoint))
+            return
+    yield from coalesced(join(spec, probe(), build(), work, node.method.expected_bytes))
 
 
-def _counted(probe: Iterable[Batch], metrics: OperatorMetrics) -> Iterator[Batch]:
-    for batch in probe:
-        metrics.probe_rows += batch.rows
-        yield batch
+def _shared_build(spec: JoinSpec, batches: Iterator[Batch], work: Workspace) -> tuple[Matcher, Reservation] | None:
+    """None if the side does not fit, and each task must stream it in pieces."""
+    memory = work.reserve()
+    side = BuildSide(spec, memory, work.max_entries)
+    return (side.matcher(), memory) if side.fill(work.pieces(batches)) is None else None
 
 
 @_run.register
 def _aggregate(node: Aggregate, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     arguments = [measure.argument for measure in node.measures if measure.argument is not None]
     used = node.columns if node.phase is Phase.GLOBAL else (*node.keys, *arguments)
-    batches = stream(node.child, frozenset(used), task)
-    return aggregate_locally(node, batches) if node.phase is Phase.LOCAL else aggregate(node, batches)
+    batches, work = stream(node.child, frozenset(used), task), task.workspace(node.id)
+    if node.by_sorting and node.keys:
+        return stream_aggregate(node, batches, work)
+    return (aggregate_locally if node.phase is Phase.LOCAL else aggregate)(node, batches, work)
 
 
 @_run.register
 def _sort(node: Sort, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    batches = stream(node.child, needed | {key.column for key in node.keys}, task)
-    return sort(batches, node.keys) if node.limit is None else top(batches, node.keys, node.limit)
+    batches, work = stream(node.child, needed | {key.column for key in node.keys}, task), task.workspace(node.id)
+    return sort(batches, node.keys, work) if node.limit is None else top(batches, node.keys, node.limit, work)
 
 
 @_run.register

@@ -1,152 +1,149 @@
-"""Drive one query from the client, stage by stage."""
+"""Drive one attempt at a query from the client, stage by stage."""
 
 from __future__ import annotations
 
-import contextlib
+import math
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-from dask.base import annotate
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import TaskRef
 from dask.typing import Key
-from distributed import Client, Future
+from distributed import Client
 
-from joinshuffle.execution import tasks
 from joinshuffle.execution.graph import Graph, Output
 from joinshuffle.execution.local_tables import LocalTables
+from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.execution.sinks import Overflow, Sink
+from joinshuffle.execution.submission import Submissions
+from joinshuffle.execution.tasks import Outcome
 from joinshuffle.execution.transport import Transport
 from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.metrics import RunMetrics, TaskMetrics
-from joinshuffle.plan.nodes import Exchange, Node, Query, Staged
+from joinshuffle.plan.nodes import Exchange, Limit, Node, Query, Sort, Staged
 
-_POLL_SECONDS = 0.25
+_Result = TypeVar("_Result")
+_CHECK_SECONDS = 0.5
 
 
 class Run:
     """A context manager: leaving it releases all that the query holds on the cluster."""
 
-    def __init__(self, client: Client, local_tables: LocalTables, sizing: Sizing, query: Query) -> None:
-        self._client = client
+    def __init__(
+        self, client: Client, local_tables: LocalTables, sizing: Sizing, query: Query, lost_a_worker: Callable[[], bool]
+    ) -> None:
+        self.sizing = sizing
+        self._submissions = Submissions(client)
         self._local_tables = local_tables
-        self._sizing = sizing
-        self._query = query
+        self._lost_a_worker = lost_a_worker
         self._id = uuid.uuid4().hex[:12]
-        self._start = time.perf_counter()
-        self._staged: dict[int, Output] = {}
+        self._start = self._checked = time.perf_counter()
         self._least_bytes: dict[int, float] = {}
+        self._planned = self._query = distribute(query, sizing, Estimator())
+        self._staged: dict[int, Output] = {}
         self._tasks: list[TaskMetrics] = []
-        self._futures: dict[Key, Future[Any]] = {}
+        self._has_shuffled = False
+        # Which rows pass a limit may differ when its task runs again, and some readers would have had the old ones.
+        self._is_reproducible = not any(_picks_rows(node) for node in query.plan.walk())
 
     def __enter__(self) -> Run:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._staged.clear()
-        self._release_unused()
+        self._submissions.release()
+
+    def metrics(self) -> RunMetrics:
+        return RunMetrics(self._planned, self._query, self._tasks, time.perf_counter() - self._start)
 
     def finish(self, sink: Sink) -> list[Any]:
         """Run the whole query into `sink`. Returns the sink's value for each partition."""
+        return self.drive(lambda graph, plan: self.fetch(graph, graph.add_stage(plan, sink)))
+
+    def drive(self, last_stage: Callable[[Graph, Node], _Result]) -> _Result:
+        """Run each stage that runs alone, planning again after it, and then hand over what is left of the plan."""
         while True:
-            transport = Transport(self._sizing, Estimator(dict(self._least_bytes)))
-            self._query = distribute(self._query, self._sizing, transport.estimator)
-            graph = Graph(self._id, transport, self._staged, self._local_tables.splits_of)
+            graph = self.new_graph()
+            self._query = distribute(self._query, self.sizing, graph.transport.estimator, memory_wins=True)
+            measured = len(self._tasks)
             try:
-                if exchange := transport.next_stage(self._query.plan):
+                if exchange := graph.transport.next_stage(self._query.plan):
                     self._stage(graph, exchange)
                 else:
-                    last = graph.add_stage(self._query.plan, sink)
-                    return [outcome.value for outcome in self._compute(graph, fetched=last)]
+                    result = last_stage(graph, self._query.plan)
+                    if not self._is_reproducible and self._lost_a_worker():
+                        raise Interrupted("a worker left")
+                    return result
             except Overflow as overflow:
-                known = self._least_bytes.get(overflow.node_id, self._sizing.block_bytes)
-                self._least_bytes[overflow.node_id] = 4 * known
+                known = self._least_bytes.get(overflow.node_id, self.sizing.block_bytes)
+                self._least_bytes[overflow.node_id] = 2 * max(known, overflow.nbytes)
+                del self._tasks[measured:]
             finally:
-                self._release_unused()
+                self._submissions.release(but=self._held())
 
-    def metrics(self) -> RunMetrics:
-        return RunMetrics(self._query, self._tasks, time.perf_counter() - self._start)
+    def new_graph(self) -> Graph:
+        transport = Transport(self.sizing, Estimator(dict(self._least_bytes)))
+        return Graph(self._id, transport, self._staged, self._local_tables.splits_of)
+
+    def fetch(
+        self, graph: Graph, refs: Sequence[TaskRef], root: Node | None = None, most: float = math.inf
+    ) -> list[Any]:
+        """The values of these tasks. If `root` gives over `most` bytes in all, raises `Overflow` when that shows."""
+        values = [outcome.value for outcome in self._compute(graph, refs, (), root, most)[: len(refs)]]
+        self._submissions.release(but=self._held())
+        return values
+
+    def keep(self, graph: Graph, output: Output, root: Node, most: float = math.inf) -> list[TaskMetrics]:
+        """Leave the rows of `root` on the cluster. Returns the metrics of the tasks that sent them, by partition."""
+        outcomes = self._compute(graph, (), [output.barrier] if output.barrier else output.tasks, root, most)
+        self._staged[root.id] = Output((), output.barrier) if output.barrier else output
+        return _senders(outcomes, root)
 
     def _stage(self, graph: Graph, exchange: Exchange) -> None:
         """Run what is below an exchange, and put a `Staged` in its place."""
-        output, before = graph.add_exchange(exchange), len(self._tasks)
-        self._compute(graph, kept=[output.barrier] if output.barrier else output.tasks)
-        sent = [task for task in self._tasks[before:] if task.root_id == exchange.child.id]
+        sent = self.keep(graph, graph.add_exchange(exchange), exchange.child)
+        output = self._staged.pop(exchange.child.id)
         origin = exchange if output.barrier else exchange.child
         staged = Staged(origin, sum(t.sent_rows for t in sent), sum(t.sent_bytes for t in sent), id=origin.id)
-        plan = _replaced(self._query.plan, origin, staged)
-        self._query = replace(self._query, plan=plan)
-        for consumed in self._staged.keys() - {node.id for node in plan.walk()}:
-            del self._staged[consumed]
-        self._staged[staged.id] = Output((), output.barrier) if output.barrier else output
+        self._query = replace(self._query, plan=_replaced(self._query.plan, origin, staged))
+        waiting = {node.id for node in self._query.plan.walk()}
+        self._staged = {key: rows for key, rows in self._staged.items() if key in waiting} | {staged.id: output}
 
     def _compute(
-        self, graph: Graph, fetched: Sequence[TaskRef] = (), kept: Sequence[TaskRef] = ()
-    ) -> list[tasks.Outcome]:
-        """Run a graph to its end. The `fetched` outcomes come to the client, and the `kept` stay on the cluster."""
-        whole = {ref.key for ref in fetched}
-        reports = [
-            graph.add(Task(_report_key(ref.key), tasks.without_value, ref))
-            for ref in graph.fragment_tasks
-            if ref.key not in whole
-        ]
-        self._submit(graph, [ref.key for ref in (*fetched, *reports, *kept)])
-        barriers = [ref for ref in kept if ref not in graph.fragment_tasks]
-        outcomes = self._gather([self._futures[ref.key] for ref in (*fetched, *reports, *barriers)])
+        self, graph: Graph, fetched: Sequence[TaskRef], kept: Sequence[TaskRef], root: Node | None, most: float
+    ) -> list[Outcome]:
+        is_pinned = graph.has_shuffle or any(output.barrier for output in self._staged.values())
+        self._has_shuffled |= is_pinned
+
+        def watch(outcomes: Collection[Outcome]) -> None:
+            if root and (sent := sum(task.sent_bytes for task in _senders(outcomes, root))) > most:
+                raise Overflow(root.id, sent)
+            if time.perf_counter() - self._checked > _CHECK_SECONDS:
+                self._checked = time.perf_counter()
+                # Dask recomputes lost blocks by itself, but not by tasks that are pinned to a shuffle's workers.
+                is_stuck = is_pinned or (self._has_shuffled and self._submissions.has_lost(self._held()))
+                if (is_stuck or not self._is_reproducible) and self._lost_a_worker():
+                    raise Interrupted("a worker left")
+
+        outcomes = self._submissions.compute(graph, fetched, kept, watch)
         self._tasks += [outcome.metrics for outcome in outcomes if outcome.metrics]
-        return outcomes[: len(fetched)]
+        return outcomes
 
-    def _submit(self, graph: Graph, keys: list[Key]) -> None:
-        workers = {key: [place.worker] for key, place in graph.places.items()}
-        loose = {key: not place.is_required for key, place in graph.places.items()}
-        with annotate(workers=_Lookup(workers, []), allow_other_workers=_Lookup(loose, False)):
-            futures = self._client.get(graph.tasks, keys, sync=False)
-        self._futures.update(zip(keys, futures, strict=True))
-
-    def _gather(self, futures: list[Future[Any]]) -> list[tasks.Outcome]:
-        """Looks at outcomes as they come, so that a failure ends the query at once."""
-        outcomes: dict[Key, tasks.Outcome] = {}
-        while pending := [future for future in futures if future.key not in outcomes]:
-            _wait(pending, _POLL_SECONDS)
-            done = [future for future in pending if future.done()]
-            for future, outcome in zip(done, self._client.gather(done), strict=True):
-                if outcome.failure:
-                    raise outcome.failure
-                outcomes[future.key] = outcome
-        return [outcomes[future.key] for future in futures]
-
-    def _release_unused(self) -> None:
-        used = {ref.key for output in self._staged.values() for ref in (*output.tasks, output.barrier) if ref}
-        for key in self._futures.keys() - used:
-            self._futures.pop(key).release()
+    def _held(self) -> set[Key]:
+        return {ref.key for output in self._staged.values() for ref in (*output.tasks, output.barrier) if ref}
 
 
-class _Lookup:
-    """An annotation that differs by key."""
-
-    def __init__(self, values: dict[Key, Any], default: Any) -> None:
-        self._values, self._default = values, default
-
-    def __call__(self, key: Key) -> Any:
-        return self._values.get(key, self._default)
+def _senders(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:
+    """Parked rows pass through several stages, and count once."""
+    tasks = {task.partition: task for outcome in outcomes if (task := outcome.metrics) and task.root_id == root.id}
+    return [tasks[partition] for partition in sorted(tasks)]
 
 
-def _wait(futures: Sequence[Future[Any]], seconds: float) -> None:
-    """`distributed.wait` works only with a default client."""
-    deadline = time.monotonic() + seconds
-    with contextlib.suppress(TimeoutError):
-        for future in reversed(futures):
-            if not future.done():
-                future.exception(timeout=max(deadline - time.monotonic(), 0.001))
-
-
-def _report_key(key: Any) -> Key:
-    name, partition = key
-    return (f"report-{name.rpartition('-')[2]}", partition)
+def _picks_rows(node: Node) -> bool:
+    return isinstance(node, Limit) or (isinstance(node, Sort) and node.limit is not None)
 
 
 def _replaced(node: Node, old: Node, new: Node) -> Node:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
-import os
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from dask.context import thread_state
 from dask.task_spec import Task
+from distributed import Reschedule
 from distributed.shuffle._core import (
     P2PBarrierTask,
     ShuffleId,
@@ -21,18 +22,35 @@ from distributed.shuffle._core import (
     barrier_key,
     get_worker_plugin,
 )
+from distributed.shuffle._exceptions import P2PConsistencyError, ShuffleClosedError
 from distributed.shuffle._limiter import ResourceLimiter
 from distributed.shuffle._worker_plugin import ShuffleWorkerPlugin
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.wire import serialize
+from joinshuffle.execution.memory import Account
 from joinshuffle.execution.shards import ShardId, ShardStore
+from joinshuffle.optimizer.sizing import Sizing
 
 ID_PREFIX = "joinshuffle-"
 EVERY_PARTITION = -1
-_SEND_BUFFER_BYTES = 16 << 20  # Dask's own is 1 GiB, whatever the worker's limit
+SEND_BUFFER_BYTES = 16 << 20  # Dask's own is 1 GiB, whatever the worker's limit
 
 Parcel = tuple[tuple[int, int, int], list[tuple[int, Any]]]  # a ShardId, and the bytes for each partition
+
+
+class Interrupted(Exception):
+    """Rows on the cluster were lost in a way that only running the query again repairs."""
+
+
+@contextlib.contextmanager
+def _interruptions() -> Iterator[None]:
+    try:
+        yield
+    except ShuffleClosedError:
+        raise Reschedule from None
+    except (P2PConsistencyError, OSError) as problem:
+        raise Interrupted(f"a shuffle broke off: {problem}") from None
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -48,6 +66,7 @@ logging.getLogger("distributed.shuffle._scheduler_plugin").addFilter(_is_news)
 class ArrowShuffleSpec(ShuffleSpec[int]):
     partitions: int
     workers: tuple[str, ...]  # as the query found them, so that all its shuffles place partitions alike
+    folder: str | None
 
     @property
     def output_partitions(self) -> Generator[int]:
@@ -61,35 +80,40 @@ class ArrowShuffleSpec(ShuffleSpec[int]):
     def create_run_on_worker(
         self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: ShuffleWorkerPlugin
     ) -> ArrowShuffleRun:
-        return ArrowShuffleRun(self.id, run_id, span_id, worker_for, plugin)
+        return ArrowShuffleRun(self, run_id, span_id, worker_for, plugin)
 
 
 class ArrowShuffleRun(ShuffleRun[Any, Any]):
     """One worker's share of one shuffle. Dask sends and acknowledges; storage is ours, so that reading can stream."""
 
     def __init__(
-        self, id: ShuffleId, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: ShuffleWorkerPlugin
+        self,
+        spec: ArrowShuffleSpec,
+        run_id: int,
+        span_id: str | None,
+        worker_for: dict[int, str],
+        plugin: ShuffleWorkerPlugin,
     ) -> None:
         worker = plugin.worker
-        directory = os.path.join(worker.local_directory, f"shuffle-{id}-{run_id}")
         super().__init__(
-            id=id,
+            id=spec.id,
             run_id=run_id,
             span_id=span_id,
             local_address=worker.address,
-            directory=directory,
+            directory=worker.local_directory,
             executor=plugin._executor,
             rpc=worker.rpc,
             digest_metric=worker.digest_metric,
             scheduler=worker.scheduler,
             memory_limiter_disk=plugin.memory_limiter_disk,
-            memory_limiter_comms=ResourceLimiter(_SEND_BUFFER_BYTES),
-            disk=True,
+            memory_limiter_comms=ResourceLimiter(SEND_BUFFER_BYTES),
+            disk=False,
             loop=worker.loop,
         )
         self._worker_for = worker_for
         self._holders = set(worker_for.values())
-        self.store = ShardStore(Path(directory))
+        self.derived: dict[Any, Any] = {}  # what readers have made of it
+        self.store = ShardStore(spec.folder or worker.local_directory, Account.of(worker))
 
     def _get_assigned_worker(self, i: int) -> str:
         return self._worker_for[i]
@@ -125,6 +149,7 @@ class ArrowShuffleRun(ShuffleRun[Any, Any]):
     async def close(self) -> None:
         await super().close()
         self.store.close()
+        self.derived.clear()
 
 
 @dataclass(frozen=True)
@@ -143,6 +168,7 @@ class Ticket:
     run_id: int
     attempts: frozenset[int]
 
+    @_interruptions()
     def open(self, partition: int) -> ArrowShuffleRun:
         """Raises Dask's `Reschedule` on the wrong worker, so a task calls this before it does anything else."""
         run = get_worker_plugin().get_shuffle_run(ShuffleId(self.shuffle_id), self.run_id)
@@ -155,20 +181,25 @@ class Ticket:
         yield from run.store.read(EVERY_PARTITION, self.attempts)
 
 
+@_interruptions()
 def send(shuffle_id: str, source: int, routed: Iterable[Iterable[tuple[int, Batch]]]) -> Receipt:
     """Send rounds of batches, each to its partition. Blocks while the send buffer is full."""
     run = get_worker_plugin().get_or_create_shuffle(ShuffleId(shuffle_id))
+    assert isinstance(run, ArrowShuffleRun)
     attempt = secrets.randbits(62)
     for sequence, parts in enumerate(routed):
         run.add_partition(parts, ShardId(source, attempt, sequence))
+        run.store.check()
     return Receipt(run.run_id, attempt)
 
 
+@_interruptions()
 def finish(shuffle_id: str, receipts: Sequence[Receipt]) -> Ticket:
     run_id = get_worker_plugin().barrier(ShuffleId(shuffle_id), [receipt.run_id for receipt in receipts])
     return Ticket(shuffle_id, run_id, frozenset(receipt.attempt for receipt in receipts))
 
 
-def barrier_task(shuffle_id: str, partitions: int, workers: Sequence[str], function: Any, *args: Any) -> Task:
-    spec = ArrowShuffleSpec(ShuffleId(shuffle_id), True, partitions, tuple(workers))
+def barrier_task(shuffle_id: str, partitions: int, sizing: Sizing, function: Any, *args: Any) -> Task:
+    workers, folder = sizing.cluster.workers, sizing.settings.spill_directory
+    spec = ArrowShuffleSpec(ShuffleId(shuffle_id), False, partitions, workers, folder)
     return P2PBarrierTask(barrier_key(spec.id), function, *args, spec=spec)

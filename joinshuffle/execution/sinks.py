@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, concat
+from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
 from joinshuffle.columns.wire import Block
-from joinshuffle.execution import shuffle
+from joinshuffle.execution import ranges, shuffle
 from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.routing import hash_partitions
 from joinshuffle.keys.placement import split
-from joinshuffle.plan.distribution import Distribution, Hashed, Replicated
+from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, Scattered
+from joinshuffle.sources.parquet_writer import FolderWriter
 
-_SHARD_ROWS = BATCH_ROWS // 4
+SINK_INPUT = -1  # where a sink finds its own input among the task's
+_SHARD_ROWS = BATCH_ROWS // 4  # enough to outweigh the fixed cost of a shard
 
 
 class Sink(Protocol):
@@ -22,62 +25,75 @@ class Sink(Protocol):
 
 
 class Overflow(Exception):
-    """A node gave more rows than task results should hold. The query goes on with a larger estimate for it."""
+    """A node gave more bytes than its sink was to take. The query goes on with a larger estimate for it."""
 
-    def __init__(self, node_id: int) -> None:
-        super().__init__(node_id)
-        self.node_id = node_id
+    def __init__(self, node_id: int, nbytes: float) -> None:
+        super().__init__(node_id, nbytes)
+        self.node_id, self.nbytes = node_id, nbytes
+
+
+def _at_most(max_bytes: float, batches: Iterator[Batch], task: TaskContext) -> Iterator[Batch]:
+    for batch in batches:
+        if task.metrics.sent_bytes > max_bytes:
+            raise Overflow(task.metrics.root_id, task.metrics.sent_bytes)
+        yield batch
 
 
 @dataclass(frozen=True)
 class Keep:
-    node_id: int
     max_bytes: float
 
     def consume(self, batches: Iterator[Batch], task: TaskContext) -> Block:
-        kept, size = [], 0
-        for batch in batches:
-            kept.append(batch)
-            size += batch.nbytes
-            if size > self.max_bytes:
-                raise Overflow(self.node_id)
-        return Block(kept)
+        return Block(list(_at_most(self.max_bytes, batches, task)))
 
 
 @dataclass(frozen=True)
 class Discard:
+    max_bytes: float = math.inf
+
     def consume(self, batches: Iterator[Batch], task: TaskContext) -> None:
-        for _ in batches:
+        for _ in _at_most(self.max_bytes, batches, task):
             pass
 
 
 @dataclass(frozen=True)
+class Write:
+    writer: FolderWriter
+
+    def consume(self, batches: Iterator[Batch], task: TaskContext) -> list[str]:
+        return self.writer.write(batches)
+
+
+@dataclass(frozen=True)
+class TakeSample:
+    target: Ranged
+
+    def consume(self, batches: Iterator[Batch], task: TaskContext) -> ranges.Sample:
+        return ranges.sample(batches, self.target)
+
+
+@dataclass(frozen=True)
 class Send:
+    """To a `Scattered` target, rows stay in their partition: they are parked, to be read more than once or in parts."""
+
     shuffle_id: str
     target: Distribution
+    max_bytes: float = math.inf
 
     def consume(self, batches: Iterator[Batch], task: TaskContext) -> shuffle.Receipt:
-        return shuffle.send(self.shuffle_id, task.partition, self._routed(batches))
+        routed = self._routed(_at_most(self.max_bytes, batches, task), task)
+        return shuffle.send(self.shuffle_id, task.partition, routed)
 
-    def _routed(self, batches: Iterator[Batch]) -> Iterator[Iterable[tuple[int, Batch]]]:
-        target = self.target
-        if isinstance(target, Hashed):
-            for batch in _worth_splitting(batches, target.partitions):
-                yield split(batch, hash_partitions(batch, target), target.partitions)
+    def _routed(self, batches: Iterator[Batch], task: TaskContext) -> Iterator[Iterable[tuple[int, Batch]]]:
+        target, count = self.target, self.target.partitions
+        if isinstance(target, Hashed | Ranged):
+            for batch in coalesced(batches, 2 * BATCH_BYTES, rows=count * _SHARD_ROWS):
+                if isinstance(target, Hashed):
+                    ids = hash_partitions(batch, target)
+                else:
+                    ids = ranges.range_partitions(batch, task.inputs[SINK_INPUT].batches[0], target)
+                yield split(batch, ids, count)
         else:
-            partition = shuffle.EVERY_PARTITION if isinstance(target, Replicated) else 0
+            partition = task.partition if isinstance(target, Scattered) else 0
+            partition = shuffle.EVERY_PARTITION if isinstance(target, Replicated) else partition
             yield from ([(partition, batch)] for batch in batches)
-
-
-def _worth_splitting(batches: Iterator[Batch], partitions: int) -> Iterator[Batch]:
-    """Batches large enough that their shards outweigh the fixed cost of each."""
-    held: list[Batch] = []
-    rows = size = 0
-    for batch in batches:
-        held.append(batch)
-        rows, size = rows + batch.rows, size + batch.nbytes
-        if rows >= partitions * _SHARD_ROWS or size >= BATCH_BYTES:
-            yield concat(held)
-            held, rows, size = [], 0, 0
-    if held:
-        yield concat(held)

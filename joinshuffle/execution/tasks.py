@@ -8,22 +8,27 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from distributed import get_worker
 
-from joinshuffle.columns.batch import Batch
+from joinshuffle.columns.batch import BATCH_BYTES, Batch
+from joinshuffle.columns.wire import Block
 from joinshuffle.errors import Error
-from joinshuffle.execution import shuffle
+from joinshuffle.execution import ranges, shuffle
 from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.inboxes import BlockInbox, ShuffleInbox
+from joinshuffle.execution.memory import Account
 from joinshuffle.execution.pipeline import stream
-from joinshuffle.execution.sinks import Overflow, Sink
+from joinshuffle.execution.sinks import SINK_INPUT, Overflow, Sink
+from joinshuffle.plan.distribution import Ranged
 from joinshuffle.plan.metrics import TaskMetrics
 from joinshuffle.plan.nodes import Node
 from joinshuffle.settings import Settings
+
+_IN_FLIGHT_BYTES = 4 * BATCH_BYTES + shuffle.SEND_BUFFER_BYTES  # batches being read, probed, split and sent
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,10 @@ class Stage:
 
     query_id: str
     root: Node
-    leaf_ids: tuple[int, ...]
+    input_ids: tuple[int, ...]
     sink: Sink
     settings: Settings
+    tasks_per_worker: int
 
     def pickled(self) -> bytes:
         """Once, so that the scheduler passes it on unopened. Children go first, which keeps pickle's stack shallow."""
@@ -45,34 +51,45 @@ class Stage:
 class Outcome:
     value: Any
     metrics: TaskMetrics | None = None
-    failure: Error | Overflow | None = None
+    failure: Exception | None = None
 
     def __sizeof__(self) -> int:
         return 1000 + int(getattr(self.value, "nbytes", 0))
 
 
-def run_fragment(pickled_stage: bytes, partition: int, *inputs: Any) -> Outcome:
-    """Each input is a table's split, a list of the outcomes that hold blocks, or a barrier's outcome."""
-    stage: Stage = pickle.loads(pickled_stage)[1]
-    if failed := _first_failure([item for given in inputs for item in (given if isinstance(given, list) else [given])]):
-        return failed
-    start = time.perf_counter()
-    opened = {leaf: _opened(given, partition) for leaf, given in zip(stage.leaf_ids, inputs, strict=True)}
-    task = TaskContext(
-        stage.query_id, stage.settings, opened, TaskMetrics(partition, get_worker().address, stage.root.id)
-    )
-    batches = _weighed(stream(stage.root, frozenset(stage.root.columns), task), task.metrics)
+def _attempt(inputs: Sequence[Any], work: Callable[[], Outcome]) -> Outcome:
+    for given in inputs:
+        for item in given if isinstance(given, list) else [given]:
+            if isinstance(item, Outcome) and item.failure:
+                return item
     try:
-        value = stage.sink.consume(batches, task)
-    except (Error, Overflow) as failure:
-        return Outcome(None, failure=pickle.loads(pickle.dumps(failure)))  # without the frames, which hold rows
-    task.metrics.seconds = time.perf_counter() - start
-    return Outcome(value, task.metrics)
+        return work()
+    except (Error, Overflow, shuffle.Interrupted) as failure:
+        return Outcome(None, failure=type(failure)(*failure.args))  # without its frames, which hold rows and files
 
 
-def _opened(given: Any, partition: int) -> Any:
+def run_fragment(pickled_stage: bytes, partition: int, *inputs: Any) -> Outcome:
+    """Each input is a table's split, a list of the outcomes that hold blocks, or one outcome such as a barrier's."""
+    return _attempt(inputs, lambda: _run(pickle.loads(pickled_stage)[1], partition, inputs))
+
+
+def _run(stage: Stage, partition: int, inputs: Sequence[Any]) -> Outcome:
+    start, worker = time.perf_counter(), get_worker()
+    account, metrics = Account.of(worker), TaskMetrics(partition, worker.address, stage.root.id)
+    opened = {key: _opened(key, given, partition, account) for key, given in zip(stage.input_ids, inputs, strict=True)}
+    task = TaskContext(worker, stage.query_id, stage.settings, stage.tasks_per_worker, opened, metrics)
+    in_flight = account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * worker.state.nthreads)))
+    value = stage.sink.consume(_weighed(stream(stage.root, frozenset(stage.root.columns), task), metrics), task)
+    in_flight.release()
+    metrics.seconds = time.perf_counter() - start
+    return Outcome(value, metrics)
+
+
+def _opened(key: int, given: Any, partition: int, account: Account) -> Any:
+    if key == SINK_INPUT:
+        return given.value
     if isinstance(given, list):
-        return BlockInbox([outcome.value for outcome in given])
+        return BlockInbox([outcome.value for outcome in given], account)
     return ShuffleInbox(given.value, partition) if isinstance(given, Outcome) else given
 
 
@@ -83,12 +100,21 @@ def _weighed(batches: Iterator[Batch], metrics: TaskMetrics) -> Iterator[Batch]:
         yield batch
 
 
-def _first_failure(values: Sequence[Any]) -> Outcome | None:
-    return next((value for value in values if isinstance(value, Outcome) and value.failure), None)
-
-
 def finish_shuffle(shuffle_id: str, *sent: Outcome) -> Outcome:
-    return _first_failure(sent) or Outcome(shuffle.finish(shuffle_id, [outcome.value for outcome in sent]))
+    return _attempt(sent, lambda: Outcome(shuffle.finish(shuffle_id, [outcome.value for outcome in sent])))
+
+
+def choose_bounds(target: Ranged, *samples: Outcome) -> Outcome:
+    return _attempt(samples, lambda: Outcome(ranges.bounds([outcome.value for outcome in samples], target)))
+
+
+def read_parked(barrier: Outcome, partition: int, part: int, parts: int) -> Outcome:
+    ticket: shuffle.Ticket = barrier.value
+
+    def read() -> Outcome:
+        return Outcome(Block(list(ticket.open(partition).store.read(partition, ticket.attempts, part, parts))))
+
+    return _attempt([barrier], read)
 
 
 def as_list(*outcomes: Outcome) -> list[Outcome]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
-from joinshuffle.plan.distribution import Hashed, Replicated
+from joinshuffle.plan.distribution import Hashed, Ranged, Replicated
 from joinshuffle.plan.nodes import Exchange, Node, Staged
 
 _TINY_BYTES = 256 << 10
@@ -23,6 +23,8 @@ class Transport:
     estimator: Estimator
 
     def uses_shuffle(self, exchange: Exchange) -> bool:
+        if isinstance(exchange.target, Ranged):
+            return True
         return self.estimator.of(exchange.child).nbytes > self._most_block_bytes(exchange)
 
     def _most_block_bytes(self, exchange: Exchange) -> float:

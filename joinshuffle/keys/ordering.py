@@ -7,28 +7,68 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import decoded, from_values, valid_flags
+from joinshuffle.columns.encodings import alike, decoded, flags, from_values, valid_flags
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.words import is_word, ordered_words_of
-from joinshuffle.plan.nodes import SortKey
+from joinshuffle.plan.expressions import Column, SortKey
+
+
+def _comparable(array: pa.Array) -> pa.Array:
+    """An array that Arrow orders as SQL does."""
+    if pa.types.is_floating(array.type):
+        return from_values(ordered_words_of(array), pa.int64(), array)
+    return array.cast(pa.int8()) if pa.types.is_null(array.type) else decoded(array)
 
 
 def sort_order(batch: Batch, keys: Sequence[SortKey]) -> pa.Array:
-    """Row numbers in sorted order. Ties keep their order."""
+    """Row numbers in sorted order. Rows that tie come in any order."""
+    if len(keys) == 1 and (words := _exact_words(batch, keys[0])) is not None:
+        return pa.array(np.argsort(words))
     columns: list[tuple[pa.Array, str]] = []
     for key in keys:
-        array = decoded(batch[key.column])
-        if array.null_count == batch.rows:
-            continue
+        array = _comparable(batch[key.column])
         if array.null_count and key.nulls_first:
             columns.append((array.is_valid(), "ascending"))
-        if pa.types.is_floating(array.type):
-            array = from_values(ordered_words_of(array), pa.int64(), array)
         columns.append((array, "descending" if key.descending else "ascending"))
-    if not columns:
-        return pa.array(np.arange(batch.rows))
     table = pa.record_batch({str(position): array for position, (array, _) in enumerate(columns)})
     return pc.sort_indices(table, [(str(position), order) for position, (_, order) in enumerate(columns)])
+
+
+def compare(batch: Batch, bound: Batch, keys: Sequence[SortKey]) -> Array:
+    """For each row -1, 0 or 1, as it sorts before, with or after the one row of `bound`."""
+    order = np.zeros(batch.rows, np.int8)
+    for key in keys:
+        ours, theirs = map(_comparable, alike([batch[key.column], bound[key.column]]))
+        step = flags(pc.greater(ours, theirs[0])).view(np.int8) - flags(pc.less(ours, theirs[0])).view(np.int8)
+        nulls = flags(ours.is_null()).view(np.int8) - np.int8(theirs.null_count)
+        step = (-step if key.descending else step) + (-nulls if key.nulls_first else nulls)
+        order = np.where(order == 0, step, order)
+    return order
+
+
+def run_starts(batch: Batch, columns: Sequence[Column]) -> Array:
+    """Which rows differ from the row before. NULL equals NULL."""
+    starts = np.zeros(batch.rows, np.bool_)
+    starts[:1] = True
+    for column in columns:
+        array = _comparable(batch[column])
+        this, last = array[1:], array[:-1]
+        starts[1:] |= flags(pc.not_equal(this, last)) | flags(pc.xor(this.is_null(), last.is_null()))
+    return starts
+
+
+def comparable_words(batch: Batch, keys: Sequence[SortKey]) -> Array:
+    """One word per row, such that the rows of this batch compare as their words do."""
+    if len(keys) == 1 and (words := _exact_words(batch, keys[0])) is not None:
+        return words
+    columns, order = [key.column for key in keys], sort_order(batch, keys)
+    ranks = np.empty(batch.rows, np.int64)
+    ranks[order.to_numpy()] = np.cumsum(run_starts(batch.select(columns).take(order), columns))
+    return ranks
+
+
+def _exact_words(batch: Batch, key: SortKey) -> Array | None:
+    return None if batch[key.column].null_count else leading_words(batch, key)
 
 
 def leading_words(batch: Batch, key: SortKey) -> Array | None:

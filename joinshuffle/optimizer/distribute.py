@@ -11,16 +11,19 @@ from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.join_method import JoinPlanner
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.optimizer.verifier import groups_are_whole, verify
-from joinshuffle.plan.distribution import Gathered, Hashed
+from joinshuffle.plan.distribution import Gathered, Hashed, Ranged
 from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Limit, Node, Phase, Query, Scan, Sort
 from joinshuffle.strategies.offer import table_bytes
 
 _GATHERED_GROUP_BYTES = 4 << 20  # fewer groups than this are finished sooner by one task
+_GATHERED_SORT_BYTES = 8 << 20
 
 
-def distribute(query: Query, sizing: Sizing, estimator: Estimator) -> Query:
+def distribute(query: Query, sizing: Sizing, estimator: Estimator, memory_wins: bool = False) -> Query:
+    """With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for."""
     log = query.hint_log.copy()
-    planned = replace(query, plan=_Planner(JoinPlanner(sizing, estimator, Distributions(), log)).plan(query.plan))
+    joins = JoinPlanner(sizing, estimator, Distributions(), log, memory_wins)
+    planned = replace(query, plan=_Planner(joins).plan(query.plan))
     verify(planned)
     return replace(planned, hint_log=log)
 
@@ -41,20 +44,36 @@ class _Planner:
                 return self._joins.plan(node)
             case Aggregate() if node.phase is not Phase.LOCAL:
                 return self._aggregate(node)
+            case Sort(limit=None):
+                return self._sort(node)
             case Sort() | Limit() if node.phase is not Phase.LOCAL:
                 return self._in_one_task(node)
         return node
 
     def _aggregate(self, node: Aggregate) -> Node:
-        if groups_are_whole(self._distributions.of(node.child), node.keys):
+        placed = self._distributions.of(node.child)
+        by_sorting = self._sizing.prefers_sorting(
+            "planner.enable_hashagg", self._estimator.of(node), placed.partitions > 1
+        )
+        node = replace(node, by_sorting=by_sorting)
+        if groups_are_whole(placed, node.keys):
             return node
         partial = node.child
         if node.phase is Phase.WHOLE:
-            partial = Aggregate(node.child, node.keys, node.measures, Phase.LOCAL)
+            partial = Aggregate(node.child, node.keys, node.measures, Phase.LOCAL, by_sorting)
         size = table_bytes(self._estimator.of(partial))
         few = not node.keys or (size <= _GATHERED_GROUP_BYTES and self._sizing.fixed_partitions is None)
         target = Gathered() if few else Hashed.on(node.keys, self._sizing.partitions(size))
         return replace(node, child=Exchange(partial, target), phase=Phase.GLOBAL)
+
+    def _sort(self, node: Sort) -> Node:
+        placed, size = self._distributions.of(node.child), self._estimator.of(node.child)
+        if placed == Ranged(placed.partitions, node.keys):
+            return node
+        partitions = self._sizing.partitions(table_bytes(size))
+        if size.nbytes <= _GATHERED_SORT_BYTES or partitions == 1:
+            return self._in_one_task(node)
+        return replace(node, child=Exchange(node.child, Ranged(partitions, node.keys)), phase=Phase.GLOBAL)
 
     def _in_one_task(self, node: Sort | Limit) -> Node:
         if self._distributions.of(node.child).partitions == 1:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from joinshuffle.expressions import without_widening
-from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Replicated, Scattered
+from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Exchange, Join, JoinKind, Node, Project, Scan, Staged, Values
+from joinshuffle.plan.nodes import Exchange, Join, JoinKind, Node, Project, Scan, Sort, Staged, Values
 
 
 class Distributions:
@@ -33,6 +33,8 @@ class Distributions:
             case Exchange():
                 return node.target
         below = self._of_join(node) if isinstance(node, Join) else self.of(node.children[0])
+        if isinstance(below, Ranged) and not isinstance(node, Sort):
+            return Scattered(below.partitions)
         if not isinstance(below, Hashed):
             return below
         if isinstance(node, Project):

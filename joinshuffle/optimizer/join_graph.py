@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from joinshuffle.expressions import call, render
+from joinshuffle.expressions import call, can_fail, render
 from joinshuffle.optimizer.estimator import Estimator, joined_rows, key_domain, match_share
 from joinshuffle.optimizer.join_keys import equated
 from joinshuffle.optimizer.push_filters import filtered
@@ -69,7 +69,9 @@ class _Parts:
 
 def _is_transparent(node: Node) -> bool:
     """Whether it only filters, or drops columns of, joins that may be moved."""
-    while isinstance(node, Filter) or (isinstance(node, Project) and all(a == b for a, b in node.items)):
+    while (isinstance(node, Filter) and not any(map(can_fail, node.conditions))) or (
+        isinstance(node, Project) and all(column == value for column, value in node.items)
+    ):
         node = node.child
     return is_movable(node)
 

@@ -8,6 +8,7 @@ from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.plan.cluster import OPERATOR_SHARE
 from joinshuffle.plan.distribution import Distribution
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.nodes import Exchange, Join, JoinMethod, Node
@@ -27,30 +28,44 @@ class JoinPlanner:
     estimator: Estimator
     distributions: Distributions
     hint_log: HintLog
+    memory_wins: bool
 
     def plan(self, join: Join) -> Join:
         """`join` with a method, and with exchanges over its sides where that needs them."""
         options = self._options(join)
         hints = tuple(hint for hint in join.hints if self._holds(hint, options))
-        why = next((hint.entry for hint in hints if hint.strategy), None)
-        for hint in hints:
-            options = [option for option in options if hint.strategy in (None, option.answer.strategy)]
         if not hints:
             options += self._options(join.mirrored())
         legal = [(option.join, option.answer) for option in options if isinstance(option.answer, Offer)]
-        forced = self.sizing.settings["planner.join_strategy"]
-        if why is None and (obeying := [pair for pair in legal if pair[1].strategy == forced]):
-            legal, why = obeying, "planner.join_strategy"
-        chosen, offer = min(legal, key=lambda pair: (pair[1].objection is not None, pair[1].cost))
+        forced = self.sizing.settings["planner.join_strategy"], "planner.join_strategy"
+        wanted, asker = next(((hint.strategy, hint.entry) for hint in hints if hint.strategy), forced)
+        obeying = [pair for pair in legal if pair[1].strategy == wanted]
+        chosen, offer = min(obeying or legal, key=_preference)
+        why = f"by {asker}" if obeying else "by cost"
         keys, residual = keys_and_residual(chosen.conditions, chosen.left.columns)
-        reason = f"{offer.strategy}, by {why or 'cost'}: {_comparison(options)}"
+        if self.memory_wins and keys and offer.strategy == "broadcast" and not self._fits(chosen.right):
+            chosen, offer = min((pair for pair in legal if pair[1].strategy == "shuffle"), key=_preference)
+            keys, residual = keys_and_residual(chosen.conditions, chosen.left.columns)
+            why = "since the build side does not fit in a worker's memory"
+        build, partitions = (
+            self.estimator.of(chosen.right),
+            (offer.probe_target or self.distributions.of(chosen.left)).partitions,
+        )
+        parts = 1 if offer.strategy == "broadcast" else partitions
+        algorithm = "merge" if self.sizing.prefers_sorting("planner.enable_hashjoin", build, parts > 1) else "hash"
+        reason = f"{offer.strategy}, {why}: {_comparison(options)}"
         return replace(
             chosen,
             hints=hints,
             left=_moved(chosen.left, offer.probe_target),
             right=_moved(chosen.right, offer.build_target),
-            method=JoinMethod(offer.strategy, "hash" if keys else "nested_loop", keys, residual, reason),
+            method=JoinMethod(
+                offer.strategy, algorithm if keys else "nested_loop", keys, residual, reason, build.needed_bytes / parts
+            ),
         )
+
+    def _fits(self, build: Node) -> bool:
+        return self.estimator.of(build).needed_bytes <= self.sizing.memory * OPERATOR_SHARE
 
     def _holds(self, hint: Hint, options: list[_Option]) -> bool:
         for option in options:
@@ -75,6 +90,10 @@ class JoinPlanner:
             partitions_are_fixed=self.sizing.fixed_partitions is not None,
         )
         return [_Option(join, answer) for answer in offers(situation)]
+
+
+def _preference(pair: tuple[Join, Offer]) -> tuple[bool, float]:
+    return pair[1].objection is not None, pair[1].cost
 
 
 def _moved(side: Node, target: Distribution | None) -> Node:

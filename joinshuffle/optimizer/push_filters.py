@@ -5,14 +5,17 @@
         a, b                                   b
 
 A condition from above a join may go to a side that the join never pads with NULLs. One of the join's own may go to a
-side whose unmatched rows are dropped.
+side whose unmatched rows are dropped. A condition that can fail, such as a cast of text, is kept from the rows that a
+derived table, a HAVING or a semi join has removed.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import pyarrow as pa
 
+from joinshuffle.expressions import can_fail, fold
 from joinshuffle.plan.expressions import Expr, Literal, conjuncts, substitute
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Query, Sort, Values
 
@@ -39,12 +42,14 @@ def _push(node: Node, given: Sequence[Expr]) -> Node:
         case Filter():
             return _push(node.child, [*node.conditions, *conditions])
         case Project():
-            items = dict(node.items)
-            return replace(node, child=_push(node.child, [substitute(condition, items) for condition in conditions]))
+            items, drops_rows = dict(node.items), _drops_rows(node.child)
+            above = [condition for condition in conditions if drops_rows and can_fail(condition)]
+            below = [fold(substitute(condition, items)) for condition in conditions if condition not in above]
+            return filtered(replace(node, child=_push(node.child, below)), above)
         case Sort(limit=None):
             return replace(node, child=_push(node.child, conditions))
         case Aggregate() if node.keys:
-            below, above = _split(conditions, node.keys)
+            below, above = _split(conditions, node.keys, safe_only=True)
             return filtered(replace(node, child=_push(node.child, below)), above)
         case Join():
             return _push_into_join(node, conditions)
@@ -62,10 +67,10 @@ def _push_into_join(join: Join, above: list[Expr]) -> Node:
     if not kind.keeps_unmatched_right:
         right, own = _split(own, join.right.columns)
     if kind.emits_left and not kind.keeps_unmatched_right:
-        moved, above = _split(above, join.left.columns)
+        moved, above = _split(above, join.left.columns, safe_only=not kind.emits_right)
         left += moved
     if kind.emits_right and not kind.keeps_unmatched_left:
-        moved, above = _split(above, join.right.columns)
+        moved, above = _split(above, join.right.columns, safe_only=not kind.emits_left)
         right += moved
     pushed = replace(
         join, left=_push(join.left, left), right=_push(join.right, right), conditions=tuple(dict.fromkeys(own))
@@ -73,7 +78,16 @@ def _push_into_join(join: Join, above: list[Expr]) -> Node:
     return filtered(pushed, above)
 
 
-def _split(conditions: Sequence[Expr], columns: Iterable[Expr]) -> tuple[list[Expr], list[Expr]]:
+def _drops_rows(node: Node) -> bool:
+    while isinstance(node, Project | Filter | Sort):
+        node = node.child
+    return isinstance(node, Join)
+
+
+def _split(
+    conditions: Sequence[Expr], columns: Iterable[Expr], safe_only: bool = False
+) -> tuple[list[Expr], list[Expr]]:
     """Those that read only these columns, and the rest."""
     available = frozenset(columns)
-    return [c for c in conditions if c.columns <= available], [c for c in conditions if not c.columns <= available]
+    moves = [condition.columns <= available and not (safe_only and can_fail(condition)) for condition in conditions]
+    return list(compress(conditions, moves)), list(compress(conditions, [not move for move in moves]))

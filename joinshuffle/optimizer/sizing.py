@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 
 from joinshuffle.plan.cluster import Cluster, query_memory
+from joinshuffle.plan.estimate import Estimate
 from joinshuffle.settings import AUTO, Settings
 
 _PARTITION_BYTES = 128 << 20
+_LEAST_PARTITION_BYTES = 8 << 20
 _MOST_PARTITIONS = 10_000
 
 
@@ -18,7 +20,13 @@ class Sizing:
     @property
     def memory(self) -> int:
         """What this query's operators may hold on one worker."""
-        return query_memory(self.cluster.worker_limit)
+        return self.settings.query_memory(query_memory(self.cluster.worker_limit))
+
+    def prefers_sorting(self, setting: str, table: Estimate, is_spread: bool) -> bool:
+        """Whether a hash table is turned off by `setting`, or by the estimate of one worker's share of it."""
+        share = table.needed_bytes / (len(self.cluster.workers) if is_spread else 1)
+        estimated = self.settings["planner.memory.enable_memory_estimation"] and share > self.memory
+        return bool(estimated or not self.settings[setting])
 
     @property
     def block_bytes(self) -> int:
@@ -38,6 +46,7 @@ class Sizing:
     def partitions(self, held_bytes: float, streamed_bytes: float = 0.0) -> int:
         """How many partitions a hash exchange has, if its readers keep so much in memory and stream so much past."""
         threads = self.cluster.threads
-        per_task = self.memory * len(self.cluster.workers) / threads / 4
+        # Below some size, more tasks cost more than spilling does.
+        per_task = max(self.memory * len(self.cluster.workers) / threads / 4, _LEAST_PARTITION_BYTES)
         wanted = max(held_bytes / min(per_task, _PARTITION_BYTES), streamed_bytes / (4 * _PARTITION_BYTES), 1)
         return self.fixed_partitions or threads * math.ceil(min(wanted, _MOST_PARTITIONS) / threads)

@@ -3,7 +3,7 @@
 from joinshuffle.errors import Error
 from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.plan.distribution import Distribution, Hashed, Replicated
+from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Phase, Project, Query, Sort
 
@@ -35,6 +35,8 @@ def _problem(node: Node, distributions: Distributions) -> str | None:
         return None if _matches_meet(node, *placed) else "has sides whose matching rows may not meet"
     if any(isinstance(distribution, Replicated) for distribution in placed):
         return "would repeat replicated rows"
+    if isinstance(node, Sort) and node.limit is None and placed[0] == Ranged(placed[0].partitions, node.keys):
+        return None
     if isinstance(node, Aggregate | Sort | Limit) and node.phase is not Phase.LOCAL:
         return None if groups_are_whole(placed[0], node.keys if isinstance(node, Aggregate) else ()) else "lacks rows"
     return None

@@ -1,1 +1,1 @@
-"""What a query is: types, expressions, nodes and distributions. Immutable, and free of Dask."""
+"""What a query is: types, expressions, nodes and distributions. All immutable."""

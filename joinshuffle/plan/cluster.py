@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
+from distributed.system import MEMORY_LIMIT
+
+OPERATOR_SHARE = 0.75  # of a task's memory that one operator may take, so that those above it have some
 _RUNTIME_BYTES = 300 << 20  # Python, its libraries and compiled kernels, before any row
+
+
+def worker_limit(declared: int | None) -> int:
+    """A worker without a limit, such as the embedded one, is taken to have half of its machine."""
+    return declared or MEMORY_LIMIT // 2
 
 
 def query_memory(worker_limit: int) -> int:

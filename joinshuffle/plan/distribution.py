@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from joinshuffle.plan.expressions import Expr
+from joinshuffle.plan.expressions import Expr, SortKey
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,14 @@ class Hashed:
 
 
 @dataclass(frozen=True)
+class Ranged:
+    """No row sorts before a row of an earlier partition."""
+
+    partitions: int
+    keys: tuple[SortKey, ...]
+
+
+@dataclass(frozen=True)
 class Replicated:
     """Every partition has every row."""
 
@@ -43,4 +51,4 @@ class Gathered:
     partitions: int = 1
 
 
-Distribution = Scattered | Hashed | Replicated | Gathered
+Distribution = Scattered | Hashed | Ranged | Replicated | Gathered

@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from joinshuffle.plan.expressions import Column
 
 
+def needed_bytes(rows: float, nbytes: float) -> float:
+    """The memory that hashing or sorting rows takes at its peak: they are copied once, and indexed."""
+    return 2 * nbytes + 48 * rows
+
+
 @dataclass(frozen=True)
 class ColumnEstimate:
     width: float  # decoded bytes per row
@@ -28,3 +33,7 @@ class Estimate:
         if self.measured_bytes is not None:
             return self.measured_bytes
         return self.rows * max(sum(column.width for column in self.columns.values()), 1)
+
+    @property
+    def needed_bytes(self) -> float:
+        return needed_bytes(self.rows, self.nbytes)

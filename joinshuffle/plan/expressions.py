@@ -25,6 +25,7 @@ class Column:
     type: pa.DataType = field(compare=False)
     table: str | None = field(default=None, compare=False)
     declared: pa.DataType | None = field(default=None, compare=False)  # its table's Arrow type, restored in results
+    categories: pa.Array | None = field(default=None, compare=False)  # of a declared dictionary, in their order
     id: int = field(default_factory=lambda: next(_column_ids))
 
     @property
@@ -59,6 +60,14 @@ class Call:
 
 
 Expr = Column | Literal | Call
+
+
+@dataclass(frozen=True)
+class SortKey:
+    column: Column
+    descending: bool = False
+    nulls_first: bool = False
+
 
 TRUE = Literal(pa.scalar(True))
 FALSE = Literal(pa.scalar(False))

@@ -1,8 +1,18 @@
 """What tasks measure. Execution writes these, and explain reads them."""
 
+import enum
 from dataclasses import dataclass, field
 
 from joinshuffle.plan.nodes import Query
+
+
+class Mode(enum.IntEnum):
+    """How far an operator had to go for want of memory."""
+
+    IN_MEMORY = 0
+    GRACE = 1
+    RECURSIVE = 2
+    BAILOUT = 3
 
 
 @dataclass
@@ -14,6 +24,11 @@ class OperatorMetrics:
     read_rows: int = 0  # of a scan, before its filters
     build_rows: int = 0
     probe_rows: int = 0
+    peak_bytes: int = 0
+    spilled_bytes: int = 0
+    mode: Mode = Mode.IN_MEMORY
+    depth: int = 0  # rounds of partitioning
+    reversals: int = 0  # spilled pairs whose probe side built
 
 
 @dataclass
@@ -31,6 +46,7 @@ class TaskMetrics:
 class RunMetrics:
     """A finished run. A task that ran twice is in `tasks` once."""
 
-    query: Query  # the plan as it ran
+    planned: Query  # as `explain` shows it
+    query: Query  # as it ran
     tasks: list[TaskMetrics]
     seconds: float

@@ -18,7 +18,7 @@ from typing import Self
 import pyarrow as pa
 
 from joinshuffle.plan.distribution import Distribution
-from joinshuffle.plan.expressions import Column, Expr
+from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.source import Source
 
@@ -165,6 +165,7 @@ class JoinMethod:
     keys: tuple[JoinKey, ...]
     residual: tuple[Expr, ...]
     reason: str
+    expected_bytes: float  # the memory that one task's build side should need
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,17 +220,11 @@ class Aggregate(Unary):
     keys: tuple[Column, ...]
     measures: tuple[Measure, ...]
     phase: Phase = Phase.WHOLE
+    by_sorting: bool = False
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.keys + tuple(measure.column for measure in self.measures)
-
-
-@dataclass(frozen=True)
-class SortKey:
-    column: Column
-    descending: bool = False
-    nulls_first: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,8 @@ from typing import Protocol
 
 import pyarrow as pa
 
+MAX_CATEGORIES = 1 << 16  # they travel with the plan
+
 
 @dataclass(frozen=True)
 class ColumnStatistics:
@@ -28,6 +30,9 @@ class Source(Protocol):
     def rows(self) -> int: ...
 
     def statistics(self, field: str) -> ColumnStatistics: ...
+
+    def categories(self, field: str) -> pa.Array | None:
+        """A dictionary column's values, as its engine type, in their order and used or not; None if too many."""
 
     def partitions(self, threads: int) -> int:
         """How many tasks read the table, on a cluster with so many threads."""

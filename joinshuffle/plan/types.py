@@ -23,6 +23,8 @@ def engine_type(declared: pa.DataType) -> pa.DataType:
     kind = pa.types
     if kind.is_dictionary(declared) or kind.is_run_end_encoded(declared):
         return engine_type(declared.value_type)
+    if declared == pa.bool8():
+        return BOOLEAN
     if isinstance(declared, pa.BaseExtensionType):
         return engine_type(declared.storage_type)
     if kind.is_string(declared) or kind.is_string_view(declared):

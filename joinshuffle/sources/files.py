@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -44,6 +45,15 @@ class Location:
             return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(text))  # "::" is no chain of URLs here
         except (ImportError, OSError, ValueError) as error:
             raise Error(f"cannot open the table's location: {error}") from None
+
+    @classmethod
+    def for_writing(cls, path: str | os.PathLike[str]) -> Location:
+        """Where a link points, so that it is the folder that is replaced and not the link."""
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"the place to write must be a path, not {type(path).__name__}")
+        location = cls.parse(os.fsdecode(path))
+        is_local = isinstance(location.filesystem, LocalFileSystem)
+        return cls(location.filesystem, os.path.realpath(location.path)) if is_local else location
 
     def path_of(self, file: File) -> str:
         return self.path + file.name

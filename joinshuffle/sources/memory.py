@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch, coalesced
-from joinshuffle.columns.boundary import codes_and_entries, is_indirect, to_plain
+from joinshuffle.columns.boundary import categories_of, codes_and_entries, is_indirect, to_plain
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import engine_type, is_bytes, is_comparable
@@ -37,6 +37,9 @@ class MemoryTable:
         if field not in self._statistics:
             self._statistics[field] = _measured(self._data.column(field))
         return self._statistics[field]
+
+    def categories(self, field: str) -> pa.Array | None:
+        return categories_of(self._data.column(field).chunks)
 
     def partitions(self, threads: int) -> int:
         return self._partitions or default_partitions(self.rows, threads, at_least=self._partitions_by_size)

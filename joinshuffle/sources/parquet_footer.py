@@ -81,6 +81,12 @@ class StoredColumn:
         statistics = self._statistics(group)
         return statistics.null_count if statistics is not None and statistics.has_null_count else 0
 
+    @property
+    def is_categorical_text(self) -> bool:
+        """Read as a dictionary, it keeps the order of its categories."""
+        declared = self._footer.schema.field(self.name).type
+        return pa.types.is_dictionary(declared) and self._stored.physical_type == "BYTE_ARRAY" and is_bytes(self.kind)
+
     def is_repetitive_text(self, groups: Sequence[int]) -> bool:
         """Whether to read it as a dictionary: ten times faster if it is stored as one, ten times slower if not.
 

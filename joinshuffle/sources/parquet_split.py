@@ -71,7 +71,7 @@ class GroupReader:
             column = StoredColumn(footer, field)
             if (width := fixed_width(column.kind)) is not None:
                 self._fixed_width += width
-            elif column.is_repetitive_text(groups):
+            elif column.is_repetitive_text(groups) or column.is_categorical_text:
                 self._fixed_width += CODE_BYTES
                 dictionaries.append(column.leaves[0])
             else:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from joinshuffle.columns.boundary import to_plain
+from joinshuffle.columns.boundary import categories_of, to_plain
 from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import is_bytes
 from joinshuffle.sources.batching import OFFSET_BYTES, decoded_bytes, fixed_width
@@ -44,6 +44,15 @@ def column_statistics(
     encoded_width = sum(column.encoded_bytes(group) for _, column, group in chunks) / rows
     distinct = _dictionary_size(heads, kind, len(chunks)) if is_bytes(kind) else None
     return ColumnStatistics(max(seen_width, encoded_width), distinct, 1 - values / rows, low, high)
+
+
+def first_categories(location: Location, footers: Mapping[File, Footer], field: str) -> pa.Array | None:
+    """Writers store a categorical's whole dictionary with each row group."""
+    for file, footer in footers.items():
+        for group, metadata in enumerate(footer.groups):
+            if metadata.num_rows and (column := footer.column(field)):
+                return categories_of([_head(location, footers, (file, column, group))])
+    return None
 
 
 def _extremes(chunks: Sequence[_Chunk], kind: pa.DataType) -> tuple[pa.Scalar | None, pa.Scalar | None]:

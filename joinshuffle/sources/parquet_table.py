@@ -6,13 +6,15 @@ import bisect
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
+import pyarrow as pa
+
 from joinshuffle.errors import Error
 from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import engine_type
 from joinshuffle.sources.files import File, Location, natural_order
 from joinshuffle.sources.parquet_footer import Footer
 from joinshuffle.sources.parquet_split import ParquetSplit, Piece
-from joinshuffle.sources.parquet_statistics import column_statistics
+from joinshuffle.sources.parquet_statistics import column_statistics, first_categories
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions
 from joinshuffle.sources.schemas import united_schema
 
@@ -37,6 +39,7 @@ class ParquetTable:
             for end in footer.starts[1:]
         ]
         self._statistics: dict[str, ColumnStatistics] = {}
+        self._categories: dict[str, pa.Array | None] = {}
 
     @classmethod
     def open(cls, location: Location, partitions: int | None = None) -> ParquetTable:
@@ -57,6 +60,11 @@ class ParquetTable:
             kind = engine_type(self.schema.field(field).type)
             self._statistics[field] = column_statistics(self._location, self._footers, field, kind)
         return self._statistics[field]
+
+    def categories(self, field: str) -> pa.Array | None:
+        if field not in self._categories:
+            self._categories[field] = first_categories(self._location, self._footers, field)
+        return self._categories[field]
 
     def partitions(self, threads: int) -> int:
         return self._partitions or default_partitions(self.rows, threads)

@@ -4,6 +4,7 @@
 
     lexer      splits it into tokens
     hints      lifts the hints out
+    commands   reads SET and its kin
     dialect    respells what sqlglot would misread
     grammar    refuses what sqlglot would let pass
     parser     has sqlglot build the tree
@@ -18,7 +19,8 @@
 """
 
 from joinshuffle.sql.binder import bind
+from joinshuffle.sql.commands import Alter, ShowSettings
 from joinshuffle.sql.parser import Explain, Select, Statement, parse
 from joinshuffle.sql.scope import Resolver
 
-__all__ = ["Explain", "Resolver", "Select", "Statement", "bind", "parse"]
+__all__ = ["Alter", "Explain", "Resolver", "Select", "ShowSettings", "Statement", "bind", "parse"]

@@ -10,8 +10,8 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import cast, render
-from joinshuffle.plan.expressions import Expr, Literal, conjuncts
-from joinshuffle.plan.nodes import Aggregate, Filter, Limit, Node, Query, Sort, SortKey
+from joinshuffle.plan.expressions import Expr, Literal, SortKey, conjuncts
+from joinshuffle.plan.nodes import Aggregate, Filter, Limit, Node, Query, Sort
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.grouping import Grouping
 from joinshuffle.sql.projection import Projection, require_comparable, reuse

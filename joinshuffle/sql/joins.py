@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import pyarrow as pa
 from sqlglot import exp
 
 from joinshuffle.errors import Error
@@ -11,6 +12,7 @@ from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import Column, Expr, conjuncts
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Join, JoinKind, Query, Scan
+from joinshuffle.plan.source import Source
 from joinshuffle.plan.types import engine_type
 from joinshuffle.sql.scalars import ScalarBinder
 from joinshuffle.sql.scope import Field, Relation, Resolver, Scope, UnknownNameError
@@ -79,7 +81,7 @@ class FromBinder:
             raise Error(f'unknown table "{node.name}"{suggestion(node.name, [*self.ctes, *self.table_names])}')
         table, source = found
         alias = alias or table
-        fields = tuple((Column(f.name, engine_type(f.type), alias, f.type), f.name) for f in source.schema)
+        fields = tuple((_column(source, field, alias), field.name) for field in source.schema)
         scope = _named(alias, names, [(name, column) for column, name in fields])
         return Relation(Scan(table, alias, source, fields), scope)
 
@@ -99,6 +101,11 @@ class FromBinder:
             scope = left.scope if kind.emits_left else right.scope
         hints = self.block_hints + tuple(hint for start, hint in self.join_hints.items() if start == offset(node))
         return Relation(Join(kind, left.plan, right.plan, conditions, hints), scope)
+
+
+def _column(source: Source, field: pa.Field, alias: str) -> Column:
+    categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
+    return Column(field.name, engine_type(field.type), alias, field.type, categories)
 
 
 def table_alias(node: exp.TableAlias | None) -> tuple[str | None, list[str]]:

@@ -12,6 +12,7 @@ from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import Error
+from joinshuffle.sql.commands import Alter, ShowSettings, read_command
 from joinshuffle.sql.dialect import CALL_MARK, respell
 from joinshuffle.sql.grammar import ENDS_SELECT_LIST, check_grammar
 from joinshuffle.sql.hints import Hints, lift_hints
@@ -28,7 +29,7 @@ _EXPLAIN_MODES: dict[tuple[str, ...], ExplainMode] = {
 _QUERY_STARTS = ("SELECT", "WITH", "(", "FROM", "VALUES")
 _OTHER_STATEMENTS = """
     ALTER ANALYZE ATTACH BEGIN CALL CHECKPOINT COMMENT COMMIT COPY CREATE DELETE DESC DESCRIBE DETACH DROP EXECUTE
-    EXPORT GRANT IMPORT INSERT INSTALL LOAD MERGE PIVOT PRAGMA PREPARE RESET REVOKE ROLLBACK SET SHOW SUMMARIZE TABLE
+    EXPORT GRANT IMPORT INSERT INSTALL LOAD MERGE PIVOT PRAGMA PREPARE REVOKE ROLLBACK SHOW SUMMARIZE TABLE
     TRUNCATE UNPIVOT UPDATE USE VACUUM"""
 
 # The base dialect would read `a = b IS NULL` as `a = (b IS NULL)`, and `^` as XOR.
@@ -50,7 +51,7 @@ class Explain:
     select: Select
 
 
-Statement = Select | Explain
+Statement = Select | Explain | Alter | ShowSettings
 
 
 def parse(text: str) -> Statement:
@@ -58,6 +59,8 @@ def parse(text: str) -> Statement:
         raise Error(f"a statement must be text, not {type(text).__name__}")
     tokens, hints = lift_hints(text, tokenize(text))
     tokens = _only_statement(text, tokens)
+    if command := read_command(text, tokens):
+        return command
     for words, mode in _EXPLAIN_MODES.items():
         if words == tuple(word(tokens, index) for index in range(len(words))):
             return Explain(mode, _select(text, tokens[len(words) :], hints))

@@ -30,3 +30,4 @@ SELECT c.id, t.n FROM customers c JOIN (SELECT customer, COUNT(*) AS n FROM orde
 WITH big AS (SELECT * FROM orders WHERE total > 300) SELECT a.id, b.id FROM big a JOIN big b USING (customer) WHERE a.day < b.day;
 SELECT c.id, one FROM customers c LEFT JOIN (SELECT customer, 1 AS one FROM orders WHERE total > 480) o ON c.id = customer;
 SELECT /*+ ordered */ COUNT(*) FROM items JOIN [shuffle] orders o ON order_id = o.id JOIN [broadcast] customers c ON c.id = customer;
+SELECT * FROM (SELECT name FROM (SELECT id, CASE WHEN id = 7 THEN '1' ELSE name END AS name FROM customers) c SEMI JOIN orders ON c.id = customer AND customer < 9) t WHERE CAST(name AS INT) > 0;

@@ -6,3 +6,4 @@ SELECT customer, SUM(total) AS s FROM orders GROUP BY 1 ORDER BY s DESC, custome
 SELECT COUNT(*) FROM (SELECT * FROM items LIMIT 1000 OFFSET 900) t;
 SELECT id FROM orders ORDER BY id LIMIT 0;
 SELECT c.name, t.id FROM (SELECT * FROM orders ORDER BY total DESC, id LIMIT 40) t JOIN customers c ON c.id = customer WHERE paid;
+SELECT id FROM orders ORDER BY id LIMIT 9223372036854775807 OFFSET 690;

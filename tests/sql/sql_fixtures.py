@@ -29,6 +29,9 @@ SCHEMAS = {
 class SchemaOnly:
     schema: pa.Schema
 
+    def categories(self, field):
+        return None
+
 
 def resolve(name):
     return next(

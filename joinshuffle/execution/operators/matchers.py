@@ -35,6 +35,7 @@ class HashMatcher:
             if not pairs.is_sequence(order):
                 self.rows = self.rows.take(row_numbers(order))
         self.sizes = RowSizes(self.rows)
+        self.nbytes = self.rows.nbytes + self._index.nbytes + (0 if self._starts is None else self._starts.nbytes)
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
         rows, ids = found_rows(self._index.find([evaluate(key.left, probe) for key in self._keys]))
@@ -57,6 +58,7 @@ class LoopMatcher:
     def __init__(self, build: Batch) -> None:
         self.rows = build
         self.sizes = RowSizes(build)
+        self.nbytes = build.nbytes
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
         rows = np.arange(probe.rows, dtype=np.int32)

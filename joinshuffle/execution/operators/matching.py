@@ -6,7 +6,7 @@ them: it checks the residual condition, remembers which rows matched, and makes 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -30,12 +30,29 @@ class JoinSpec:
     residual: tuple[Expr, ...]
     probe_output: tuple[Column, ...]
     build_output: tuple[Column, ...]
+    probe_input: tuple[Column, ...]
+    build_input: tuple[Column, ...]
 
     @staticmethod
     def of(join: Join, needed: Set[Column]) -> JoinSpec:
         assert join.method is not None
-        probe, build = (tuple(column for column in side.columns if column in needed) for side in join.children)
-        return JoinSpec(join.kind, join.method.keys, join.method.residual, probe, build)
+        sides = [
+            tuple(column for column in side.columns if column in wanted)
+            for wanted in (needed, needed | columns_of(join.conditions))
+            for side in join.children
+        ]
+        return JoinSpec(join.kind, join.method.keys, join.method.residual, *sides)
+
+    def mirrored(self) -> JoinSpec:
+        keys = tuple(JoinKey(key.right, key.left, key.null_safe) for key in self.keys)
+        sides = self.build_output, self.probe_output, self.build_input, self.probe_input
+        return JoinSpec(self.kind.mirrored, keys, self.residual, *sides)
+
+    @property
+    def build_kept(self) -> list[Column]:
+        """The build side's columns that are still read once its keys are in a table."""
+        wanted = columns_of(self.residual).union(self.build_output)
+        return [column for column in self.build_input if column in wanted]
 
     @property
     def emits_pairs(self) -> bool:
@@ -86,6 +103,7 @@ class Matcher(Protocol):
 
     rows: Batch
     sizes: RowSizes
+    nbytes: int
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]: ...
 
@@ -93,10 +111,10 @@ class Matcher(Protocol):
 class Prober:
     """One task's pass over one build side."""
 
-    def __init__(self, spec: JoinSpec, matcher: Matcher, batch_bytes: int = BATCH_BYTES) -> None:
+    def __init__(self, spec: JoinSpec, matcher: Matcher, checkpoint: Callable[[], None]) -> None:
         self._spec = spec
         self._matcher = matcher
-        self._batch_bytes = batch_bytes
+        self._checkpoint = checkpoint
         self._tested = columns_of(spec.residual)
         self._build_matched = full(matcher.rows.rows, False, np.bool_) if spec.tracks_build else None
 
@@ -154,6 +172,7 @@ class Prober:
         sizes = RowSizes(batch)
         at = done = 0
         while at < len(found.rows):
+            self._checkpoint()
             probe_rows, build_rows = empty(BATCH_ROWS, np.int32), empty(BATCH_ROWS, np.int32)
             count, at, done = pairs.expand(
                 frozen(found.rows), frozen(found.begins), frozen(found.ends), at, done, probe_rows, build_rows
@@ -162,9 +181,18 @@ class Prober:
 
     def _bounded(self, probe: RowSizes | None, probe_rows: Array, build_rows: Array) -> Iterator[tuple[Array, Array]]:
         """`probe` is None if no probe row repeats, so that their bytes are bounded already."""
-        if len(build_rows) * (self._matcher.sizes.widest + (probe.widest if probe else 0)) <= 2 * self._batch_bytes:
+        if len(build_rows) * (self._matcher.sizes.widest + (probe.widest if probe else 0)) <= 2 * BATCH_BYTES:
             yield probe_rows, build_rows
             return
         totals = np.cumsum(self._matcher.sizes.each[build_rows] + (probe.each[probe_rows] if probe else 0))
-        cuts = np.flatnonzero(np.diff(totals // self._batch_bytes)) + 1
+        cuts = np.flatnonzero(np.diff(totals // BATCH_BYTES)) + 1
         yield from zip(np.split(probe_rows, cuts), np.split(build_rows, cuts), strict=True)
+
+
+def probe_all(
+    spec: JoinSpec, matcher: Matcher, probe: Iterable[Batch], checkpoint: Callable[[], None]
+) -> Iterator[Batch]:
+    prober = Prober(spec, matcher, checkpoint)
+    for batch in probe:
+        yield from prober.probe(batch)
+    yield from prober.finish()

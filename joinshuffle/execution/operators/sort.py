@@ -1,37 +1,87 @@
 """Sorting, top-N and LIMIT."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_ROWS, Batch, concat
+from joinshuffle.execution.operators.sorted_streams import merged
+from joinshuffle.execution.spill import Spool
+from joinshuffle.execution.workspace import Workspace
 from joinshuffle.keys.ordering import leading_words, sort_order
-from joinshuffle.plan.nodes import SortKey
+from joinshuffle.plan.estimate import needed_bytes
+from joinshuffle.plan.expressions import SortKey
+
+_MOST_RUNS = 16  # that are merged at once
+_LEAST_CHUNK_BYTES = 64 << 10  # below it, a pass more costs less than the smaller reads would
 
 
-def sort(batches: Iterable[Batch], keys: Sequence[SortKey]) -> Iterator[Batch]:
-    if held := list(batches):
-        whole = concat(held)
-        yield from whole.take(sort_order(whole, keys)).pieces()
+def sort(batches: Iterable[Batch], keys: Sequence[SortKey], work: Workspace) -> Iterator[Batch]:
+    """What does not fit is spilled as sorted runs, which are then merged."""
+    with work.memory() as memory, work.disk() as spool:
+        chunk_bytes = max(work.batch_bytes // 8, _LEAST_CHUNK_BYTES)
+        fan_in = min(max(work.budget // (3 * chunk_bytes), 2), _MOST_RUNS)
+        runs: list[Spool] = []
+        held: list[Batch] = []
+        rows = size = 0
+        for batch in work.pieces(batches):
+            if not memory.resize(needed_bytes(rows + batch.rows, size + batch.decoded_nbytes), force=not held):
+                runs.append(spool(_in_order(held, keys, chunk_bytes)))
+                rows = size = 0
+            held.append(batch)
+            rows, size = rows + batch.rows, size + batch.decoded_nbytes
+        if not runs:
+            yield from _in_order(held, keys, work.batch_bytes)
+            return
+        work.note_partitioning(1)
+        runs.append(spool(_in_order(held, keys, chunk_bytes)))
+        memory.resize(3 * fan_in * chunk_bytes, force=True)
+        while len(runs) > fan_in:
+            work.note_partitioning(2)
+            longer = spool(piece for batch in merged(runs[:fan_in], keys) for piece in batch.pieces(chunk_bytes))
+            runs = [*runs[fan_in:], longer]
+        yield from merged(runs, keys)
 
 
-def top(batches: Iterable[Batch], keys: Sequence[SortKey], count: int) -> Iterator[Batch]:
-    """The first `count` rows in order, holding little more than that many."""
+def _in_order(held: list[Batch], keys: Sequence[SortKey], max_bytes: int) -> Iterator[Batch]:
+    """Empties `held`. Rows are copied into order a piece at a time, so there is never a second copy of them all."""
+    if not held:
+        return
+    whole = concat(held)
+    held.clear()
+    order = sort_order(whole, keys)
+    step = min(max(whole.rows * max_bytes // max(whole.nbytes, 1), 1), BATCH_ROWS)
+    for start in range(0, whole.rows, step):
+        yield from whole.take(order.slice(start, step)).pieces(2 * max_bytes)
+
+
+def top(batches: Iterable[Batch], keys: Sequence[SortKey], count: int, work: Workspace) -> Iterator[Batch]:
+    """The first `count` rows in order, holding little more than that many. If they do not fit, this is a sort."""
+    source = work.pieces(batches)
     held: list[Batch] = []
-    for batch in batches:
-        held.append(batch)
-        if sum(part.rows for part in held) >= max(2 * count, BATCH_ROWS // 4):
-            held = [_best(concat(held), keys, count)]
-    if held:
-        yield from _best(concat(held), keys, count).pieces()
+    with work.memory() as memory:
+        for batch in source:
+            held.append(batch)
+            rows = sum(part.rows for part in held)
+            fits = memory.resize(needed_bytes(rows, sum(part.decoded_nbytes for part in held)))
+            if rows >= 2 * count and (rows >= BATCH_ROWS // 4 or not fits):
+                held = [_best(concat(held), keys, count)]
+            elif not fits:
+                break
+        else:
+            yield from _best(concat(held), keys, count).pieces() if held else ()
+            return
+    rest = itertools.chain((held.pop() for _ in range(len(held))), source)
+    yield from limit(sort(rest, keys, work), count)
 
 
 def _best(batch: Batch, keys: Sequence[SortKey], count: int) -> Batch:
     # The first key alone rules most rows out, at far less cost than a sort.
     if batch.rows > 2 * count and (words := leading_words(batch, keys[0])) is not None:
         batch = batch.filter(pa.array(words <= np.partition(words, count)[count]))
-    return batch.take(sort_order(batch, keys).slice(0, count))
+    return batch.take(sort_order(batch, keys).slice(0, min(count, batch.rows)))
 
 
 def limit(batches: Iterable[Batch], count: int | None, offset: int = 0) -> Iterator[Batch]:

@@ -1,0 +1,68 @@
+"""The sort-merge join: sort both sides on the keys, then walk through them together."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from joinshuffle.columns.batch import Batch, concat
+from joinshuffle.columns.sizes import RowSizes
+from joinshuffle.execution.operators.join import join
+from joinshuffle.execution.operators.matching import Candidates, JoinSpec, probe_all
+from joinshuffle.execution.operators.sort import sort
+from joinshuffle.execution.operators.sorted_streams import Cursor
+from joinshuffle.execution.workspace import Workspace
+from joinshuffle.expressions import evaluate_all
+from joinshuffle.keys.encoding import all_valid
+from joinshuffle.keys.ordering import comparable_words
+from joinshuffle.plan.expressions import Column, Expr, SortKey
+
+
+def merge_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
+    columns = [Column("key", key.left.type, id=-1 - position) for position, key in enumerate(spec.keys)]
+    strict = [column for column, key in zip(columns, spec.keys, strict=True) if not key.null_safe]
+    keys = [SortKey(column) for column in columns]
+    half = work.halved()
+    right = Cursor(sort(_keyed(build, columns, [key.right for key in spec.keys]), keys, half), keys)
+    left = Cursor(sort(_keyed(probe, columns, [key.left for key in spec.keys]), keys, half), keys)
+    while right.head is not None:
+        # The head has every build row below its last key. That key's own rows may go on for any length.
+        bound = right.last_key()
+        window = _SortedMatcher(right.take_from_head(bound, inclusive=False), keys, strict)
+        yield from probe_all(spec, window, left.take(bound, inclusive=False), work.checkpoint)
+        ours, theirs = left.take(bound, inclusive=True), right.take(bound, inclusive=True)
+        if any(bound[column].null_count for column in strict):
+            yield from _unmatched(spec, ours, theirs)
+        else:
+            yield from join(replace(spec, keys=()), ours, theirs, half)
+    yield from _unmatched(spec, left.take_all(), ())
+
+
+def _keyed(batches: Iterable[Batch], columns: Sequence[Column], keys: Sequence[Expr]) -> Iterator[Batch]:
+    for batch in batches:
+        arrays = {column.id: array for column, array in zip(columns, evaluate_all(keys, batch), strict=True)}
+        yield batch.beside(Batch(arrays, batch.rows))
+
+
+def _unmatched(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in probe:
+        yield from spec.settle_probe(batch, np.zeros(batch.rows, np.bool_)) if spec.tracks_probe else ()
+    for batch in build:
+        yield from spec.settle_build(batch, np.zeros(batch.rows, np.bool_)) if spec.tracks_build else ()
+
+
+class _SortedMatcher:
+    def __init__(self, rows: Batch, keys: Sequence[SortKey], strict: Sequence[Column]) -> None:
+        self.rows, self.sizes, self.nbytes = rows, RowSizes(rows), rows.nbytes
+        self._keys, self._strict = keys, strict
+
+    def candidates(self, probe: Batch) -> Iterator[Candidates]:
+        columns = [key.column for key in self._keys]
+        words = comparable_words(concat([self.rows.select(columns), probe.select(columns)]), self._keys)
+        theirs, ours = words[: self.rows.rows], words[self.rows.rows :]
+        begins, ends = (np.searchsorted(theirs, ours, side).astype(np.int32) for side in ("left", "right"))
+        found = begins < ends
+        if len(valid := all_valid([probe[column] for column in self._strict])):
+            found &= valid
+        rows = np.flatnonzero(found).astype(np.int32)
+        yield Candidates(rows, begins[rows], ends[rows])

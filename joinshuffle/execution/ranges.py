@@ -1,0 +1,55 @@
+"""Cut sorted order into ranges of about equal rows, from a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from joinshuffle.columns.batch import Batch, concat
+from joinshuffle.columns.wire import Block
+from joinshuffle.kernels.compiler import Array
+from joinshuffle.keys.ordering import comparable_words, sort_order
+from joinshuffle.plan.distribution import Ranged
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Sample:
+    keys: Block
+    stride: int  # each sampled row stands for so many
+
+
+def sample(batches: Iterator[Batch], target: Ranged) -> Sample:
+    """Every n-th row's keys. n doubles whenever there are too many."""
+    kept: list[Batch] = []
+    stride = 1
+    seen = 0
+    for batch in batches:
+        rows = np.arange(-seen % stride, batch.rows, stride)
+        seen += batch.rows
+        kept = [concat([*kept, batch.select(key.column for key in target.keys).take(pa.array(rows))])]
+        while kept[0].rows > _SAMPLE_ROWS or (kept[0].rows > 1 and kept[0].nbytes > _SAMPLE_BYTES):
+            kept, stride = [kept[0].take(pa.array(np.arange(0, kept[0].rows, 2)))], 2 * stride
+    return Sample(Block(kept), stride)
+
+
+def bounds(samples: Sequence[Sample], target: Ranged) -> Block:
+    """The keys at which each partition but the first begins, in order."""
+    parts = [(batch, taken.stride) for taken in samples for batch in taken.keys.batches]
+    if not parts:
+        return Block([])
+    keys = concat([batch for batch, _ in parts])
+    order = sort_order(keys, target.keys).to_numpy()
+    below = np.cumsum(np.concatenate([np.full(batch.rows, stride) for batch, stride in parts])[order])
+    cuts = np.searchsorted(below, below[-1] * np.arange(1, target.partitions) / target.partitions)
+    return Block([keys.take(pa.array(order[cuts]))])
+
+
+def range_partitions(batch: Batch, starts: Batch, target: Ranged) -> Array:
+    words = comparable_words(concat([starts, batch.select(key.column for key in target.keys)]), target.keys)
+    return np.searchsorted(words[: starts.rows], words[starts.rows :], "right").astype(np.int32)

@@ -1,0 +1,42 @@
+"""A Bloom filter in which each key sets four bits of one word, so that a test is one load."""
+
+from typing import Any
+
+import numpy as np
+
+from joinshuffle.kernels.compiler import Array, helper, kernel
+from joinshuffle.kernels.machine import prefetch
+from joinshuffle.kernels.tables import scramble
+
+U: Any = np.uint64
+_AHEAD = 24
+
+
+@helper
+def _cell(mixed: Any, cells: Array) -> Any:
+    return (mixed >> U(32)) * U(len(cells)) >> U(32)
+
+
+@helper
+def _bits(mixed: Any) -> Any:
+    bits = U(0)
+    for shift in (8, 14, 20, 26):
+        bits |= U(1) << ((mixed >> U(shift)) & U(63))
+    return bits
+
+
+@kernel
+def add(cells: Array, words: Array) -> None:
+    for i in range(len(words)):
+        if i + _AHEAD < len(words):
+            prefetch(cells, _cell(scramble(words[U(i + _AHEAD)]), cells))
+        mixed = scramble(words[i])
+        cells[_cell(mixed, cells)] |= _bits(mixed)
+
+
+@kernel
+def test(cells: Array, words: Array, found: Array) -> None:
+    for i in range(len(words)):
+        mixed = scramble(words[i])
+        bits = _bits(mixed)
+        found[i] = cells[_cell(mixed, cells)] & bits == bits

@@ -1,0 +1,126 @@
+"""Write a folder of Parquet files that appears whole or not at all.
+
+Workers write into a hidden folder beside the target, under names of their own, so a task that runs twice collides
+with nothing. The client then takes the files of the attempts that counted, and renames the folder into place.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import posixpath
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from joinshuffle.columns.batch import Batch, coalesced
+from joinshuffle.columns.boundary import to_table
+from joinshuffle.errors import Error
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import Query
+from joinshuffle.sources.files import Location
+
+_GROUP_ROWS = 1 << 19
+_GROUP_BYTES = 32 << 20
+_GROUPS_PER_FILE = 32
+
+
+@dataclass(frozen=True)
+class FolderWriter:
+    """What a task needs to write its rows."""
+
+    target: Location
+    folder: str
+    outputs: Sequence[tuple[str, Column]]
+
+    def write(self, batches: Iterable[Batch]) -> list[str]:
+        """Returns the files, in the order of their rows."""
+        groups = (to_table(batch, self.outputs) for batch in coalesced(batches, _GROUP_BYTES, rows=_GROUP_ROWS))
+        return [self.write_file(first, itertools.islice(groups, _GROUPS_PER_FILE - 1)) for first in groups]
+
+    def write_file(self, first: pa.Table, rest: Iterable[pa.Table] = ()) -> str:
+        path = f"{self.folder}/{uuid.uuid4().hex}"
+        with (
+            _reporting(self.target),
+            self.target.filesystem.open(path, "wb") as stream,
+            pq.ParquetWriter(stream, first.schema) as writer,
+        ):
+            for table in itertools.chain([first], rest):
+                writer.write_table(table)
+        return path
+
+
+@contextlib.contextmanager
+def _reporting(target: Location) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as problem:
+        raise Error(f"Cannot write {target.path}: {getattr(problem, 'strerror', None) or problem}") from None
+
+
+class FolderTransaction:
+    """A context manager. Unless `commit` is reached, what was at the target stays, and nothing else is left."""
+
+    def __init__(self, target: Location, query: Query, overwrite: bool) -> None:
+        self._target, self._schema, self._overwrite = target, query.schema, overwrite
+        self._files: Any = target.filesystem
+        parent, name = posixpath.split(target.path.rstrip("/"))
+        self._hidden = posixpath.join(parent, f".{name}.{uuid.uuid4().hex[:12]}")
+        self.writer = FolderWriter(target, f"{self._hidden}.writing", query.outputs)
+
+    def __enter__(self) -> FolderTransaction:
+        if repeated := [name for name, count in Counter(map(str.lower, self._schema.names)).items() if count > 1]:
+            raise Error(f'Two columns are named "{repeated[0]}", which Parquet readers refuse. Rename one with AS.')
+        with _reporting(self._target):
+            self._check_target()
+            pq.write_table(self._schema.empty_table(), pa.MockOutputStream())  # refuses types that Parquet lacks
+            self._files.makedirs(f"{self.writer.folder}/done")
+        return self
+
+    def _check_target(self) -> None:
+        path = self._target.path
+        if not self._files.exists(path):
+            return
+        if not self._overwrite:
+            raise Error(f"{path} exists already. Pass overwrite=True to replace it.")
+        for file in self._files.find(path):
+            name = posixpath.basename(file)
+            if not name.startswith(("_", ".")) and not name.lower().endswith((".parquet", ".parq", ".pq")):
+                raise Error(f"{path} is not replaced, because it holds {name}, which is not a Parquet file.")
+
+    def commit(self, written: Sequence[Sequence[str]]) -> None:
+        """`written` has each partition's files. An empty result is one file with no rows, which keeps the schema."""
+        files = [file for partition in written for file in partition]
+        files = files or [self.writer.write_file(self._schema.empty_table())]
+        done, path, old = f"{self.writer.folder}/done", self._target.path, f"{self._hidden}.replaced"
+        with _reporting(self._target):
+            for number, file in enumerate(files):
+                self._files.mv(file, f"{done}/part-{number:0{max(len(str(len(files))), 5)}}.parquet")
+            self._check_target()
+            replaces = self._files.exists(path)
+            if replaces:
+                self._move(path, old)
+            try:
+                self._move(done, path)
+            except BaseException:
+                if replaces:
+                    self._move(old, path)
+                raise
+            if replaces:
+                self._files.rm(old, recursive=True)
+
+    def _move(self, source: str, target: str) -> None:
+        self._files.mv(source, target, recursive=True)
+
+    def __exit__(self, *_: object) -> None:
+        # A cancelled task may add a file while the folder is being emptied. It cannot once the folder is gone.
+        for _attempt in range(10):
+            with contextlib.suppress(OSError):
+                if self._files.exists(self.writer.folder):
+                    self._files.rm(self.writer.folder, recursive=True)
+                return
