@@ -9,6 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 Array = npt.NDArray[Any]
+_HUGE_PAGE_BYTES = 4 << 20
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -23,12 +24,14 @@ def helper(function: _Function) -> _Function:
 
 
 def empty(count: int, dtype: npt.DTypeLike) -> Array:
-    """An array from Arrow's pool.
+    """An array from Arrow's pool, unless it is so large that NumPy gives it huge pages, which speed random access.
 
     Dask starts workers with a malloc setting under which each large NumPy array is a fresh mapping, and every page
     of it a fault. Arrow's allocator reuses its pages.
     """
     kind = np.dtype(dtype)
+    if count * kind.itemsize >= _HUGE_PAGE_BYTES:
+        return np.empty(count, kind)
     return np.frombuffer(pa.allocate_buffer(count * kind.itemsize), kind)
 
 

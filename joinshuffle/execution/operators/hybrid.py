@@ -21,6 +21,7 @@ from joinshuffle.keys.placement import partitions_of, row_hashes, split
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.expressions import Expr
 
+_SPLIT_ROWS = 2 * BATCH_ROWS  # however small the budget, so that each part outweighs its fixed cost
 _MOST_FILTER_BYTES = 32 << 20
 _FILTER_BYTES_PER_ROW = 16  # of the rows that fit in a table; the build side has more, by an unknown factor
 
@@ -40,7 +41,7 @@ class HybridJoin:
 
     def build(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yields what the rows with a NULL key give, since they can match nothing."""
-        for batch in batches:
+        for batch in coalesced(batches, rows=_SPLIT_ROWS):
             self.build_rows += batch.rows
             hashes, valid = self._hashes(batch, [key.right for key in self._spec.keys])
             self._filter.add(hashes)
@@ -79,7 +80,7 @@ class HybridJoin:
         """Spills the rows that may match a spilled part, and yields the others."""
         stay = self._parts
         routes = np.array([part if part in self._spilled else stay for part in range(self._parts)], np.int32)
-        for batch in coalesced(batches, rows=4 * BATCH_ROWS):
+        for batch in coalesced(batches, rows=_SPLIT_ROWS):
             self.probe_rows += batch.rows
             hashes, valid = self._hashes(batch, [key.left for key in self._spec.keys])
             possible = self._filter.may_have(hashes)
