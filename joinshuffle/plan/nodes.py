@@ -121,10 +121,27 @@ class JoinKind(enum.Enum):
     RIGHT_SEMI = "RIGHT_SEMI_JOIN"
     LEFT_ANTI = "LEFT_ANTI_JOIN"
     RIGHT_ANTI = "RIGHT_ANTI_JOIN"
+    # Every row of that side, with the join's `mark`: whether it has a match. The mark is never NULL.
+    LEFT_MARK = "LEFT_MARK_JOIN"
+    RIGHT_MARK = "RIGHT_MARK_JOIN"
+    # NOT IN. Its one condition is an equality that reads both sides.
+    LEFT_NULL_AWARE_ANTI = "NULL_AWARE_LEFT_ANTI_JOIN"
+    # The nearest match only. Its conditions are equalities between the sides, and last one inequality between them.
+    ASOF = "ASOF_INNER_JOIN"
+    ASOF_LEFT = "ASOF_LEFT_OUTER_JOIN"
+
+    @property
+    def is_rigid(self) -> bool:
+        """Whether a match depends on the other rows of the right side.
+
+        The sides then cannot swap, and neither a condition of the join nor a filter on the right side may move.
+        """
+        return self in (JoinKind.LEFT_NULL_AWARE_ANTI, JoinKind.ASOF, JoinKind.ASOF_LEFT)
 
     @property
     def mirrored(self) -> JoinKind:
         """The kind that gives the same rows once the sides are swapped."""
+        assert not self.is_rigid
         side, _, rest = self.name.partition("_")
         other = {"LEFT": "RIGHT", "RIGHT": "LEFT"}.get(side, side)
         return JoinKind[f"{other}_{rest}" if rest else other]
@@ -140,11 +157,11 @@ class JoinKind(enum.Enum):
 
     @property
     def keeps_unmatched_left(self) -> bool:
-        return self in (JoinKind.LEFT, JoinKind.FULL, JoinKind.LEFT_ANTI)
+        return self in (JoinKind.LEFT, JoinKind.FULL, JoinKind.LEFT_ANTI, JoinKind.LEFT_MARK, JoinKind.LEFT_NULL_AWARE_ANTI, JoinKind.ASOF_LEFT)
 
     @property
     def keeps_unmatched_right(self) -> bool:
-        return self in (JoinKind.RIGHT, JoinKind.FULL, JoinKind.RIGHT_ANTI)
+        return self in (JoinKind.RIGHT, JoinKind.FULL, JoinKind.RIGHT_ANTI, JoinKind.RIGHT_MARK)
 
 
 @dataclass(frozen=True)
@@ -175,12 +192,13 @@ class Join(Node):
     right: Node
     conditions: tuple[Expr, ...]  # all must be true
     hints: tuple[Hint, ...] = ()
+    mark: Column | None = None
     method: JoinMethod | None = None
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         left = self.left.columns if self.kind.emits_left else ()
-        return left + (self.right.columns if self.kind.emits_right else ())
+        return left + (self.right.columns if self.kind.emits_right else ()) + ((self.mark,) if self.mark else ())
 
     @property
     def children(self) -> tuple[Node, ...]:
@@ -202,10 +220,11 @@ class Phase(enum.Enum):
 
 @dataclass(frozen=True)
 class Measure:
-    """One aggregate. `function` is count, sum, min or max; the binder writes AVG as a sum over a count.
+    """One aggregate. `function` is count, sum, min, max or moments; the binder writes the others with these.
 
     count gives BIGINT, and counts rows if it has no argument. sum takes DOUBLE and gives DOUBLE, or takes an integer
     or a decimal and gives DECIMAL(38, its scale). min and max take any comparable type and give it.
+    moments takes DOUBLE and gives `types.MOMENTS`.
     """
 
     column: Column
@@ -241,6 +260,48 @@ class Limit(Unary):
     count: int | None
     offset: int = 0
     phase: Phase = Phase.WHOLE
+
+
+@dataclass(frozen=True, eq=False)
+class OneRow(Unary):
+    """A scalar subquery's rows. No row becomes a row of NULLs, and a second row is an error."""
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Node):
+    """All rows of all inputs. Each input has its `sources`: for each output, a column of the same type."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Column, ...]
+    sources: tuple[tuple[Column, ...], ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.outputs
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.inputs
+
+    def with_children(self, children: Sequence[Node]) -> Self:
+        return replace(self, inputs=tuple(children))
+
+
+@dataclass(frozen=True, eq=False)
+class Shared(Unary):
+    """One use of a CTE. All uses with the same `key` have the same rows, with `outputs` that correspond in order.
+
+    Each has its own copy of the plan, so dropping this node is always right. While it stands, nothing may move
+    through it, and only one of the copies runs.
+    """
+
+    key: int
+    name: str
+    outputs: tuple[Column, ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.outputs
 
 
 @dataclass(frozen=True, eq=False)

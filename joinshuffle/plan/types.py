@@ -14,6 +14,7 @@ TIMESTAMP = pa.timestamp("us")
 INTERVAL = pa.month_day_nano_interval()
 MAX_PRECISION = 38
 HUGEINT = pa.decimal128(MAX_PRECISION, 0)
+MOMENTS = pa.struct({"count": BIGINT, "mean": DOUBLE, "squared_deviations": DOUBLE})
 
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
