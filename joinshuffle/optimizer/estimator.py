@@ -16,10 +16,12 @@ from joinshuffle.plan.nodes import (
     JoinKind,
     Limit,
     Node,
+    OneRow,
     Project,
     Scan,
     Sort,
     Staged,
+    Union,
     Values,
 )
 
@@ -55,6 +57,8 @@ class Estimator:
                 return Estimate(node.rows, self.of(node.origin).columns, node.nbytes)
             case Join():
                 return _of_join(node, self.of(node.left), self.of(node.right))
+            case Union():
+                return _of_union(node, [self.of(child) for child in node.inputs])
         (child,) = map(self.of, node.children)
         match node:
             case Filter():
@@ -65,6 +69,8 @@ class Estimator:
                 return _of_aggregate(node, child)
             case Sort(limit=int(count)) | Limit(count=int(count)):
                 return Estimate(min(child.rows, count), child.columns)
+            case OneRow():
+                return Estimate(1, child.columns)
         return child
 
 
@@ -76,6 +82,16 @@ def _of_field(scan: Scan, field: str) -> ColumnEstimate:
     )
 
 
+def _of_union(node: Union, inputs: Sequence[Estimate]) -> Estimate:
+    rows = max(sum(child.rows for child in inputs), 1.0)
+    columns = {}
+    for position, column in enumerate(node.outputs):
+        parts = [(child.rows, child.columns[read[position]]) for child, read in zip(inputs, node.sources, strict=True)]
+        width = sum(count * part.width for count, part in parts) / rows
+        columns[column] = ColumnEstimate(width, max(part.domain for _, part in parts), rows, node.id)
+    return Estimate(rows, columns)
+
+
 def _of_aggregate(node: Aggregate, child: Estimate) -> Estimate:
     by_table: defaultdict[int, list[ColumnEstimate]] = defaultdict(list)
     for key in node.keys:
@@ -85,7 +101,13 @@ def _of_aggregate(node: Aggregate, child: Estimate) -> Estimate:
     columns: dict[Column, ColumnEstimate] = {key: child.columns[key] for key in node.keys}
     for measure in node.measures:
         source = child.columns.get(measure.column) or (measure.argument and child.columns[measure.argument])
-        width = source.width if source and measure.function in ("min", "max") else 8.0
+        width = (
+            source.width
+            if source and measure.function in ("min", "max")
+            else 24.0
+            if measure.function == "moments"
+            else 8.0
+        )
         columns[measure.column] = ColumnEstimate(width, max(rows**0.5, 1.0), max(rows, 1.0), node.id)
     return Estimate(rows, columns)
 
@@ -111,7 +133,9 @@ def joined_rows(kind: JoinKind, left: float, right: float, pairs: float) -> floa
         return joined_rows(kind.mirrored, right, left, pairs)
     if kind is JoinKind.LEFT_SEMI:
         return min(left, pairs)
-    if kind is JoinKind.LEFT_ANTI:
+    if kind in (JoinKind.LEFT_MARK, JoinKind.ASOF, JoinKind.ASOF_LEFT):
+        return left
+    if kind in (JoinKind.LEFT_ANTI, JoinKind.LEFT_NULL_AWARE_ANTI):
         return max(left - pairs, left * _LEAST_UNMATCHED)
     return max(pairs, left * kind.keeps_unmatched_left, right * kind.keeps_unmatched_right)
 
@@ -126,6 +150,8 @@ def match_share(join: Join, columns: Columns) -> float:
 def _of_join(join: Join, left: Estimate, right: Estimate) -> Estimate:
     columns = {**left.columns, **right.columns}
     pairs = left.rows * right.rows * match_share(join, columns)
+    if join.mark is not None:
+        columns[join.mark] = ColumnEstimate(1.0, 2.0, 2.0, join.id)
     if join.kind is JoinKind.INNER:  # a key keeps only the values that both sides have
         for key in keys_and_residual(join.conditions, join.left.columns)[0]:
             domain = min(describe(key.left, columns).domain, describe(key.right, columns).domain)

@@ -24,7 +24,11 @@ _BUILD_COST = 2.0  # of a build row, where a probe row or an output row costs 1
 
 
 def is_movable(node: Node) -> bool:
-    return isinstance(node, Join) and not node.hints and node.kind is not JoinKind.FULL
+    return (
+        isinstance(node, Join)
+        and not node.hints
+        and node.kind not in (JoinKind.FULL, JoinKind.ASOF, JoinKind.ASOF_LEFT)
+    )
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ class JoinGraph:
         self._nodes = {1 << position: node for position, (node, _) in enumerate(ranked)}
         self._bits = {column: bit for bit, node in self._nodes.items() for column in node.columns}
         self._columns = {c: known for node in self._nodes.values() for c, known in estimator.of(node).columns.items()}
+        for bit, (_, join) in zip(self._nodes, ranked, strict=True):
+            if join is not None and join.mark is not None:
+                self._bits[join.mark], self._columns[join.mark] = bit, estimator.of(join).columns[join.mark]
         self._dependents = {
             bit: _Dependent(join, self._mask(join.conditions) & ~bit, match_share(join, self._columns))
             for bit, (_, join) in zip(self._nodes, ranked, strict=True)

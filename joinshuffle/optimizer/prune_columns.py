@@ -3,14 +3,14 @@
     sum(v) over join(l.k = r.k) of l(k, v, s), r(k, w)    ->    the scans read l(k, v) and r(k)
 
 A projection stands wherever columns are dropped, as in Doris's plans. Nothing is dropped from under DISTINCT or
-GROUP BY, whose keys decide the rows.
+GROUP BY, whose keys decide the rows, or from a shared CTE, whose other uses read other columns.
 """
 
 from collections.abc import Set
 from dataclasses import replace
 
 from joinshuffle.plan.expressions import Column, columns_of
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Node, Project, Query, Scan, Sort, Values
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Node, Project, Query, Scan, Shared, Sort, Union, Values
 
 
 def prune_columns(query: Query) -> Node:
@@ -40,6 +40,8 @@ def _at_least(node: Node, needed: Set[Column]) -> Node:
             if all(column == expression for column, expression in items):
                 return _at_least(node.child, {column for column, _ in items})
             return replace(node, child=_at_least(node.child, columns_of(value for _, value in items)), items=items)
+        case Join(mark=Column() as mark, hints=()) if mark not in needed:
+            return _at_least(node.left if node.kind.emits_left else node.right, needed)
         case Join():
             used = needed | columns_of(node.conditions)
             return node.map_children(lambda side: _exactly(side, used))
@@ -47,6 +49,15 @@ def _at_least(node: Node, needed: Set[Column]) -> Node:
             measures = tuple(measure for measure in node.measures if measure.column in needed)
             arguments = {measure.argument for measure in measures if measure.argument is not None}
             return replace(node, child=_exactly(node.child, arguments.union(node.keys)), measures=measures)
+        case Union():
+            kept = [position for position, column in enumerate(node.outputs) if column in needed]
+            outputs, *sources = (tuple(columns[at] for at in kept) for columns in (node.outputs, *node.sources))
+            inputs = tuple(_exactly(child, set(read)) for child, read in zip(node.inputs, sources, strict=True))
+            return replace(node, inputs=inputs, outputs=outputs, sources=tuple(sources))
+        case Shared():
+            child = _exactly(node.child, set(node.outputs))
+            in_order = child.columns == node.outputs
+            return replace(node, child=child if in_order else Project(child, tuple((c, c) for c in node.outputs)))
         case Sort():
             return replace(node, child=_exactly(node.child, needed | {key.column for key in node.keys}))
     return node.map_children(lambda child: _exactly(child, needed))

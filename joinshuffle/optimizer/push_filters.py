@@ -6,18 +6,19 @@
 
 A condition from above a join may go to a side that the join never pads with NULLs. One of the join's own may go to a
 side whose unmatched rows are dropped. A condition that can fail, such as a cast of text, is kept from the rows that a
-derived table, a HAVING or a semi join has removed.
+derived table, a HAVING or a semi join has removed. Nothing goes through a limit, a scalar subquery or a shared CTE, or
+to the right side of a join whose matches depend on that side's other rows.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
 import pyarrow as pa
 
 from joinshuffle.expressions import can_fail, fold
-from joinshuffle.plan.expressions import Expr, Literal, conjuncts, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Query, Sort, Values
+from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, substitute
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Query, Sort, Union, Values
 
 
 def push_filters(query: Query) -> Node:
@@ -34,18 +35,28 @@ def filtered(node: Node, conditions: Iterable[Expr]) -> Node:
     return Filter(node, unique)
 
 
+def no_rows(node: Node) -> Values:
+    """The empty relation with the columns of `node`."""
+    return Values(tuple((column, pa.nulls(0, column.type)) for column in node.columns), 0)
+
+
 def _push(node: Node, given: Sequence[Expr]) -> Node:
     conditions = [part for condition in given for part in conjuncts(condition)]
     if any(isinstance(condition, Literal) for condition in conditions):  # FALSE or NULL: TRUE has no conjuncts
-        return Values(tuple((column, pa.nulls(0, column.type)) for column in node.columns), 0)
+        return no_rows(node)
     match node:
         case Filter():
             return _push(node.child, [*node.conditions, *conditions])
         case Project():
-            items, drops_rows = dict(node.items), _drops_rows(node.child)
-            above = [condition for condition in conditions if drops_rows and can_fail(condition)]
-            below = [fold(substitute(condition, items)) for condition in conditions if condition not in above]
-            return filtered(replace(node, child=_push(node.child, below)), above)
+            below, above = _split(conditions, node.columns, safe_only=_drops_rows(node.child))
+            return filtered(replace(node, child=_push(node.child, rewritten(below, dict(node.items)))), above)
+        case Union():
+            below, above = _split(conditions, node.columns, safe_only=any(map(_drops_rows, node.inputs)))
+            inputs = [
+                _push(child, rewritten(below, dict(zip(node.outputs, sources, strict=True))))
+                for child, sources in zip(node.inputs, node.sources, strict=True)
+            ]
+            return filtered(node.with_children(inputs), above)
         case Sort(limit=None):
             return replace(node, child=_push(node.child, conditions))
         case Aggregate() if node.keys:
@@ -56,7 +67,14 @@ def _push(node: Node, given: Sequence[Expr]) -> Node:
     return filtered(node.map_children(lambda child: _push(child, ())), conditions)
 
 
+def rewritten(conditions: Iterable[Expr], replacements: Mapping[Column, Expr]) -> list[Expr]:
+    return [fold(substitute(condition, replacements)) for condition in conditions]
+
+
 def _push_into_join(join: Join, above: list[Expr]) -> Node:
+    if join.kind.is_rigid:
+        moved, above = _split(above, join.left.columns, safe_only=True)
+        return filtered(join.with_children([_push(join.left, moved), _push(join.right, ())]), above)
     kind, own = join.kind, [part for condition in join.conditions for part in conjuncts(condition)]
     if kind is JoinKind.INNER:
         own, above = own + above, []
@@ -81,7 +99,7 @@ def _push_into_join(join: Join, above: list[Expr]) -> Node:
 def _drops_rows(node: Node) -> bool:
     while isinstance(node, Project | Filter | Sort):
         node = node.child
-    return isinstance(node, Join)
+    return any(map(_drops_rows, node.inputs)) if isinstance(node, Union) else isinstance(node, Join)
 
 
 def _split(

@@ -1,0 +1,68 @@
+"""Compute a CTE once where that pays, and otherwise let each use have its own copy.
+
+    WITH totals AS (SELECT k, SUM(v) FROM big GROUP BY k) ... totals a, totals b    ->    computed once
+    WITH recent AS (SELECT * FROM big WHERE day > 7) ... recent a, recent b         ->    two scans
+
+Each use holds a copy of the plan, so either choice gives the same rows. Sharing stores the rows, and keeps each use's
+filters out, so it is for an aggregate or a join whose output is small beside its input. Copies that could disagree
+(in which rows a limit takes, or in the last digits of a floating-point sum) are shared at any size.
+"""
+
+from collections import Counter
+
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.prune_columns import prune_columns
+from joinshuffle.optimizer.push_filters import push_filters
+from joinshuffle.plan.nodes import Aggregate, Join, Limit, Node, Project, Query, Scan, Shared
+from joinshuffle.plan.types import DOUBLE, MOMENTS
+
+_SMALL_SHARE = 0.25  # of the rows scanned
+
+
+def choose_shared_ctes(query: Query) -> Node:
+    plan = query.plan
+    uses = {node.key: node for node in plan.walk() if isinstance(node, Shared)}
+    if not uses:
+        return plan
+    repeated = _repeated(plan, skip=set())
+    paying = {key for key in repeated if _pays(uses[key])}
+    return _keeping(plan, paying & _repeated(plan, skip=paying))
+
+
+def _repeated(plan: Node, skip: set[int]) -> set[int]:
+    """The keys that are used twice or more, when only one copy runs of those in `skip`."""
+    counts: Counter[int] = Counter()
+    pending = [plan]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Shared):
+            counts[node.key] += 1
+            if node.key in skip and counts[node.key] > 1:
+                continue
+        pending.extend(node.children)
+    return {key for key, count in counts.items() if count > 1}
+
+
+def _pays(use: Shared) -> bool:
+    nodes = list(use.child.walk())
+    if any(map(_may_vary, nodes)):
+        return True
+    if not any(isinstance(node, Aggregate | Join) for node in nodes):
+        return False
+    alone = prune_columns(Query(push_filters(Query(use.child, ())), ()))
+    return Estimator().of(alone).rows <= _SMALL_SHARE * sum(n.source.rows for n in nodes if isinstance(n, Scan))
+
+
+def _may_vary(node: Node) -> bool:
+    if isinstance(node, Aggregate):
+        return any(m.function in ("sum", "moments") and m.column.type in (DOUBLE, MOMENTS) for m in node.measures)
+    return isinstance(node, Limit)
+
+
+def _keeping(node: Node, keys: set[int]) -> Node:
+    node = node.map_children(lambda child: _keeping(child, keys))
+    if not isinstance(node, Shared) or node.key in keys:
+        return node
+    if node.child.columns == node.outputs:
+        return node.child
+    return Project(node.child, tuple((column, column) for column in dict.fromkeys(node.outputs)))
