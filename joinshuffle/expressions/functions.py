@@ -5,9 +5,23 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from joinshuffle.expressions import arithmetic, casts, comparison, conditionals, date_parts, logic, temporal, text
+from joinshuffle.expressions import (
+    arithmetic,
+    casts,
+    comparison,
+    conditionals,
+    date_parts,
+    internal,
+    logic,
+    mathematics,
+    substrings,
+    temporal,
+    text,
+)
+from joinshuffle.expressions.signatures import takes
 from joinshuffle.expressions.values import Scope, Value
 from joinshuffle.plan.expressions import Call, Expr
+from joinshuffle.plan.types import BIGINT, DOUBLE, MOMENTS, TEXT
 
 MANY = 2**31
 
@@ -53,4 +67,10 @@ FUNCTIONS: dict[str, Function] = {
     "interval": Function((2, 2), temporal.bind_interval, temporal.run_interval, can_fail=lambda call: True),
     "date_part": Function((2, 2), date_parts.bind, date_parts.run),
     **dict.fromkeys(("year", "month", "day"), Function((1, 1), date_parts.bind, date_parts.run)),
+    "power": Function((2, 2), takes(DOUBLE, DOUBLE, gives=DOUBLE), mathematics.run),
+    "substring": Function((2, 3), takes(TEXT, BIGINT, BIGINT, gives=TEXT), substrings.run_substring, costly=True),
+    "single_row": Function(
+        (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=lambda call: True
+    ),
+    "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
 }

@@ -63,6 +63,12 @@ def only_where(keep: pa.Array, array: pa.Array) -> pa.Array:
     return array if keep.true_count == len(keep) else pc.if_else(keep, array, pa.scalar(None, array.type))
 
 
+def null_where_any(args: Sequence[Value], result: pa.Array) -> pa.Array:
+    """A result that was computed without regard to NULLs, made NULL where an argument is."""
+    present = [arg.is_valid() for arg in args if isinstance(arg, pa.Array) and arg.null_count]
+    return only_where(functools.reduce(pc.and_, present), result) if present else result
+
+
 def is_true(condition: pa.Array) -> pa.Array:
     return pc.and_kleene(condition, condition.is_valid()) if condition.null_count else condition
 

@@ -1,4 +1,4 @@
-"""Pattern matching over UTF-8 bytes."""
+"""Matching, searching and cutting UTF-8 text."""
 
 import numpy as np
 
@@ -99,3 +99,56 @@ def match_patterns(
             return False
         out[row] = _matches(data, offsets[text_row], offsets[text_row + 1], pattern, escape)
     return True
+
+
+@helper
+def _count_characters(data: Array, start: int, stop: int) -> int:
+    count = 0
+    for position in range(start, stop):
+        count += data[np.uint64(position)] & 0xC0 != 0x80
+    return count
+
+
+@helper
+def _skip_characters(data: Array, position: int, stop: int, count: int) -> int:
+    while count > 0 and position < stop:
+        position = _next_character(data, position, stop)
+        count -= 1
+    return position
+
+
+@kernel
+def locate_substrings(
+    offsets: Array, data: Array, positions: Array, lengths: Array, starts: Array, stops: Array
+) -> None:
+    """Where the bytes of each row's SUBSTRING are."""
+    bits = np.uint8(0)
+    for index in range(offsets[0], offsets[-1]):
+        bits |= data[np.uint64(index)]
+    is_ascii = bits < 0x80
+    for row in range(len(starts)):
+        start, stop = offsets[row], offsets[row + 1]
+        anchor = positions[row] - 1
+        if positions[row] < 0:
+            anchor += 1 + (stop - start if is_ascii else _count_characters(data, start, stop))
+        first = max(anchor + min(lengths[row], 0), 0)
+        last = max(anchor + max(lengths[row], 0), 0)
+        if is_ascii:
+            starts[row], stops[row] = min(start + first, stop), min(start + last, stop)
+        else:
+            starts[row] = _skip_characters(data, start, stop, first)
+            stops[row] = _skip_characters(data, starts[row], stop, last - first)
+
+
+@helper
+def _copy(data: Array, start: int, stop: int, out: Array, at: int) -> int:
+    for step in range(stop - start):
+        out[np.uint64(at + step)] = data[np.uint64(start + step)]
+    return at + stop - start
+
+
+@kernel
+def copy_ranges(data: Array, starts: Array, stops: Array, out_offsets: Array, out: Array) -> None:
+    out_offsets[0] = 0
+    for row in range(len(starts)):
+        out_offsets[row + 1] = _copy(data, starts[row], stops[row], out, out_offsets[row])
