@@ -1,6 +1,9 @@
 """A plan before it runs."""
 
-from joinshuffle.explain.shape import label, outline, shape_lines
+from dask.utils import format_bytes
+
+from joinshuffle.explain.shape import RESULT_SINK, Reused, labelled, shape_lines
+from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Join, Query
 
@@ -21,10 +24,12 @@ class Explanation:
     __repr__ = __str__
 
     def details(self) -> str:
-        """The plan with the reason for each join's strategy, as `EXPLAIN` prints it."""
-        lines = shape_lines(self._query.plan)[:1]
-        for depth, node in outline(self._query.plan):
-            lines.append("--" * depth + label(node))
+        """The plan with its estimates and the reason for each join's strategy, as `EXPLAIN` prints it."""
+        lines, estimator = [RESULT_SINK], Estimator()
+        for depth, node, label in labelled(self._query.plan):
+            size = None if isinstance(node, Reused) else estimator.of(node)
+            figures = f"  [~{size.rows:,.0f} rows, {format_bytes(int(min(size.nbytes, 2**60)))}]" if size else ""
+            lines.append("--" * depth + label + figures)
             if isinstance(node, Join) and node.method:
                 lines.append("  " * depth + f"| {node.method.reason}")
         return "\n".join(lines + hint_log_lines(self.hint_log))

@@ -6,7 +6,7 @@ from dask.utils import format_bytes, format_time
 
 from joinshuffle.explain.explanation import hint_log_lines
 from joinshuffle.explain.measurements import Measurements, skew, tables_under
-from joinshuffle.explain.shape import RESULT_SINK, join_type, label
+from joinshuffle.explain.shape import RESULT_SINK, join_type, labelled
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Exchange, Join, Node, Scan
 
@@ -61,14 +61,16 @@ class Profile:
 
     def __str__(self) -> str:
         lines = [f"{RESULT_SINK}  [{format_time(self._run.seconds)}, {len(self._run.tasks)} tasks]"]
-        for depth, node in self._measured.outline:
-            lines.append(f"{'--' * depth}{label(node)}  [{', '.join(self._figures(node))}]")
+        for depth, node, label in labelled(self._run.query.plan):
+            lines.append(f"{'--' * depth}{label}  [{', '.join(self._figures(node))}]")
         return "\n".join(lines + hint_log_lines(self._run.query.hint_log))
 
     __repr__ = __str__
 
     def _figures(self, node: Node) -> list[str]:
         figures = [f"{self._measured.rows(node):,} rows", format_time(self._measured.seconds(node))]
+        if removed := sum(metrics.removed_rows for metrics in self._measured.of(node)):
+            figures.append(f"{removed:,} removed by runtime filters")
         if isinstance(node, Exchange):
             figures.append(format_bytes(self._measured.sent_bytes(node)))
         if isinstance(node, Join):

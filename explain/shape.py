@@ -1,10 +1,11 @@
 """The shape plan: a physical plan, one node to a line, in Apache Doris's words."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from joinshuffle.expressions import render
 from joinshuffle.optimizer.join_keys import equated
-from joinshuffle.plan.expressions import Expr
+from joinshuffle.plan.expressions import Column, Expr
 from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
@@ -13,11 +14,14 @@ from joinshuffle.plan.nodes import (
     JoinKind,
     Limit,
     Node,
+    OneRow,
     Phase,
     Project,
     Scan,
+    Shared,
     Sort,
     Staged,
+    Union,
     Values,
 )
 
@@ -25,23 +29,59 @@ RESULT_SINK = "PhysicalResultSink"
 _SPECS = {"Hashed": "Hash", "Replicated": "Replicated", "Gathered": "Gather", "Ranged": "Range"}
 
 
+@dataclass(frozen=True, eq=False)
+class Reused(Node):
+    """A use of a CTE that reads what another use computed."""
+
+    name: str
+
+
 def outline(plan: Node) -> Iterator[tuple[int, Node]]:
     """Each node with its depth, parent first. A stage that has run appears as the nodes that ran."""
-    pending = [(1, plan)]
+    pending, shown = [(1, plan)], set()
     while pending:
         depth, node = pending.pop()
-        while isinstance(node, Staged):
+        while isinstance(node, Staged) and not node.is_reuse:
             node = node.origin
+        if isinstance(node, Staged) and isinstance(node.origin, Shared):
+            node = Reused(node.origin.name, id=node.id)
+        elif isinstance(node, Shared):
+            key, node = node.key, Reused(node.name, id=node.id) if node.key in shown else node
+            shown.add(key)
         yield depth, node
         pending.extend((depth + 1, child) for child in reversed(node.children))
 
 
+def labelled(plan: Node) -> list[tuple[int, Node, str]]:
+    """The outline, with each node's label."""
+    nodes = list(outline(plan))
+    filters = [wanted for _, node in nodes if isinstance(node, Scan) for wanted in node.filters]
+    depths = {node.id: position for position, (_, node) in enumerate(nodes)}
+    names = sorted({wanted.name for wanted in filters}, key=lambda name: (-depths[name[0]], name[1]))
+    numbers = {name: f"RF{number}" for number, name in enumerate(names)}
+
+    def built(name: tuple[int, int]) -> str:
+        same = [wanted for wanted in filters if wanted.name == name]
+        return f"{numbers[name]} {_short(same[0].build_key)}->[{','.join(_short(one.probe_key) for one in same)}]"
+
+    def label(node: Node) -> str:
+        text = _label(node) + (" isMarkJoin=true" if isinstance(node, Join) and node.mark else "")
+        if isinstance(node, Scan) and node.filters:
+            applied = {wanted.name for wanted in node.filters}
+            text += " apply RFs: " + " ".join(number for name, number in numbers.items() if name in applied)
+        elif own := [name for name in names if name[0] == node.id]:
+            text += " build RFs:" + ";".join(map(built, own))
+        return " ".join(text.splitlines())  # a literal may hold a line break
+
+    return [(depth, node, label(node)) for depth, node in nodes]
+
+
 def shape_lines(plan: Node) -> list[str]:
-    return [RESULT_SINK, *("--" * depth + label(node) for depth, node in outline(plan))]
+    return [RESULT_SINK, *("--" * depth + label for depth, _, label in labelled(plan))]
 
 
-def label(node: Node) -> str:
-    return " ".join(_label(node).splitlines())  # a literal may hold a line break
+def _short(key: Expr) -> str:
+    return key.name if isinstance(key, Column) else render(key)
 
 
 def _label(node: Node) -> str:
@@ -69,13 +109,24 @@ def _label(node: Node) -> str:
             return f"{name}[{'LOCAL_SORT' if node.phase is Phase.LOCAL else 'MERGE_SORT'}]"
         case Limit():
             return f"PhysicalLimit[{_phase(node.phase)}]"
+        case Union():
+            return "PhysicalUnion"
+        case OneRow():
+            return "PhysicalAssertNumRows"
+        case Shared():
+            return f"PhysicalCTEProducer[{node.name}]"
+        case Reused():
+            return f"PhysicalCTEConsumer[{node.name}]"
         case Exchange():
             return f"PhysicalDistribute[DistributionSpec{_SPECS[type(node.target).__name__]}]"
     raise TypeError(f"{type(node).__name__} has no label")
 
 
 def join_type(join: Join) -> str:
-    return "CROSS_JOIN" if join.kind is JoinKind.INNER and not join.conditions else join.kind.value
+    """As in Doris, a mark join is a semi join that keeps its other rows too."""
+    if join.kind is JoinKind.INNER and not join.conditions:
+        return "CROSS_JOIN"
+    return join.kind.value.replace("MARK", "SEMI").replace("ASOF_", "")
 
 
 def _join_label(join: Join) -> str:

@@ -11,7 +11,7 @@ from distributed import Client, KilledWorker
 
 from joinshuffle.catalog import Catalog
 from joinshuffle.clusters import ClusterLink, Survey
-from joinshuffle.errors import Error
+from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution.local_tables import LocalTables
 from joinshuffle.execution.run import Run
 from joinshuffle.execution.shuffle import Interrupted
@@ -41,9 +41,11 @@ class Engine:
     def settings(self, survey: Survey | None = None) -> Settings:
         return Settings(from_dask_config(), (survey or self.link.survey()).settings, self.session_settings)
 
+    @deep_recursion()
     def explain(self, query: Query) -> Explanation:
         return Explanation(distribute(optimize(query), self._sizing(self._survey()), Estimator()))
 
+    @deep_recursion()
     def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
         """If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left."""
         optimized = optimize(query)

@@ -74,6 +74,7 @@ SETTINGS = {
     "planner.broadcast_limit": Setting(AUTO, _size("0"), "largest build side, in decoded bytes, to broadcast unasked"),
     "planner.enable_hashjoin": Setting(True, _flag, "false: sort-merge join"),
     "planner.enable_hashagg": Setting(True, _flag, "false: sort and streaming aggregate"),
+    "planner.enable_runtime_filter": Setting(True, _flag, "build keys filter the probe side's scans"),
     "planner.memory.max_query_memory_per_node": Setting(
         AUTO, _size("1MiB"), "what a query's operators may hold on one worker"
     ),

@@ -13,6 +13,7 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.memory import Account
 from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.execution.workspace import Workspace
+from joinshuffle.keys.membership import KeyFilter
 from joinshuffle.plan.cluster import OPERATOR_SHARE
 from joinshuffle.plan.metrics import OperatorMetrics, TaskMetrics
 from joinshuffle.settings import Settings
@@ -25,7 +26,7 @@ class TaskContext:
         query_id: str,
         settings: Settings,
         tasks_per_worker: int,
-        inputs: Mapping[int, Any],
+        inputs: Mapping[Any, Any],
         metrics: TaskMetrics,
     ) -> None:
         self.inputs = inputs  # for each leaf of the fragment, a table's split or an exchange's inbox
@@ -36,6 +37,8 @@ class TaskContext:
         self._settings = settings
         self._purse = (query_id, settings.query_memory(self.account.limit))
         self._neighbours = min(tasks_per_worker, worker.state.nthreads)
+        self.filters: dict[Any, KeyFilter] = {}  # from this task's joins
+        self.filter_bytes = self._purse[1] // (8 * self._neighbours)
         self._timed = 0.0  # seconds that some operator has been charged for
 
     def checkpoint(self) -> None:

@@ -9,9 +9,10 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.plan.distribution import Distribution
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
-from joinshuffle.plan.nodes import Exchange, Filter, Node, Scan, Staged
+from joinshuffle.plan.nodes import Exchange, Filter, Node, RuntimeFilter, Scan, Staged, Union
 from joinshuffle.plan.types import is_comparable
 from joinshuffle.sources.table import Range
 
@@ -23,6 +24,7 @@ class Read(Node):
     scan_id: int
     fields: tuple[tuple[Column, str], ...]
     conditions: tuple[Expr, ...]
+    filters: tuple[RuntimeFilter, ...]
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -46,7 +48,14 @@ class Receive(Node):
         return self.outputs
 
 
-def cut(root: Node) -> tuple[Node, dict[int, Scan | Exchange | Staged]]:
+@dataclass(frozen=True, eq=False)
+class Branches(Union):
+    """A union. Task n runs partition n of each input that has so many."""
+
+    partitions: tuple[int, ...]
+
+
+def cut(root: Node, distributions: Distributions) -> tuple[Node, dict[int, Scan | Exchange | Staged]]:
     """The fragment that ends at `root`, and the node of the plan that each of its leaves stands for."""
     leaves: dict[int, Scan | Exchange | Staged] = {}
 
@@ -54,10 +63,13 @@ def cut(root: Node) -> tuple[Node, dict[int, Scan | Exchange | Staged]]:
         scan, conditions = (node.child, node.conditions) if isinstance(node, Filter) else (node, ())
         if isinstance(scan, Scan):
             leaves[node.id] = scan
-            return Read(scan.id, scan.fields, conditions, id=node.id)
+            return Read(scan.id, scan.fields, conditions, scan.filters, id=node.id)
         if isinstance(node, Exchange | Staged):
             leaves[node.id] = node
             return Receive(node.columns, node.target if isinstance(node, Exchange) else None, id=node.id)
+        if isinstance(node, Union):
+            partitions = tuple(distributions.of(branch).partitions for branch in node.inputs)
+            return Branches(tuple(map(visit, node.inputs)), node.outputs, node.sources, partitions, id=node.id)
         return node.map_children(visit)
 
     return visit(root), leaves

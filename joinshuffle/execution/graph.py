@@ -17,7 +17,7 @@ from joinshuffle.execution.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
 from joinshuffle.execution.transport import Transport
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.plan.distribution import Distribution, Ranged, Scattered
-from joinshuffle.plan.nodes import Exchange, Node, Scan, Staged
+from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Staged
 
 _MOST_EDGES = 2_000  # between two stages; above it, one task in between keeps the graph linear
 _stage_numbers = itertools.count()
@@ -43,12 +43,15 @@ class Graph:
     def __init__(
         self,
         query_id: str,
+        plan: Node,
         transport: Transport,
         staged: Mapping[int, Output],
         splits_of: Callable[[Scan, Sequence[str]], Sequence[Any]],
     ) -> None:
         self._query_id = query_id
         self.transport = transport
+        self._builds = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
+        self._outputs: dict[Any, Output] = {}
         self._sizing = transport.sizing
         self._staged = dict(staged)
         self._splits_of = splits_of
@@ -68,6 +71,17 @@ class Graph:
 
     def add_exchange(self, exchange: Exchange) -> Output:
         """The stage below an exchange, and every stage that it needs."""
+        if exchange.id not in self._outputs:
+            self._outputs[exchange.id] = self._add_exchange(exchange)
+        return self._outputs[exchange.id]
+
+    def add_in_place(self, root: Node) -> Output:
+        """A stage whose rows stay in their partitions."""
+        limit = self.transport.in_place_limit
+        is_small = self.transport.estimator.of(root).nbytes <= limit
+        return Output(self.add_stage(root, Keep(limit))) if is_small else self.add_parking(root)
+
+    def _add_exchange(self, exchange: Exchange) -> Output:
         child, target = exchange.child, exchange.target
         if not self.transport.uses_shuffle(exchange):
             if isinstance(child, Staged) and self._staged[child.id].barrier is None:
@@ -96,25 +110,27 @@ class Graph:
         return Output(sent, self.add(barrier))
 
     def add_stage(self, root: Node, sink: Sink, sink_input: TaskRef | None = None) -> list[TaskRef]:
-        fragment, leaves = cut(root)
+        fragment, leaves = cut(root, self._distributions)
         count, workers = self._distributions.of(root).partitions, self._sizing.cluster.workers
-        inputs: dict[int, Sequence[Any]] = {} if sink_input is None else {SINK_INPUT: [sink_input] * count}
-        is_pinned = False
+        inputs: dict[Any, Sequence[Any]] = {} if sink_input is None else {SINK_INPUT: [sink_input] * count}
+        is_pinned, inside = False, {node.id for node in fragment.walk()}
         for leaf_id, leaf in leaves.items():
             if isinstance(leaf, Scan):
                 splits = self._splits_of(leaf, workers)
                 inputs[leaf_id] = [split if isinstance(split, TaskRef) else DataNode(None, split) for split in splits]
+                for wanted in leaf.filters:
+                    if wanted.join_id not in inside and (keys := self._build_keys(wanted)):
+                        inputs[wanted.name] = [self._all_blocks(keys, count)] * count
             else:
                 output = self._staged[leaf.id] if isinstance(leaf, Staged) else self.add_exchange(leaf)
-                inputs[leaf_id] = self._readers(leaf, output, count)
+                inputs[leaf_id] = self._readers(leaf, output, self._distributions.of(leaf).partitions)
                 is_pinned |= output.barrier is not None
         per_worker = math.ceil(count / len(workers))
         stage = tasks.Stage(self._query_id, fragment, tuple(inputs), sink, self._sizing.settings, per_worker).pickled()
         name, added = self.name(_label(fragment)), []
         for partition in range(count):
-            task = Task(
-                (name, partition), tasks.run_fragment, stage, partition, *(i[partition] for i in inputs.values())
-            )
+            given = [values[partition] if partition < len(values) else None for values in inputs.values()]
+            task = Task((name, partition), tasks.run_fragment, stage, partition, *given)
             # Left alone, Dask puts every task that shares a broadcast on the worker which happens to hold it.
             added.append(self.add(task, partition if is_pinned or count > 1 else None, is_pinned))
         self.fragment_tasks += added
@@ -126,9 +142,28 @@ class Graph:
             return [output.barrier] * count
         if isinstance(leaf, Staged):
             return [List(block) for block in output.tasks]
-        if min(count, len(output.tasks)) > 1 and count * len(output.tasks) > _MOST_EDGES:
-            return [self.add(Task(self.name("blocks"), tasks.as_list, *output.tasks))] * count
-        return [List(*output.tasks)] * count
+        return [self._all_blocks(output, count)] * count
+
+    def _all_blocks(self, output: Output, readers: int) -> Any:
+        if min(readers, len(output.tasks)) > 1 and readers * len(output.tasks) > _MOST_EDGES:
+            return self.add(Task(self.name("blocks"), tasks.as_list, *output.tasks))
+        return List(*output.tasks)
+
+    def _build_keys(self, wanted: RuntimeFilter) -> Output | None:
+        """Blocks with the keys of a build side that is in another fragment, if they are few enough to send around."""
+        build = self._builds[wanted.join_id]
+        if isinstance(build, Exchange) and not self.transport.uses_shuffle(build):
+            return self.add_exchange(build)
+        rows = build.child if isinstance(build, Exchange) else build
+        if not isinstance(rows, Staged):
+            return None
+        keys = Project(rows, tuple((column, column) for column in wanted.build_key.columns))
+        if (
+            wanted.name not in self._outputs
+            and self.transport.estimator.of(keys).nbytes <= self._sizing.block_bytes / 2
+        ):
+            self._outputs[wanted.name] = Output(self.add_stage(keys, Keep(math.inf)))
+        return self._outputs.get(wanted.name)
 
     def name(self, label: str) -> str:
         return f"{label}-{self._query_id}{next(_stage_numbers):04x}"

@@ -5,22 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Set
 from functools import singledispatch
 
-from joinshuffle.columns.batch import BATCH_BYTES, Batch, coalesced
+from joinshuffle.columns.batch import BATCH_BYTES, Batch, coalesced, null_batch
+from joinshuffle.errors import Error
 from joinshuffle.execution.context import TaskContext
-from joinshuffle.execution.fragments import Read, Receive
-from joinshuffle.execution.memory import Reservation
+from joinshuffle.execution.fragments import Branches, Read, Receive
+from joinshuffle.execution.joining import JoinTask
 from joinshuffle.execution.operators.aggregate import aggregate, aggregate_locally
-from joinshuffle.execution.operators.build_side import BuildSide
-from joinshuffle.execution.operators.join import join
-from joinshuffle.execution.operators.matching import JoinSpec, Matcher, probe_all
-from joinshuffle.execution.operators.merge_join import merge_join
 from joinshuffle.execution.operators.sort import limit, sort, top
 from joinshuffle.execution.operators.stream_aggregate import stream_aggregate
-from joinshuffle.execution.workspace import Workspace
+from joinshuffle.execution.scan import scan
 from joinshuffle.expressions import evaluate_all, mask
-from joinshuffle.plan.distribution import Replicated
 from joinshuffle.plan.expressions import Column, columns_of
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, Phase, Project, Sort, Values
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, OneRow, Phase, Project, Shared, Sort, Values
 
 
 def stream(node: Node, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
@@ -36,14 +32,7 @@ def _run(node: Node, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
 
 @_run.register
 def _read(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    scanned = task.metrics_of(node.scan_id)
-
-    def filtered() -> Iterator[Batch]:
-        for batch in task.inputs[node.id].read(node.fields, node.ranges):
-            scanned.read_rows += batch.rows
-            yield batch.select(needed).filter(mask(node.conditions, batch)) if node.conditions else batch
-
-    return coalesced(filtered())
+    return coalesced(scan(node, needed, task))
 
 
 @_run.register
@@ -73,38 +62,28 @@ def _project(node: Project, needed: Set[Column], task: TaskContext) -> Iterator[
 
 @_run.register
 def _join(node: Join, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    assert node.method is not None
-    spec, work = JoinSpec.of(node, needed), task.workspace(node.id)
-
-    def probe() -> Iterator[Batch]:
-        for batch in stream(node.left, frozenset(spec.probe_input), task):
-            work.metrics.probe_rows += batch.rows
-            yield batch
-
-    def build() -> Iterator[Batch]:
-        work.metrics.build_rows = 0
-        for batch in stream(node.right, frozenset(spec.build_input), task):
-            work.metrics.build_rows += batch.rows
-            yield batch
-
-    if node.method.algorithm == "merge":
-        yield from coalesced(merge_join(spec, probe(), build(), work))
-        return
-    if isinstance(node.right, Receive) and isinstance(node.right.target, Replicated):
-        inbox, together = task.inputs[node.right.id], task.workspace(node.id, shared=True)
-        if shared := inbox.once_per_worker(node.id, lambda: _shared_build(spec, build(), together)):
-            matcher, memory = shared
-            work.metrics.build_rows, work.metrics.peak_bytes = matcher.rows.rows, memory.peak
-            yield from coalesced(probe_all(spec, matcher, probe(), task.checkpoint))
-            return
-    yield from coalesced(join(spec, probe(), build(), work, node.method.expected_bytes))
+    return JoinTask(node, needed, task, stream).run()
 
 
-def _shared_build(spec: JoinSpec, batches: Iterator[Batch], work: Workspace) -> tuple[Matcher, Reservation] | None:
-    """None if the side does not fit, and each task must stream it in pieces."""
-    memory = work.reserve()
-    side = BuildSide(spec, memory, work.max_entries)
-    return (side.matcher(), memory) if side.fill(work.pieces(batches)) is None else None
+@_run.register
+def _union(node: Branches, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    for branch, sources, partitions in zip(node.inputs, node.sources, node.partitions, strict=True):
+        names = {output: source for output, source in zip(node.outputs, sources, strict=True) if output in needed}
+        for batch in stream(branch, frozenset(names.values()), task) if task.partition < partitions else ():
+            yield Batch({output.id: batch[source] for output, source in names.items()}, batch.rows)
+
+
+@_run.register
+def _shared(node: Shared, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    return stream(node.child, needed, task)
+
+
+@_run.register
+def _one_row(node: OneRow, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    batches = list(limit(stream(node.child, needed, task), 2))
+    if sum(batch.rows for batch in batches) > 1:
+        raise Error("a scalar subquery returned more than one row")
+    yield batches[0] if batches else null_batch(needed, 1)
 
 
 @_run.register

@@ -24,7 +24,7 @@ from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.metrics import RunMetrics, TaskMetrics
-from joinshuffle.plan.nodes import Exchange, Limit, Node, Query, Sort, Staged
+from joinshuffle.plan.nodes import Exchange, Limit, Node, Project, Query, Shared, Sort, Staged
 
 _Result = TypeVar("_Result")
 _CHECK_SECONDS = 0.5
@@ -43,7 +43,8 @@ class Run:
         self._id = uuid.uuid4().hex[:12]
         self._start = self._checked = time.perf_counter()
         self._least_bytes: dict[int, float] = {}
-        self._planned = self._query = distribute(query, sizing, Estimator())
+        self._estimator = Estimator()
+        self._planned = self._query = distribute(query, sizing, self._estimator)
         self._staged: dict[int, Output] = {}
         self._tasks: list[TaskMetrics] = []
         self._has_shuffled = False
@@ -66,12 +67,12 @@ class Run:
     def drive(self, last_stage: Callable[[Graph, Node], _Result]) -> _Result:
         """Run each stage that runs alone, planning again after it, and then hand over what is left of the plan."""
         while True:
-            graph = self.new_graph()
-            self._query = distribute(self._query, self.sizing, graph.transport.estimator, memory_wins=True)
-            measured = len(self._tasks)
+            self._estimator = Estimator(dict(self._least_bytes))
+            self._query = distribute(self._query, self.sizing, self._estimator, memory_wins=True)
+            graph, measured = self.new_graph(), len(self._tasks)
             try:
-                if exchange := graph.transport.next_stage(self._query.plan):
-                    self._stage(graph, exchange)
+                if node := graph.transport.next_stage(self._query.plan):
+                    self._stage(graph, node)
                 else:
                     result = last_stage(graph, self._query.plan)
                     if not self._is_reproducible and self._lost_a_worker():
@@ -85,8 +86,8 @@ class Run:
                 self._submissions.release(but=self._held())
 
     def new_graph(self) -> Graph:
-        transport = Transport(self.sizing, Estimator(dict(self._least_bytes)))
-        return Graph(self._id, transport, self._staged, self._local_tables.splits_of)
+        transport = Transport(self.sizing, self._estimator)
+        return Graph(self._id, self._query.plan, transport, self._staged, self._local_tables.splits_of)
 
     def fetch(
         self, graph: Graph, refs: Sequence[TaskRef], root: Node | None = None, most: float = math.inf
@@ -102,15 +103,29 @@ class Run:
         self._staged[root.id] = Output((), output.barrier) if output.barrier else output
         return _senders(outcomes, root)
 
-    def _stage(self, graph: Graph, exchange: Exchange) -> None:
-        """Run what is below an exchange, and put a `Staged` in its place."""
-        sent = self.keep(graph, graph.add_exchange(exchange), exchange.child)
-        output = self._staged.pop(exchange.child.id)
-        origin = exchange if output.barrier else exchange.child
+    def _stage(self, graph: Graph, node: Node) -> None:
+        """Run a node, or what is below an exchange, and put a `Staged` in its place."""
+        root = node.child if isinstance(node, Exchange) else node
+        output = graph.add_exchange(node) if isinstance(node, Exchange) else graph.add_in_place(node)
+        sent = self.keep(graph, output, root)
+        output, origin = self._staged[root.id], node if output.barrier else root
         staged = Staged(origin, sum(t.sent_rows for t in sent), sum(t.sent_bytes for t in sent), id=origin.id)
-        self._query = replace(self._query, plan=_replaced(self._query.plan, origin, staged))
-        waiting = {node.id for node in self._query.plan.walk()}
-        self._staged = {key: rows for key, rows in self._staged.items() if key in waiting} | {staged.id: output}
+        self._staged[staged.id] = output
+
+        def substituted(other: Node) -> Node:
+            if (
+                isinstance(origin, Shared)
+                and isinstance(other, Shared)
+                and other is not origin
+                and other.key == origin.key
+            ):
+                again = Staged(origin, staged.rows, staged.nbytes, is_reuse=True)
+                self._staged[again.id] = output
+                return Project(again, tuple(zip(other.outputs, origin.outputs, strict=True)))
+            return staged if other is origin else other.map_children(substituted)
+
+        self._query = replace(self._query, plan=substituted(self._query.plan))
+        self._staged = {node.id: self._staged[node.id] for node in self._query.plan.walk() if isinstance(node, Staged)}
 
     def _compute(
         self, graph: Graph, fetched: Sequence[TaskRef], kept: Sequence[TaskRef], root: Node | None, most: float
@@ -144,7 +159,3 @@ def _senders(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:
 
 def _picks_rows(node: Node) -> bool:
     return isinstance(node, Limit) or (isinstance(node, Sort) and node.limit is not None)
-
-
-def _replaced(node: Node, old: Node, new: Node) -> Node:
-    return new if node is old else node.map_children(lambda child: _replaced(child, old, new))

@@ -16,7 +16,7 @@ from distributed import get_worker
 
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
 from joinshuffle.columns.wire import Block
-from joinshuffle.errors import Error
+from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution import ranges, shuffle
 from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.inboxes import BlockInbox, ShuffleInbox
@@ -37,7 +37,7 @@ class Stage:
 
     query_id: str
     root: Node
-    input_ids: tuple[int, ...]
+    input_ids: tuple[Any, ...]
     sink: Sink
     settings: Settings
     tasks_per_worker: int
@@ -63,7 +63,8 @@ def _attempt(inputs: Sequence[Any], work: Callable[[], Outcome]) -> Outcome:
             if isinstance(item, Outcome) and item.failure:
                 return item
     try:
-        return work()
+        with deep_recursion():
+            return work()
     except (Error, Overflow, shuffle.Interrupted) as failure:
         return Outcome(None, failure=type(failure)(*failure.args))  # without its frames, which hold rows and files
 
@@ -85,7 +86,7 @@ def _run(stage: Stage, partition: int, inputs: Sequence[Any]) -> Outcome:
     return Outcome(value, metrics)
 
 
-def _opened(key: int, given: Any, partition: int, account: Account) -> Any:
+def _opened(key: Any, given: Any, partition: int, account: Account) -> Any:
     if key == SINK_INPUT:
         return given.value
     if isinstance(given, list):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed, Ranged, Replicated
-from joinshuffle.plan.nodes import Exchange, Node, Staged
+from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Shared, Staged
 
 _TINY_BYTES = 256 << 10
 _HASHED_BLOCK_BYTES = 16 << 20  # for all readers together, since each hashes every row to find its own
@@ -40,12 +40,25 @@ class Transport:
             return math.inf
         return self.sizing.block_bytes / (1 if self._runs_alone(exchange) else senders)
 
-    def next_stage(self, node: Node) -> Exchange | None:
-        """Build sides go first: a small one may spare the probe side its exchange."""
-        for child in reversed(node.children):
+    @property
+    def in_place_limit(self) -> int:
+        return min(self.sizing.block_bytes, _GATHERED_BLOCK_BYTES)
+
+    def next_stage(self, node: Node) -> Node | None:
+        """An exchange to run, or another node to run where it is.
+
+        Build sides go first: their keys filter the probe side, and a small one may spare that side its exchange.
+        """
+        for position, child in reversed(list(enumerate(node.children))):
             if found := self.next_stage(child):
-                return found
-        return node if isinstance(node, Exchange) and self._runs_alone(node) else None
+                is_probe = isinstance(node, Join) and position == 0
+                return node.children[1] if is_probe and self._can_go_first(node.children[1]) else found
+        return node if isinstance(node, Shared) or (isinstance(node, Exchange) and self._runs_alone(node)) else None
+
+    def _can_go_first(self, build: Node) -> bool:
+        if isinstance(build, Exchange):
+            return not isinstance(build.child, Staged) and not self.uses_shuffle(build)
+        return any(isinstance(node, Filter | Aggregate | Join | Limit) for node in build.walk())
 
     def _runs_alone(self, exchange: Exchange) -> bool:
         if self.uses_shuffle(exchange):

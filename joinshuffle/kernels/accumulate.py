@@ -37,6 +37,19 @@ def add_with_carry(ids: Array, values: Array, sums: Array, carries: Array) -> bo
 
 
 @kernel
+def add_moments(
+    ids: Array, weights: Array, values: Array, spreads: Array, counts: Array, means: Array, squares: Array
+) -> None:
+    """Each row is itself the count, mean and squared deviations of some values."""
+    for i in range(len(ids)):
+        group = U(ids[i])
+        total, gap = counts[group] + weights[i], values[i] - means[group]
+        means[group] += gap * (weights[i] / total)
+        squares[group] += spreads[i] + gap * (values[i] - means[group]) * weights[i]
+        counts[group] = total
+
+
+@kernel
 def keep_largest(ids: Array, values: Array, best: Array) -> None:
     for i in range(len(ids)):
         best[U(ids[i])] = max(best[U(ids[i])], values[i])

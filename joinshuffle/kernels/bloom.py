@@ -35,8 +35,12 @@ def add(cells: Array, words: Array) -> None:
 
 
 @kernel
-def test(cells: Array, words: Array, found: Array) -> None:
+def list_members(cells: Array, words: Array, rows: Array) -> int:
+    """List the rows whose word may be in the set. Returns how many."""
+    count = 0
     for i in range(len(words)):
         mixed = scramble(words[i])
         bits = _bits(mixed)
-        found[i] = cells[_cell(mixed, cells)] & bits == bits
+        rows[U(count)] = i
+        count += cells[_cell(mixed, cells)] & bits == bits
+    return count

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from joinshuffle.columns.encodings import flags, from_values, narrowed, valid_flags, values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
-from joinshuffle.plan.types import is_bytes
+from joinshuffle.plan.types import BLOB, is_bytes
 
 NO_NULLS = frozen(np.empty(0, np.bool_))
 _SIGN = np.int64(-(2**63))
@@ -64,6 +64,14 @@ def wide_words_of(array: pa.Array) -> tuple[Array, Array]:
 def ordered_words_of(array: pa.Array) -> Array:
     """Words that sort as SQL sorts the values, with NaN above every number."""
     return frozen(_reordered(words_of(array), array.type))
+
+
+def ordered_blobs_of(array: pa.Array) -> pa.Array:
+    """Decimals as blobs that sort as they do."""
+    low, high = wide_words_of(array)
+    big_endian = np.stack([high ^ _SIGN, low], axis=1).astype(">i8")
+    buffers = [None, pa.py_buffer(np.arange(len(array) + 1) * 16), pa.py_buffer(big_endian)]
+    return pa.Array.from_buffers(BLOB, len(array), buffers)
 
 
 def from_ordered_words(words: Array, kind: pa.DataType) -> pa.Array:

@@ -9,10 +9,11 @@ from dataclasses import replace
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.join_method import JoinPlanner
+from joinshuffle.optimizer.runtime_filters import place_runtime_filters
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.optimizer.verifier import groups_are_whole, verify
 from joinshuffle.plan.distribution import Gathered, Hashed, Ranged
-from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Limit, Node, Phase, Query, Scan, Sort
+from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Limit, Node, OneRow, Phase, Query, Scan, Sort
 from joinshuffle.strategies.offer import table_bytes
 
 _GATHERED_GROUP_BYTES = 4 << 20  # fewer groups than this are finished sooner by one task
@@ -23,7 +24,10 @@ def distribute(query: Query, sizing: Sizing, estimator: Estimator, memory_wins: 
     """With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for."""
     log = query.hint_log.copy()
     joins = JoinPlanner(sizing, estimator, Distributions(), log, memory_wins)
-    planned = replace(query, plan=_Planner(joins).plan(query.plan))
+    plan = place_runtime_filters(
+        _Planner(joins).plan(query.plan), estimator, sizing.settings["planner.enable_runtime_filter"]
+    )
+    planned = replace(query, plan=plan)
     verify(planned)
     return replace(planned, hint_log=log)
 
@@ -44,6 +48,8 @@ class _Planner:
                 return self._joins.plan(node)
             case Aggregate() if node.phase is not Phase.LOCAL:
                 return self._aggregate(node)
+            case OneRow() if self._distributions.of(node.child).partitions > 1:
+                return replace(node, child=Exchange(node.child, Gathered()))
             case Sort(limit=None):
                 return self._sort(node)
             case Sort() | Limit() if node.phase is not Phase.LOCAL:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from joinshuffle.expressions import without_widening
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Exchange, Join, JoinKind, Node, Project, Scan, Sort, Staged, Values
+from joinshuffle.plan.nodes import Exchange, Join, JoinKind, Node, Project, Scan, Sort, Staged, Union, Values
 
 
 class Distributions:
@@ -26,6 +26,9 @@ class Distributions:
                 return Scattered(node.partitions) if node.partitions > 1 else Gathered()
             case Values():
                 return Gathered()
+            case Union():
+                count = max(self.of(branch).partitions for branch in node.inputs)
+                return Scattered(count) if count > 1 else Gathered()
             case Staged():
                 return self.of(node.origin)
             case Exchange(target=Hashed() as target):
@@ -48,7 +51,7 @@ class Distributions:
         probe, build = self.of(join.left), self.of(join.right)
         if join.kind is JoinKind.FULL and isinstance(probe, Hashed):
             return Scattered(probe.partitions)  # a padded key is NULL, wherever its row is
-        placed = build if join.kind in (JoinKind.RIGHT, JoinKind.RIGHT_SEMI, JoinKind.RIGHT_ANTI) else probe
+        placed = build if join.kind is JoinKind.RIGHT or not join.kind.emits_left else probe
         if join.kind is JoinKind.INNER and isinstance(placed, Hashed):
             pairs = [(without_widening(key.left), without_widening(key.right)) for key in join.method.keys]
             return _with_equals(placed, pairs)

@@ -1,9 +1,9 @@
-"""Find the equalities in a join's conditions."""
+"""Find the equalities and inequalities in a join's conditions."""
 
 from collections.abc import Iterable
 
 from joinshuffle.plan.expressions import Call, Column, Expr
-from joinshuffle.plan.nodes import JoinKey
+from joinshuffle.plan.nodes import Bound, JoinKey
 from joinshuffle.plan.types import is_comparable
 
 
@@ -28,3 +28,16 @@ def keys_and_residual(
         else:
             residual.append(condition)
     return tuple(keys), tuple(residual)
+
+
+def bounds_in(conditions: Iterable[Expr], left_columns: Iterable[Column]) -> tuple[Bound, ...]:
+    left = frozenset(left_columns)
+    bounds = []
+    for condition in conditions:
+        if isinstance(condition, Call) and condition.name in ("<", "<=", ">", ">="):
+            (a, b), is_strict = condition.args, "=" not in condition.name
+            for probe, build, is_upper in ((a, b, ">" in condition.name), (b, a, "<" in condition.name)):
+                is_across = probe.columns and probe.columns <= left and build.columns and build.columns.isdisjoint(left)
+                if is_across and a.type == b.type and is_comparable(a.type):
+                    bounds.append(Bound(probe, build, is_upper, is_strict))
+    return tuple(bounds)

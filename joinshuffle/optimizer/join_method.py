@@ -6,6 +6,7 @@ from dask.utils import format_bytes
 
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.join_algorithm import choose_algorithm
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.cluster import OPERATOR_SHARE
@@ -34,35 +35,34 @@ class JoinPlanner:
         """`join` with a method, and with exchanges over its sides where that needs them."""
         options = self._options(join)
         hints = tuple(hint for hint in join.hints if self._holds(hint, options))
-        if not hints:
+        if not hints and not join.kind.is_rigid:
             options += self._options(join.mirrored())
-        legal = [(option.join, option.answer) for option in options if isinstance(option.answer, Offer)]
-        forced = self.sizing.settings["planner.join_strategy"], "planner.join_strategy"
-        wanted, asker = next(((hint.strategy, hint.entry) for hint in hints if hint.strategy), forced)
-        obeying = [pair for pair in legal if pair[1].strategy == wanted]
-        chosen, offer = min(obeying or legal, key=_preference)
-        why = f"by {asker}" if obeying else "by cost"
+        chosen, offer, why = self._choose(options, hints)
         keys, residual = keys_and_residual(chosen.conditions, chosen.left.columns)
-        if self.memory_wins and keys and offer.strategy == "broadcast" and not self._fits(chosen.right):
-            chosen, offer = min((pair for pair in legal if pair[1].strategy == "shuffle"), key=_preference)
-            keys, residual = keys_and_residual(chosen.conditions, chosen.left.columns)
-            why = "since the build side does not fit in a worker's memory"
-        build, partitions = (
-            self.estimator.of(chosen.right),
-            (offer.probe_target or self.distributions.of(chosen.left)).partitions,
-        )
+        build = self.estimator.of(chosen.right)
+        partitions = (offer.probe_target or self.distributions.of(chosen.left)).partitions
         parts = 1 if offer.strategy == "broadcast" else partitions
-        algorithm = "merge" if self.sizing.prefers_sorting("planner.enable_hashjoin", build, parts > 1) else "hash"
+        sorts = self.sizing.prefers_sorting("planner.enable_hashjoin", build, parts > 1)
+        algorithm, bounds = choose_algorithm(chosen, build, sorts)
         reason = f"{offer.strategy}, {why}: {_comparison(options)}"
         return replace(
             chosen,
             hints=hints,
             left=_moved(chosen.left, offer.probe_target),
             right=_moved(chosen.right, offer.build_target),
-            method=JoinMethod(
-                offer.strategy, algorithm if keys else "nested_loop", keys, residual, reason, build.needed_bytes / parts
-            ),
+            method=JoinMethod(offer.strategy, algorithm, keys, residual, bounds, reason, build.needed_bytes / parts),
         )
+
+    def _choose(self, options: list[_Option], hints: tuple[Hint, ...]) -> tuple[Join, Offer, str]:
+        legal = [(option.join, option.answer) for option in options if isinstance(option.answer, Offer)]
+        forced = self.sizing.settings["planner.join_strategy"], "planner.join_strategy"
+        wanted, asker = next(((hint.strategy, hint.entry) for hint in hints if hint.strategy), forced)
+        obeying = [pair for pair in legal if pair[1].strategy == wanted]
+        chosen, offer = min(obeying or legal, key=_preference)
+        shuffles = [pair for pair in legal if pair[1].strategy == "shuffle"]
+        if self.memory_wins and shuffles and offer.strategy == "broadcast" and not self._fits(chosen.right):
+            return *min(shuffles, key=_preference), "since the build side does not fit in a worker's memory"
+        return chosen, offer, f"by {asker}" if obeying else "by cost"
 
     def _fits(self, build: Node) -> bool:
         return self.estimator.of(build).needed_bytes <= self.sizing.memory * OPERATOR_SHARE
@@ -108,9 +108,7 @@ def _comparison(options: list[_Option]) -> str:
             entry = (2, 0.0), f"not possible ({answer.why})"
         else:
             price = format_bytes(int(min(answer.cost, 2**60)))
-            entry = (
-                (int(bool(answer.objection)), answer.cost),
-                price + (f" ({answer.objection})" * bool(answer.objection)),
-            )
+            objection = f" ({answer.objection})" if answer.objection else ""
+            entry = (int(bool(objection)), answer.cost), price + objection
         best[answer.strategy] = min(best.get(answer.strategy, entry), entry)
     return ", ".join(f"{strategy} {text}" for strategy, (_, text) in best.items())

@@ -5,7 +5,22 @@ from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated
 from joinshuffle.plan.expressions import Column, columns_of
-from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Phase, Project, Query, Sort
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Exchange,
+    Filter,
+    Join,
+    JoinKind,
+    Limit,
+    Node,
+    OneRow,
+    Phase,
+    Project,
+    Query,
+    Shared,
+    Sort,
+    Union,
+)
 
 
 def verify(query: Query) -> None:
@@ -35,6 +50,8 @@ def _problem(node: Node, distributions: Distributions) -> str | None:
         return None if _matches_meet(node, *placed) else "has sides whose matching rows may not meet"
     if any(isinstance(distribution, Replicated) for distribution in placed):
         return "would repeat replicated rows"
+    if isinstance(node, OneRow) and placed[0].partitions > 1:
+        return "lacks rows"
     if isinstance(node, Sort) and node.limit is None and placed[0] == Ranged(placed[0].partitions, node.keys):
         return None
     if isinstance(node, Aggregate | Sort | Limit) and node.phase is not Phase.LOCAL:
@@ -54,6 +71,10 @@ def _reads(node: Node) -> frozenset[Column]:
             return columns_of([*node.keys, *(measure.argument for measure in node.measures if measure.argument)])
         case Sort():
             return columns_of(key.column for key in node.keys)
+        case Union():
+            return columns_of(column for sources in node.sources for column in sources)
+        case Shared():
+            return frozenset(node.outputs)
         case Exchange(target=Hashed() as target):
             return columns_of(target.expressions)
     return frozenset()
@@ -66,6 +87,8 @@ def _matches_meet(join: Join, probe: Distribution, build: Distribution) -> bool:
         return True
     if isinstance(build, Replicated):
         return join.kind.emits_left and not join.kind.keeps_unmatched_right
+    if join.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
+        return False
     if not isinstance(probe, Hashed) or not isinstance(build, Hashed) or len(probe.keys) != len(build.keys):
         return False
     keys = [(without_widening(key.left), without_widening(key.right)) for key in join.method.keys]

@@ -22,6 +22,7 @@ class OperatorMetrics:
     rows: int = 0
     seconds: float = 0.0  # its own, without its inputs'
     read_rows: int = 0  # of a scan, before its filters
+    removed_rows: int = 0  # by runtime filters
     build_rows: int = 0
     probe_rows: int = 0
     peak_bytes: int = 0

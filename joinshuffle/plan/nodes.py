@@ -69,6 +69,21 @@ class Unary(Node):
         return replace(self, child=children[0])
 
 
+@dataclass(frozen=True)
+class RuntimeFilter:
+    """Rows of a scan whose `probe_key` is no `build_key` of that join's build side may be left out."""
+
+    join_id: int
+    position: int  # among the join's keys
+    build_key: Expr
+    probe_key: Expr
+    passing: float  # the share of rows that is expected to pass
+
+    @property
+    def name(self) -> tuple[int, int]:
+        return self.join_id, self.position
+
+
 @dataclass(frozen=True, eq=False)
 class Scan(Node):
     table: str  # as registered
@@ -76,6 +91,7 @@ class Scan(Node):
     source: Source
     fields: tuple[tuple[Column, str], ...]  # each column, and its name in the source
     partitions: int = 1
+    filters: tuple[RuntimeFilter, ...] = ()
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -157,7 +173,14 @@ class JoinKind(enum.Enum):
 
     @property
     def keeps_unmatched_left(self) -> bool:
-        return self in (JoinKind.LEFT, JoinKind.FULL, JoinKind.LEFT_ANTI, JoinKind.LEFT_MARK, JoinKind.LEFT_NULL_AWARE_ANTI, JoinKind.ASOF_LEFT)
+        return self in (
+            JoinKind.LEFT,
+            JoinKind.FULL,
+            JoinKind.LEFT_ANTI,
+            JoinKind.LEFT_MARK,
+            JoinKind.LEFT_NULL_AWARE_ANTI,
+            JoinKind.ASOF_LEFT,
+        )
 
     @property
     def keeps_unmatched_right(self) -> bool:
@@ -174,6 +197,16 @@ class JoinKey:
 
 
 @dataclass(frozen=True)
+class Bound:
+    """An inequality between the sides: `build` is below `probe` if `is_upper`, and above it if not."""
+
+    probe: Expr
+    build: Expr
+    is_upper: bool
+    is_strict: bool
+
+
+@dataclass(frozen=True)
 class JoinMethod:
     """How a join runs: the left side probes and the right side builds."""
 
@@ -181,6 +214,7 @@ class JoinMethod:
     algorithm: str
     keys: tuple[JoinKey, ...]
     residual: tuple[Expr, ...]
+    bounds: tuple[Bound, ...]  # those of the residual that the algorithm searches by
     reason: str
     expected_bytes: float  # the memory that one task's build side should need
 
@@ -316,6 +350,7 @@ class Staged(Node):
     origin: Node
     rows: int
     nbytes: int
+    is_reuse: bool = False  # of rows that ran for another use of a CTE
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

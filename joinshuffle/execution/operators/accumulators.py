@@ -23,8 +23,16 @@ from joinshuffle.columns.encodings import (
 from joinshuffle.errors import Error
 from joinshuffle.kernels import accumulate
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
-from joinshuffle.keys.words import from_ordered_words, is_word, ordered_words_of, wide_words_of, words_of
+from joinshuffle.keys.words import (
+    from_ordered_words,
+    is_word,
+    ordered_blobs_of,
+    ordered_words_of,
+    wide_words_of,
+    words_of,
+)
 from joinshuffle.plan.nodes import Measure
+from joinshuffle.plan.types import MOMENTS, is_bytes
 
 
 class Accumulator(ABC):
@@ -133,6 +141,29 @@ class ExactSum(Accumulator):
         return Error(f"Overflow: a SUM does not fit in {self._kind.precision} digits. Cast its argument to DOUBLE.")
 
 
+class Moments(Accumulator):
+    """Count, mean and the sum of squared deviations, which unlike a sum of squares keeps its digits."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts, self._means, self._squares = empty(0, np.int64), empty(0, np.float64), empty(0, np.float64)
+
+    def _add(self, ids: Array, array: pa.Array) -> None:
+        self._counts, self._means, self._squares = (
+            grown(part, self._groups) for part in (self._counts, self._means, self._squares)
+        )
+        if array.type == MOMENTS:
+            given = [values(array.field(field.name), field.type.to_pandas_dtype()) for field in MOMENTS]
+        else:
+            given = [frozen(full(len(ids), 1, np.int64)), values(array, np.float64), frozen(np.zeros(len(ids)))]
+        weights, means, spreads = given
+        accumulate.add_moments(ids, weights, means, spreads, self._counts, self._means, self._squares)
+
+    def _result(self) -> pa.Array:
+        parts = [part[: self._groups] for part in (self._counts, self._means, self._squares)]
+        return pa.StructArray.from_arrays(parts, fields=list(MOMENTS))
+
+
 class WordExtreme(Accumulator):
     """MIN or MAX of values that are one word. The least word is the complement of the largest complement."""
 
@@ -186,16 +217,9 @@ class BytesExtreme(Accumulator):
 
     def _winners(self, ids: Array, array: pa.Array) -> Array:
         best = full(self._groups, -1, np.int32)
-        accumulate.best_bytes(frozen(ids), *_ordered_bytes(array), self._sign, best)
+        blobs = array if is_bytes(array.type) else ordered_blobs_of(array)
+        accumulate.best_bytes(frozen(ids), *offsets_and_bytes(blobs), self._sign, best)
         return best
-
-
-def _ordered_bytes(array: pa.Array) -> tuple[Array, Array]:
-    if not pa.types.is_decimal(array.type) and array.type != pa.int64():
-        return offsets_and_bytes(array)
-    low, high = wide_words_of(array)
-    big_endian = np.stack([high ^ np.iinfo(np.int64).min, low], axis=1).astype(">i8")
-    return frozen(np.arange(len(array) + 1) * 16), frozen(big_endian.view(np.uint8).ravel())
 
 
 def accumulator(measure: Measure, merging: bool) -> Accumulator:
@@ -203,6 +227,8 @@ def accumulator(measure: Measure, merging: bool) -> Accumulator:
     kind = measure.column.type
     if measure.function == "count":
         return PlainSum(kind) if merging else Count()
+    if measure.function == "moments":
+        return Moments()
     if measure.function == "sum":
         return PlainSum(kind) if pa.types.is_floating(kind) else ExactSum(kind)
     return (WordExtreme if is_word(kind) else BytesExtreme)(kind, largest=measure.function == "max")

@@ -6,6 +6,7 @@ from joinshuffle.columns.batch import Batch, concat, null_batch
 from joinshuffle.execution.memory import Reservation
 from joinshuffle.execution.operators.matchers import HashMatcher, LoopMatcher
 from joinshuffle.execution.operators.matching import JoinSpec, Matcher
+from joinshuffle.execution.operators.range_matcher import RangeMatcher
 from joinshuffle.plan.estimate import needed_bytes
 
 
@@ -13,6 +14,8 @@ def matcher_of(spec: JoinSpec, batches: list[Batch]) -> Matcher:
     """Empties `batches`, so that their memory is free as soon as they have been copied."""
     build = concat(batches) if batches else null_batch(spec.build_input, 0)
     batches.clear()
+    if spec.bounds and build.rows:
+        return RangeMatcher(build, spec)
     return HashMatcher(build, spec.keys, spec.build_kept) if spec.keys else LoopMatcher(build.select(spec.build_kept))
 
 

@@ -83,7 +83,8 @@ class HybridJoin:
         for batch in coalesced(batches, rows=_SPLIT_ROWS):
             self.probe_rows += batch.rows
             hashes, valid = self._hashes(batch, [key.left for key in self._spec.keys])
-            possible = self._filter.may_have(hashes)
+            possible = np.zeros(batch.rows, np.bool_)
+            possible[self._filter.rows_in(hashes)] = True
             if len(valid):
                 possible &= valid
             ids = gather(routes, partitions_of(hashes, self._parts)).copy()

@@ -62,4 +62,5 @@ class LoopMatcher:
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
         rows = np.arange(probe.rows, dtype=np.int32)
-        yield Candidates(rows, full(probe.rows, 0, np.int32), full(probe.rows, self.rows.rows, np.int32))
+        ends = full(probe.rows, self.rows.rows, np.int32) if self.rows.rows > 1 else None
+        yield Candidates(rows, full(probe.rows, 0, np.int32), ends)

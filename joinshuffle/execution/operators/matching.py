@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from joinshuffle.expressions import mask
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.plan.expressions import Column, Expr, columns_of
-from joinshuffle.plan.nodes import Join, JoinKey, JoinKind
+from joinshuffle.plan.nodes import Bound, Join, JoinKey, JoinKind
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,32 @@ class JoinSpec:
     build_output: tuple[Column, ...]
     probe_input: tuple[Column, ...]
     build_input: tuple[Column, ...]
+    bounds: tuple[Bound, ...] = ()
+    mark: Column | None = None
 
     @staticmethod
     def of(join: Join, needed: Set[Column]) -> JoinSpec:
         assert join.method is not None
-        sides = [
-            tuple(column for column in side.columns if column in wanted)
-            for wanted in (needed, needed | columns_of(join.conditions))
-            for side in join.children
-        ]
-        return JoinSpec(join.kind, join.method.keys, join.method.residual, *sides)
+        method, used = join.method, needed | columns_of(join.conditions)
+        probe_output, build_output = (tuple(c for c in side.columns if c in needed) for side in join.children)
+        probe_input, build_input = (tuple(c for c in side.columns if c in used) for side in join.children)
+        return JoinSpec(
+            join.kind,
+            method.keys,
+            method.residual,
+            probe_output,
+            build_output,
+            probe_input,
+            build_input,
+            method.bounds,
+            join.mark,
+        )
 
     def mirrored(self) -> JoinSpec:
         keys = tuple(JoinKey(key.right, key.left, key.null_safe) for key in self.keys)
         sides = self.build_output, self.probe_output, self.build_input, self.probe_input
-        return JoinSpec(self.kind.mirrored, keys, self.residual, *sides)
+        bounds = tuple(Bound(bound.build, bound.probe, not bound.is_upper, bound.is_strict) for bound in self.bounds)
+        return JoinSpec(self.kind.mirrored, keys, self.residual, *sides, bounds, self.mark)
 
     @property
     def build_kept(self) -> list[Column]:
@@ -69,21 +80,20 @@ class JoinSpec:
 
     def settle_probe(self, batch: Batch, matched: Array) -> Iterator[Batch]:
         """What these probe rows give, once every build row has had its chance to match them."""
-        keep = matched if self.kind is JoinKind.LEFT_SEMI else ~matched
-        return _padded(batch.select(self.probe_output), keep, self.build_output)
+        return self._settled(batch.select(self.probe_output), matched, self.build_output)
 
     def settle_build(self, batch: Batch, matched: Array) -> Iterator[Batch]:
-        keep = matched if self.kind is JoinKind.RIGHT_SEMI else ~matched
-        return _padded(batch.select(self.build_output), keep, self.probe_output)
+        return self._settled(batch.select(self.build_output), matched, self.probe_output)
 
-
-def _padded(batch: Batch, keep: Array, missing: tuple[Column, ...]) -> Iterator[Batch]:
-    start = 0
-    for piece in batch.pieces():
-        kept = piece.filter(pa.array(keep[start : start + piece.rows]))
-        start += piece.rows
-        if kept.rows:
-            yield kept.beside(null_batch(missing, kept.rows))
+    def _settled(self, batch: Batch, matched: Array, missing: tuple[Column, ...]) -> Iterator[Batch]:
+        is_semi, start = self.kind in (JoinKind.LEFT_SEMI, JoinKind.RIGHT_SEMI), 0
+        for piece in batch.pieces():
+            marks = matched[start : start + piece.rows]
+            start += piece.rows
+            if self.mark:
+                yield piece.beside(Batch({self.mark.id: pa.array(marks)}, piece.rows))
+            elif (kept := piece.filter(pa.array(marks if is_semi else ~marks))).rows:
+                yield kept.beside(null_batch(missing, kept.rows))
 
 
 @dataclass(frozen=True)
@@ -131,7 +141,9 @@ class Prober:
             if not spec.emits_pairs and not spec.residual:
                 self._note_ranges(found, matched)
                 continue
-            for probe_rows, build_rows in self._pairs(batch, found):
+            stops_early = matched is not None and not spec.emits_pairs and found.ends is not None
+            runs = self._until_matched(batch, found, matched) if stops_early else self._pairs(batch, found)
+            for probe_rows, build_rows in runs:
                 if spec.residual:
                     probe_rows, build_rows = self._passing(batch, probe_rows, build_rows)
                 if matched is not None:
@@ -163,6 +175,16 @@ class Prober:
         )
         passing = np.flatnonzero(flags(mask(self._spec.residual, left.beside(right))))
         return probe_rows[passing], build_rows[passing]
+
+    def _until_matched(self, batch: Batch, found: Candidates, matched: Any) -> Iterator[tuple[Array, Array]]:
+        """Where one match is enough: ever more candidates at a time, for the rows that still have none."""
+        assert found.ends is not None
+        rows, begins, ends, step = found.rows, found.begins, found.ends, 2
+        while len(open_rows := np.flatnonzero((begins < ends) & ~matched[rows])):
+            rows, begins, ends = rows[open_rows], begins[open_rows], ends[open_rows]
+            stops = begins + np.minimum(ends - begins, step)
+            yield from self._pairs(batch, Candidates(rows, begins, stops))
+            begins, step = stops, min(4 * step, 1 << 20)
 
     def _pairs(self, batch: Batch, found: Candidates) -> Iterator[tuple[Array, Array]]:
         """The candidates as row numbers, in runs whose rows fit a batch."""

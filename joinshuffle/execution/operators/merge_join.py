@@ -19,12 +19,11 @@ from joinshuffle.plan.expressions import Column, Expr, SortKey
 
 
 def merge_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
-    columns = [Column("key", key.left.type, id=-1 - position) for position, key in enumerate(spec.keys)]
+    columns = key_columns([key.left for key in spec.keys])
     strict = [column for column, key in zip(columns, spec.keys, strict=True) if not key.null_safe]
-    keys = [SortKey(column) for column in columns]
-    half = work.halved()
-    right = Cursor(sort(_keyed(build, columns, [key.right for key in spec.keys]), keys, half), keys)
-    left = Cursor(sort(_keyed(probe, columns, [key.left for key in spec.keys]), keys, half), keys)
+    keys, half = [SortKey(column) for column in columns], work.halved()
+    right = sorted_side(build, [key.right for key in spec.keys], keys, half)
+    left = sorted_side(probe, [key.left for key in spec.keys], keys, half)
     while right.head is not None:
         # The head has every build row below its last key. That key's own rows may go on for any length.
         bound = right.last_key()
@@ -38,10 +37,17 @@ def merge_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], w
     yield from _unmatched(spec, left.take_all(), ())
 
 
-def _keyed(batches: Iterable[Batch], columns: Sequence[Column], keys: Sequence[Expr]) -> Iterator[Batch]:
-    for batch in batches:
-        arrays = {column.id: array for column, array in zip(columns, evaluate_all(keys, batch), strict=True)}
-        yield batch.beside(Batch(arrays, batch.rows))
+def key_columns(values: Sequence[Expr]) -> list[Column]:
+    """Columns for both sides to hold their keys in. No column of a plan has a negative id."""
+    return [Column("key", value.type, id=-1 - position) for position, value in enumerate(values)]
+
+
+def sorted_side(batches: Iterable[Batch], values: Sequence[Expr], keys: Sequence[SortKey], work: Workspace) -> Cursor:
+    def keyed(batch: Batch) -> Batch:
+        arrays = {key.column.id: array for key, array in zip(keys, evaluate_all(values, batch), strict=True)}
+        return batch.beside(Batch(arrays, batch.rows))
+
+    return Cursor(sort(map(keyed, batches), keys, work), keys)
 
 
 def _unmatched(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch]) -> Iterator[Batch]:

@@ -1,0 +1,99 @@
+"""A join within a task: it feeds the algorithm, shares a broadcast side's table, and makes the runtime filters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from joinshuffle.columns.batch import Batch, coalesced
+from joinshuffle.execution.context import TaskContext
+from joinshuffle.execution.fragments import Read, Receive
+from joinshuffle.execution.memory import Reservation
+from joinshuffle.execution.operators.asof_join import asof_join
+from joinshuffle.execution.operators.build_side import BuildSide
+from joinshuffle.execution.operators.join import join
+from joinshuffle.execution.operators.matching import JoinSpec, Matcher, probe_all
+from joinshuffle.execution.operators.merge_join import merge_join
+from joinshuffle.expressions import evaluate
+from joinshuffle.keys.membership import KeyCollector, KeyFilter
+from joinshuffle.plan.distribution import Replicated
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import Join, JoinKind, Node
+
+Stream = Callable[[Node, Set[Column], TaskContext], Iterator[Batch]]
+
+
+@dataclass
+class _Built:
+    """What was learnt from a build side. Every algorithm reads that side to its end before it probes."""
+
+    rows: int = 0
+    has_null_key: bool = False
+    filters: dict[Any, KeyFilter] = field(default_factory=dict)
+    table: tuple[Matcher, Reservation] | None = None  # if it is shared
+
+
+class JoinTask:
+    def __init__(self, node: Join, needed: Set[Column], task: TaskContext, stream: Stream) -> None:
+        self._node, self._task, self._stream = node, task, stream
+        self._spec = JoinSpec.of(node, needed)
+        self._work = task.workspace(node.id)
+        self._built = _Built()
+
+    def run(self) -> Iterator[Batch]:
+        return coalesced(self._joined())
+
+    def _joined(self) -> Iterator[Batch]:
+        node, spec, work = self._node, self._spec, self._work
+        assert node.method is not None
+        if node.method.algorithm in ("merge", "asof"):
+            sorting = merge_join if node.method.algorithm == "merge" else asof_join
+            yield from sorting(spec, self._probe(), self._build(), work)
+            return
+        if isinstance(node.right, Receive) and isinstance(node.right.target, Replicated):
+            shared: _Built = self._task.inputs[node.right.id].once_per_worker(node.id, self._build_for_all)
+            if shared.table:
+                self._built, (matcher, memory) = shared, shared.table
+                work.metrics.build_rows, work.metrics.peak_bytes = shared.rows, memory.peak
+                yield from probe_all(spec, matcher, self._probe(), work.checkpoint)
+                return
+        yield from join(spec, self._probe(), self._build(), work, node.method.expected_bytes)
+
+    def _build_for_all(self) -> _Built:
+        """It has no table if the side does not fit, and each task must stream it in pieces."""
+        work = self._task.workspace(self._node.id, shared=True)
+        memory = work.reserve()
+        side = BuildSide(self._spec, memory, work.max_entries)
+        if side.fill(work.pieces(self._build())) is None:
+            self._built.table = side.matcher(), memory
+        return self._built
+
+    def _build(self) -> Iterator[Batch]:
+        built = self._built = _Built()
+        reads = [node for node in self._node.left.walk() if isinstance(node, Read)]
+        wanted = {one.name: one.build_key for read in reads for one in read.filters if one.join_id == self._node.id}
+        collectors = {name: KeyCollector(key.type, self._task.filter_bytes) for name, key in wanted.items()}
+        for batch in self._stream(self._node.right, frozenset(self._spec.build_input), self._task):
+            built.rows += batch.rows
+            for name, collector in collectors.items():
+                collector.add(evaluate(wanted[name], batch))
+            if self._node.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
+                built.has_null_key |= evaluate(self._spec.keys[0].right, batch).null_count > 0
+            yield batch
+        built.filters = {name: collector.finish() for name, collector in collectors.items()}
+        self._work.metrics.build_rows = built.rows
+
+    def _probe(self) -> Iterator[Batch]:
+        built, kind = self._built, self._node.kind
+        # Rows that were already exchanged are read all the same, so that the profile shows how they were spread.
+        is_futile = not (built.rows or kind.keeps_unmatched_left or isinstance(self._node.left, Receive))
+        if built.has_null_key or is_futile:
+            return
+        self._task.filters.update(built.filters)
+        for batch in self._stream(self._node.left, frozenset(self._spec.probe_input), self._task):
+            self._work.metrics.probe_rows += batch.rows
+            if kind is JoinKind.LEFT_NULL_AWARE_ANTI and built.rows:  # NULL NOT IN (something) is NULL
+                batch = batch.filter(evaluate(self._spec.keys[0].left, batch).is_valid())
+            if batch.rows:
+                yield batch

@@ -1,0 +1,84 @@
+"""Read a split, under its conditions and its runtime filters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+
+import pyarrow as pa
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.columns.encodings import row_numbers
+from joinshuffle.execution.context import TaskContext
+from joinshuffle.execution.fragments import Read
+from joinshuffle.expressions import evaluate, mask, without_widening
+from joinshuffle.keys.membership import KeyCollector, KeyFilter
+from joinshuffle.plan.expressions import Column, columns_of
+from joinshuffle.plan.nodes import RuntimeFilter
+from joinshuffle.sources.table import Range
+
+_USELESS_SHARE = 0.9  # a filter that passes more of a batch than this rests for a while
+_RESTING_BATCHES = 15  # and is then tried again, since sorted data changes as it goes
+
+
+def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    found = [(wanted, keys) for wanted in node.filters if (keys := _filter_for(wanted, task))]
+    if any(keys.is_empty for _, keys in found):
+        return
+    fields = dict(node.fields)
+    ranges = node.ranges + [bounds for wanted, keys in found if (bounds := _range(wanted, keys, fields))]
+    active = [(wanted, keys) for wanted, keys in found if keys.members is not None]
+    rests = [0] * len(active)
+    metrics = task.metrics_of(node.scan_id)
+    # A selective runtime filter is the cheapest test there is, so it goes before the conditions.
+    early = sum(wanted.passing < 0.2 for wanted, _ in active)
+
+    def thinned(batch: Batch, positions: Iterable[int], kept: Set[Column]) -> Batch:
+        for position in positions:
+            wanted, keys = active[position]
+            rests[position] -= 1
+            if rests[position] >= 0 or not batch.rows:
+                continue
+            rows = keys.passing_rows(evaluate(wanted.probe_key, batch))
+            if len(rows) > _USELESS_SHARE * batch.rows:
+                rests[position] = _RESTING_BATCHES
+            else:
+                metrics.removed_rows += batch.rows - len(rows)
+                later = columns_of(other.probe_key for other, _ in active[position + 1 :])
+                batch = batch.select(kept | later).take(row_numbers(rows))
+        return batch
+
+    tested, late = columns_of(node.conditions), columns_of(wanted.probe_key for wanted, _ in active[early:])
+    for batch in task.inputs[node.id].read(node.fields, ranges):
+        task.checkpoint()
+        metrics.read_rows += batch.rows
+        batch = thinned(batch, range(early), needed | tested)
+        if node.conditions and batch.rows:
+            batch = batch.select(needed | late).filter(mask(node.conditions, batch))
+        yield thinned(batch, range(early, len(active)), needed).select(needed)
+
+
+def _filter_for(wanted: RuntimeFilter, task: TaskContext) -> KeyFilter | None:
+    """From a join of this task, or else from the blocks of a build side that has run; None if there are neither."""
+    if wanted.name in task.filters:
+        return task.filters[wanted.name]
+    if (inbox := task.inputs.get(wanted.name)) is None:
+        return None
+
+    def make() -> KeyFilter:
+        collector = KeyCollector(wanted.build_key.type, task.filter_bytes)
+        for batch in inbox.batches(None, 0):
+            collector.add(evaluate(wanted.build_key, batch))
+        return collector.finish()
+
+    made: KeyFilter = inbox.once_per_worker(wanted.name, make)
+    return made
+
+
+def _range(wanted: RuntimeFilter, keys: KeyFilter, fields: dict[Column, str]) -> Range | None:
+    column = without_widening(wanted.probe_key)
+    if keys.bounds is None or not isinstance(column, Column):
+        return None
+    alike: Sequence[pa.DataType] = (column.type, keys.kind)
+    if column.type == keys.kind or all(map(pa.types.is_integer, alike)):
+        return Range(fields[column], *keys.bounds)
+    return None

@@ -1,0 +1,34 @@
+"""Choose how each task matches a join's rows."""
+
+import math
+
+from joinshuffle.optimizer.join_keys import bounds_in, keys_and_residual
+from joinshuffle.optimizer.selectivity import describe
+from joinshuffle.plan.estimate import Estimate
+from joinshuffle.plan.nodes import Bound, Join, JoinKind
+
+_ROWS_PER_KEY_TO_SEARCH = 32  # fewer are tested sooner than they are searched
+
+
+def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tuple[str, tuple[Bound, ...]]:
+    """The algorithm, and the inequalities that it searches by."""
+    keys, residual = keys_and_residual(join.conditions, join.left.columns)
+    bounds = bounds_in(residual, join.left.columns)
+    if join.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
+        return "asof", bounds[-1:]
+    if keys and prefers_sorting:
+        return "merge", ()
+    ends = _interval(bounds)
+    if keys:
+        distinct = math.prod(describe(key.right, build.columns).domain for key in keys)
+        is_crowded = build.rows > _ROWS_PER_KEY_TO_SEARCH * distinct
+        return ("range", ends) if len(ends) == 2 and is_crowded else ("hash", ())
+    # Under one inequality about half of all pairs match, so a search only pays where the first match is enough.
+    return ("range", ends) if len(ends) == 2 or (ends and not join.kind.emits_right) else ("nested_loop", ())
+
+
+def _interval(bounds: tuple[Bound, ...]) -> tuple[Bound, ...]:
+    """An upper and a lower bound, by preference two that were written as a pair, on one value."""
+    pairs = [(upper, lower) for upper in bounds if upper.is_upper for lower in bounds if not lower.is_upper]
+    pairs.sort(key=lambda pair: pair[0].probe != pair[1].probe and pair[0].build != pair[1].build)
+    return pairs[0] if pairs else bounds[:1]

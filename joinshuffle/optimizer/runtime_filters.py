@@ -1,0 +1,103 @@
+"""Let a join's build keys thin the scans on its probe side, before their rows are joined or exchanged.
+
+    join(l.k = r.k)    ->    the scan of l skips every row whose k is certainly not among r's
+
+Legal where the join drops unmatched probe rows, and along any path on which removing a row with an absent key removes
+or pads only output rows that have an absent or a NULL key. So not through a limit, nor into a side that decides
+other rows' matches by being there, such as an ASOF join's right side.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from joinshuffle.expressions import can_fail, without_widening
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.selectivity import describe
+from joinshuffle.plan.expressions import Column, Expr, substitute
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Exchange,
+    Filter,
+    Join,
+    JoinKind,
+    Node,
+    Project,
+    RuntimeFilter,
+    Scan,
+    Sort,
+    Union,
+)
+
+_FEWEST_SCANNED_ROWS = 100
+_CHEAP_BUILD_ROWS = 20_000  # a filter of so few keys is worth trying, whatever is expected of it
+_MOST_BUILD_ROWS = 30_000_000
+_MOST_PASSING = 0.6
+
+
+def place_runtime_filters(plan: Node, estimator: Estimator, enabled: bool) -> Node:
+    placed: defaultdict[int, list[RuntimeFilter]] = defaultdict(list)
+    scans = [node for node in plan.walk() if isinstance(node, Scan)]
+    if enabled and any(scan.source.rows >= _FEWEST_SCANNED_ROWS for scan in scans):
+        for join in plan.walk():
+            for scan, found in _filters_of(join, estimator) if isinstance(join, Join) else ():
+                placed[scan.id].append(found)
+
+    def rewrite(node: Node) -> Node:
+        if isinstance(node, Scan):
+            return replace(node, filters=tuple(sorted(placed[node.id], key=lambda found: found.passing)))
+        return node.map_children(rewrite)
+
+    return rewrite(plan) if placed or any(scan.filters for scan in scans) else plan
+
+
+def _filters_of(join: Join, estimator: Estimator) -> Iterator[tuple[Scan, RuntimeFilter]]:
+    assert join.method is not None
+    build = estimator.of(join.right)
+    if join.kind.keeps_unmatched_left or build.rows > _MOST_BUILD_ROWS:
+        return
+    for position, key in enumerate(join.method.keys):
+        if key.null_safe:
+            continue
+        values = min(build.rows, describe(key.right, build.columns).domain)
+        for scan, probe_key in dict(_targets(join.left, key.left)).items():
+            passing = min(values / describe(probe_key, estimator.of(scan).columns).domain, 1.0)
+            is_promising = passing <= _MOST_PASSING and build.rows <= 4 * scan.source.rows
+            if scan.source.rows >= _FEWEST_SCANNED_ROWS and (is_promising or build.rows <= _CHEAP_BUILD_ROWS):
+                yield scan, RuntimeFilter(join.id, position, key.right, probe_key, passing)
+
+
+def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
+    """The scans where `key` can be computed, and how."""
+    if not key.columns or not key.columns <= set(node.columns) or can_fail(without_widening(key)):
+        return
+    match node:
+        case Scan():
+            yield node, key
+        case Project():
+            yield from _targets(node.child, substitute(key, dict(node.items)))
+        case Filter() | Exchange() | Sort(limit=None):
+            yield from _targets(node.child, key)
+        case Aggregate() if key.columns <= set(node.keys):
+            yield from _targets(node.child, key)
+        case Union():
+            for branch, sources in zip(node.inputs, node.sources, strict=True):
+                yield from _targets(branch, substitute(key, dict(zip(node.outputs, sources, strict=True))))
+        case Join():
+            yield from _targets_under_join(node, key)
+
+
+def _targets_under_join(join: Join, key: Expr) -> Iterator[tuple[Scan, Expr]]:
+    assert join.method is not None
+    kind, bare = join.kind, without_widening(key)
+    on_left = key.columns <= set(join.left.columns)
+    side, other = (join.left, join.right) if on_left else (join.right, join.left)
+    is_padded = kind.keeps_unmatched_right if on_left else kind.keeps_unmatched_left
+    if (kind.is_rigid and not on_left) or (is_padded and not isinstance(bare, Column)):
+        return
+    yield from _targets(side, key)
+    if kind in (JoinKind.INNER, JoinKind.LEFT_SEMI, JoinKind.RIGHT_SEMI):
+        for pair in join.method.keys:
+            ours, theirs = (pair.left, pair.right) if on_left else (pair.right, pair.left)
+            if ours == key:
+                yield from _targets(other, theirs)
