@@ -5,7 +5,7 @@ Answers are DuckDB's, with UTC as the session's time zone.
 """
 
 from joinshuffle.expressions.analysis import can_fail, rejects_nulls, without_widening
-from joinshuffle.expressions.building import call, fold, interval
+from joinshuffle.expressions.building import call, fold, interval, user_call
 from joinshuffle.expressions.casts import cast
 from joinshuffle.expressions.coercion import common_type, unify
 from joinshuffle.expressions.evaluator import Evaluator, evaluate, evaluate_all, mask
@@ -28,5 +28,6 @@ __all__ = [
     "rejects_nulls",
     "render",
     "unify",
+    "user_call",
     "without_widening",
 ]

@@ -1,27 +1,50 @@
 """Building calls from the table of functions."""
 
+from difflib import get_close_matches
+
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import plain
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts import cast
 from joinshuffle.expressions.evaluator import evaluate
-from joinshuffle.expressions.functions import FUNCTIONS, MANY
+from joinshuffle.expressions.functions import ALIASES, FUNCTIONS, INTERNAL_NAMES, MANY, PUBLIC_NAMES
 from joinshuffle.expressions.literals import TypedLiteral, is_null, literal
 from joinshuffle.plan.expressions import Call, Expr
 from joinshuffle.plan.types import INTERVAL
 
+_NOT_REPEATABLE = (
+    *("random", "rand", "setseed", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "currval"),
+    *("now", "today", "current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"),
+    *("get_current_time", "get_current_timestamp", "transaction_timestamp"),
+)
+
 
 def call(name: str, *args: Expr) -> Expr:
     """Apply a function, with its arguments checked and cast, and constants folded."""
-    name = name.lower()
-    function = FUNCTIONS.get(name)
+    known_as = ALIASES.get(name.lower(), name.lower())
+    function = FUNCTIONS.get(known_as)
     if function is None:
-        raise UnsupportedError(f"The function {name.upper()} is not supported")
+        raise _unknown(name.lower())
     least, most = function.arity
     if not least <= len(args) <= most:
         expected = least if least == most else f"at least {least}" if most == MANY else f"{least} to {most}"
         raise Error(f"Wrong number of arguments to {name.upper()}: it takes {expected}, not {len(args)}")
-    return fold(function.bind(name, args))
+    return fold(function.bind(known_as, args))
+
+
+def user_call(name: str, *args: Expr) -> Expr:
+    """As `call`, for a name that a query spells out: the planner's own functions are unknown there."""
+    if name.lower() in INTERNAL_NAMES:
+        raise _unknown(name.lower())
+    return call(name, *args)
+
+
+def _unknown(name: str) -> UnsupportedError:
+    refusal = f"The function {name.upper()} is not supported"
+    if name in _NOT_REPEATABLE:
+        return UnsupportedError(f"{refusal}: a task may run twice and must give the same rows, so pass in the value")
+    nearest = get_close_matches(name, PUBLIC_NAMES, n=1, cutoff=0.7)
+    return UnsupportedError(f"{refusal}; did you mean {nearest[0].upper()}?" if nearest else refusal)
 
 
 def fold(expression: Expr) -> Expr:

@@ -40,16 +40,16 @@ def bind(name: str, args: Sequence[Expr]) -> Expr:
 
 
 def run(call: Call, args: Sequence[Value]) -> pa.Array:
-    return _compare(call.name, args[0], args[1], call.args[0].type)
+    return compare(call.name, args[0], args[1], call.args[0].type)
 
 
 def run_null_safe(call: Call, args: Sequence[Value]) -> pa.Array:
     left, right = args
     both_null = pc.and_(pc.is_null(left), pc.is_null(right))
-    return pc.or_(is_true(_compare("=", left, right, call.args[0].type)), both_null)
+    return pc.or_(is_true(compare("=", left, right, call.args[0].type)), both_null)
 
 
-def _compare(operator: str, left: Value, right: Value, kind: pa.DataType) -> pa.Array:
+def compare(operator: str, left: Value, right: Value, kind: pa.DataType) -> pa.Array:
     if pa.types.is_floating(kind):
         return _compare_floats(operator, left, right)
     if pa.types.is_decimal(kind):

@@ -22,7 +22,7 @@ from joinshuffle.plan.types import BIGINT, DATE, DOUBLE, INTERVAL, NULL, TEXT, s
 Counts = npt.NDArray[np.int64]
 
 
-def _count(days: Counts, unit: str) -> Counts:
+def periods(days: Counts, unit: str) -> Counts:
     """Whole months (M) or years (Y) since 1970."""
     return days.view("M8[D]").astype(f"M8[{unit}]").view(np.int64)
 
@@ -33,7 +33,7 @@ def _days_into(days: Counts, unit: str) -> Counts:
 
 
 def _year(days: Counts) -> Counts:
-    return _count(days, "Y") + 1970
+    return periods(days, "Y") + 1970
 
 
 def _thursday(days: Counts) -> Counts:
@@ -48,8 +48,8 @@ def _era(days: Counts, years: int) -> Counts:
 
 _CALENDAR: dict[str, Callable[[Counts], Counts]] = {
     "year": _year,
-    "quarter": lambda days: _count(days, "M") % 12 // 3 + 1,
-    "month": lambda days: _count(days, "M") % 12 + 1,
+    "quarter": lambda days: periods(days, "M") % 12 // 3 + 1,
+    "month": lambda days: periods(days, "M") % 12 + 1,
     "day": lambda days: _days_into(days, "M") + 1,
     "doy": lambda days: _days_into(days, "Y") + 1,
     "dow": lambda days: (days + 4) % 7,
@@ -65,6 +65,7 @@ _CLOCK = {"hour": None, "minute": 3600 * intervals.SECOND} | dict.fromkeys(
     ("second", "millisecond", "microsecond"), 60 * intervals.SECOND
 )
 _SYNONYMS = {"dayofweek": "dow", "weekday": "dow", "dayofyear": "doy"}
+NAMES = (*_CLOCK, *_SYNONYMS, "epoch", *(unit for unit in _CALENDAR if unit not in ("dow", "doy")))
 _SHORTHANDS = ("year", "month", "day")
 
 
@@ -92,20 +93,29 @@ def _other_parts(kind: pa.DataType) -> tuple[str, ...]:
 
 
 def run(call: Call, args: Sequence[Value]) -> pa.Array:
-    subject = repeated(args[-1], 1)
-    unit = call.name if len(args) == 1 else repeated(args[0], 1)[0].as_py()
+    return part(repeated(args[-1], 1), call.name if len(args) == 1 else repeated(args[0], 1)[0].as_py())
+
+
+def zero_filled(moments: pa.Array) -> Counts:
+    """The ticks, with 0 for NULL."""
+    ticks = ticks_of(moments)
+    return values(ticks.fill_null(0) if ticks.null_count else ticks, np.int64)
+
+
+def part(subject: pa.Array, unit: str) -> pa.Array:
     if subject.type == INTERVAL:
         return _interval_part(subject, unit)
-    ticks, step = ticks_of(subject), tick(subject.type)
+    step = tick(subject.type)
     if unit == "epoch":
-        return pc.divide(pc.multiply(ticks.cast(DOUBLE, safe=False), float(step.numerator)), float(step.denominator))
-    counts, per_day = values(ticks.fill_null(0) if ticks.null_count else ticks, np.int64), int(DAY_SECONDS / step)
+        ticks = ticks_of(subject).cast(DOUBLE, safe=False)
+        return pc.divide(pc.multiply(ticks, float(step.numerator)), float(step.denominator))
+    counts, per_day = zero_filled(subject), int(DAY_SECONDS / step)
     if unit in _CLOCK:
         return _clock_part(from_values(counts % per_day * 10 ** (9 - scale(subject.type)), BIGINT, subject), unit)
-    return from_values(_calendar_part(counts // per_day if per_day > 1 else counts, unit), BIGINT, subject)
+    return from_values(calendar_part(counts // per_day if per_day > 1 else counts, unit), BIGINT, subject)
 
 
-def _calendar_part(days: Counts, unit: str) -> Counts:
+def calendar_part(days: Counts, unit: str) -> Counts:
     first, last = int(days.min()), int(days.max())
     if last - first >= len(days):
         return _CALENDAR[unit](days)

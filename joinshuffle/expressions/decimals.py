@@ -97,6 +97,16 @@ def rescaled(array: pa.Array, source: pa.DataType, target: pa.DataType) -> pa.Ar
     return _fitted(wide.cast(pa.decimal256(_WIDE_DIGITS, target.scale), safe=False), target)
 
 
+def rounded(array: pa.Array, source: pa.DataType, places: int, mode: str, target: pa.DataType) -> pa.Array:
+    """To fewer places, in one of Arrow's rounding modes. NULL where the target has too few digits."""
+    array, dropped = narrowed(array), min(source.scale - places, source.precision + 1)
+    if array.type == BIGINT and dropped <= _NARROW_DIGITS:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return rescaled(pc.round(array, -dropped, round_mode=mode), source, target)
+    whole = pc.round(as_whole(array).cast(pa.decimal256(_WIDE_DIGITS, 0)), -dropped, round_mode=mode)
+    return rescaled(whole.view(pa.decimal256(_WIDE_DIGITS, source.scale)), source, target)
+
+
 def _shifted(unscaled: pa.Array, digits: int) -> pa.Array:
     factor = 10 ** abs(digits)
     if digits >= 0:
@@ -132,8 +142,8 @@ def to_float(array: pa.Array, source: pa.DataType, target: pa.DataType) -> pa.Ar
 def from_float(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """Scaled in floating point and then rounded, as DuckDB does. NULL where the type has too few digits."""
     scaled = pc.multiply(array.cast(DOUBLE), pa.scalar(float(10**kind.scale)))
-    rounded = pc.round(scaled, round_mode="half_towards_infinity")
-    rounded = only_where(pc.less(pc.abs(rounded), pa.scalar(float(10**kind.precision))), rounded)
+    whole = pc.round(scaled, round_mode="half_towards_infinity")
+    whole = only_where(pc.less(pc.abs(whole), pa.scalar(float(10**kind.precision))), whole)
     if kind.precision <= _NARROW_DIGITS:
-        return rounded.cast(BIGINT, safe=False)
-    return _fitted(rounded.cast(pa.decimal256(_WIDE_DIGITS, 0)), kind)
+        return whole.cast(BIGINT, safe=False)
+    return _fitted(whole.cast(pa.decimal256(_WIDE_DIGITS, 0)), kind)

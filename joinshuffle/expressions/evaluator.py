@@ -102,13 +102,21 @@ def _apply(call: Call, args: Sequence[Value]) -> Value:
     if not arrays:
         return plain(function.run(call, [pa.repeat(args[0], 1), *args[1:]]), call.type)[0]
     coded = arrays[0]
-    if function.strict and len(arrays) == 1 and pa.types.is_dictionary(coded.type):
+    if len(arrays) == 1 and pa.types.is_dictionary(coded.type):
         # The value that fails may be one that no row has.
         with contextlib.suppress(Error, ArithmeticError, pa.ArrowInvalid):
             if 0 < len(coded.dictionary) <= len(coded):
-                results = function.run(call, [coded.dictionary if arg is coded else arg for arg in args])
-                return through_dictionary(results, coded)
+                whole = coded if function.strict else _with_null_in_dictionary(coded)
+                results = function.run(call, [whole.dictionary if arg is coded else arg for arg in args])
+                return through_dictionary(results, whole)
     return function.run(call, [decoded(arg) for arg in args])
+
+
+def _with_null_in_dictionary(coded: pa.Array) -> pa.Array:
+    if not coded.null_count:
+        return coded
+    dictionary = pa.concat_arrays([coded.dictionary, pa.nulls(1, coded.dictionary.type)])
+    return pa.DictionaryArray.from_arrays(coded.indices.fill_null(len(coded.dictionary)), dictionary, safe=False)
 
 
 def _explained(cause: Exception, call: Call) -> Error:

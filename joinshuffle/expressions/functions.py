@@ -4,16 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from joinshuffle.expressions import (
     arithmetic,
     casts,
     comparison,
     conditionals,
+    date_formats,
     date_parts,
+    dates,
+    extremes,
     internal,
     logic,
     mathematics,
+    regular_expressions,
+    rewriting,
+    rounding,
     substrings,
     temporal,
     text,
@@ -21,9 +28,10 @@ from joinshuffle.expressions import (
 from joinshuffle.expressions.signatures import takes
 from joinshuffle.expressions.values import Scope, Value
 from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.types import BIGINT, DOUBLE, MOMENTS, TEXT
+from joinshuffle.plan.types import BIGINT, BOOLEAN, DOUBLE, INTEGER, MOMENTS, TEXT
 
 MANY = 2**31
+Runner = Callable[[Call, Sequence[Value]], pa.Array]
 
 
 @dataclass(frozen=True)
@@ -37,13 +45,38 @@ class Function:
 
     arity: tuple[int, int]  # least and most
     bind: Callable[[str, Sequence[Expr]], Expr]
-    run: Callable[[Call, Sequence[Value]], pa.Array] | None = None
+    run: Runner | None = None
     steer: Callable[[Call, Scope], Value] | None = None
     strict: bool = True  # NULL if any argument is NULL
     can_fail: Callable[[Call], bool] = lambda call: False
     costly: bool = False  # dearer than copying its arguments
 
 
+def _always(call: Call) -> bool:
+    return True
+
+
+def _arrow(kernel: Callable[..., pa.Array]) -> Runner:
+    return lambda call, args: kernel(*args)
+
+
+def _text(
+    run: Runner,
+    *others: pa.DataType,
+    gives: pa.DataType = TEXT,
+    optional: int = 0,
+    can_fail: Callable[[Call], bool] = lambda call: False,
+) -> Function:
+    """A function of text and of other parameters, the last few of which may be optional."""
+    most = 1 + len(others)
+    return Function((most - optional, most), takes(TEXT, *others, gives=gives), run, can_fail=can_fail, costly=True)
+
+
+def _regexp(least: int, most: int) -> Function:
+    return Function((least, most), regular_expressions.bind, regular_expressions.run, costly=True)
+
+
+_OF_DOUBLES = takes(DOUBLE, DOUBLE, gives=DOUBLE)
 _COMPARISON = Function((2, 2), comparison.bind, comparison.run)
 _CONNECTIVE = Function((0, MANY), logic.bind_connective, steer=logic.run_connective, strict=False)
 _ARITHMETIC = Function((2, 2), arithmetic.bind, arithmetic.run, can_fail=arithmetic.can_fail)
@@ -64,13 +97,83 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("cast", "try_cast"), Function((0, MANY), casts.bind, casts.run, can_fail=casts.can_fail)),
     "||": Function((2, MANY), text.bind_concat, text.run_concat, costly=True),
     **dict.fromkeys(("like", "ilike"), _LIKE),
-    "interval": Function((2, 2), temporal.bind_interval, temporal.run_interval, can_fail=lambda call: True),
+    # Dates and times
+    "interval": Function((2, 2), temporal.bind_interval, temporal.run_interval, can_fail=_always),
     "date_part": Function((2, 2), date_parts.bind, date_parts.run),
-    **dict.fromkeys(("year", "month", "day"), Function((1, 1), date_parts.bind, date_parts.run)),
-    "power": Function((2, 2), takes(DOUBLE, DOUBLE, gives=DOUBLE), mathematics.run),
-    "substring": Function((2, 3), takes(TEXT, BIGINT, BIGINT, gives=TEXT), substrings.run_substring, costly=True),
+    **dict.fromkeys(date_parts.NAMES, Function((1, 1), date_parts.bind, date_parts.run)),
+    "date_trunc": Function((2, 2), dates.bind_trunc, dates.run_trunc, can_fail=_always),
+    "date_diff": Function((3, 3), dates.bind_diff, dates.run_diff, can_fail=dates.diff_can_fail),
+    "date_add": Function((2, 2), lambda _, args: arithmetic.bind("+", args)),
+    "make_date": Function((1, 3), dates.bind_make_date, dates.run_make_date, can_fail=_always),
+    "last_day": Function((1, 1), dates.bind_last_day, dates.run_last_day, can_fail=_always),
+    "strftime": Function((2, 2), date_formats.bind_strftime, date_formats.run_strftime, costly=True),
+    "strptime": Function((2, 2), date_formats.bind_strptime, date_formats.run_strptime, can_fail=_always, costly=True),
+    # Choices
+    "if": Function((3, 3), conditionals.bind_case),
+    "ifnull": Function((2, 2), lambda _, args: conditionals.bind_coalesce("coalesce", args)),
+    **dict.fromkeys(("greatest", "least"), Function((1, MANY), extremes.bind, extremes.run, strict=False)),
+    # Numbers
+    "abs": Function((1, 1), mathematics.bind_abs, mathematics.run_abs, can_fail=mathematics.abs_can_fail),
+    "sign": Function((1, 1), mathematics.bind_sign, mathematics.run_sign),
+    "mod": Function((2, 2), lambda _, args: arithmetic.bind("%", args)),
+    **dict.fromkeys(("round", "trunc"), Function((1, 2), rounding.bind, rounding.run, can_fail=rounding.can_fail)),
+    **dict.fromkeys(("floor", "ceil"), Function((1, 1), rounding.bind, rounding.run)),
+    **dict.fromkeys(mathematics.OF_ONE_DOUBLE, Function((1, 1), _OF_DOUBLES, mathematics.run_of_one_double)),
+    **dict.fromkeys(mathematics.TESTS, Function((1, 1), mathematics.bind_test, mathematics.run_test)),
+    "power": Function((2, 2), _OF_DOUBLES, _arrow(pc.power)),
+    "atan2": Function((2, 2), _OF_DOUBLES, _arrow(pc.atan2)),
+    "log": Function((1, 2), _OF_DOUBLES, mathematics.run_log),
+    "pi": Function((0, 0), mathematics.bind_pi),
+    # Text
+    "lower": _text(_arrow(pc.utf8_lower)),
+    "upper": _text(_arrow(pc.utf8_upper)),
+    "length": _text(_arrow(pc.utf8_length), gives=BIGINT),
+    "strlen": Function((1, 1), takes(TEXT, gives=BIGINT), _arrow(pc.binary_length)),
+    "ascii": _text(substrings.run_ascii, gives=INTEGER),
+    "substring": _text(substrings.run_substring, BIGINT, BIGINT, optional=1),
+    "left": _text(substrings.run_left, BIGINT),
+    "right": _text(substrings.run_right, BIGINT),
+    **dict.fromkeys(("trim", "ltrim", "rtrim"), _text(substrings.run_trim, TEXT, optional=1)),
+    "split_part": _text(substrings.run_split_part, TEXT, BIGINT),
+    "strpos": _text(substrings.run_strpos, TEXT, gives=BIGINT),
+    "contains": _text(substrings.run_contains, TEXT, gives=BOOLEAN),
+    **dict.fromkeys(("starts_with", "ends_with"), _text(substrings.run_has_affix, TEXT, gives=BOOLEAN)),
+    **dict.fromkeys(("lpad", "rpad"), _text(rewriting.run_pad, BIGINT, TEXT, can_fail=_always)),
+    "repeat": _text(rewriting.run_repeat, BIGINT, can_fail=_always),
+    "replace": _text(rewriting.run_replace, TEXT, TEXT, can_fail=rewriting.replace_can_grow),
+    "reverse": _text(rewriting.run_reverse, can_fail=_always),
+    "concat": Function((1, MANY), rewriting.bind_concat, rewriting.run_concat, strict=False, costly=True),
+    "concat_ws": Function((2, MANY), rewriting.bind_concat, rewriting.run_concat_ws, strict=False, costly=True),
+    **dict.fromkeys(("regexp_matches", "regexp_full_match"), _regexp(2, 3)),
+    "regexp_replace": _regexp(3, 4),
+    "regexp_extract": _regexp(2, 4),
+    # The planner's own
     "single_row": Function(
-        (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=lambda call: True
+        (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=_always
     ),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
 }
+
+ALIASES = {
+    "ceiling": "ceil",
+    "pow": "power",
+    "nvl": "ifnull",
+    "lcase": "lower",
+    "ucase": "upper",
+    **dict.fromkeys(("len", "char_length", "character_length"), "length"),
+    "substr": "substring",
+    **dict.fromkeys(("instr", "position"), "strpos"),
+    "prefix": "starts_with",
+    "suffix": "ends_with",
+    "datepart": "date_part",
+    "datetrunc": "date_trunc",
+    "datediff": "date_diff",
+    "dayofmonth": "day",
+    "weekofyear": "week",
+}
+
+_NOT_CALLED_BY_NAME = ("and", "or", "not", "in", "is_null", "case", "negate", "like", "ilike", "interval")
+INTERNAL_NAMES = ("single_row", "squared_deviations")
+PUBLIC_NAMES = frozenset(filter(str.isidentifier, [*FUNCTIONS, *ALIASES])).difference(
+    _NOT_CALLED_BY_NAME, INTERNAL_NAMES
+)

@@ -38,6 +38,8 @@ def render(expression: Expr) -> str:
         case "case":
             branches = (f"WHEN {when} THEN {then}" for when, then in zip(args[:-1:2], args[1::2], strict=True))
             return f"CASE {' '.join(branches)} ELSE {args[-1]} END"
+        case "single_row":
+            return args[0]
         case "interval":
             return f"INTERVAL ({args[0]}) {args[1][1:-1].upper()}"
     return f"{name}({', '.join(args)})"

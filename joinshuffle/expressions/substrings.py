@@ -1,49 +1,88 @@
-"""Parts of text, by position. Positions count code points, from 1."""
+"""Parts of text. Positions count code points, from 1."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import offsets_and_bytes, values
-from joinshuffle.expressions.values import Value, as_arrays, null_where_any
+from joinshuffle.columns.encodings import flags
+from joinshuffle.expressions.text_buffers import FAR, buffers, counts, from_ranges, new_ranges, subject
+from joinshuffle.expressions.values import Value, null_where_any
 from joinshuffle.kernels import text as kernels
-from joinshuffle.kernels.compiler import Array, empty, frozen, full
+from joinshuffle.kernels.compiler import Array, empty, full
 from joinshuffle.plan.expressions import Call
-from joinshuffle.plan.types import TEXT
+from joinshuffle.plan.types import INTEGER, TEXT
 
-_FAR = 2**60  # beyond any text, yet the sum of a few does not overflow
+# Unicode's space separators. Tabs and line breaks are not among them.
+_SPACES = pa.scalar(" \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))), TEXT)
+
+
+def substring(text: pa.Array, positions: Array | int, lengths: Array | int) -> pa.Array:
+    """A negative position counts from the end, and a negative length reaches backwards. NULLs are not kept."""
+    positions, lengths = (full(len(text), n, np.int64) if isinstance(n, int) else n for n in (positions, lengths))
+    ranges = new_ranges(len(text))
+    kernels.locate_substrings(*buffers(text), positions, lengths, *ranges)
+    return from_ranges(text, *ranges)
 
 
 def run_substring(call: Call, args: Sequence[Value]) -> pa.Array:
-    text = first_as_array(args)
-    lengths = counts(args[2], len(text)) if len(args) == 3 else full(len(text), 2 * _FAR, np.int64)
-    return null_where_any(args, _substring(text, counts(args[1], len(text)), lengths))
+    text = subject(args)
+    lengths = counts(args[2], len(text)) if len(args) == 3 else 2 * FAR
+    return null_where_any(args, substring(text, counts(args[1], len(text)), lengths))
 
 
-def first_as_array(args: Sequence[Value]) -> pa.Array:
-    return args[0] if isinstance(args[0], pa.Array) else as_arrays(args)[0]
+def run_left(call: Call, args: Sequence[Value]) -> pa.Array:
+    text = subject(args)
+    count = counts(args[1], len(text))
+    return null_where_any(args, substring(text, np.where(count < 0, count, 1), np.where(count < 0, -FAR, count)))
 
 
-def counts(value: Value, rows: int) -> Array:
-    """A BIGINT argument for a kernel, with 0 for NULL."""
-    if isinstance(value, pa.Scalar):
-        return full(rows, max(-_FAR, min(value.as_py(), _FAR)), np.int64)
-    return np.clip(values(value.fill_null(0), np.int64), -_FAR, _FAR, out=empty(rows, np.int64))
+def run_right(call: Call, args: Sequence[Value]) -> pa.Array:
+    text = subject(args)
+    count = counts(args[1], len(text))
+    return null_where_any(args, substring(text, (count < 0) - count, np.where(count < 0, FAR, count)))
 
 
-def _substring(text: pa.Array, positions: Array, lengths: Array) -> pa.Array:
-    offsets, data = offsets_and_bytes(text)
-    starts, stops = empty(len(text), np.int64), empty(len(text), np.int64)
-    kernels.locate_substrings(offsets, data, frozen(positions), frozen(lengths), starts, stops)
-    return _ranges(data, starts, stops)
+def run_trim(call: Call, args: Sequence[Value]) -> pa.Array:
+    text = subject(args)
+    unwanted = buffers(args[1] if len(args) == 2 else _SPACES)
+    ranges = new_ranges(len(text))
+    kernels.locate_trimmed(*buffers(text), *unwanted, call.name != "rtrim", call.name != "ltrim", *ranges)
+    return null_where_any(args, from_ranges(text, *ranges))
 
 
-def _ranges(data: Array, starts: Array, stops: Array) -> pa.Array:
-    offsets, out = empty(len(starts) + 1, np.int64), empty(int(stops.sum() - starts.sum()), np.uint8)
-    kernels.copy_ranges(data, starts, stops, offsets, out)
-    return text_array(offsets, out)
+def run_split_part(call: Call, args: Sequence[Value]) -> pa.Array:
+    text = subject(args)
+    ranges = new_ranges(len(text))
+    kernels.locate_fields(*buffers(text), *buffers(args[1]), counts(args[2], len(text)), *ranges)
+    return null_where_any(args, from_ranges(text, *ranges))
 
 
-def text_array(offsets: Array, data: Array) -> pa.Array:
-    return pa.Array.from_buffers(TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+def run_ascii(call: Call, args: Sequence[Value]) -> pa.Array:
+    initials = substring(args[0].fill_null(""), 1, 1)
+    initials.validate(full=True)
+    points = np.frombuffer(buffers(initials)[1].tobytes().decode().encode("utf-32-le"), "<i4")
+    codes = full(len(initials), 0, np.int32)
+    codes[flags(pc.not_equal(initials, ""))] = points
+    return null_where_any(args, pa.array(codes, INTEGER))
+
+
+def run_strpos(call: Call, args: Sequence[Value]) -> pa.Array:
+    text = subject(args)
+    positions = empty(len(text), np.int64)
+    kernels.find_positions(*buffers(text), *buffers(args[1]), positions)
+    return null_where_any(args, pa.array(positions))
+
+
+def run_contains(call: Call, args: Sequence[Value]) -> pa.Array:
+    return pc.greater(run_strpos(call, args), 0)
+
+
+def run_has_affix(call: Call, args: Sequence[Value]) -> pa.Array:
+    text, affix = subject(args), args[1]
+    at_start = call.name == "starts_with"
+    if isinstance(affix, pa.Scalar):
+        return (pc.starts_with if at_start else pc.ends_with)(text, affix.as_py())
+    length = counts(pc.utf8_length(affix), len(text))
+    return null_where_any(args, pc.equal(substring(text, 1 if at_start else -length, length), affix))

@@ -152,3 +152,107 @@ def copy_ranges(data: Array, starts: Array, stops: Array, out_offsets: Array, ou
     out_offsets[0] = 0
     for row in range(len(starts)):
         out_offsets[row + 1] = _copy(data, starts[row], stops[row], out, out_offsets[row])
+
+
+@helper
+def _bounds(offsets: Array, row: int) -> tuple[int, int]:
+    """A single value serves every row."""
+    row = min(row, len(offsets) - 2)
+    return offsets[row], offsets[row + 1]
+
+
+@helper
+def _value(offsets: Array, data: Array, row: int) -> Array:
+    start, stop = _bounds(offsets, row)
+    return data[start:stop]
+
+
+@kernel
+def find_positions(offsets: Array, data: Array, piece_offsets: Array, pieces: Array, out: Array) -> None:
+    """At which character, from 1, each row's piece first occurs, or else 0."""
+    for row in range(len(out)):
+        start, stop = offsets[row], offsets[row + 1]
+        piece = _value(piece_offsets, pieces, row)
+        found = _find(data, piece, start, stop) if len(piece) else start
+        out[row] = 0 if len(piece) and found == stop else 1 + _count_characters(data, start, found)
+
+
+@helper
+def _end_of_field(data: Array, separator: Array, start: int, stop: int) -> int:
+    return _find(data, separator, start, stop) if len(separator) else _next_character(data, start, stop)
+
+
+@kernel
+def locate_fields(
+    offsets: Array,
+    data: Array,
+    separator_offsets: Array,
+    separators: Array,
+    numbers: Array,
+    starts: Array,
+    stops: Array,
+) -> None:
+    """Where the bytes of each row's SPLIT_PART are."""
+    for row in range(len(starts)):
+        separator, number, stop = _value(separator_offsets, separators, row), numbers[row], offsets[row + 1]
+        starts[row] = stops[row] = stop
+        for _ in range(2):  # for a number that counts from the end, the first pass only counts the fields
+            start, field = offsets[row], 1
+            end = _end_of_field(data, separator, start, stop)
+            while field != number and end < stop:
+                start, field = end + len(separator), field + 1
+                end = _end_of_field(data, separator, start, stop)
+            if field == number:
+                starts[row], stops[row] = start, min(end, stop)
+            if number >= 0:
+                break
+            number += field + 1
+
+
+@kernel
+def locate_trimmed(
+    offsets: Array, data: Array, set_offsets: Array, sets: Array, left: bool, right: bool, starts: Array, stops: Array
+) -> None:
+    """What remains of each row without the characters of its set at either end."""
+    for row in range(len(starts)):
+        start, stop = offsets[row], offsets[row + 1]
+        first, last = _bounds(set_offsets, row)
+        while left and start < stop:
+            after = _next_character(data, start, stop)
+            if _find(sets, data[start:after], first, last) == last:
+                break
+            start = after
+        while right and start < stop:
+            before = stop - 1
+            while before > start and data[before] & 0xC0 == 0x80:
+                before -= 1
+            if _find(sets, data[before:stop], first, last) == last:
+                break
+            stop = before
+        starts[row], stops[row] = start, stop
+
+
+@kernel
+def replace_pieces(
+    offsets: Array,
+    data: Array,
+    old_offsets: Array,
+    olds: Array,
+    new_offsets: Array,
+    news: Array,
+    out_offsets: Array,
+    out: Array,
+) -> None:
+    """REPLACE. With an empty `out`, only the offsets are written, the last of which is the size that it needs."""
+    at = out_offsets[0] = 0
+    for row in range(len(out_offsets) - 1):
+        start, stop = offsets[row], offsets[row + 1]
+        old = _value(old_offsets, olds, row)
+        first, last = _bounds(new_offsets, row)
+        while start < stop:
+            found = _find(data, old, start, stop) if len(old) else stop
+            at = _copy(data, start, found, out, at) if len(out) else at + found - start
+            if found < stop:
+                at = _copy(news, first, last, out, at) if len(out) else at + last - first
+            start = found + len(old)
+        out_offsets[row + 1] = at

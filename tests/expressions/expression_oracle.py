@@ -102,12 +102,16 @@ class Table:
         return results[0]
 
     def theirs(self, term):
-        used = {column.name: array for column, array in self.arrays.items() if column.name in term.sql}
-        DUCKDB.register("t", pa.table({"n": range(self.rows), **used}))
         try:
-            return DUCKDB.sql(f"SELECT {term.sql} FROM t").to_arrow_table().column(0).combine_chunks()
+            return self.all_of_theirs([term])[0]
         except duckdb.Error as error:
             return error
+
+    def all_of_theirs(self, terms):
+        items = ", ".join(f"{term.sql} AS r{number}" for number, term in enumerate(terms))
+        used = {column.name: array for column, array in self.arrays.items() if column.name in items}
+        DUCKDB.register("t", pa.table({"n": range(self.rows), **used}))
+        return [column.combine_chunks() for column in DUCKDB.sql(f"SELECT {items} FROM t").to_arrow_table().columns]
 
     def check(self, term):
         ours, theirs = self.ours(term), self.theirs(term)

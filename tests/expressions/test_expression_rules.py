@@ -318,7 +318,7 @@ def test_any_call_answers_or_is_refused():
     for _ in range(3000):
         name = choose(list(FUNCTIONS))
         least, most = FUNCTIONS[name].arity
-        args = [choose(pool) for _ in range(choose(range(max(least, 1), min(most, 3) + 1)))]
+        args = [choose(pool) for _ in range(choose(range(min(max(least, 1), most), min(most, 3) + 1)))]
         try:
             expression = cast(args[0], choose(kinds), name == "try_cast") if "cast" in name else call(name, *args)
         except js.Error:
