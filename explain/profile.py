@@ -10,7 +10,7 @@ from joinshuffle.explain.shape import RESULT_SINK, join_type, labelled
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Exchange, Join, Node, Scan
 
-_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather", "Ranged": "range"}
+_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather", "Ranged": "range", "Scattered": "parked"}
 
 
 class Profile:

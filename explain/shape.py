@@ -26,7 +26,13 @@ from joinshuffle.plan.nodes import (
 )
 
 RESULT_SINK = "PhysicalResultSink"
-_SPECS = {"Hashed": "Hash", "Replicated": "Replicated", "Gathered": "Gather", "Ranged": "Range"}
+_SPECS = {
+    "Hashed": "Hash",
+    "Replicated": "Replicated",
+    "Gathered": "Gather",
+    "Ranged": "Range",
+    "Scattered": "ExecutionAny",
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import pytest
 from support import check, configure, register, rows
 
 import joinshuffle as js
+from joinshuffle.columns.batch import Batch
 from joinshuffle.execution import collect
 from joinshuffle.execution.memory import Account, Reservation
 from joinshuffle.optimizer.sizing import Sizing
@@ -224,3 +225,29 @@ def test_a_failed_write_leaves_what_was_there(session, sides, tmp_path, sql, cau
     with pytest.raises(js.Error, match=f"(?i){cause}"):
         session.sql(sql).to_parquet(tmp_path / "out", overwrite=True)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_long_chain_of_joins_is_cut(session):
+    keys = np.arange(100_000)
+    tables = {"m": pa.table({"k": keys * 7, "v": keys[::-1] * 7})}
+    register(session, tables, partitions=2)
+    configure(session, {BUDGET: "32MiB", "planner.join_strategy": "broadcast"})
+    joins = " ".join(f"LEFT JOIN m t{n + 1} ON t{n + 1}.k = t{n}.v" for n in range(6))
+    profile = check(session, tables, f"SELECT SUM(t6.v - t0.k) FROM m t0 {joins}")
+    assert "parked" in [exchange["kind"] for exchange in profile["exchanges"]]
+    assert {join["mode"] for join in profile["joins"]} == {"in_memory"}
+
+
+def test_a_wide_file_is_read_in_bands(session, tmp_path):
+    table = pa.table({f"c{n}": np.arange(140_000) + n for n in range(40)})
+    pq.write_table(table, tmp_path / "t.parquet")
+    session.register("t", tmp_path)
+    session.set(BUDGET, "64MiB")
+    frame = session.table("t")
+    assert frame.to_arrow() == table and "spilled" in str(frame.profile)
+
+
+def test_slices_are_not_charged_for_their_whole_dictionary():
+    entries = pa.array([f"{n:0100}" for n in range(3000)], pa.large_string())
+    batch = Batch({0: pa.DictionaryArray.from_arrays(np.arange(6000, dtype=np.int32) // 2, entries)}, 6000)
+    assert 3 <= len(list(batch.pieces(100_000))) <= 10

@@ -27,7 +27,7 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
+        return sum(map(_nbytes, self.arrays.values()))
 
     @property
     def decoded_nbytes(self) -> int:
@@ -70,8 +70,14 @@ class Batch:
         step = -(-self.rows // count)
         for start in range(0, self.rows, step):
             piece = self.slice(start, step)
-            # Rows differ in size. A dictionary counts in full in every slice, so stop when slicing does not help.
-            yield from piece.pieces(max_bytes) if 2 * max_bytes < piece.nbytes < self.nbytes else (piece,)
+            yield from piece.pieces(max_bytes) if piece.nbytes > 2 * max_bytes else (piece,)  # rows differ in size
+
+
+def _nbytes(array: pa.Array) -> int:
+    """A slice is charged only for as much of a shared dictionary as it can use."""
+    if isinstance(array, pa.DictionaryArray) and len(array) < len(entries := array.dictionary):
+        return int(len(array) * (4 + entries.nbytes // len(entries)))
+    return int(array.nbytes)
 
 
 def null_batch(columns: Iterable[Column], rows: int) -> Batch:
@@ -82,6 +88,16 @@ def concat(batches: Sequence[Batch]) -> Batch:
     """One or more batches with the same columns, as one."""
     arrays = {key: concatenated([batch.arrays[key] for batch in batches]) for key in batches[0].arrays}
     return Batch(arrays, sum(batch.rows for batch in batches))
+
+
+def side_by_side(streams: Sequence[Iterable[Batch]]) -> Iterator[Batch]:
+    """Streams with different columns of the same rows, as one."""
+    sources = [iter(stream) for stream in streams]
+    heads = [next(source, None) for source in sources]
+    while present := [head for head in heads if head is not None]:
+        rows = min(head.rows for head in present)
+        yield Batch({key: array for head in present for key, array in head.slice(0, rows).arrays.items()}, rows)
+        heads = [h.slice(rows) if h.rows > rows else next(s, None) for h, s in zip(present, sources, strict=True)]
 
 
 def coalesced(batches: Iterable[Batch], max_bytes: int = BATCH_BYTES, rows: int = BATCH_ROWS // 4) -> Iterator[Batch]:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from joinshuffle.kernels.compiler import Array, empty, frozen
 
 MAX_DICTIONARY_VALUE_BYTES = 256  # so that decoding a batch cannot take unbounded memory
+_FEW_ENTRIES = 1024
 
 
 def values(array: pa.Array, dtype: npt.DTypeLike) -> Array:
@@ -99,7 +100,13 @@ def alike(arrays: Sequence[pa.Array]) -> Sequence[pa.Array]:
 
 
 def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
-    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(alike(arrays))
+    if len(arrays) == 1:
+        return arrays[0]
+    if all(isinstance(array, pa.DictionaryArray) for array in arrays):
+        entries = sum(len(array.dictionary) for array in arrays)
+        if entries > sum(map(len, arrays)) + _FEW_ENTRIES:  # uniting the dictionaries would cost more than they save
+            arrays = [decoded(array) for array in arrays]
+    return pa.concat_arrays(alike(arrays))
 
 
 def nulls(count: int, kind: pa.DataType) -> pa.Array:

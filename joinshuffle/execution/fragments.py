@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,7 @@ from joinshuffle.plan.distribution import Distribution
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
 from joinshuffle.plan.nodes import Exchange, Filter, Node, RuntimeFilter, Scan, Staged, Union
 from joinshuffle.plan.types import is_comparable
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.table import Range, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Read(Node):
     fields: tuple[tuple[Column, str], ...]
     conditions: tuple[Expr, ...]
     filters: tuple[RuntimeFilter, ...]
+    column_bytes: int  # what the reader holds for each open column, at most
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -63,7 +65,7 @@ def cut(root: Node, distributions: Distributions) -> tuple[Node, dict[int, Scan 
         scan, conditions = (node.child, node.conditions) if isinstance(node, Filter) else (node, ())
         if isinstance(scan, Scan):
             leaves[node.id] = scan
-            return Read(scan.id, scan.fields, conditions, scan.filters, id=node.id)
+            return Read(scan.id, scan.fields, conditions, scan.filters, _column_bytes(scan), id=node.id)
         if isinstance(node, Exchange | Staged):
             leaves[node.id] = node
             return Receive(node.columns, node.target if isinstance(node, Exchange) else None, id=node.id)
@@ -73,6 +75,11 @@ def cut(root: Node, distributions: Distributions) -> tuple[Node, dict[int, Scan 
         return node.map_children(visit)
 
     return visit(root), leaves
+
+
+def _column_bytes(scan: Scan) -> int:
+    """A Parquet column's dictionary and page, each of up to 1 MiB, compressed and not."""
+    return 0 if cast(Table, scan.source).local else min(32 * scan.source.rows, 4 << 20)
 
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "="}

@@ -1,5 +1,6 @@
 """Tables that live in the client's memory are sent to the cluster once, and again only if the cluster loses them."""
 
+import sys
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from distributed import Client, Future
 
 from joinshuffle.plan.nodes import Scan
 from joinshuffle.sources.table import Table
+
+_MESSAGE_BYTES = 32 << 20
 
 
 class LocalTables:
@@ -31,8 +34,15 @@ class LocalTables:
         keys = [f"table-{uuid.uuid4().hex}" for _ in splits]
         futures = {}
         for first, worker in enumerate(workers[: len(splits)]):
-            share = dict(zip(keys[first :: len(workers)], splits[first :: len(workers)], strict=True))
-            futures.update(self._client.scatter(share, workers=[worker] if len(splits) > 1 else None))
+            share = list(zip(keys[first :: len(workers)], splits[first :: len(workers)], strict=True))
+            # A few at a time, so that the worker can spill between messages.
+            count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
+            for start in range(0, len(share), count):
+                futures.update(
+                    self._client.scatter(
+                        dict(share[start : start + count]), workers=[worker] if len(splits) > 1 else None
+                    )
+                )
         return [futures[key] for key in keys]
 
     def clear(self) -> None:

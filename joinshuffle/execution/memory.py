@@ -68,4 +68,4 @@ class Reservation:
     def release(self) -> None:
         self.resize(0)
 
-    __del__ = release
+    close = __del__ = release

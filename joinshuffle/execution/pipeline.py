@@ -15,8 +15,11 @@ from joinshuffle.execution.operators.sort import limit, sort, top
 from joinshuffle.execution.operators.stream_aggregate import stream_aggregate
 from joinshuffle.execution.scan import scan
 from joinshuffle.expressions import evaluate_all, mask
-from joinshuffle.plan.expressions import Column, columns_of
+from joinshuffle.plan.expressions import Call, Column, columns_of
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, OneRow, Phase, Project, Shared, Sort, Values
+from joinshuffle.plan.types import is_bytes
+
+_TRIAL_ROWS = 256
 
 
 def stream(node: Node, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
@@ -55,9 +58,16 @@ def _filter(node: Filter, needed: Set[Column], task: TaskContext) -> Iterator[Ba
 def _project(node: Project, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     items = {column.id: expression for column, expression in node.items if column in needed}
     expressions = list(items.values())
+    # Text can grow by any factor, so a few rows show first how many make a batch.
+    step = _TRIAL_ROWS if any(isinstance(e, Call) and is_bytes(e.type) for e in expressions) else None
     for batch in stream(node.child, columns_of(expressions), task):
-        made = Batch(dict(zip(items, evaluate_all(expressions, batch), strict=True)), batch.rows)
-        yield from made.pieces() if made.nbytes > 2 * BATCH_BYTES else (made,)
+        start = 0
+        while start < batch.rows:
+            piece = batch if step is None else batch.slice(start, step)
+            made = Batch(dict(zip(items, evaluate_all(expressions, piece), strict=True)), piece.rows)
+            start += piece.rows
+            step = step and max(BATCH_BYTES * made.rows // max(made.nbytes, 1), 1)
+            yield made
 
 
 @_run.register

@@ -86,7 +86,9 @@ class Run:
                 self._submissions.release(but=self._held())
 
     def new_graph(self) -> Graph:
-        transport = Transport(self.sizing, self._estimator)
+        waiting = [node for node in self._query.plan.walk() if isinstance(node, Staged)]
+        held = sum(node.nbytes for node in waiting if self._staged[node.id].barrier is None)
+        transport = Transport(self.sizing, self._estimator, held)
         return Graph(self._id, self._query.plan, transport, self._staged, self._local_tables.splits_of)
 
     def fetch(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence, Set
 
 import pyarrow as pa
 
-from joinshuffle.columns.batch import Batch
+from joinshuffle.columns.batch import BATCH_BYTES, Batch, side_by_side
 from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.fragments import Read
@@ -16,6 +17,7 @@ from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import RuntimeFilter
 from joinshuffle.sources.table import Range
 
+_LEAST_READER_BYTES = 64 << 20
 _USELESS_SHARE = 0.9  # a filter that passes more of a batch than this rests for a while
 _RESTING_BATCHES = 15  # and is then tried again, since sorted data changes as it goes
 
@@ -48,13 +50,27 @@ def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
         return batch
 
     tested, late = columns_of(node.conditions), columns_of(wanted.probe_key for wanted, _ in active[early:])
-    for batch in task.inputs[node.id].read(node.fields, ranges):
+    for batch in _read(node, ranges, task):
         task.checkpoint()
         metrics.read_rows += batch.rows
         batch = thinned(batch, range(early), needed | tested)
         if node.conditions and batch.rows:
             batch = batch.select(needed | late).filter(mask(node.conditions, batch))
         yield thinned(batch, range(early, len(active)), needed).select(needed)
+
+
+def _read(node: Read, ranges: Sequence[Range], task: TaskContext) -> Iterator[Batch]:
+    """With too many columns to have open at once, bands of them are spilled and then read side by side."""
+    split, work = task.inputs[node.id], task.workspace(node.scan_id)
+    band = max(work.budget // 2, _LEAST_READER_BYTES) // max(node.column_bytes, 1)
+    with contextlib.closing(task.account.hold(min(band, len(node.fields)) * node.column_bytes)), work.disk() as spool:
+        if len(node.fields) <= band:
+            yield from split.read(node.fields, ranges)
+            return
+        bands = [node.fields[start : start + band] for start in range(0, len(node.fields), band)]
+        size = BATCH_BYTES // len(bands)
+        spools = [spool(piece for batch in split.read(part, ranges) for piece in batch.pieces(size)) for part in bands]
+        yield from side_by_side(spools)
 
 
 def _filter_for(wanted: RuntimeFilter, task: TaskContext) -> KeyFilter | None:

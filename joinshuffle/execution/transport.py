@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
-from joinshuffle.plan.distribution import Hashed, Ranged, Replicated
+from joinshuffle.plan.distribution import Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Shared, Staged
 
 _TINY_BYTES = 256 << 10
@@ -21,13 +21,16 @@ _GATHERED_BLOCK_BYTES = 64 << 20
 class Transport:
     sizing: Sizing
     estimator: Estimator
+    held_bytes: float = 0.0  # in the blocks of earlier stages
 
     def uses_shuffle(self, exchange: Exchange) -> bool:
-        if isinstance(exchange.target, Ranged):
+        if isinstance(exchange.target, Ranged | Scattered):
             return True
         return self.estimator.of(exchange.child).nbytes > self._most_block_bytes(exchange)
 
     def _most_block_bytes(self, exchange: Exchange) -> float:
+        if self.held_bytes > self.sizing.block_bytes and not isinstance(exchange.child, Staged):
+            return _TINY_BYTES
         if isinstance(exchange.target, Replicated):
             return self.sizing.block_bytes
         if isinstance(exchange.target, Hashed):

@@ -33,6 +33,8 @@ class Distributions:
                 return self.of(node.origin)
             case Exchange(target=Hashed() as target):
                 return Hashed.on(map(without_widening, target.expressions), target.partitions)
+            case Exchange(target=Scattered()):  # parked where they are
+                return self.of(node.child)
             case Exchange():
                 return node.target
         below = self._of_join(node) if isinstance(node, Join) else self.of(node.children[0])

@@ -1,5 +1,6 @@
 """Choose one join's build side and strategy: by its hint, else by the settings, else by cost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from dask.utils import format_bytes
@@ -10,11 +11,13 @@ from joinshuffle.optimizer.join_algorithm import choose_algorithm
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.cluster import OPERATOR_SHARE
-from joinshuffle.plan.distribution import Distribution
+from joinshuffle.plan.distribution import Distribution, Scattered
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.nodes import Exchange, Join, JoinMethod, Node
 from joinshuffle.strategies import offers
 from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes
+
+_SMALL_TABLE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,14 @@ class JoinPlanner:
         sorts = self.sizing.prefers_sorting("planner.enable_hashjoin", build, parts > 1)
         algorithm, bounds = choose_algorithm(chosen, build, sorts)
         reason = f"{offer.strategy}, {why}: {_comparison(options)}"
+        # A task holds the tables of all its joins at once. Too many, and the rows are parked between two of them.
+        held = [*_tables_held(chosen.left), build.needed_bytes / parts]
+        is_crowded = self.memory_wins and sum(held) > self.sizing.memory * OPERATOR_SHARE
+        is_crowded = is_crowded and sum(size > _SMALL_TABLE_BYTES for size in held) > 2
         return replace(
             chosen,
             hints=hints,
-            left=_moved(chosen.left, offer.probe_target),
+            left=_moved(chosen.left, offer.probe_target or (Scattered(partitions) if is_crowded else None)),
             right=_moved(chosen.right, offer.build_target),
             method=JoinMethod(offer.strategy, algorithm, keys, residual, bounds, reason, build.needed_bytes / parts),
         )
@@ -90,6 +97,14 @@ class JoinPlanner:
             partitions_are_fixed=self.sizing.fixed_partitions is not None,
         )
         return [_Option(join, answer) for answer in offers(situation)]
+
+
+def _tables_held(node: Node) -> Iterator[float]:
+    """The memory of each join between `node` and the exchanges below it."""
+    if isinstance(node, Join) and node.method:
+        yield node.method.expected_bytes
+    for child in () if isinstance(node, Exchange) else node.children:
+        yield from _tables_held(child)
 
 
 def _preference(pair: tuple[Join, Offer]) -> tuple[bool, float]:

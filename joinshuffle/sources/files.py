@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from glob import has_magic
 from typing import Any, NamedTuple
 
 import fsspec
@@ -53,6 +54,8 @@ class Location:
             raise Error(f"the place to write must be a path, not {type(path).__name__}")
         location = cls.parse(os.fsdecode(path))
         is_local = isinstance(location.filesystem, LocalFileSystem)
+        if not is_local and has_magic(location.path):
+            raise Error(f"cannot write {location.path}: remote file systems take *, ? and [ as patterns")
         return cls(location.filesystem, os.path.realpath(location.path)) if is_local else location
 
     def path_of(self, file: File) -> str:

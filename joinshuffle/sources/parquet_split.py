@@ -18,6 +18,7 @@ from joinshuffle.sources.table import Range
 
 _BUFFER_BYTES = 1 << 16  # without a buffer Arrow loads each column of a row group whole
 _TRIAL_ROWS = 32
+_WARY_ROWS = 256
 
 
 class Piece(NamedTuple):
@@ -109,7 +110,12 @@ class GroupReader:
             position += rows
             if position == stop:
                 return
-            self._reader.set_batch_size(self._step(stop - position, encoded_width))
+            step = self._step(stop - position, encoded_width)
+            # If most of the bytes still to come are more than rows like these would have, wide rows lie ahead.
+            encoded_bytes -= int(rows * (self._seen_width or 0))
+            unexplained = encoded_bytes - (self._footer.groups[group].num_rows - position) * (self._seen_width or 0)
+            is_wary = unexplained > max(4 * BATCH_BYTES, encoded_bytes / 2)
+            self._reader.set_batch_size(min(step, _WARY_ROWS) if is_wary else step)
         raise pa.ArrowInvalid(f"row group {group} has fewer rows than the footer says")
 
     def _step(self, remaining: int, encoded_width: float) -> int:
