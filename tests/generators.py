@@ -1,4 +1,4 @@
-"""Hypothesis strategies for small tables, and for join trees over them."""
+"""Hypothesis strategies for small tables, and for join trees and subqueries over them."""
 
 import itertools
 from decimal import Decimal
@@ -46,15 +46,21 @@ def _condition(draw, left, right):
             "{x}.s = {y}.s",
             "{x}.w = {y}.w",
             "{x}.j + 1 = {y}.j",
+            "{x}.k IS NOT DISTINCT FROM {y}.k",
+            "{x}.s IS NOT DISTINCT FROM {y}.s",
         ]
         others = [
             "{x}.v < {y}.v",
+            "{x}.k >= {y}.j",
+            "{x}.j <> {y}.j",
+            "{x}.v BETWEEN {y}.j AND {y}.v",
             "{x}.j > 0",
             "{y}.s <> 'x'",
             "COALESCE({x}.j, 0) = {y}.j",
             "({x}.j = 1 OR {y}.j = 2)",
         ]
-        parts.append(draw(st.sampled_from(equalities + others if parts else equalities)).format(x=x, y=y))
+        may_lack_key = parts or draw(st.integers(0, 2)) == 0
+        parts.append(draw(st.sampled_from(equalities + others if may_lack_key else equalities)).format(x=x, y=y))
     return " AND ".join(parts)
 
 
@@ -75,12 +81,44 @@ def _tree(draw, aliases, size):
 
 
 @st.composite
+def _subquery_test(draw, aliases, outer, depth=2):
+    """A condition with a subquery, which may read the `outer` aliases and have a subquery of its own."""
+    source, inner = draw(_tree(aliases, draw(st.sampled_from([1, 1, 2]))))
+    conditions = ["TRUE"]
+    if draw(st.integers(0, 3)):
+        conditions.append(draw(_condition(inner, outer)))
+    if depth > 1 and draw(st.integers(0, 3)) == 3:
+        conditions.append(draw(_subquery_test(aliases, inner + outer, depth - 1)))
+    x, y = draw(st.sampled_from(outer)), draw(st.sampled_from(inner))
+    body = f"FROM {source} WHERE {' AND '.join(conditions)}"
+    comparison = draw(st.sampled_from(["=", "<>", "<", ">="]))
+    measure = draw(st.sampled_from(["COUNT(*)", f"COUNT(DISTINCT {y}.j) + 1", f"MAX({y}.k)", f"SUM({y}.j)"]))
+    tests = [
+        f"EXISTS (SELECT 1 {body})",
+        f"NOT EXISTS (SELECT 1 {body})",
+        f"{x}.k IN (SELECT {y}.j {body})",
+        f"{x}.j NOT IN (SELECT {y}.k {body})",
+        f"{x}.j {comparison} ANY (SELECT {y}.j {body})",
+        f"{x}.k {comparison} ALL (SELECT {y}.j {body})",
+        f"{x}.j {comparison} (SELECT {measure} {body})",
+        f"{x}.j IN (SELECT {measure} {body} GROUP BY {y}.s)",
+    ]
+    return draw(st.sampled_from(tests))
+
+
+@st.composite
 def queries(draw):
     aliases = (f"t{number}" for number in itertools.count())
-    source, visible = draw(_tree(aliases, draw(st.integers(2, 5))))
+    has_subquery = draw(st.booleans())
+    source, visible = draw(_tree(aliases, draw(st.integers(1, 2) if has_subquery else st.integers(2, 5))))
     x, y = draw(st.sampled_from(visible)), draw(st.sampled_from(visible))
     filters = ["TRUE", "TRUE", f"{x}.k IS NULL", f"{x}.k > 1", f"{x}.j = {y}.j", f"{x}.j = 1 OR {y}.v IS NULL"]
-    body = f"FROM {source} WHERE {draw(st.sampled_from(filters))}"
+    condition, value = draw(st.sampled_from(filters)), f"{x}.k"
+    if has_subquery:
+        test = draw(_subquery_test(aliases, visible))
+        places = [(f"({condition}) AND {test}", value), (f"{x}.j = 1 OR {test}", value), (condition, test)]
+        condition, value = draw(st.sampled_from(places))
+    body = f"FROM {source} WHERE {condition}"
     if draw(st.booleans()):
-        return f"SELECT {x}.k, COUNT(*), SUM({y}.v), MIN({y}.s) {body} GROUP BY 1"
-    return f"SELECT {', '.join(f'{alias}.v' for alias in visible)}, {x}.s {body}"
+        return f"SELECT {value}, COUNT(*), SUM({y}.v), MIN({y}.s) {body} GROUP BY 1"
+    return f"SELECT {', '.join(f'{alias}.v' for alias in visible)}, {x}.s, {value} {body}"

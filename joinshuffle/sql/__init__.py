@@ -2,20 +2,30 @@
 
 `parse` reads the text once:
 
-    lexer      splits it into tokens
-    hints      lifts the hints out
-    commands   reads SET and its kin
-    dialect    respells what sqlglot would misread
-    grammar    refuses what sqlglot would let pass
-    parser     has sqlglot build the tree
+    lexer        splits it into tokens
+    hints        lifts the hints out
+    commands     reads SET and its kin
+    dialect      respells what sqlglot would misread
+    grammar      refuses what sqlglot would let pass
+    parentheses  unnests long chains of AND and OR
+    parser       has sqlglot build the tree
 
 `bind` runs before each execution, against the tables as they are then:
 
-    binder     queries and their CTEs
-    joins      FROM: tables and joins, and the `scope` of names that they give
-    block      the other clauses of a query block
-    scalars    expressions
-    grouping   aggregates, and what may be used after them
+    binder       queries and their CTEs; `sets` has set operations and VALUES
+    joins        FROM: tables and joins, and the `scope` of names that they give
+    block        the other clauses of a query block
+    scalars      expressions, with `comparisons`
+    grouping     aggregates, and what may be used after them; `measures` plans them
+
+A subquery is bound to a plan that reads the outer row through parameters (`correlation`), and then becomes a join:
+
+    subqueries   EXISTS, IN, ANY and ALL
+    single_rows  scalar subqueries
+    flattening   moves correlated conditions up into the join
+    domain       where they cannot move, joins the distinct outer values in
+
+`limits` bounds the size of all this.
 """
 
 from joinshuffle.sql.binder import bind

@@ -1,40 +1,40 @@
-"""Bind a query: its CTEs, and each block's FROM. The plan follows the text; all improvement is the optimizer's."""
+"""Bind a query: its CTEs, its set operations, and each block's FROM.
+
+The plan follows the text; all improvement is the optimizer's.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 
 from sqlglot import exp
 
-from joinshuffle.errors import Error
-from joinshuffle.plan.nodes import Query
-from joinshuffle.sql.block import bind_block
+from joinshuffle.errors import Error, deep_recursion
+from joinshuffle.plan.nodes import Query, Shared
+from joinshuffle.sql import sets
+from joinshuffle.sql.block import bind_block, bind_modifiers
+from joinshuffle.sql.correlation import Context, Outer, parameters_in
 from joinshuffle.sql.joins import FromBinder, renamed, table_alias
+from joinshuffle.sql.limits import TableCount, check_cte_count, check_nesting, check_plan
 from joinshuffle.sql.parser import Select
-from joinshuffle.sql.scope import Resolver
-from joinshuffle.sql.syntax import expect_only, offset, refusing_deep_nesting, unsupported, unsupported_node
+from joinshuffle.sql.scalars import ScalarBinder
+from joinshuffle.sql.scope import Relation, Resolver, Scope
+from joinshuffle.sql.sharing import new_key
+from joinshuffle.sql.syntax import expect_only, offset, unsupported, unsupported_node
 
-_CLAUSES = (
-    "with_",
-    "distinct",
-    "expressions",
-    "from_",
-    "joins",
-    "where",
-    "group",
-    "having",
-    "order",
-    "limit",
-    "offset",
-)
+_MODIFIERS = ("with_", "order", "limit", "offset")
+_CLAUSES = ("distinct", "expressions", "from_", "joins", "where", "group", "having", *_MODIFIERS)
 
 
 def bind(select: Select, resolve: Resolver, table_names: Iterable[str] = ()) -> Query:
     """A plan with fresh nodes and columns. An unknown table's error suggests the nearest of `table_names`."""
-    with refusing_deep_nesting():
-        query = _QueryBinder(select, resolve, tuple(table_names), {}).bind(select.tree)
+    with deep_recursion():
+        query = _QueryBinder(select, resolve, tuple(table_names)).bind(select.tree)
+    check_plan(query.plan)
     return replace(query, hint_log=select.hints.new_log())
 
 
@@ -43,22 +43,40 @@ class _QueryBinder:
     statement: Select
     resolve: Resolver
     table_names: tuple[str, ...]
-    ctes: Mapping[str, Callable[[], Query]]
+    ctes: Mapping[str, Callable[[int], Query]] = field(default_factory=dict)  # each takes the depth of its use
+    outer: Outer | None = None
+    depth: int = 0
+    tables: TableCount = field(default_factory=TableCount)
+    cte_keys: defaultdict[int, int] = field(default_factory=lambda: defaultdict(new_key))  # by id of the syntax node
 
     def bind(self, node: exp.Expr) -> Query:
+        binder = self._with_ctes(node.args.get("with_"))
+        if isinstance(node, exp.Select):
+            return binder._block(node)
+        if isinstance(node, exp.SetOperation):
+            return binder._set_operations(node)
+        if isinstance(node, exp.Values):
+            expect_only(node, "expressions", *_MODIFIERS)
+            return bind_modifiers(node, binder._values(node))
         if isinstance(node, exp.Subquery):
-            expect_only(node, "this")
-            return self.bind(node.this)
-        if not isinstance(node, exp.Select):
-            raise unsupported_node(node)
-        expect_only(node, *_CLAUSES)
-        return self._with_ctes(node.args.get("with_"))._block(node)
+            expect_only(node, "this", *_MODIFIERS)
+            return bind_modifiers(node, binder.bind(node.this))
+        raise unsupported_node(node)
+
+    @property
+    def _context(self) -> Context:
+        return Context(self._nested, self.outer)
+
+    def _nested(self, node: exp.Expr, outer: Outer | None) -> Query:
+        check_nesting(self.depth + 1)
+        return replace(self, outer=outer, depth=self.depth + 1).bind(node)
 
     def _with_ctes(self, node: exp.With | None) -> _QueryBinder:
         """A binder that also sees these CTEs. Each of them sees those before it."""
         if node is None:
             return self
         expect_only(node, "expressions")
+        check_cte_count(len(self.ctes) + len(node.expressions))
         binder = self
         defined = set()
         for cte in node.expressions:
@@ -70,20 +88,67 @@ class _QueryBinder:
             binder = replace(binder, ctes={**binder.ctes, name: partial(binder._cte, cte)})
         return binder
 
-    def _cte(self, node: exp.CTE) -> Query:
-        query = self.bind(node.this)
+    def _cte(self, node: exp.CTE, depth: int) -> Query:
+        query = replace(self, depth=depth)._nested(node.this, self.outer)
         name, column_names = table_alias(node.args["alias"])
-        return Query(query.plan, tuple(renamed(name, column_names, query.outputs)))
+        plan = query.plan
+        if self.outer is None or not parameters_in(plan):
+            columns = tuple(dict.fromkeys(column for _, column in query.outputs))
+            plan = Shared(plan, self.cte_keys[id(node)], node.alias, columns)
+        return Query(plan, tuple(renamed(name, column_names, query.outputs)))
 
     def _block(self, node: exp.Select) -> Query:
-        source, start = node.args.get("from_"), offset(node)
-        if start is None:  # sqlglot made it up, as it does for VALUES in a CTE
-            raise unsupported("VALUES")
+        expect_only(node, *_CLAUSES)
+        start = offset(node)  # None for the `SELECT *` that sqlglot puts around some VALUES
+        written_items = ["*"] if start is None else self.statement.select_lists[start]
+        return bind_block(node, self._from(node, start), written_items, self._context)
+
+    def _from(self, node: exp.Select, start: int | None) -> Relation:
+        source, joins = node.args.get("from_"), node.args.get("joins") or ()
         if source is None:
-            raise unsupported("SELECT without FROM")
+            if joins:
+                raise Error("a join needs FROM before it")
+            self.tables.add()
+            return Relation(sets.no_table(), Scope())
         expect_only(source, "this")
         hints = self.statement.hints
         block_hints = (hints.of_block[start],) if start in hints.of_block else ()
-        tables = FromBinder(self.resolve, self.table_names, self.ctes, self.bind, block_hints, hints.of_join)
-        relation = tables.bind(source.this, node.args.get("joins") or ())
-        return bind_block(node, relation, self.statement.select_lists[start])
+        ctes = {name: partial(bind_cte, self.depth) for name, bind_cte in self.ctes.items()}
+        tables = FromBinder(
+            self.resolve, self.table_names, ctes, self._context, self.tables, block_hints, hints.of_join
+        )
+        return tables.bind(source.this, joins)
+
+    def _values(self, node: exp.Values) -> Query:
+        scalars = ScalarBinder(Scope(), "VALUES", self._context)
+        rows = []
+        for row in node.expressions:
+            expect_only(row, "expressions")
+            rows.append([scalars.bind(value) for value in row.expressions])
+        return sets.values(rows, self.tables)
+
+    def _set_operations(self, last: exp.SetOperation) -> Query:
+        """A chain grows to the left, and is walked without recursion. Like UNIONs in a row become one."""
+        expect_only(last, "this", "expression", "distinct", *_MODIFIERS)
+        steps = [last]
+        while isinstance(steps[-1].this, exp.SetOperation):
+            steps.append(steps[-1].this)
+            expect_only(steps[-1], "this", "expression", "distinct")
+        query = self._operand(steps[-1].this)
+        others: list[Query] = []
+        for (operation, distinct), run in groupby(reversed(steps), lambda s: (s.key.upper(), s.args["distinct"])):
+            operands = [self._operand(step.expression) for step in run]
+            others += operands
+            if operation == "UNION":
+                query = sets.union([query, *operands], distinct=distinct)
+            elif not distinct:
+                raise unsupported(f"{operation} ALL")
+            else:
+                for operand in operands:
+                    query = sets.intersect_or_except(operation, query, operand)
+        return bind_modifiers(last, query, others)
+
+    def _operand(self, node: exp.Expr) -> Query:
+        if isinstance(node, exp.Select) and any(node.args.get(name) for name in ("order", "limit", "offset")):
+            raise Error("a side of a set operation needs parentheses to have its own ORDER BY, LIMIT or OFFSET")
+        return self.bind(node)

@@ -1,6 +1,8 @@
 """Bind the clauses of a query block that follow FROM. The plan is, from the bottom up:
 
 Filter (WHERE), Project, Aggregate, Filter (HAVING), Project, Aggregate (DISTINCT), Sort, Limit
+
+The joins for a clause's subqueries go directly below its Filter or Project.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,13 +12,15 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import cast, render
-from joinshuffle.plan.expressions import Expr, Literal, SortKey, conjuncts
-from joinshuffle.plan.nodes import Aggregate, Filter, Limit, Node, Query, Sort
+from joinshuffle.plan.expressions import Expr, Literal, SortKey
+from joinshuffle.plan.nodes import Aggregate, Limit, Node, Query, Sort
 from joinshuffle.plan.types import BIGINT
+from joinshuffle.sql.correlation import Context, row_columns
 from joinshuffle.sql.grouping import Grouping
 from joinshuffle.sql.projection import Projection, require_comparable, reuse
 from joinshuffle.sql.scalars import ScalarBinder
 from joinshuffle.sql.scope import Field, Relation, Scope
+from joinshuffle.sql.subqueries import filtered, projected
 from joinshuffle.sql.syntax import expect_only, name_of, unsupported, without_parentheses
 
 
@@ -27,8 +31,8 @@ class _Ordering:
     nulls_first: bool
 
 
-def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str]) -> Query:
-    block = _Block(source.scope)
+def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str], context: Context) -> Query:
+    block = _Block(source.scope, context)
     for item, written in zip(node.expressions, written_items, strict=False):  # a last comma adds an empty text
         block.add_item(item, written)
     if not block.items:
@@ -38,26 +42,44 @@ def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str])
     having = block.having(node.args.get("having"))
     order = block.order_by(node.args.get("order"))
 
-    plan = _filtered(source.plan, where)
+    plan = source.plan if where is None else filtered(source.plan, where)
     items, grouping = block.items, block.grouping
     if grouping or having is not None:
         if not grouping:
             grouping.aggregate("count", [])  # HAVING alone makes one group
-        plan = _filtered(grouping.over(plan), None if having is None else grouping.lift(having))
+        plan = grouping.over(plan)
+        if having is not None:
+            plan = filtered(plan, grouping.lift(having))
         items = [replace(item, value=grouping.lift(item.value)) for item in items]
         order = [replace(key, value=grouping.lift(key.value)) for key in order]
-    return _result(node, plan, items, order)
+    return _result(node, plan, items, order, distinct=_is_distinct(node))
+
+
+def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ()) -> Query:
+    """ORDER BY, LIMIT and OFFSET after a whole query. They may also use the column names of its other `operands`."""
+    if not any(node.args.get(name) for name in ("order", "limit", "offset")):
+        return query
+    items = [Field(name, column) for name, column in query.outputs]
+    fields = list(items)
+    for operand in operands:
+        known = {field.name.lower() for field in fields}
+        pairs = zip(operand.outputs, items, strict=True)
+        fields += [Field(name, item.value) for (name, _), item in pairs if name.lower() not in known]
+    block = _Block(Scope(tuple(fields)), None)
+    block.items = items
+    block.scalars = replace(block.scalars, clause="this ORDER BY", grouping=None)
+    return _result(node, query.plan, items, block.order_by(node.args.get("order")), distinct=False)
 
 
 class _Block:
     """Binds each clause's expressions over the columns of FROM."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, context: Context | None) -> None:
         self.scope = scope
         self.grouping = Grouping()
         self.items: list[Field] = []
         self.aliases: dict[str, Expr] = {}
-        self.scalars = ScalarBinder(scope, "SELECT", self.grouping, self.aliases)
+        self.scalars = ScalarBinder(scope, "SELECT", context, self.grouping, self.aliases)
 
     def add_item(self, node: exp.Expr, written: str) -> None:
         node = without_parentheses(node)
@@ -92,7 +114,7 @@ class _Block:
             raise Error("GROUP BY ALL takes no other keys")
         if node.args.get("all"):
             keys = [item.value for item in self.items if not self.grouping.has_aggregate(item.value)]
-            keys = [key for key in keys if key.columns]
+            keys = [key for key in keys if row_columns(key)]
         else:
             scalars = replace(self.scalars, clause="GROUP BY", grouping=None)
             keys = [self._by_ordinal(key, "GROUP BY") or scalars.bind(key) for key in _group_keys(node.expressions)]
@@ -172,28 +194,28 @@ def _group_keys(nodes: Sequence[exp.Expr]) -> Iterator[exp.Expr]:
             yield node
 
 
-def _filtered(plan: Node, condition: Expr | None) -> Node:
-    conditions = () if condition is None else conjuncts(condition)
-    return Filter(plan, conditions) if conditions else plan
+def _is_distinct(node: exp.Select) -> bool:
+    if distinct := node.args.get("distinct"):
+        expect_only(distinct)
+    return bool(distinct)
 
 
-def _result(node: exp.Select, plan: Node, items: Sequence[Field], order: Sequence[_Ordering]) -> Query:
+def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[_Ordering], *, distinct: bool) -> Query:
     projection = Projection()
     outputs = tuple((item.name, projection.add(item.value, item.name)) for item in items)
     selected = Projection(column for _, column in outputs)
 
-    if distinct := node.args.get("distinct"):
-        expect_only(distinct)
+    if distinct:
         for value in projection.columns:
             require_comparable(value, "DISTINCT on")
-        plan = Aggregate(projection.over(plan), tuple(projection.columns.values()), ())
+        plan = Aggregate(projected(plan, projection), tuple(projection.columns.values()), ())
         order = [replace(key, value=_after_distinct(key.value, projection)) for key in order]
         projection = Projection(plan.columns)
 
     keys: dict[Expr, SortKey] = {}
     for key in order:
         keys.setdefault(key.value, SortKey(projection.add(key.value), key.descending, key.nulls_first))
-    plan = projection.over(plan)
+    plan = projected(plan, projection)
     if keys:
         plan = Sort(plan, tuple(keys.values()))
     count, skipped = _row_count(node.args.get("limit"), "LIMIT"), _row_count(node.args.get("offset"), "OFFSET")
@@ -204,7 +226,7 @@ def _result(node: exp.Select, plan: Node, items: Sequence[Field], order: Sequenc
 
 def _after_distinct(value: Expr, selected: Projection) -> Expr:
     """Any other value would come from whichever duplicate was seen first, and so depend on the plan."""
-    reused = selected.columns.get(value) or reuse(value, selected.columns)
+    reused = reuse(value, selected.columns)
     if not reused.columns <= set(selected.columns.values()):
         raise unsupported(f"SELECT DISTINCT with ORDER BY {render(value)}, which is not selected,")
     return reused

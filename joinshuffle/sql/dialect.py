@@ -5,6 +5,9 @@ behind a mark, and the special forms become plain ones:
 
     EXTRACT(year FROM d)        date_part('year', d)
     SUBSTRING(s FROM 1 FOR 2)   substring(s, 1, 2)
+    TRIM(LEADING 'x' FROM s)    ltrim(s, 'x')
+    POSITION('x' IN s)          strpos(s, 'x')
+    FETCH FIRST 3 ROWS ONLY     LIMIT 3
     INTERVAL 3 DAY              interval(3, 'day')
     DATE '2020-01-01'           '2020-01-01'::DATE
 
@@ -31,7 +34,6 @@ _UNSUPPORTED = {
     "BY NAME SELECT": "a set operation BY NAME",
     "COLUMNS (": "COLUMNS",
     "CUBE (": "CUBE",
-    "FETCH": "FETCH (write LIMIT)",
     "FOR UPDATE": "FOR UPDATE",
     "GROUPING SETS": "GROUPING SETS",
     "IGNORE NULLS": "IGNORE NULLS",
@@ -39,9 +41,6 @@ _UNSUPPORTED = {
     "RESPECT NULLS": "RESPECT NULLS",
     "ROLLUP (": "ROLLUP",
     "SIMILAR TO": "SIMILAR TO",
-    "TRIM ( BOTH": "TRIM(BOTH ...)",
-    "TRIM ( LEADING": "TRIM(LEADING ...)",
-    "TRIM ( TRAILING": "TRIM(TRAILING ...)",
     "USING SAMPLE": "USING SAMPLE",
     "WITH ORDINALITY": "WITH ORDINALITY",
     "WITH RECURSIVE": "WITH RECURSIVE",
@@ -51,7 +50,7 @@ _UNSUPPORTED = {
     "?": "a parameter (?)",
     "$": "a parameter ($)",
     ":": "a prefix alias or a parameter (:)",
-    **{name: name for name in ("COLLATE", "GLOB", "INTO", "LATERAL", "OVERLAPS", "PIVOT", "QUALIFY")},
+    **{name: name for name in ("COLLATE", "GLOB", "INTO", "OVERLAPS", "PIVOT", "QUALIFY")},
     **{name: name for name in ("TABLESAMPLE", "UNPIVOT", "WINDOW")},
     **{symbol: f"the operator {symbol}" for symbol in ("&", "|", "~", "!", "@", "<<", ">>", "->", "->>", "<->")},
     **{symbol: f"a named argument ({symbol})" for symbol in (":=", "=>")},
@@ -64,6 +63,8 @@ _CASTS = ("CAST", "TRY_CAST")
 _NOT_BARE_ALIASES = ("AT", "BY", "CAST", "ESCAPE", "EXCLUDE", "EXISTS", "FILTER", "ONLY")
 _STAR_MODIFIERS = ("EXCLUDE", "REPLACE", "RENAME")
 _KEYWORDS_BEFORE_PARENTHESIS = {"EXISTS": TokenType.EXISTS, "VALUES": TokenType.VALUES}
+_TRIMS = {"BOTH": "trim", "LEADING": "ltrim", "TRAILING": "rtrim"}
+_ROWS = ("ROW", "ROWS")
 _UNIT_NAMES = "millennium century decade year quarter month week day hour minute second millisecond microsecond"
 _INTERVAL_UNITS = {(unit + plural).upper(): unit for unit in _UNIT_NAMES.split() for plural in ("", "s")} | {
     "MILLENNIA": "millennium",
@@ -171,6 +172,14 @@ class _Respeller:
     def _name(self) -> int:
         """An unreserved word, which is a keyword only where it can be nothing else."""
         current, following = self._word(), self._word(1)
+        if current == "FETCH":
+            return self._fetch()
+        if current == "LATERAL":
+            if following != "(":
+                raise self._unsupported("LATERAL before anything but a subquery")
+            return 1  # every derived table is lateral
+        if current in _ROWS and self._word(-2) == "OFFSET":
+            return 1
         if current == "INTERVAL" and (following == "(" or self._kind(1) in (TokenType.STRING, TokenType.NUMBER)):
             return self._interval()
         if (length := self._type_length()) and self._kind(length) == TokenType.STRING:
@@ -191,6 +200,15 @@ class _Respeller:
             self.output.append(self.tokens[self.index])
         return 1
 
+    def _fetch(self) -> int:
+        has_count = self._kind(2) == TokenType.NUMBER
+        end = 3 if has_count else 2
+        if self._word(1) not in ("FIRST", "NEXT") or self._word(end) not in _ROWS or self._word(end + 1) != "ONLY":
+            raise self._unsupported("FETCH in another form than FETCH FIRST [number] ROWS ONLY")
+        self._emit(TokenType.LIMIT, "LIMIT")
+        self._emit(TokenType.NUMBER, self._word(2) if has_count else "1")
+        return end + 2
+
     def _needs_as(self) -> bool:
         """Whether this word is more likely a slip than an alias, as in `date + 1 DAY`."""
         is_unit = self._word() in _INTERVAL_UNITS and self._kind(-1) == TokenType.NUMBER
@@ -208,7 +226,11 @@ class _Respeller:
             self._emit(TokenType.COMMA, ",")
             self.callers.append(current)
             return 4
-        if current in _KEYWORDS_BEFORE_PARENTHESIS:
+        if current == "POSITION" and self._swap_arguments("IN"):
+            self._emit(TokenType.VAR, "strpos" + CALL_MARK)
+        elif current == "TRIM":
+            self._trim()
+        elif current in _KEYWORDS_BEFORE_PARENTHESIS:
             self._emit(_KEYWORDS_BEFORE_PARENTHESIS[current])
         elif (previous, current) == (")", "FILTER"):
             self._emit(TokenType.FILTER)
@@ -217,6 +239,25 @@ class _Respeller:
         else:
             self._emit(TokenType.VAR, self.tokens[self.index].text + CALL_MARK)
         return 1
+
+    def _trim(self) -> None:
+        name = _TRIMS.get(self._word(2))
+        if name:
+            del self.tokens[self.index + 2]
+        self._swap_arguments("FROM")
+        self._emit(TokenType.VAR, (name or "trim") + CALL_MARK)
+
+    def _swap_arguments(self, separator: str) -> bool:
+        """Turn `f(a separator b)` into `f(b, a)`, and `f(separator b)` into `f(b)`, if the call has that form."""
+        start, end = self.index + 2, closing(self.tokens, self.index + 1) or 0
+        depth = 0
+        for middle in range(start, end):
+            depth += {"(": 1, ")": -1}.get(word(self.tokens, middle), 0)
+            if not depth and word(self.tokens, middle) == separator:
+                before, after = self.tokens[start:middle], self.tokens[middle + 1 : end]
+                self.tokens[start:end] = [*after, self._new(TokenType.COMMA, ","), *before] if before else after
+                return True
+        return False
 
     def _open_call(self, name: str) -> None:
         self._emit(TokenType.VAR, name + CALL_MARK)

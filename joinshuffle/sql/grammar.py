@@ -48,12 +48,12 @@ _DIRECTIONS = _kinds("ASC DESC")
 
 # What may follow each token that cannot end a statement.
 _FOLLOWERS = {
-    **dict.fromkeys(_OPERATORS | _kinds("LIKE ILIKE"), _STARTS_OPERAND | _kinds("ANY SOME ALL")),
+    **dict.fromkeys(_OPERATORS | _kinds("LIKE ILIKE"), _STARTS_OPERAND | _kinds("ANY ALL")),
     **dict.fromkeys(_kinds("WHERE HAVING ON WHEN THEN ELSE BETWEEN OFFSET"), _STARTS_OPERAND),
     **dict.fromkeys(_kinds("GROUP_BY ORDER_BY LIMIT"), _STARTS_OPERAND | _kinds("ALL")),
     **dict.fromkeys(_SET_OPERATIONS, _STARTS_QUERY | _kinds("ALL DISTINCT")),
     TokenType.SELECT: _STARTS_OPERAND | _STAR | _kinds("DISTINCT ALL"),
-    TokenType.DISTINCT: _STARTS_OPERAND | _STAR | _kinds("ON FROM SELECT"),
+    TokenType.DISTINCT: _STARTS_OPERAND | _STAR | _kinds("ON FROM SELECT VALUES"),
     TokenType.FROM: _STARTS_OPERAND | _STARTS_TABLE,
     TokenType.JOIN: _STARTS_TABLE,
     TokenType.COMMA: _STARTS_OPERAND | _STAR,
@@ -93,6 +93,7 @@ class _Level:
     clause: TokenType | None = None
     awaited: list[tuple[str, ...]] = field(default_factory=list)
     in_condition: bool = False  # after the ON of a join
+    in_row_count: bool = False  # inside the value of a LIMIT or OFFSET
 
 
 class _Checker:
@@ -142,6 +143,9 @@ class _Checker:
             if (kind == TokenType.ON) != (self._kind(index - 2) == TokenType.SELECT):
                 raise unexpected(self.text, token)
             return
+        if level.in_row_count and kind in (TokenType.SELECT, TokenType.VALUES):
+            # sqlglot parses these values twice, so each level of nesting would double its time.
+            raise UnsupportedError(f"a subquery in LIMIT or OFFSET is not supported ({place(self.text, token.start)})")
         if level.awaited and word(self.tokens, index) in level.awaited[-1]:
             level.awaited.pop()
             level.in_condition |= kind == TokenType.ON
@@ -158,7 +162,8 @@ class _Checker:
         elif kind in _SEQUELS:
             level.awaited.append(_SEQUELS[kind])
         elif kind == TokenType.L_PAREN:
-            self.levels.append(_Level(TokenType.TABLE if self._expects_table() else None))
+            in_row_count = level.in_row_count or level.clause in (TokenType.LIMIT, TokenType.OFFSET)
+            self.levels.append(_Level(TokenType.TABLE if self._expects_table() else None, in_row_count=in_row_count))
         elif kind == TokenType.COMMA or kind in ENDS_SELECT_LIST:
             self._check_nothing_awaited(token)
             self._separator(token)

@@ -5,14 +5,21 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from joinshuffle.errors import Error
-from joinshuffle.expressions import call, cast, render
+from joinshuffle.expressions import call, cast, literal, render
 from joinshuffle.plan import types
 from joinshuffle.plan.expressions import Column, Expr, Literal
-from joinshuffle.plan.nodes import Aggregate, Measure, Node
+from joinshuffle.plan.nodes import Node
+from joinshuffle.sql.correlation import row_columns
+from joinshuffle.sql.measures import Computation, aggregated, only_where
 from joinshuffle.sql.projection import Projection, require_comparable, reuse
+from joinshuffle.sql.subqueries import projected
 from joinshuffle.sql.syntax import unsupported
 
-AGGREGATES = ("count", "sum", "avg", "mean", "min", "max")
+# ANY_VALUE is the least value, so that the answer does not depend on the plan.
+_EXTREMES = {"min": "min", "max": "max", "any_value": "min", "bool_and": "min", "bool_or": "max"}
+_OF_CONDITIONS = ("bool_and", "bool_or", "count_if", "countif")
+_LOST_DEGREES = {"variance": 1, "var_samp": 1, "var_pop": 0, "stddev": 1, "stddev_samp": 1, "stddev_pop": 0}
+AGGREGATES = {"count", "sum", "avg", "mean", *_EXTREMES, *_OF_CONDITIONS, *_LOST_DEGREES}
 
 
 class Grouping:
@@ -21,7 +28,7 @@ class Grouping:
     def __init__(self) -> None:
         self.keys: dict[Expr, Column] = {}
         self._inputs = Projection()
-        self._measures: dict[tuple[str, Column | None], Column] = {}
+        self._measures: dict[Computation, Column] = {}
 
     def __bool__(self) -> bool:
         return bool(self.keys or self._measures)
@@ -39,44 +46,71 @@ class Grouping:
             if column in value.columns:
                 raise Error(f"the aggregate {column.name} is not allowed in {where}")
 
-    def aggregate(self, name: str, arguments: Sequence[Expr]) -> Expr:
-        if name == "count" and not arguments:
-            return self._measure("count", None, types.BIGINT)
-        if name in ("min", "max") and len(arguments) == 2:
-            raise unsupported(f"{name.upper()} with two arguments")
-        if len(arguments) != 1:
-            raise Error(f"{name.upper()} takes one argument, not {len(arguments)}")
-        (argument,) = arguments
-        self.refuse_aggregates(argument, "another aggregate")
-        if name == "count":
-            counts_rows = isinstance(argument, Literal) and argument.scalar.is_valid
-            return self._measure("count", None if counts_rows else argument, types.BIGINT)
-        if name in ("min", "max"):
+    def aggregate(
+        self, name: str, arguments: Sequence[Expr], *, distinct: bool = False, where: Expr | None = None
+    ) -> Expr:
+        for value in [*arguments, *([where] if where else [])]:
+            self.refuse_aggregates(value, "another aggregate")
+        argument = _only_argument(name, arguments)
+        if where is not None:
+            argument = only_where(where, argument, counted=name == "count" and not distinct)
+        if name == "count" or argument is None:
+            counts_rows = isinstance(argument, Literal) and argument.scalar.is_valid and not distinct
+            return self._measure("count", None if counts_rows else argument, types.BIGINT, distinct)
+        if name in _OF_CONDITIONS:
+            argument = cast(argument, types.BOOLEAN)
+        if name in _EXTREMES:
             require_comparable(argument, f"{name.upper()} of")
-            return self._measure(name, argument, argument.type)
-        total = self._measure("sum", *_summand(name, argument))
-        if name == "sum":
+            return self._measure(_EXTREMES[name], argument, argument.type)
+        summand, total_type = _summand(name, argument)
+        if name in _LOST_DEGREES:
+            return self._spread(name, cast(summand, types.DOUBLE), distinct)
+        total = self._measure("sum", summand, total_type, distinct)
+        if name not in ("avg", "mean"):
             return total
-        return call("/", cast(total, types.DOUBLE), cast(self.aggregate("count", arguments), types.DOUBLE))
+        count = self.aggregate("count", [summand if distinct else argument], distinct=distinct)
+        return call("/", cast(total, types.DOUBLE), cast(count, types.DOUBLE))
 
-    def _measure(self, function: str, value: Expr | None, kind: pa.DataType) -> Column:
+    def _spread(self, name: str, value: Expr, distinct: bool) -> Expr:
+        deviations = self._measure("squared_deviations", value, types.DOUBLE, distinct)
+        degrees = call("-", self.aggregate("count", [value], distinct=distinct), literal(_LOST_DEGREES[name]))
+        variance = call("case", call(">", degrees, literal(0)), call("/", deviations, cast(degrees, types.DOUBLE)))
+        return call("sqrt", variance) if name.startswith("stddev") else variance
+
+    def _measure(self, function: str, value: Expr | None, kind: pa.DataType, distinct: bool = False) -> Column:
+        if distinct and value is not None:
+            require_comparable(value, "DISTINCT on")
         argument = None if value is None else self._inputs.add(value)
-        if (function, argument) not in self._measures:
-            name = f"{function}({argument.name if argument else '*'})"
-            self._measures[function, argument] = Column(name, kind)
-        return self._measures[function, argument]
+        computation = Computation(function, argument, distinct)
+        if computation not in self._measures:
+            name = f"{function}({'DISTINCT ' if distinct else ''}{argument.name if argument else '*'})"
+            self._measures[computation] = Column(name, kind)
+        return self._measures[computation]
 
     def over(self, child: Node) -> Node:
-        measures = tuple(Measure(column, *computation) for computation, column in self._measures.items())
-        return Aggregate(self._inputs.over(child), tuple(self.keys.values()), measures)
+        wanted = {column: computation for computation, column in self._measures.items()}
+        return aggregated(projected(child, self._inputs), tuple(self.keys.values()), wanted)
 
     def lift(self, value: Expr) -> Expr:
         """`value` in terms of the Aggregate's columns."""
         lifted = reuse(value, self.keys)
-        if ungrouped := lifted.columns.difference(self.keys.values(), self._measures.values()):
+        if ungrouped := row_columns(lifted).difference(self.keys.values(), self._measures.values()):
             column = min(ungrouped, key=lambda column: column.id)
             raise Error(f'column "{render(column)}" must be in GROUP BY or inside an aggregate')
         return lifted
+
+
+def _only_argument(name: str, arguments: Sequence[Expr]) -> Expr | None:
+    if name == "count" and not arguments:
+        return None
+    if name in ("min", "max") and len(arguments) == 2:
+        raise unsupported(f"{name.upper()} with two arguments")
+    if len(arguments) != 1:
+        raise Error(f"{name.upper()} takes one argument, not {len(arguments)}")
+    (argument,) = arguments
+    if name in _OF_CONDITIONS and argument.type not in (types.BOOLEAN, types.NULL):
+        raise Error(f"{name.upper()} needs a BOOLEAN, but {render(argument)} is {types.sql_name(argument.type)}")
+    return argument
 
 
 def _summand(name: str, value: Expr) -> tuple[Expr, pa.DataType]:

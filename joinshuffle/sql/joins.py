@@ -1,7 +1,13 @@
-"""Bind FROM: tables, derived tables and joins, in the order written."""
+"""Bind FROM: tables, derived tables and joins, in the order written.
+
+As in DuckDB, whatever stands to the right may read the tables to its left, with or without the word LATERAL.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import pyarrow as pa
@@ -9,17 +15,25 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call
-from joinshuffle.plan.expressions import Column, Expr, conjuncts
+from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjuncts
 from joinshuffle.plan.hints import Hint
-from joinshuffle.plan.nodes import Join, JoinKind, Query, Scan
+from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
 from joinshuffle.plan.source import Source
 from joinshuffle.plan.types import engine_type
+from joinshuffle.sql.asof import asof_conditions
+from joinshuffle.sql.correlation import Context, Outer, inlined, row_columns, subqueries_in
+from joinshuffle.sql.domain import follows_left
+from joinshuffle.sql.flattening import flatten
+from joinshuffle.sql.limits import TableCount
 from joinshuffle.sql.scalars import ScalarBinder
-from joinshuffle.sql.scope import Field, Relation, Resolver, Scope, UnknownNameError
+from joinshuffle.sql.scope import Field, Relation, Resolver, Scope
+from joinshuffle.sql.subqueries import answered, filtered
 from joinshuffle.sql.suggestions import suggestion
 from joinshuffle.sql.syntax import expect_only, name_of, offset, unsupported, unsupported_node
 
 Value = TypeVar("Value", bound=Expr)
+
+_MODIFIERS = ("with_", "order", "limit", "offset")
 
 
 @dataclass(frozen=True)
@@ -29,44 +43,53 @@ class FromBinder:
     resolve: Resolver
     table_names: Sequence[str]  # to suggest for a misspelt one
     ctes: Mapping[str, Callable[[], Query]]  # in lower case; each call binds the CTE afresh
-    bind_query: Callable[[exp.Expr], Query]
+    context: Context
+    tables: TableCount
     block_hints: tuple[Hint, ...]  # for every join of the block
     join_hints: Mapping[int, Hint]
 
     def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Relation:
         return self._join_all(self._item(first), joins)
 
-    def _join_all(self, current: Relation, joins: Sequence[exp.Join]) -> Relation:
+    def _join_all(self, first: Relation, joins: Sequence[exp.Join]) -> Relation:
         """sqlglot lists commas and joins alike, but a comma binds looser."""
-        before_comma: Relation | None = None
-        for node in joins:
-            if offset(node) is None:
-                expect_only(node, "this")
-                before_comma = self._product(before_comma, current)
-                current = self._item(node.this)
-            else:
-                current = self._join(node, current, before_comma.scope if before_comma else Scope())
-        return self._product(before_comma, current)
+        commas = [index for index, node in enumerate(joins) if offset(node) is None]
+        ends = [*commas, len(joins)]
+        result = self._chain(first, joins[: ends[0]])
+        for comma, end in zip(commas, ends[1:], strict=True):
+            expect_only(joins[comma], "this")
+            binder, lateral = self._to_the_right_of(result)
+            right = binder._chain(binder._item(joins[comma].this), joins[comma + 1 : end])
+            product = flatten(result.plan, right.plan, lateral.arguments(right.plan)).join(JoinKind.INNER)
+            result = Relation(replace(product, hints=self.block_hints), result.scope + right.scope)
+        return result
 
-    def _product(self, left: Relation | None, right: Relation) -> Relation:
-        if left is None:
-            return right
-        return Relation(Join(JoinKind.INNER, left.plan, right.plan, (), self.block_hints), left.scope + right.scope)
+    def _chain(self, left: Relation, joins: Sequence[exp.Join]) -> Relation:
+        for node in joins:
+            left = self._join(node, left)
+        return left
+
+    def _to_the_right_of(self, left: Relation) -> tuple[FromBinder, Outer]:
+        lateral = Outer(ScalarBinder(left.scope, "FROM", self.context).find)
+        return replace(self, context=replace(self.context, outer=lateral)), lateral
 
     def _item(self, node: exp.Expr) -> Relation:
-        if not isinstance(node, exp.Table | exp.Subquery):
+        if isinstance(node, exp.Values):
+            expect_only(node, "expressions", "alias", "joins")
+        elif isinstance(node, exp.Table | exp.Subquery):
+            expect_only(node, "this", "alias", "joins", *(_MODIFIERS if _has_modifiers(node) else ()))
+        else:
             raise unsupported_node(node)
-        expect_only(node, "this", "alias", "joins")
         alias, names = table_alias(node.args.get("alias"))
-        if isinstance(node, exp.Table):
+        if isinstance(node, exp.Table) and not isinstance(node.this, exp.Values):
             relation = self._table(node.this, alias, names)
-        elif isinstance(node.this, exp.Table | exp.Subquery):
+        elif isinstance(node.this, exp.Table | exp.Subquery) and not _has_modifiers(node):
             relation = self._item(node.this)
             if alias:
                 columns = [(field.name, field.value) for field in relation.scope.fields]
                 relation = Relation(relation.plan, _named(alias, names, columns))
         else:
-            query = self.bind_query(node.this)
+            query = self.context.bind_query(_query_of(node), self.context.outer)
             relation = Relation(query.plan, _named(alias, names, query.outputs))
         return self._join_all(relation, node.args.get("joins") or ())
 
@@ -79,28 +102,70 @@ class FromBinder:
         found = self.resolve(node.name)
         if found is None:
             raise Error(f'unknown table "{node.name}"{suggestion(node.name, [*self.ctes, *self.table_names])}')
+        self.tables.add()
         table, source = found
         alias = alias or table
         fields = tuple((_column(source, field, alias), field.name) for field in source.schema)
         scope = _named(alias, names, [(name, column) for column, name in fields])
         return Relation(Scan(table, alias, source, fields), scope)
 
-    def _join(self, node: exp.Join, left: Relation, before_comma: Scope) -> Relation:
-        if node.method:
-            raise unsupported(f"{node.method} JOIN")
-        expect_only(node, "this", "side", "kind", "on", "using")
+    def _join(self, node: exp.Join, left: Relation) -> Relation:
+        expect_only(node, "this", "method", "side", "kind", "on", "using")
         kind = _kind(node)
-        right = self._item(node.this)
-        scope = left.scope + right.scope
-        conditions: tuple[Expr, ...] = ()
-        if using := node.args.get("using"):
-            conditions, scope = _using(kind, [name_of(name) for name in using], left.scope, right.scope)
-        elif on := node.args.get("on"):
-            conditions = _on(on, scope, before_comma)
+        binder, lateral = self._to_the_right_of(left)
+        right = binder._item(node.this)
+        arguments = lateral.arguments(right.plan)
+        if arguments and (kind.is_rigid or not follows_left(kind)):
+            raise unsupported("a RIGHT, FULL or ASOF join whose right side reads its left side")
+        condition, scope = self._condition(node, kind, left.scope, right.scope)
         if not (kind.emits_left and kind.emits_right):
             scope = left.scope if kind.emits_left else right.scope
         hints = self.block_hints + tuple(hint for start, hint in self.join_hints.items() if start == offset(node))
-        return Relation(Join(kind, left.plan, right.plan, conditions, hints), scope)
+        join = replace(flatten(left.plan, right.plan, arguments).join(kind), hints=hints)
+        return Relation(_joined_on(join, condition), scope)
+
+    def _condition(self, node: exp.Join, kind: JoinKind, left: Scope, right: Scope) -> tuple[Expr, Scope]:
+        if node.method == "NATURAL":
+            return _using(kind, _common_names(left, right), left, right)
+        if using := node.args.get("using"):
+            return _using(kind, [name_of(name) for name in using], left, right)
+        scope, on = left + right, node.args.get("on")
+        return ScalarBinder(scope, "ON", self.context).condition(on) if on else TRUE, scope
+
+
+def _has_modifiers(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Subquery) and any(node.args.get(name) for name in _MODIFIERS)
+
+
+def _query_of(node: exp.Expr) -> exp.Expr:
+    """The query of a derived table, without the alias and the joins that sqlglot keeps in the same node."""
+    if not isinstance(node, exp.Values) and not _has_modifiers(node):
+        query: exp.Expr = node.this
+        return query
+    bare = type(node)()
+    bare.args = {name: value for name, value in node.args.items() if name not in ("alias", "joins")}
+    return bare
+
+
+def _joined_on(join: Join, condition: Expr) -> Node:
+    """Subqueries filter an inner join afterwards. For any other join they are answered on one side beforehand."""
+    if join.kind == JoinKind.INNER:
+        plain = tuple(part for part in conjuncts(condition) if not subqueries_in([part]))
+        others = [part for part in conjuncts(condition) if subqueries_in([part])]
+        return filtered(replace(join, conditions=join.conditions + plain), conjunction(others))
+    sides = list(join.children)
+    answers: dict[Column, Expr] = {}
+    for written in subqueries_in([condition]):
+        subquery = written.map_inputs(partial(inlined, replacements=answers))
+        side = next((side for side in (1, 0) if row_columns(subquery) <= set(sides[side].columns)), None)
+        if side is None:
+            raise unsupported("a subquery that reads both sides, in the ON of any join but an inner one,")
+        sides[side], answer = answered(sides[side], [subquery])
+        answers |= answer
+    conditions = join.conditions + conjuncts(inlined(condition, answers))
+    if join.kind.is_rigid:
+        conditions = asof_conditions(conditions, *sides)
+    return replace(join.with_children(sides), conditions=conditions)
 
 
 def _column(source: Source, field: pa.Field, alias: str) -> Column:
@@ -130,28 +195,32 @@ def _named(alias: str | None, names: Sequence[str], columns: Sequence[tuple[str,
 
 
 def _kind(node: exp.Join) -> JoinKind:
+    if node.method == "ASOF":
+        if node.side not in ("", "LEFT") or node.kind in ("SEMI", "ANTI"):
+            raise unsupported(" ".join(filter(None, ("ASOF", node.side, node.kind, "JOIN"))))
+        return JoinKind.ASOF_LEFT if node.side else JoinKind.ASOF
     if node.kind in ("SEMI", "ANTI"):
         return JoinKind[f"{node.side or 'LEFT'}_{node.kind}"]
     return JoinKind[node.side or "INNER"]
 
 
-def _on(node: exp.Expr, scope: Scope, before_comma: Scope) -> tuple[Expr, ...]:
-    try:
-        return conjuncts(ScalarBinder(scope, "ON").condition(node))
-    except UnknownNameError:
-        if not before_comma.fields:
-            raise
-    ScalarBinder(before_comma + scope, "ON").condition(node)  # raises if the name is unknown there as well
-    raise unsupported("an ON that uses a table from before a comma (write CROSS JOIN for the comma)")
+def _common_names(left: Scope, right: Scope) -> list[str]:
+    names = [field.name for field in left.fields if right.matches(field.name)]
+    if not names:
+        raise Error(
+            "the sides of a NATURAL JOIN have no column name in common; write CROSS JOIN for every pair of rows"
+        )
+    return names
 
 
-def _using(kind: JoinKind, names: Sequence[str], left: Scope, right: Scope) -> tuple[tuple[Expr, ...], Scope]:
-    """The equalities, and a scope where each pair of columns is one, in the place of the left one."""
+def _using(kind: JoinKind, names: Sequence[str], left: Scope, right: Scope) -> tuple[Expr, Scope]:
+    """The condition, and a scope where each pair of columns is one, in the place of the left one."""
     pairs = {_using_field(left, name, "left"): _using_field(right, name, "right") for name in names}
-    conditions = tuple(part for a, b in pairs.items() for part in conjuncts(call("=", a.value, b.value)))
+    operators = ["="] * (len(pairs) - 1) + [">=" if kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT) else "="]
+    tests = [call(operator, a.value, b.value) for operator, (a, b) in zip(operators, pairs.items(), strict=True)]
     fields = [_merged(kind, field, pairs[field]) if field in pairs else field for field in left.fields]
     fields += [field for field in right.fields if field not in pairs.values()]
-    return conditions, Scope(tuple(fields), left.qualified + right.qualified)
+    return conjunction(tests), Scope(tuple(fields), left.qualified + right.qualified)
 
 
 def _using_field(scope: Scope, name: str, side: str) -> Field:

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from typing import Literal
 
 from sqlglot import exp
@@ -11,13 +12,15 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from joinshuffle.errors import Error
+from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.sql.commands import Alter, ShowSettings, read_command
 from joinshuffle.sql.dialect import CALL_MARK, respell
 from joinshuffle.sql.grammar import ENDS_SELECT_LIST, check_grammar
 from joinshuffle.sql.hints import Hints, lift_hints
 from joinshuffle.sql.lexer import RESERVED, syntax_error, tokenize, unexpected, word
-from joinshuffle.sql.syntax import refusing_deep_nesting, unsupported
+from joinshuffle.sql.limits import check_length, check_parentheses
+from joinshuffle.sql.parentheses import without_redundant_parentheses
+from joinshuffle.sql.syntax import unsupported
 
 ExplainMode = Literal["shape", "plain", "analyze"]
 
@@ -57,6 +60,7 @@ Statement = Select | Explain | Alter | ShowSettings
 def parse(text: str) -> Statement:
     if not isinstance(text, str):
         raise Error(f"a statement must be text, not {type(text).__name__}")
+    check_length(text)
     tokens, hints = lift_hints(text, tokenize(text))
     tokens = _only_statement(text, tokens)
     if command := read_command(text, tokens):
@@ -79,13 +83,15 @@ def _select(text: str, written: list[Token], hints: Hints) -> Select:
     _refuse_other_statements(text, written)
     tokens = respell(text, written)
     check_grammar(text, tokens)
+    tokens = without_redundant_parentheses(tokens)
+    check_parentheses(tokens)
     select_lists = {}
     for index, token in enumerate(tokens):
         if token.token_type in (TokenType.SELECT, TokenType.JOIN):
             token.comments.append(str(token.start))  # sqlglot hands it on to the node: see `syntax.offset`
         if token.token_type == TokenType.SELECT:
             select_lists[token.start] = _select_list(text, written, tokens, index)
-    with refusing_deep_nesting():
+    with deep_recursion():
         tree = _build_tree(text, tokens)
     _check_names(text, tree)
     return Select(tree, hints, select_lists)
@@ -142,9 +148,9 @@ def _select_list(text: str, written: Sequence[Token], tokens: Sequence[Token], s
         depth += {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(kind, 0)
     else:
         edges.append(len(text))
-    starts = [token.start for token in written]
+    start = attrgetter("start")
     return [
-        _spell(text, written[bisect_right(starts, after) : bisect_left(starts, before)])
+        _spell(text, written[bisect_right(written, after, key=start) : bisect_left(written, before, key=start)])
         for after, before in pairwise(edges)
     ]
 

@@ -6,6 +6,7 @@ from joinshuffle.expressions import render
 from joinshuffle.plan.expressions import Call, Column, Expr
 from joinshuffle.plan.nodes import Node, Project
 from joinshuffle.plan.types import is_comparable, sql_name
+from joinshuffle.sql.correlation import Subquery, is_stand_in
 from joinshuffle.sql.syntax import unsupported
 
 
@@ -16,8 +17,10 @@ class Projection:
         self.columns: dict[Expr, Column] = {column: column for column in passed}
 
     def add(self, value: Expr, name: str | None = None) -> Column:
+        if isinstance(value, Column) and not is_stand_in(value):
+            return self.columns.setdefault(value, value)
         if value not in self.columns:
-            self.columns[value] = value if isinstance(value, Column) else Column(name or render(value), value.type)
+            self.columns[value] = Column(name or render(value), value.type)
         return self.columns[value]
 
     def over(self, child: Node) -> Node:
@@ -27,9 +30,11 @@ class Projection:
 
 def reuse(value: Expr, computed: Mapping[Expr, Column]) -> Expr:
     """`value`, reading its largest parts that are already computed from their columns."""
+    if value in computed:
+        return computed[value]
     if isinstance(value, Call):
-        return computed.get(value) or Call(value.name, tuple(reuse(arg, computed) for arg in value.args), value.type)
-    return value
+        return Call(value.name, tuple(reuse(arg, computed) for arg in value.args), value.type)
+    return value.map_inputs(lambda part: reuse(part, computed)) if isinstance(value, Subquery) else value
 
 
 def require_comparable(value: Expr, use: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,21 +11,16 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, interval, literal, number
-from joinshuffle.plan.expressions import Column, Expr, Literal
+from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
 from joinshuffle.plan.types import BOOLEAN
+from joinshuffle.sql import comparisons
+from joinshuffle.sql.correlation import Context, Parameter, row_columns
 from joinshuffle.sql.grouping import AGGREGATES, Grouping
-from joinshuffle.sql.scope import Field, Scope
+from joinshuffle.sql.limits import check_expression, check_expression_depth
+from joinshuffle.sql.scope import Field, Scope, UnknownNameError
 from joinshuffle.sql.syntax import expect_only, name_of, unsupported, unsupported_node, without_parentheses
 from joinshuffle.sql.type_names import arrow_type
 
-_COMPARISONS: dict[type[exp.Expr], str] = {
-    exp.EQ: "=",
-    exp.NEQ: "<>",
-    exp.LT: "<",
-    exp.LTE: "<=",
-    exp.GT: ">",
-    exp.GTE: ">=",
-}
 _ARITHMETIC: dict[type[exp.Expr], str] = {
     exp.Add: "+",
     exp.Sub: "-",
@@ -45,6 +41,7 @@ class ScalarBinder:
 
     scope: Scope
     clause: str
+    context: Context | None = None  # None where only constants are allowed
     grouping: Grouping | None = None  # None where aggregates are not allowed
     aliases: Mapping[str, Expr] = field(default_factory=dict)  # of the select list, in lower case
     prefers_aliases: bool = False  # to columns of the same name that are not grouped
@@ -53,7 +50,10 @@ class ScalarBinder:
         binder = _BINDERS.get(type(node))
         if binder is None:
             raise unsupported_node(node)
-        return binder(self, node)
+        value = binder(self, node)
+        if not isinstance(node, exp.Column):
+            check_expression(value)
+        return value
 
     def condition(self, node: exp.Expr) -> Expr:
         return cast(self.bind(node), BOOLEAN)
@@ -62,11 +62,21 @@ class ScalarBinder:
         expect_only(node, "this", "table")
         if isinstance(node.this, exp.Star):
             raise Error(f"{node.table}.* can only be an item of the select list")
-        name = name_of(node.this)
-        if node.table:
-            if self.scope.matches(node.table) and not self.scope.has_table(node.table):
-                raise unsupported(f"a field of a struct ({node.table}.{name})")
-            return self.scope.find(name, node.table)
+        return self.find(name_of(node.this), node.table or None)
+
+    def find(self, name: str, table: str | None) -> Field:
+        """The innermost query that has the name gives it its meaning."""
+        try:
+            return self.scope.find(name, table) if table else self._find_bare(name)
+        except UnknownNameError:
+            if self.context and self.context.outer:
+                with suppress(UnknownNameError):
+                    return self.context.outer.find(name, table)
+            if table and self.scope.matches(table) and not self.scope.has_table(table):
+                raise unsupported(f"a field of a struct ({table}.{name})") from None
+            raise
+
+    def _find_bare(self, name: str) -> Field:
         matches = self.scope.matches(name)
         if name.lower() in self.aliases and (not matches or self._prefers_alias_to(matches[0])):
             return Field(name, self.aliases[name.lower()])
@@ -121,21 +131,11 @@ def _arithmetic(binder: ScalarBinder, node: exp.Expr) -> Expr:
         expect_only(node, "this", "expression", "safe")
         steps.append(node)
         node = node.this
+    check_expression_depth(len(steps))
     result = binder.bind(node)
     for step in reversed(steps):
         result = call(_ARITHMETIC[type(step)], result, binder.bind(step.expression))
     return result
-
-
-def _sides(binder: ScalarBinder, node: exp.Expr) -> tuple[Expr, Expr]:
-    expect_only(node, "this", "expression")
-    return binder.bind(node.this), binder.bind(node.expression)
-
-
-def _comparison(binder: ScalarBinder, node: exp.Expr) -> Expr:
-    if type(node.this) in _COMPARISONS or type(node.expression) in _COMPARISONS:
-        raise Error("comparisons cannot be chained: join them with AND, or add parentheses")
-    return call(_COMPARISONS[type(node)], *_sides(binder, node))
 
 
 def _is(binder: ScalarBinder, node: exp.Is) -> Expr:
@@ -151,13 +151,6 @@ def _between(binder: ScalarBinder, node: exp.Between) -> Expr:
     expect_only(node, "this", "low", "high")
     value, low, high = (binder.bind(node.args[name]) for name in ("this", "low", "high"))
     return call("and", call(">=", value, low), call("<=", value, high))
-
-
-def _in(binder: ScalarBinder, node: exp.In) -> Expr:
-    expect_only(node, "this", "expressions")
-    if not node.expressions:
-        raise Error("IN needs at least one value")
-    return call("in", binder.bind(node.this), *map(binder.bind, node.expressions))
 
 
 def _like(binder: ScalarBinder, node: exp.Expr, *escape: Expr) -> Expr:
@@ -193,6 +186,8 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
     name = node.name.lower()
     if name in AGGREGATES:
         return _aggregate(binder, name, node.expressions)
+    if any(isinstance(argument, exp.Distinct | exp.Order) for argument in node.expressions):
+        raise unsupported(f"{name.upper()} as an aggregate")
     arguments = [binder.bind(argument) for argument in node.expressions]
     if name != "interval":
         return call(name, *arguments)
@@ -204,14 +199,36 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
     raise Error("INTERVAL takes an amount and a unit, such as INTERVAL 3 DAY")
 
 
-def _aggregate(binder: ScalarBinder, name: str, arguments: list[exp.Expr]) -> Expr:
+def _filtered_aggregate(binder: ScalarBinder, node: exp.Filter) -> Expr:
+    expect_only(node, "this", "expression")
+    function, where = node.this, node.expression
+    if not isinstance(function, exp.Anonymous) or not isinstance(where, exp.Where):
+        raise Error("FILTER follows an aggregate, as in COUNT(*) FILTER (WHERE a > 0)")
+    if function.name.lower() not in AGGREGATES:
+        raise unsupported(f"{function.name.upper()} as an aggregate")
+    expect_only(function, "this", "expressions")
+    expect_only(where, "this")
+    return _aggregate(binder, function.name.lower(), function.expressions, where.this)
+
+
+def _aggregate(binder: ScalarBinder, name: str, nodes: list[exp.Expr], where: exp.Expr | None = None) -> Expr:
+    distinct = len(nodes) == 1 and isinstance(nodes[0], exp.Distinct)
+    if distinct:
+        expect_only(nodes[0], "expressions")
+        nodes = nodes[0].expressions
+    elif name == "count" and len(nodes) == 1 and isinstance(nodes[0], exp.Star):
+        expect_only(nodes[0])
+        nodes = []
+    inner = replace(binder, prefers_aliases=False)
+    arguments = [inner.bind(node) for node in nodes]
+    condition = None if where is None else inner.condition(where)
+    read = columns_of([*arguments, *([condition] if condition else [])])
+    if any(isinstance(column, Parameter) for column in read) and not any(map(row_columns, read)):
+        # SQL makes it an aggregate of the outer query.
+        raise unsupported(f"{name.upper()} in a subquery, over columns of the outer query only,")
     if binder.grouping is None:
         raise Error(f"the aggregate {name.upper()} is not allowed in {binder.clause}")
-    if name == "count" and len(arguments) == 1 and isinstance(arguments[0], exp.Star):
-        expect_only(arguments[0])
-        arguments = []
-    inner = replace(binder, prefers_aliases=False)
-    return binder.grouping.aggregate(name, [inner.bind(argument) for argument in arguments])
+    return binder.grouping.aggregate(name, arguments, distinct=distinct, where=condition)
 
 
 def _star(_: ScalarBinder, node: exp.Star) -> Expr:
@@ -219,7 +236,7 @@ def _star(_: ScalarBinder, node: exp.Star) -> Expr:
 
 
 _BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
-    **dict.fromkeys(_COMPARISONS, _comparison),
+    **dict.fromkeys(comparisons.COMPARISONS, comparisons.comparison),
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
     **dict.fromkeys(_CONNECTIVES, _connective),
     exp.Column: lambda binder, node: binder.lookup(node).value,
@@ -229,11 +246,13 @@ _BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
     exp.Paren: lambda binder, node: binder.bind(without_parentheses(node)),
     exp.Neg: _negative,
     exp.Not: _not,
-    exp.NullSafeEQ: lambda binder, node: call("<=>", *_sides(binder, node)),
-    exp.NullSafeNEQ: lambda binder, node: call("not", call("<=>", *_sides(binder, node))),
+    exp.NullSafeEQ: comparisons.null_safe,
+    exp.NullSafeNEQ: comparisons.null_safe,
     exp.Is: _is,
     exp.Between: _between,
-    exp.In: _in,
+    exp.In: comparisons.membership,
+    exp.Exists: comparisons.exists,
+    exp.Subquery: comparisons.scalar_subquery,
     exp.Like: _like,
     exp.ILike: _like,
     exp.Escape: _escape,
@@ -241,5 +260,6 @@ _BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
     exp.Cast: _cast,
     exp.TryCast: _cast,
     exp.Anonymous: _function,
+    exp.Filter: _filtered_aggregate,
     exp.Star: _star,
 }

@@ -1,8 +1,6 @@
 """Reading sqlglot's tree without overlooking any part of it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from sqlglot import exp
 
@@ -10,29 +8,21 @@ from joinshuffle.errors import Error, UnsupportedError
 
 # What users call the nodes and arguments whose names in sqlglot would tell them little.
 _NODES: dict[type[exp.Expr], str] = {
-    exp.Subquery: "a subquery in an expression",
-    exp.Select: "a subquery in an expression",
-    exp.Exists: "an EXISTS subquery",
-    exp.Any: "ANY with a subquery or a list",
-    exp.All: "ALL with a subquery or a list",
-    exp.Distinct: "DISTINCT in an aggregate",
-    exp.Filter: "FILTER on an aggregate",
+    exp.Select: "a subquery without parentheses of its own",
+    exp.Any: "ANY other than directly after a comparison",
+    exp.All: "ALL other than directly after a comparison",
     exp.Order: "ORDER BY in an aggregate",
-    exp.Tuple: "a row value such as (a, b)",
+    exp.Tuple: "a row value such as (a, b), outside a comparison,",
     exp.Dot: "a field of a struct",
     exp.Anonymous: "a table function",
 }
 _ARGUMENTS: dict[tuple[type[exp.Expr], str], str] = {
     (exp.Distinct, "on"): "DISTINCT ON",
-    (exp.In, "query"): "IN with a subquery",
     (exp.In, "field"): "IN without a list in parentheses",
     (exp.Column, "db"): "a name of more than two parts",
     (exp.Table, "db"): "a table name with a schema",
     (exp.Star, "replace"): "* REPLACE",
     (exp.Star, "rename"): "* RENAME",
-    (exp.Subquery, "order"): "ORDER BY after a query in parentheses",
-    (exp.Subquery, "limit"): "LIMIT after a query in parentheses",
-    (exp.Subquery, "offset"): "OFFSET after a query in parentheses",
 }
 
 
@@ -69,14 +59,6 @@ def without_parentheses(node: exp.Expr) -> exp.Expr:
         expect_only(node, "this")
         node = node.this
     return node
-
-
-@contextmanager
-def refusing_deep_nesting() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise Error("the statement is nested too deeply") from None
 
 
 def _keywords(name: str) -> str:

@@ -95,6 +95,26 @@ def test_a_comma_binds_looser_than_join():
     assert (top.kind, top.conditions, top.left.table, top.right) == (JoinKind.INNER, (), "l", inner)
 
 
+@pytest.mark.parametrize(
+    ("condition", "kinds"),
+    [
+        ("EXISTS (SELECT * FROM r WHERE b = a AND r.k > l.k)", "LEFT_SEMI"),
+        ("a IN (SELECT b FROM r) AND NOT EXISTS (SELECT 1 FROM m WHERE c = a)", "LEFT_ANTI LEFT_SEMI"),
+        ("a NOT IN (SELECT b FROM r)", "LEFT_NULL_AWARE_ANTI"),
+        ("a NOT IN (SELECT b FROM r WHERE r.k = l.k)", "LEFT_ANTI"),
+        ("k = 1 OR a IN (SELECT b FROM r)", "LEFT_MARK"),
+        ("a > ALL (SELECT b FROM r)", "INNER"),
+        ("a > (SELECT AVG(b) FROM r WHERE r.k = l.k)", "LEFT"),
+    ],
+)
+def test_subqueries_read_each_table_once(condition, kinds):
+    query = bound(f"SELECT a FROM l WHERE ({condition}) AND s = 'x'")
+    joins = nodes(query, Join)
+    assert [join.kind.name for join in joins] == kinds.split()
+    assert len(nodes(query, Scan)) == len(joins) + 1
+    assert isinstance(joins[-1].left, Filter)
+
+
 def test_clauses_in_order():
     query = bound("""
         SELECT DISTINCT k + 1, SUM(a * 2) + 1 FROM l WHERE a > 0 GROUP BY k + 1 HAVING COUNT(*) > 1
@@ -194,6 +214,13 @@ def test_limits(clause, limits):
         ("SELECT a FROM l ORDER BY 'a'", "no effect"),
         ("SELECT a FROM l LIMIT -1", "negative"),
         ("SELECT 1 < a < 3 FROM l", "chained"),
+        ("SELECT a FROM l UNION SELECT b, k FROM r", "1 and 2 columns"),
+        ("SELECT a FROM l LIMIT 1 UNION SELECT b FROM r", "parentheses"),
+        ("VALUES (1), (1, 2)", "same number of columns"),
+        ("SELECT a IN (SELECT b, k FROM r) FROM l", "gives 2 columns"),
+        ("SELECT (SELECT b FROM r WHERE b = a) FROM l GROUP BY k", '"l.a" must be in GROUP BY'),
+        ("SELECT * FROM m NATURAL JOIN kinds", "no column name in common"),
+        ("SELECT * FROM l ASOF JOIN r ON a = b", "one inequality"),
         ("SELECT a::DECIMAL(40, 2) FROM l", "precision"),
     ],
 )

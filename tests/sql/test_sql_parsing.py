@@ -84,21 +84,18 @@ def test_syntax_errors_point_at_the_mark(marked):
     [
         ("CREATE TABLE x (a INT)", "CREATE"),
         ("CALL something()", "CALL"),
-        ("SELECT 1", "without FROM"),
         ("FROM l", "FROM without"),
-        ("VALUES (1)", "VALUES"),
-        ("SELECT * FROM (VALUES (1)) x(n)", "VALUES"),
-        ("WITH c AS (VALUES (1)) SELECT * FROM c", "VALUES"),
         ("WITH RECURSIVE c AS (SELECT a FROM l) SELECT * FROM c", "RECURSIVE"),
-        ("SELECT a FROM l UNION ALL SELECT b FROM r", "UNION"),
-        ("SELECT * FROM (SELECT a FROM l EXCEPT SELECT b FROM r)", "EXCEPT"),
-        ("(SELECT a FROM l) LIMIT 1", "LIMIT"),
-        ("SELECT (SELECT b FROM r) FROM l", "subquery"),
-        ("SELECT a FROM l WHERE a NOT IN (SELECT b FROM r)", "subquery"),
-        ("SELECT a FROM l WHERE EXISTS (SELECT b FROM r)", "EXISTS"),
-        ("SELECT a FROM l WHERE a > ALL (SELECT b FROM r)", "ALL"),
-        ("SELECT COUNT(DISTINCT a) FROM l", "DISTINCT"),
-        ("SELECT SUM(a) FILTER (WHERE a > 1) FROM l", "FILTER"),
+        ("SELECT a FROM l INTERSECT ALL SELECT b FROM r", "INTERSECT ALL"),
+        ("SELECT * FROM (SELECT a FROM l EXCEPT ALL SELECT b FROM r)", "EXCEPT ALL"),
+        ("SELECT a FROM l ORDER BY a FETCH FIRST 2 ROWS WITH TIES", "FETCH"),
+        ("SELECT a FROM l LIMIT (SELECT 1)", "subquery in LIMIT"),
+        ("SELECT (SELECT b FROM r WHERE b > a ORDER BY s LIMIT 1) FROM l", "LIMIT or OFFSET in a correlated"),
+        ("SELECT (SELECT SUM(a) FROM r) FROM l", "outer query only"),
+        ("SELECT a FROM l LEFT JOIN r ON a IN (SELECT c FROM m WHERE c = b)", "both sides"),
+        ("SELECT a FROM l FULL JOIN (SELECT a + b AS x FROM r) ON TRUE", "reads its left side"),
+        ("SELECT (a, k) < (1, 2) FROM l", "row values"),
+        ("SELECT STRING_AGG(DISTINCT s) FROM l", "STRING_AGG"),
         ("SELECT SUM(a ORDER BY s) FROM l", "ORDER BY"),
         ("SELECT SUM(a) OVER () FROM l", "window"),
         ("SELECT DISTINCT ON (a) s FROM l", "DISTINCT ON"),
@@ -115,9 +112,8 @@ def test_syntax_errors_point_at_the_mark(marked):
         ("SELECT a FROM l POSITIONAL JOIN r", "POSITIONAL JOIN"),
         ("SELECT a FROM l DIRECTED JOIN r ON a = b", "DIRECTED JOIN"),
         ("SELECT a FROM l x INNER HASH JOIN r ON a = b", "HASH JOIN"),
-        ("SELECT a FROM l NATURAL JOIN r", "NATURAL JOIN"),
-        ("SELECT a FROM l ASOF JOIN r ON a > b", "ASOF JOIN"),
-        ("SELECT a FROM l, r JOIN m ON a = c", "comma"),
+        ("SELECT a FROM l ASOF FULL JOIN r ON a > b", "ASOF FULL JOIN"),
+        ("SELECT a FROM l ASOF JOIN r ON a > b AND b > 1", "ASOF JOIN on"),
         ("SELECT a FROM main.l", "schema"),
         ("SELECT * FROM range(3)", "table function"),
         ("SELECT no_such_function(a) FROM l", "no_such_function"),
@@ -165,12 +161,3 @@ def test_spellings_and_precedence(text, meaning):
 def test_a_join_modifier_can_be_a_name():
     assert bound("SELECT hash.a FROM l AS hash JOIN r ON a = b").schema.names == ["a"]
     assert bound('SELECT directed.a FROM l "directed" JOIN r ON a = b').schema.names == ["a"]
-
-
-def test_long_chains_do_not_recurse():
-    assert bound("SELECT a FROM l WHERE " + " OR ".join(f"a > {n} AND k < a" for n in range(1500))).outputs
-
-
-def test_deep_nesting_is_refused():
-    with pytest.raises(Error, match="nested too deeply"):
-        bound(f"SELECT {'(' * 2000}a{')' * 2000} FROM l")
