@@ -1,14 +1,16 @@
 """Estimate each node's rows and bytes from its children's."""
 
-import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from joinshuffle.optimizer.join_keys import keys_and_residual
-from joinshuffle.optimizer.selectivity import Columns, as_number, describe, selectivity
+from joinshuffle.optimizer.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
+from joinshuffle.optimizer.sampled_filters import scan_selectivity
+from joinshuffle.optimizer.selectivity import as_number, describe, selectivity
 from joinshuffle.plan.estimate import ColumnEstimate, Estimate
-from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.expressions import Column, Expr
 from joinshuffle.plan.nodes import (
     Aggregate,
     Filter,
@@ -25,8 +27,7 @@ from joinshuffle.plan.nodes import (
     Values,
 )
 
-_MOST_ROWS = 1e30  # keeps products of many tables finite
-_LEAST_UNMATCHED = 0.1
+_MEASURE_WIDTHS = {"count": 8.0, "sum": 8.0, "moments": 24.0}
 
 
 class Estimator:
@@ -39,10 +40,10 @@ class Estimator:
         if node not in self._known:
             estimate = self._derive(node)
             if estimate.measured_bytes is None:
-                rows = min(max(estimate.rows, 1.0), _MOST_ROWS)
+                rows = min(max(estimate.rows, 1.0), MOST_ROWS)
                 estimate = Estimate(rows, {column: estimate.columns[column] for column in node.columns})
-                shortfall = self._least_bytes.get(node.id, 0.0) / estimate.nbytes
-                estimate = replace(estimate, rows=rows * max(shortfall, 1.0))
+                if node.id in self._least_bytes:
+                    estimate = replace(estimate, rows=rows * max(self._least_bytes[node.id] / estimate.nbytes, 1.0))
             self._known[node] = estimate
         return self._known[node]
 
@@ -52,7 +53,8 @@ class Estimator:
                 return Estimate(node.source.rows, {column: _of_field(node, field) for column, field in node.fields})
             case Values():
                 rows = max(node.rows, 1)
-                return Estimate(rows, {c: ColumnEstimate(a.nbytes / rows, rows, rows, node.id) for c, a in node.arrays})
+                columns = {c: ColumnEstimate(a.nbytes / rows, lambda: rows, rows, node.id) for c, a in node.arrays}
+                return Estimate(rows, columns)
             case Staged():
                 return Estimate(node.rows, self.of(node.origin).columns, node.nbytes)
             case Join():
@@ -62,7 +64,7 @@ class Estimator:
         (child,) = map(self.of, node.children)
         match node:
             case Filter():
-                return Estimate(child.rows * selectivity(node.conditions, child.columns), child.columns)
+                return _of_filter(node, child)
             case Project():
                 return Estimate(child.rows, {column: describe(value, child.columns) for column, value in node.items})
             case Aggregate():
@@ -75,87 +77,77 @@ class Estimator:
 
 
 def _of_field(scan: Scan, field: str) -> ColumnEstimate:
-    known, rows = scan.source.statistics(field), max(scan.source.rows, 1)
-    domain = max(known.distinct if known.distinct is not None else rows**0.75, 1.0)
-    return ColumnEstimate(
-        known.width, domain, rows, scan.id, known.null_fraction, as_number(known.low), as_number(known.high)
-    )
+    source = scan.source
+    known, rows = source.statistics(field), max(source.rows, 1)
+    low, high = as_number(known.low), as_number(known.high)
+    steps: tuple[tuple[float, float], ...] = ()
+    if low is not None and high is not None and low < high:
+        between = [(number, share) for value, share in known.steps if (number := as_number(value)) is not None]
+        steps = ((low, 0.0), *between, (high, 1.0))
+
+    def count_domain() -> float:
+        distinct = source.distinct(field)
+        return rows**0.75 if distinct is None else distinct
+
+    return ColumnEstimate(known.width, count_domain, rows, scan.id, known.null_fraction, steps)
+
+
+def _of_filter(node: Filter, child: Estimate) -> Estimate:
+    share: Callable[[Sequence[Expr]], float] = partial(selectivity, columns=child.columns)
+    if isinstance(node.child, Scan):
+        share = partial(scan_selectivity, node.child, columns=child.columns)
+    # A key loses the values that it is tested for. Otherwise the same test on both sides of a join would count twice.
+    tests: defaultdict[Column, list[Expr]] = defaultdict(list)
+    for condition in node.conditions:
+        if len(condition.columns) == 1:
+            tests[next(iter(condition.columns))].append(condition)
+
+    def count_domain(column: Column) -> float:
+        return child.columns[column].domain * share(tests[column])
+
+    narrowed = {c: replace(child.columns[c], count_domain=partial(count_domain, c)) for c in tests}
+    return Estimate(child.rows * share(node.conditions), {**child.columns, **narrowed})
 
 
 def _of_union(node: Union, inputs: Sequence[Estimate]) -> Estimate:
     rows = max(sum(child.rows for child in inputs), 1.0)
-    columns = {}
-    for position, column in enumerate(node.outputs):
+
+    def united(position: int) -> ColumnEstimate:
         parts = [(child.rows, child.columns[read[position]]) for child, read in zip(inputs, node.sources, strict=True)]
         width = sum(count * part.width for count, part in parts) / rows
-        columns[column] = ColumnEstimate(width, max(part.domain for _, part in parts), rows, node.id)
-    return Estimate(rows, columns)
+        table_rows = sum(part.table_rows for _, part in parts)
+        return ColumnEstimate(width, lambda: max(part.domain for _, part in parts), table_rows, node.id)
+
+    return Estimate(rows, {column: united(position) for position, column in enumerate(node.outputs)})
 
 
 def _of_aggregate(node: Aggregate, child: Estimate) -> Estimate:
-    by_table: defaultdict[int, list[ColumnEstimate]] = defaultdict(list)
-    for key in node.keys:
-        by_table[child.columns[key].table_id].append(child.columns[key])
-    combinations = math.prod(min(math.prod(c.domain for c in keys), keys[0].table_rows) for keys in by_table.values())
-    rows = min(child.rows, combinations)
-    columns: dict[Column, ColumnEstimate] = {key: child.columns[key] for key in node.keys}
+    keys = [child.columns[key] for key in node.keys]
+    rows, possible = min(distinct_among(keys, child.rows), child.rows), combinations(keys)
+    columns = {
+        key: replace(known, table_rows=min(known.table_rows, possible))
+        for key, known in zip(node.keys, keys, strict=True)
+    }
     for measure in node.measures:
         source = child.columns.get(measure.column) or (measure.argument and child.columns[measure.argument])
-        width = (
-            source.width
-            if source and measure.function in ("min", "max")
-            else 24.0
-            if measure.function == "moments"
-            else 8.0
-        )
-        columns[measure.column] = ColumnEstimate(width, max(rows**0.5, 1.0), max(rows, 1.0), node.id)
+        width = _MEASURE_WIDTHS.get(measure.function) or (source.width if source else 8.0)
+        columns[measure.column] = ColumnEstimate(width, lambda: rows**0.5, max(rows, 1.0), node.id)
     return Estimate(rows, columns)
-
-
-def key_domain(pairs: Sequence[tuple[ColumnEstimate, ColumnEstimate]]) -> float:
-    """A pair of rows matches on all these keys once in so many.
-
-    Several keys between the same two tables are one composite key, which has no more values than either has rows.
-    """
-    by_tables: defaultdict[tuple[int, int], list[tuple[ColumnEstimate, ColumnEstimate]]] = defaultdict(list)
-    for left, right in pairs:
-        by_tables[left.table_id, right.table_id].append((left, right))
-    total = 1.0
-    for keys in by_tables.values():
-        domains = [max(left.domain, right.domain) for left, right in keys]
-        total *= max(min(math.prod(domains), *(side.table_rows for side in keys[0])), *domains)
-    return total
-
-
-def joined_rows(kind: JoinKind, left: float, right: float, pairs: float) -> float:
-    """A join's rows, given how many pairs match."""
-    if not kind.emits_left:
-        return joined_rows(kind.mirrored, right, left, pairs)
-    if kind is JoinKind.LEFT_SEMI:
-        return min(left, pairs)
-    if kind in (JoinKind.LEFT_MARK, JoinKind.ASOF, JoinKind.ASOF_LEFT):
-        return left
-    if kind in (JoinKind.LEFT_ANTI, JoinKind.LEFT_NULL_AWARE_ANTI):
-        return max(left - pairs, left * _LEAST_UNMATCHED)
-    return max(pairs, left * kind.keeps_unmatched_left, right * kind.keeps_unmatched_right)
-
-
-def match_share(join: Join, columns: Columns) -> float:
-    """The share of all pairs of rows that meet the join's conditions."""
-    keys, residual = keys_and_residual(join.conditions, join.left.columns)
-    domain = key_domain([(describe(key.left, columns), describe(key.right, columns)) for key in keys])
-    return selectivity(residual, columns) / domain
 
 
 def _of_join(join: Join, left: Estimate, right: Estimate) -> Estimate:
     columns = {**left.columns, **right.columns}
-    pairs = left.rows * right.rows * match_share(join, columns)
+    rows = joined_rows(join, left.rows, right.rows, columns)
     if join.mark is not None:
-        columns[join.mark] = ColumnEstimate(1.0, 2.0, 2.0, join.id)
+        columns[join.mark] = mark_estimate(join)
     if join.kind is JoinKind.INNER:  # a key keeps only the values that both sides have
         for key in keys_and_residual(join.conditions, join.left.columns)[0]:
-            domain = min(describe(key.left, columns).domain, describe(key.right, columns).domain)
+            fewer = min(describe(key.left, columns), describe(key.right, columns), key=lambda side: side.domain)
             for side in (key.left, key.right):
-                if isinstance(side, Column):
-                    columns[side] = replace(columns[side], domain=domain)
-    return Estimate(joined_rows(join.kind, left.rows, right.rows, pairs), columns)
+                if isinstance(side, Column) and columns[side].domain > fewer.domain:
+                    columns[side] = replace(columns[side], count_domain=partial(float, fewer.domain))
+    return Estimate(rows, columns)
+
+
+def mark_estimate(join: Join) -> ColumnEstimate:
+    return ColumnEstimate(1.0, lambda: 2.0, 2.0, join.id)

@@ -22,7 +22,7 @@ from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Proj
 
 
 def push_filters(query: Query) -> Node:
-    return _push(query.plan, ())
+    return pushed(query.plan, ())
 
 
 def filtered(node: Node, conditions: Iterable[Expr]) -> Node:
@@ -40,31 +40,32 @@ def no_rows(node: Node) -> Values:
     return Values(tuple((column, pa.nulls(0, column.type)) for column in node.columns), 0)
 
 
-def _push(node: Node, given: Sequence[Expr]) -> Node:
+def pushed(node: Node, given: Sequence[Expr]) -> Node:
+    """`node` under these conditions, with them and its own as far down as they can go."""
     conditions = [part for condition in given for part in conjuncts(condition)]
     if any(isinstance(condition, Literal) for condition in conditions):  # FALSE or NULL: TRUE has no conjuncts
         return no_rows(node)
     match node:
         case Filter():
-            return _push(node.child, [*node.conditions, *conditions])
+            return pushed(node.child, [*node.conditions, *conditions])
         case Project():
             below, above = _split(conditions, node.columns, safe_only=_drops_rows(node.child))
-            return filtered(replace(node, child=_push(node.child, rewritten(below, dict(node.items)))), above)
+            return filtered(replace(node, child=pushed(node.child, rewritten(below, dict(node.items)))), above)
         case Union():
             below, above = _split(conditions, node.columns, safe_only=any(map(_drops_rows, node.inputs)))
             inputs = [
-                _push(child, rewritten(below, dict(zip(node.outputs, sources, strict=True))))
+                pushed(child, rewritten(below, dict(zip(node.outputs, sources, strict=True))))
                 for child, sources in zip(node.inputs, node.sources, strict=True)
             ]
             return filtered(node.with_children(inputs), above)
         case Sort(limit=None):
-            return replace(node, child=_push(node.child, conditions))
+            return replace(node, child=pushed(node.child, conditions))
         case Aggregate() if node.keys:
             below, above = _split(conditions, node.keys, safe_only=True)
-            return filtered(replace(node, child=_push(node.child, below)), above)
+            return filtered(replace(node, child=pushed(node.child, below)), above)
         case Join():
             return _push_into_join(node, conditions)
-    return filtered(node.map_children(lambda child: _push(child, ())), conditions)
+    return filtered(node.map_children(lambda child: pushed(child, ())), conditions)
 
 
 def rewritten(conditions: Iterable[Expr], replacements: Mapping[Column, Expr]) -> list[Expr]:
@@ -74,7 +75,7 @@ def rewritten(conditions: Iterable[Expr], replacements: Mapping[Column, Expr]) -
 def _push_into_join(join: Join, above: list[Expr]) -> Node:
     if join.kind.is_rigid:
         moved, above = _split(above, join.left.columns, safe_only=True)
-        return filtered(join.with_children([_push(join.left, moved), _push(join.right, ())]), above)
+        return filtered(join.with_children([pushed(join.left, moved), pushed(join.right, ())]), above)
     kind, own = join.kind, [part for condition in join.conditions for part in conjuncts(condition)]
     if kind is JoinKind.INNER:
         own, above = own + above, []
@@ -90,10 +91,10 @@ def _push_into_join(join: Join, above: list[Expr]) -> Node:
     if kind.emits_right and not kind.keeps_unmatched_left:
         moved, above = _split(above, join.right.columns, safe_only=not kind.emits_left)
         right += moved
-    pushed = replace(
-        join, left=_push(join.left, left), right=_push(join.right, right), conditions=tuple(dict.fromkeys(own))
+    joined = replace(
+        join, left=pushed(join.left, left), right=pushed(join.right, right), conditions=tuple(dict.fromkeys(own))
     )
-    return filtered(pushed, above)
+    return filtered(joined, above)
 
 
 def _drops_rows(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """What share of rows a condition keeps, and how many values an expression takes, from column statistics."""
 
+import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from joinshuffle.expressions import without_widening
 from joinshuffle.plan.estimate import ColumnEstimate
-from joinshuffle.plan.expressions import Call, Column, Expr, Literal
+from joinshuffle.plan.expressions import Call, Column, Expr, Literal, conjuncts
 from joinshuffle.plan.types import UNIT_DIGITS, is_bytes
 
 Columns = Mapping[Column, ColumnEstimate]
@@ -17,7 +18,8 @@ Columns = Mapping[Column, ColumnEstimate]
 _UNKNOWN = 1 / 3
 _PATTERN = 0.1
 _TEXT_WIDTH = 24.0
-_FEW_VALUES = {"year": 10, "month": 12, "day": 31, "date_part": 31}
+_YEAR_SECONDS = 365.25 * 86_400
+_DATE_PARTS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "minute": 60, "second": 60}
 
 
 def as_number(scalar: pa.Scalar | None) -> float | None:
@@ -43,10 +45,13 @@ def describe(expression: Expr, columns: Columns) -> ColumnEstimate:
     inputs = [columns[column] for column in sorted(expression.columns, key=lambda column: column.id)]
     width = _width(expression, inputs)
     if not inputs or not isinstance(expression, Call):
-        return ColumnEstimate(width, 1, 1, -1)
-    widest = max(inputs, key=lambda column: column.domain)
-    domain = min(math.prod(column.domain for column in inputs), max(column.table_rows for column in inputs))
-    return replace(widest, width=width, domain=max(min(domain, _most_values(expression)), 1), low=None, high=None)
+        return ColumnEstimate(width, lambda: 1, 1, -1)
+    largest, call = max(inputs, key=lambda column: column.table_rows), expression
+
+    def count_domain() -> float:
+        return min(math.prod(column.domain for column in inputs), largest.table_rows, _most_values(call, largest))
+
+    return replace(largest, width=width, count_domain=count_domain, steps=())
 
 
 def _width(expression: Expr, inputs: list[ColumnEstimate]) -> float:
@@ -55,12 +60,22 @@ def _width(expression: Expr, inputs: list[ColumnEstimate]) -> float:
     return 8.0
 
 
-def _most_values(call: Call) -> float:
+def _most_values(call: Call, source: ColumnEstimate) -> float:
     if pa.types.is_boolean(call.type):
         return 2
     if call.name in ("%", "mod") and isinstance(call.args[1], Literal):
         return abs(as_number(call.args[1].scalar) or math.inf)
-    return _FEW_VALUES.get(call.name, math.inf)
+    if call.name == "case" and not any(result.columns for result in (*call.args[1::2], call.args[-1])):
+        return len(call.args) // 2 + 1
+    span = source.steps[-1][0] - source.steps[0][0] if source.steps else None
+    if call.name == "//" and span and isinstance(call.args[0], Column) and isinstance(call.args[1], Literal):
+        return span / abs(as_number(call.args[1].scalar) or 1) + 1
+    part = call.name
+    if part == "date_part" and isinstance(call.args[0], Literal):
+        part = str(call.args[0].scalar.as_py()).lower()
+    if part == "year":
+        return 10 if span is None else span / _YEAR_SECONDS + 1
+    return _DATE_PARTS.get(part, math.inf)
 
 
 def selectivity(conditions: Iterable[Expr], columns: Columns) -> float:
@@ -69,7 +84,7 @@ def selectivity(conditions: Iterable[Expr], columns: Columns) -> float:
     below: defaultdict[Expr, float] = defaultdict(lambda: 1.0)
     above: defaultdict[Expr, float] = defaultdict(float)
     for condition in conditions:
-        if bound := _bound(condition, columns):
+        if bound := bound_of(condition, columns):
             subject, is_upper, position = bound
             below[subject] = min(below[subject], position if is_upper else 1.0)
             above[subject] = max(above[subject], 0.0 if is_upper else position)
@@ -80,18 +95,22 @@ def selectivity(conditions: Iterable[Expr], columns: Columns) -> float:
     return share
 
 
-def _bound(condition: Expr, columns: Columns) -> tuple[Expr, bool, float] | None:
+def bound_of(condition: Expr, columns: Columns) -> tuple[Expr, bool, float] | None:
     """For `value < literal` and the like: the value, whether the bound is upper, and the share of rows below it."""
     if not isinstance(condition, Call) or condition.name not in ("<", "<=", ">", ">="):
         return None
     (subject, limit), is_upper = condition.args, "<" in condition.name
     if isinstance(subject, Literal):
         subject, limit, is_upper = limit, subject, not is_upper
-    known = describe(subject, columns)
+    steps = describe(subject, columns).steps
     value = as_number(limit.scalar) if isinstance(limit, Literal) else None
-    if value is None or known.low is None or known.high is None or known.high <= known.low:
+    if value is None or not steps:
         return None
-    return subject, is_upper, min(max((value - known.low) / (known.high - known.low), 0.0), 1.0)
+    after = bisect.bisect_left(steps, value, key=lambda step: step[0])
+    if after in (0, len(steps)):
+        return subject, is_upper, float(after > 0)
+    (low, low_share), (high, high_share) = steps[after - 1 : after + 1]
+    return subject, is_upper, low_share + (high_share - low_share) * (value / 2 - low / 2) / (high / 2 - low / 2 or 1)
 
 
 def _share(condition: Expr, columns: Columns) -> float:
@@ -102,7 +121,7 @@ def _share(condition: Expr, columns: Columns) -> float:
         case "and":
             return selectivity(args, columns)
         case "or":
-            return 1 - math.prod(1 - selectivity([arg], columns) for arg in args)
+            return _share_of_or(condition, columns)
         case "not":
             return max(1 - selectivity(args, columns), 0.01)
         case "is_null":
@@ -116,3 +135,19 @@ def _share(condition: Expr, columns: Columns) -> float:
         case "like" | "ilike":
             return _PATTERN
     return _UNKNOWN
+
+
+def _share_of_or(condition: Call, columns: Columns) -> float:
+    """Across tables, a share of the rows left by the filters on single tables that `factor_ors` drew from it."""
+
+    def any_of(branches: Iterable[Iterable[Expr]]) -> float:
+        return 1 - math.prod(1 - selectivity(branch, columns) for branch in branches)
+
+    def tables_of(part: Expr) -> set[int]:
+        return {columns[column].table_id for column in part.columns}
+
+    branches = [conjuncts(arg) for arg in condition.args]
+    share, tables = any_of(branches), sorted(tables_of(condition))
+    for table in tables if len(tables) > 1 else ():
+        share /= any_of([part for part in branch if tables_of(part) == {table}] for branch in branches) or 1
+    return min(share, 1.0)

@@ -1,7 +1,8 @@
 """How large a node's output is expected to be. Estimates choose between plans and never decide an answer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from joinshuffle.plan.expressions import Column
 
@@ -14,12 +15,17 @@ def needed_bytes(rows: float, nbytes: float) -> float:
 @dataclass(frozen=True)
 class ColumnEstimate:
     width: float  # decoded bytes per row
-    domain: float  # distinct values in the table that it comes from, before any filter
+    count_domain: Callable[[], float]  # put off, since it may read a sample, and only keys need it
     table_rows: float
     table_id: int  # of the node that it comes from
     null_fraction: float = 0.0
-    low: float | None = None
-    high: float | None = None
+    # Ascending values from the least to the greatest, each with the share of rows below it; none if unknown.
+    steps: tuple[tuple[float, float], ...] = ()
+
+    @cached_property
+    def domain(self) -> float:
+        """The distinct values in the table that it comes from, less those that conditions on it alone rule out."""
+        return max(self.count_domain(), 1.0)
 
 
 @dataclass(frozen=True)

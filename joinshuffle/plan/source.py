@@ -1,5 +1,6 @@
 """What the planner may ask of a table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,10 +14,21 @@ class ColumnStatistics:
     """Estimates. They choose between plans and never decide an answer."""
 
     width: float  # decoded bytes per row
-    distinct: float | None = None
+    distinct: float | None = None  # if that is known, or bounded, without a sample
     null_fraction: float = 0.0
     low: pa.Scalar | None = None  # of the column's engine type
     high: pa.Scalar | None = None
+    # If the table is stored roughly in this column's order: ascending values, each with the share of rows below it.
+    steps: tuple[tuple[pa.Scalar, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of a table, each standing for as many as any other. One table always gives the same rows."""
+
+    arrays: tuple[pa.Array, ...]  # for each field asked for, in the encodings of a batch
+    rows: int
+    clustered: frozenset[str] = frozenset()  # fields of which it may miss, or overstate, whole stretches of values
 
 
 class Source(Protocol):
@@ -30,6 +42,12 @@ class Source(Protocol):
     def rows(self) -> int: ...
 
     def statistics(self, field: str) -> ColumnStatistics: ...
+
+    def distinct(self, field: str) -> float | None:
+        """Closer than `statistics` has it, at the cost of reading some rows once."""
+
+    def sample(self, fields: Sequence[str]) -> Sample | None:
+        """Each field is read once and kept. None if one is nested, very wide or unreadable."""
 
     def categories(self, field: str) -> pa.Array | None:
         """A dictionary column's values, as its engine type, in their order and used or not; None if too many."""

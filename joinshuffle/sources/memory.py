@@ -6,17 +6,27 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch, coalesced
-from joinshuffle.columns.boundary import categories_of, codes_and_entries, is_indirect, to_plain
+from joinshuffle.columns.boundary import categories_of, codes_and_entries, is_indirect, to_engine, to_plain
+from joinshuffle.columns.encodings import concatenated, decoded, nulls
+from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.source import ColumnStatistics
+from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import engine_type, is_bytes, is_comparable
 from joinshuffle.sources.batching import decoded_bytes, engine_batches, engine_bytes
 from joinshuffle.sources.bounds import distinct_between
 from joinshuffle.sources.partitioning import SMALL_TABLE_ROWS, default_partitions, even_cuts
+from joinshuffle.sources.sampling import (
+    MAX_SAMPLED_WIDTH,
+    SAMPLE_ROWS,
+    distinct_from,
+    sampled_positions,
+    unless_unreadable,
+)
 from joinshuffle.sources.schemas import checked_schema
 from joinshuffle.sources.table import Range
 
@@ -32,11 +42,32 @@ class MemoryTable:
         self._data = data.replace_schema_metadata()
         self._partitions = partitions
         self._statistics: dict[str, ColumnStatistics] = {}
+        self._distinct: dict[str, float | None] = {}
+        self._samples: dict[str, pa.Array | None] = {}
 
     def statistics(self, field: str) -> ColumnStatistics:
         if field not in self._statistics:
             self._statistics[field] = _measured(self._data.column(field))
         return self._statistics[field]
+
+    def distinct(self, field: str) -> float | None:
+        if field not in self._distinct:
+            counts = [self.statistics(field).distinct]
+            if self.rows > SMALL_TABLE_ROWS and (array := self._sample_of(field)) is not None:  # else it is exact
+                counts.append(unless_unreadable(lambda: distinct_from(decoded(array), len(array) / self.rows)))
+            self._distinct[field] = min((count for count in counts if count is not None), default=None)
+        return self._distinct[field]
+
+    def sample(self, fields: Sequence[str]) -> Sample | None:
+        arrays = tuple(map(self._sample_of, fields))
+        return None if any(array is None for array in arrays) else Sample(arrays, min(self.rows, SAMPLE_ROWS))
+
+    def _sample_of(self, field: str) -> pa.Array | None:
+        if field not in self._samples:
+            column = self._data.column(field)
+            usable = is_comparable(engine_type(column.type)) and self.statistics(field).width <= MAX_SAMPLED_WIDTH
+            self._samples[field] = unless_unreadable(lambda: _sampled(column)) if usable else None
+        return self._samples[field]
 
     def categories(self, field: str) -> pa.Array | None:
         return categories_of(self._data.column(field).chunks)
@@ -118,6 +149,31 @@ def _own_rows(array: pa.Array) -> pa.Array:
 
 def _dictionary_bytes(chunk: pa.RecordBatch) -> int:
     return sum(array.dictionary.get_total_buffer_size() for array in chunk.columns if is_indirect(array.type))
+
+
+def _sampled(column: pa.ChunkedArray) -> pa.Array:
+    """Chunk by chunk, since Arrow would first copy the whole column into one."""
+    kind, positions = engine_type(column.type), sampled_positions(len(column))
+    parts, start = [], 0
+    for chunk in column.chunks:
+        first, last = np.searchsorted(positions, [start, start + len(chunk)])
+        if first < last:
+            parts.append(to_engine(_taken(chunk, positions[first:last] - start), kind))
+        start += len(chunk)
+    return concatenated(parts) if parts else nulls(0, kind)
+
+
+def _taken(array: pa.Array, rows: Array) -> pa.Array:
+    """Arrow's `take` knows neither runs nor views."""
+    if isinstance(array.type, pa.BaseExtensionType):
+        return _taken(array.storage, rows)
+    if pa.types.is_run_end_encoded(array.type):
+        return _taken(array.values, np.searchsorted(array.run_ends.to_numpy(), rows + array.offset, side="right"))
+    if pa.types.is_string_view(array.type) or pa.types.is_binary_view(array.type):
+        buffers = array.buffers()
+        views = pa.Array.from_buffers(pa.binary(16), len(array), buffers[:2], offset=array.offset).take(rows)
+        return pa.Array.from_buffers(array.type, len(rows), views.buffers() + buffers[2:])
+    return array.take(rows)
 
 
 def _measured(column: pa.ChunkedArray) -> ColumnStatistics:

@@ -1,6 +1,7 @@
 """Estimates for a column of a Parquet table."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import pyarrow as pa
 
@@ -8,15 +9,18 @@ from joinshuffle.columns.boundary import categories_of, to_plain
 from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import is_bytes
 from joinshuffle.sources.batching import OFFSET_BYTES, decoded_bytes, fixed_width
-from joinshuffle.sources.bounds import distinct_between, scalar_of
+from joinshuffle.sources.bounds import Bound, distinct_between, scalar_of
 from joinshuffle.sources.files import File, Location
 from joinshuffle.sources.parquet_footer import Footer, StoredColumn
 from joinshuffle.sources.parquet_split import GroupReader
+from joinshuffle.sources.sampling import unless_unreadable
 
 _HEADS = 3  # row groups whose first rows are read
 _HEAD_ROWS = 256
+_STEPS = 32
 
 _Chunk = tuple[File, StoredColumn, int]  # a column in one row group
+_Span = tuple[Bound, Bound, int]  # its least and greatest value, and how many values it has
 
 
 def column_statistics(
@@ -24,26 +28,30 @@ def column_statistics(
 ) -> ColumnStatistics:
     rows = sum(footer.rows for footer in footers.values())
     chunks: list[_Chunk] = []
-    values = 0
+    counts = []
     for file, footer in footers.items():
         if column := footer.column(field):
             for group, metadata in enumerate(footer.groups):
                 if (count := metadata.num_rows - column.known_nulls(group)) > 0:
                     chunks.append((file, column, group))
-                    values += count
+                    counts.append(count)
+    values = sum(counts)
     width = fixed_width(kind)
     if not chunks:
         return ColumnStatistics(OFFSET_BYTES if width is None else width, 0, 1.0 if rows else 0.0)
-    low, high = _extremes(chunks, kind)
+    spans = _spans(chunks, counts)
+    low = scalar_of(spans[0][0], kind) if spans else None
+    high = scalar_of(max(span[1] for span in spans), kind) if spans else None
+    steps = _steps(spans, kind)
     if width is not None:
-        return ColumnStatistics(width, distinct_between(low, high, values), 1 - values / rows, low, high)
+        return ColumnStatistics(width, distinct_between(low, high, values), 1 - values / rows, low, high, steps)
     # A footer has only the encoded size, which for a dictionary says nothing of the values' lengths.
     spread = sorted({(len(chunks) - 1) * step // (_HEADS - 1) for step in range(_HEADS)})
-    heads = [_head(location, footers, chunks[index]) for index in spread]
-    seen_width = sum(map(decoded_bytes, heads)) / sum(map(len, heads))
+    heads = unless_unreadable(lambda: [_head(location, footers, chunks[index]) for index in spread])
+    seen_width = sum(map(decoded_bytes, heads)) / sum(map(len, heads)) if heads else 0
     encoded_width = sum(column.encoded_bytes(group) for _, column, group in chunks) / rows
-    distinct = _dictionary_size(heads, kind, len(chunks)) if is_bytes(kind) else None
-    return ColumnStatistics(max(seen_width, encoded_width), distinct, 1 - values / rows, low, high)
+    distinct = _dictionary_size(heads, kind, len(chunks)) if heads and is_bytes(kind) else None
+    return ColumnStatistics(max(seen_width, encoded_width), distinct, 1 - values / rows, low, high, steps)
 
 
 def first_categories(location: Location, footers: Mapping[File, Footer], field: str) -> pa.Array | None:
@@ -55,14 +63,25 @@ def first_categories(location: Location, footers: Mapping[File, Footer], field: 
     return None
 
 
-def _extremes(chunks: Sequence[_Chunk], kind: pa.DataType) -> tuple[pa.Scalar | None, pa.Scalar | None]:
-    lows, highs = [], []
-    for _, column, group in chunks:
+def _spans(chunks: Sequence[_Chunk], counts: Sequence[int]) -> list[_Span]:
+    """Ascending; none unless every row group has one."""
+    spans = []
+    for (_, column, group), count in zip(chunks, counts, strict=True):
         if (extremes := column.extremes(group)) is None:
-            return None, None
-        lows.append(extremes[0])
-        highs.append(extremes[1])
-    return scalar_of(min(lows), kind), scalar_of(max(highs), kind)
+            return []
+        spans.append((*extremes, count))
+    return sorted(spans)
+
+
+def _steps(spans: Sequence[_Span], kind: pa.DataType) -> tuple[tuple[pa.Scalar, float], ...]:
+    """Row groups that mostly lie apart are a histogram."""
+    middle = len(spans) // 2
+    if not middle or 2 * sum(high <= spans[middle][0] for _, high, _ in spans[:middle]) <= middle:
+        return ()
+    below = list(accumulate((count for _, _, count in spans), initial=0))
+    chosen = range(0, len(spans), -(-len(spans) // _STEPS))
+    steps = [(scalar_of(spans[index][0], kind), below[index] / below[-1]) for index in chosen]
+    return tuple((value, share) for value, share in steps if value is not None)
 
 
 def _head(location: Location, footers: Mapping[File, Footer], chunk: _Chunk) -> pa.Array:

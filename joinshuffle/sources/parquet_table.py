@@ -9,13 +9,15 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 
 from joinshuffle.errors import Error
-from joinshuffle.plan.source import ColumnStatistics
-from joinshuffle.plan.types import engine_type
+from joinshuffle.plan.source import ColumnStatistics, Sample
+from joinshuffle.plan.types import engine_type, is_comparable
 from joinshuffle.sources.files import File, Location, natural_order
 from joinshuffle.sources.parquet_footer import Footer
+from joinshuffle.sources.parquet_sample import ParquetSampler, is_sorted
 from joinshuffle.sources.parquet_split import ParquetSplit, Piece
 from joinshuffle.sources.parquet_statistics import column_statistics, first_categories
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions
+from joinshuffle.sources.sampling import MAX_SAMPLED_WIDTH, unless_unreadable
 from joinshuffle.sources.schemas import united_schema
 
 # A cut inside a row group makes two tasks decode its start, so a cut may move by this share of a split to avoid that.
@@ -40,6 +42,10 @@ class ParquetTable:
         ]
         self._statistics: dict[str, ColumnStatistics] = {}
         self._categories: dict[str, pa.Array | None] = {}
+        self._sampler = ParquetSampler(location, footers)
+        self._distinct: dict[str, float | None] = {}
+        self._samples: dict[str, pa.Array | None] = {}
+        self._clustered: set[str] = set()
 
     @classmethod
     def open(cls, location: Location, partitions: int | None = None) -> ParquetTable:
@@ -57,9 +63,39 @@ class ParquetTable:
 
     def statistics(self, field: str) -> ColumnStatistics:
         if field not in self._statistics:
-            kind = engine_type(self.schema.field(field).type)
-            self._statistics[field] = column_statistics(self._location, self._footers, field, kind)
+            self._statistics[field] = column_statistics(self._location, self._footers, field, self._kind(field))
         return self._statistics[field]
+
+    def distinct(self, field: str) -> float | None:
+        if field not in self._distinct:
+            counts = [self.statistics(field).distinct]
+            if self._can_sample(field):
+                counts.append(unless_unreadable(lambda: self._sampler.distinct(field, self._kind(field))))
+            self._distinct[field] = min((count for count in counts if count is not None), default=None)
+        return self._distinct[field]
+
+    def sample(self, fields: Sequence[str]) -> Sample | None:
+        arrays = tuple(map(self._sample_of, fields))
+        if any(array is None for array in arrays):
+            return None
+        return Sample(arrays, self._sampler.rows, frozenset(self._clustered.intersection(fields)))
+
+    def _sample_of(self, field: str) -> pa.Array | None:
+        if field not in self._samples:
+            self._samples[field] = unless_unreadable(lambda: self._draw(field)) if self._can_sample(field) else None
+        return self._samples[field]
+
+    def _draw(self, field: str) -> pa.Array:
+        array = self._sampler.sample(field, self._kind(field))
+        if not self._sampler.covers_table and (self.statistics(field).steps or is_sorted(array)):
+            self._clustered.add(field)
+        return array
+
+    def _can_sample(self, field: str) -> bool:
+        return is_comparable(self._kind(field)) and self.statistics(field).width <= MAX_SAMPLED_WIDTH
+
+    def _kind(self, field: str) -> pa.DataType:
+        return engine_type(self.schema.field(field).type)
 
     def categories(self, field: str) -> pa.Array | None:
         if field not in self._categories:

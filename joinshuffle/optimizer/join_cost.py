@@ -1,0 +1,75 @@
+"""What a tree of joins costs in this engine. The unit is one row probing a table that fits the processor's cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Node, Project, Scan, Sort, Union
+
+_MISS = 11.0  # what an access to a very large table costs beyond that
+_HALF_MISSED_ROWS = 400_000
+_BUILD = 3.0
+_COPIED_BYTES = 16.0  # so many cost one unit
+_FILTER = 0.5  # of a probe, since a runtime filter fetches no row
+_FILTER_SIZE = 1 / 16  # of the table with the same keys
+_DOUBT = 0.1  # of the work that a filter saves still counts, so that a plan is good without its filters too
+_PAIR = 2.0  # in a join without keys
+
+
+@dataclass(slots=True)
+class Tree:
+    """One way to join a set of relations: one of them streams past tables built from the others."""
+
+    mask: int
+    rows: float
+    width: float
+    stream: int  # that relation
+    streamed: float  # the part of the cost that a runtime filter on its scan cuts
+    cost: float
+    sides: tuple[Tree, Tree] | None = None
+
+
+def _access(rows: float) -> float:
+    return 1 + _MISS * rows / (rows + _HALF_MISSED_ROWS)
+
+
+def join_cost(probe: Tree, build: Tree, rows: float, keyed: bool, passing: float) -> tuple[float, float]:
+    """The streamed and the whole cost of a join. Its runtime filter lets the share `passing` of the stream through."""
+    access = _access(build.rows)
+    streamed = probe.streamed + probe.rows * (access if keyed else _PAIR * build.rows)
+    if passing < 1:
+        testing = probe.rows * _FILTER * _access(build.rows * _FILTER_SIZE)
+        streamed = min(streamed, testing + streamed * (passing + _DOUBT * (1 - passing)))
+    streamed += rows * (1 + (probe.width + build.width) / _COPIED_BYTES)
+    building = build.rows * (_BUILD + build.width / _COPIED_BYTES) * (1 + access) / 2
+    return streamed, probe.cost - probe.streamed + build.cost + building + streamed
+
+
+def cost_of_relation(node: Node, estimator: Estimator) -> float:
+    """The work within it that a runtime filter on its scans would cut."""
+    cost = 0.0
+    for inner in node.walk():
+        if isinstance(inner, Aggregate):
+            cost += estimator.of(inner.child).rows * (_BUILD + _access(estimator.of(inner).rows))
+        elif isinstance(inner, Join):
+            sizes = [estimator.of(side).rows for side in inner.children]
+            cost += max(sizes) * _access(min(sizes))
+    return cost
+
+
+def scanned_columns(node: Node) -> set[Column]:
+    """The columns of `node` that a runtime filter can follow down to a scan."""
+    if isinstance(node, Scan):
+        return set(node.columns)
+    if not isinstance(node, Filter | Project | Aggregate | Join | Union) and not (
+        isinstance(node, Sort) and node.limit is None
+    ):
+        return set()
+    below: set[Column] = set().union(*map(scanned_columns, node.children))
+    if isinstance(node, Project):
+        return {column for column, value in node.items if value.columns and value.columns <= below}
+    if isinstance(node, Union):
+        return {column for column, *read in zip(node.outputs, *node.sources, strict=True) if below.intersection(read)}
+    return below.intersection(node.columns)

@@ -1,0 +1,77 @@
+"""What share of a table its filters keep, found by running them on its sample.
+
+That serves for patterns, functions and correlated columns alike. The formulas of `selectivity` take over where the
+sample cannot tell: for a stretch of a sorted column, when no sampled row passes, and when a condition fails.
+"""
+
+from collections.abc import Iterable, Sequence
+from weakref import WeakKeyDictionary
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.expressions import mask, without_widening
+from joinshuffle.optimizer.selectivity import Columns, bound_of, describe, selectivity
+from joinshuffle.plan.expressions import Call, Column, Expr, Literal, columns_of, substitute
+from joinshuffle.plan.nodes import Scan
+from joinshuffle.plan.source import Source
+
+_REMEMBERED = 256  # filters for each table
+_FEW_VALUES = 16  # a sample meets most of so many, however they are stored
+
+_shares: WeakKeyDictionary[Source, dict[tuple[Expr, ...], float]] = WeakKeyDictionary()
+
+
+def sample_of(scan: Scan, columns: Iterable[Column]) -> tuple[Batch, frozenset[Column]] | None:
+    """The table's sample as a batch of these columns, and those of them by which the table is clustered."""
+    fields = dict(scan.fields)
+    wanted = {column: fields[column] for column in columns}
+    if (sample := scan.source.sample(list(wanted.values()))) is None:
+        return None
+    batch = Batch({column.id: array for column, array in zip(wanted, sample.arrays, strict=True)}, sample.rows)
+    return batch, frozenset(column for column, field in wanted.items() if field in sample.clustered)
+
+
+def scan_selectivity(scan: Scan, conditions: Sequence[Expr], columns: Columns) -> float:
+    # Each binding of a query has new column ids, so the key names columns by their position in the table.
+    position = scan.source.schema.get_field_index
+    neutral = {column: Column(field, column.type, id=-1 - position(field)) for column, field in scan.fields}
+    key = tuple(substitute(condition, neutral) for condition in conditions)
+    known = _shares.setdefault(scan.source, {})
+    if (share := known.get(key)) is None:
+        if len(known) >= _REMEMBERED:
+            known.clear()
+        share = known[key] = _measured(scan, conditions, columns)
+    return share
+
+
+def _measured(scan: Scan, conditions: Sequence[Expr], columns: Columns) -> float:
+    tried: list[Expr] = []
+    calculated: list[Expr] = []
+    for condition in conditions:
+        sampled = sample_of(scan, condition.columns)
+        usable = sampled is not None and not _picks_a_stretch(condition, sampled[1], columns)
+        (tried if usable else calculated).append(condition)
+    return selectivity(calculated, columns) * _passing(scan, tried, columns)
+
+
+def _passing(scan: Scan, conditions: Sequence[Expr], columns: Columns) -> float:
+    sampled = sample_of(scan, columns_of(conditions)) if conditions else None
+    if sampled is None or not sampled[0].rows:
+        return selectivity(conditions, columns)
+    batch, clustered = sampled
+    try:
+        passed: int = mask(conditions, batch).true_count
+    except Exception:  # the query reports it, if it reaches that row
+        return selectivity(conditions, columns)
+    if passed:
+        return passed / batch.rows
+    return min(selectivity(conditions, columns), 1.0 if clustered else 0.5 / batch.rows)
+
+
+def _picks_a_stretch(condition: Expr, clustered: frozenset[Column], columns: Columns) -> bool:
+    """Whether it compares a column by which the table is clustered with constants."""
+    if not isinstance(condition, Call) or not condition.args or without_widening(condition.args[0]) not in clustered:
+        return False
+    is_lookup = condition.name in ("=", "in") and all(isinstance(arg, Literal) for arg in condition.args[1:])
+    if not is_lookup and bound_of(condition, columns) is None:
+        return False
+    return describe(condition.args[0], columns).domain > _FEW_VALUES

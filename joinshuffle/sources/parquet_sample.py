@@ -1,0 +1,114 @@
+"""A sample of a Parquet table.
+
+Arrow cannot seek within a row group, so rows come in runs: the first rows of a few groups, one group from each equal
+stretch of the table. Every column is read at the same rows.
+"""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from fsspec.implementations.local import LocalFileSystem
+
+from joinshuffle.columns.boundary import to_engine
+from joinshuffle.columns.encodings import concatenated, decoded, nulls
+from joinshuffle.kernels.compiler import Array
+from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.parquet_footer import Footer
+from joinshuffle.sources.parquet_split import GroupReader
+from joinshuffle.sources.sampling import distinct_from, generator, sampled_positions
+
+_DECODED_ROWS = 1 << 18
+_RUNS = 16
+_REMOTE_RUNS = 4  # each costs a round trip or two
+
+
+class _Run(NamedTuple):
+    file: File
+    group: int
+    rows: int
+
+
+class ParquetSampler:
+    def __init__(self, location: Location, footers: Mapping[File, Footer]) -> None:
+        self._location = location
+        self._footers = footers
+        self._table_rows = sum(footer.rows for footer in footers.values())
+
+    @cached_property
+    def _runs(self) -> list[_Run]:
+        groups = [
+            _Run(file, index, group.num_rows)
+            for file, footer in self._footers.items()
+            for index, group in enumerate(footer.groups)
+            if group.num_rows
+        ]
+        count = _RUNS if isinstance(self._location.filesystem, LocalFileSystem) else _REMOTE_RUNS
+        if not groups or (len(groups) <= count and self._table_rows <= _DECODED_ROWS):
+            return groups
+        ends = list(accumulate(group.rows for group in groups))
+        points = (np.arange(count) + generator().random(count)) * self._table_rows / count
+        hits = Counter(groups[bisect.bisect_left(ends, point)] for point in points)
+        return [group._replace(rows=min(group.rows, times * _DECODED_ROWS // count)) for group, times in hits.items()]
+
+    @cached_property
+    def _decoded_rows(self) -> int:
+        return sum(run.rows for run in self._runs)
+
+    @cached_property
+    def _positions(self) -> Array:
+        return sampled_positions(self._decoded_rows)
+
+    @property
+    def rows(self) -> int:
+        return len(self._positions)
+
+    @property
+    def covers_table(self) -> bool:
+        """Whether every row had the same chance."""
+        return self._decoded_rows == self._table_rows
+
+    def sample(self, field: str, kind: pa.DataType) -> pa.Array:
+        parts, start = [], 0
+        for run in self._runs:
+            for array in self._read(run, field, kind):
+                first, last = np.searchsorted(self._positions, [start, start + len(array)])
+                parts.append(array.take(self._positions[first:last] - start))
+                start += len(array)
+        return concatenated(parts) if parts else nulls(0, kind)
+
+    def distinct(self, field: str, kind: pa.DataType) -> float:
+        """Neighbouring rows often repeat a value, so a whole stretch of rows counts as one draw."""
+        step = -(-self._decoded_rows // _RUNS)
+        draws = []
+        for run in self._runs:
+            array = concatenated(list(self._read(run, field, kind)))
+            draws += [decoded(array.slice(start, step).unique()) for start in range(0, run.rows, step)]
+        if not draws:
+            return 0
+        return distinct_from(concatenated(draws), self._decoded_rows / self._table_rows, cut_short=len(self._runs))
+
+    def _read(self, run: _Run, field: str, kind: pa.DataType) -> Iterator[pa.Array]:
+        footer = self._footers[run.file]
+        if field not in footer.leaves:
+            yield nulls(run.rows, kind)
+            return
+        with self._location.open(run.file) as stream:
+            for chunk in GroupReader(stream, footer, {field}, [run.group]).read(run.group, 0, run.rows):
+                yield to_engine(chunk.column(0), kind)
+
+
+def is_sorted(sample: pa.Array) -> bool:
+    """Whether the values mostly rise or mostly fall, so that the first rows of a group are unlike the others."""
+    present = decoded(sample).drop_null()
+    if len(present) < 2:
+        return False
+    earlier, later = present[:-1], present[1:]
+    rises, falls = pc.less(earlier, later).true_count, pc.greater(earlier, later).true_count
+    return bool(5 * min(rises, falls) < max(rises, falls))
