@@ -47,7 +47,9 @@ def ten_times_the_data():
             register(session, millions)
             with peak_memory(worker_pids(client)) as peaks:
                 seconds |= best_seconds({millions: session.sql(SQL).analyze}, rounds=2)
-        print(f"{4 * millions}M x {millions}M rows  {seconds[millions]:.2f} s  worker {max(peaks.values()) / MIB:.0f} MiB")
+        print(
+            f"{4 * millions}M x {millions}M rows  {seconds[millions]:.2f} s  worker {max(peaks.values()) / MIB:.0f} MiB"
+        )
     print(f"ten times the data takes {seconds[50] / seconds[5]:.1f} x the time")
 
 

@@ -1,3 +1,5 @@
+import sys
+
 import hypothesis
 import pytest
 from support import CONFIGURATIONS, configure, local_cluster
@@ -5,6 +7,8 @@ from support import CONFIGURATIONS, configure, local_cluster
 import joinshuffle as js
 from joinshuffle.execution.transport import Transport
 from joinshuffle.optimizer import distribute
+
+sys.setrecursionlimit(10_000)  # as the engine would, which Hypothesis does not expect in the middle of a test
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, **_common)

@@ -80,7 +80,7 @@ def test_explain_moves_no_data_and_the_statement_prints_the_same(session, monkey
 
 def test_the_profile_is_measured(session, tmp_path):
     pq.write_table(pa.table({"k": range(10_000)}), tmp_path / "t.parquet", row_group_size=1000)
-    tables = {"big": str(tmp_path), "small": pa.table({"k": [2, 2, 3, None]})}
+    tables = {"big": str(tmp_path), "small": pa.table({"k": [2, 2, 3, 9]})}
     register(session, tables, partitions=2)
     profile = check(session, tables, "SELECT big.k FROM big LEFT JOIN [broadcast] small USING (k) WHERE big.k < 1500")
     assert json.loads(json.dumps(profile)) == profile

@@ -157,7 +157,7 @@ class JoinGraph:
     def _composite_keys(self) -> dict[int, _Composite]:
         """By pair of relations."""
         shared: dict[int, dict[int, tuple[Expr, Expr]]] = {}
-        for index, members in enumerate(self._classes):
+        for index, members in enumerate(self._classes if len(self._classes) > 1 else ()):
             for a, b in itertools.combinations(sorted(members), 2):
                 shared.setdefault(a | b, {})[index] = members[a], members[b]
         composites = {}

@@ -17,7 +17,7 @@ from itertools import compress
 import pyarrow as pa
 
 from joinshuffle.expressions import can_fail, fold
-from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, substitute
+from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, stays_small, substitute
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Query, Sort, Union, Values
 
 
@@ -50,7 +50,10 @@ def pushed(node: Node, given: Sequence[Expr]) -> Node:
             return pushed(node.child, [*node.conditions, *conditions])
         case Project():
             below, above = _split(conditions, node.columns, safe_only=_drops_rows(node.child))
-            return filtered(replace(node, child=pushed(node.child, rewritten(below, dict(node.items)))), above)
+            items = dict(node.items)
+            above += [condition for condition in below if not stays_small(condition, items)]
+            below = [condition for condition in below if stays_small(condition, items)]
+            return filtered(replace(node, child=pushed(node.child, rewritten(below, items))), above)
         case Union():
             below, above = _split(conditions, node.columns, safe_only=any(map(_drops_rows, node.inputs)))
             inputs = [

@@ -14,7 +14,7 @@ from dataclasses import replace
 from joinshuffle.expressions import can_fail, without_widening
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.selectivity import describe
-from joinshuffle.plan.expressions import Column, Expr, substitute
+from joinshuffle.plan.expressions import Column, Expr, stays_small, substitute
 from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
@@ -74,7 +74,7 @@ def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
     match node:
         case Scan():
             yield node, key
-        case Project():
+        case Project() if stays_small(key, dict(node.items)):
             yield from _targets(node.child, substitute(key, dict(node.items)))
         case Filter() | Exchange() | Sort(limit=None):
             yield from _targets(node.child, key)

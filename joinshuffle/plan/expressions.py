@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from joinshuffle.plan.types import BOOLEAN
 
+_MOST_INLINED_TERMS = 48
 _column_ids = itertools.count()
 
 
@@ -84,6 +85,17 @@ def substitute(expression: Expr, replacements: Mapping[Column, Expr]) -> Expr:
     if isinstance(expression, Call) and any(column in replacements for column in expression.columns):
         return Call(expression.name, tuple(substitute(arg, replacements) for arg in expression.args), expression.type)
     return expression
+
+
+def stays_small(expression: Expr, replacements: Mapping[Column, Expr]) -> bool:
+    """Whether to substitute. Through nested projections an expression can double in size at each level."""
+    if not any(isinstance(replacements.get(column), Call) for column in expression.columns):
+        return True
+    pending, terms = [substitute(expression, replacements)], 0
+    while pending and terms <= _MOST_INLINED_TERMS:
+        part, terms = pending.pop(), terms + 1
+        pending += part.args if isinstance(part, Call) else ()
+    return terms <= _MOST_INLINED_TERMS
 
 
 def conjuncts(predicate: Expr) -> tuple[Expr, ...]:

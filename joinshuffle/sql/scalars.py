@@ -10,7 +10,7 @@ from typing import Any
 from sqlglot import exp
 
 from joinshuffle.errors import Error
-from joinshuffle.expressions import call, cast, interval, literal, number
+from joinshuffle.expressions import call, cast, interval, literal, number, user_call
 from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql import comparisons
@@ -190,7 +190,7 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
         raise unsupported(f"{name.upper()} as an aggregate")
     arguments = [binder.bind(argument) for argument in node.expressions]
     if name != "interval":
-        return call(name, *arguments)
+        return user_call(name, *arguments)
     match arguments:  # as `dialect` respells it
         case [amount]:
             return interval(amount, None)

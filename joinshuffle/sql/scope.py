@@ -64,12 +64,18 @@ class Scope:
     def matches(self, name: str) -> Sequence[Field]:
         return self._by_name.get(name.lower(), ())
 
+    @cached_property
+    def _by_table(self) -> dict[str, list[Field]]:
+        index: dict[str, list[Field]] = {}
+        for field in self.qualified:
+            index.setdefault((field.table or "").lower(), []).append(field)
+        return index
+
     def has_table(self, alias: str) -> bool:
-        return any(field.table and field.table.lower() == alias.lower() for field in self.qualified)
+        return alias.lower() in self._by_table
 
     def table(self, alias: str) -> list[Field]:
-        wanted = alias.lower()
-        fields = [field for field in self.qualified if field.table and field.table.lower() == wanted]
+        fields = self._by_table.get(alias.lower())
         if not fields:
             tables = dict.fromkeys(field.table for field in self.qualified if field.table)
             advice = suggestion(alias, tables) or (f"; in scope here: {', '.join(tables)}" if tables else "")
