@@ -79,7 +79,7 @@ class _Block:
         self.grouping = Grouping()
         self.items: list[Field] = []
         self.aliases: dict[str, Expr] = {}
-        self.scalars = ScalarBinder(scope, "SELECT", context, self.grouping, self.aliases)
+        self.scalars = ScalarBinder(scope, "SELECT", context, self.grouping, self.aliases, subqueries={})
 
     def add_item(self, node: exp.Expr, written: str) -> None:
         node = without_parentheses(node)
@@ -87,7 +87,9 @@ class _Block:
             self.items += _expand(node, self.scope.fields, self.scope)
         elif isinstance(node, exp.Column) and isinstance(node.this, exp.Star):
             expect_only(node, "this", "table")
-            self.items += _expand(node.this, self.scope.table(node.table), self.scope)
+            fields = tuple(self.scalars.table(node.table))
+            scope = self.scope if self.scope.has_table(node.table) else self.scope + Scope(qualified=fields)
+            self.items += _expand(node.this, fields, scope)
         elif isinstance(node, exp.Column):
             self.items.append(self.scalars.lookup(node))
         elif isinstance(node, exp.Alias):

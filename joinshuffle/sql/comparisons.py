@@ -10,7 +10,7 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.types import BOOLEAN
-from joinshuffle.sql.correlation import Outer, Subquery, Use
+from joinshuffle.sql.correlation import Subquery, Use
 from joinshuffle.sql.syntax import expect_only, unsupported, without_parentheses
 
 if TYPE_CHECKING:
@@ -32,14 +32,19 @@ def comparison(binder: ScalarBinder, node: exp.Expr) -> Expr:
     if type(node.this) in COMPARISONS or type(node.expression) in COMPARISONS:
         raise Error("comparisons cannot be chained: join them with AND, or add parentheses")
     operator, left, right = COMPARISONS[type(node)], _row(binder, node.this), node.expression
-    if not isinstance(right, exp.Any | exp.All):
+    if isinstance(right, exp.Any | exp.All):
+        expect_only(right, "this")
+        quantifier, query = right.key.upper(), right.this
+    elif isinstance(right, exp.Anonymous) and right.this in ("ALL", "SOME") and len(right.expressions) == 1:
+        expect_only(right, "this", "expressions")  # as `dialect` respells it
+        quantifier, query = right.this, right.expressions[0]
+    else:
         return _compared(operator, left, _row(binder, right))
-    expect_only(right, "this")
-    if not isinstance(right.this, exp.Query | exp.Values):
-        raise unsupported(f"{right.key.upper()} with a list")
-    if isinstance(right, exp.Any):
-        return _subquery(binder, right.this, Use.ANY, left, operator)
-    return call("not", _subquery(binder, right.this, Use.ANY, left, _OPPOSITES[operator]))
+    if not isinstance(query, exp.Query | exp.Values):
+        raise unsupported(f"{quantifier} with a list")
+    if quantifier != "ALL":
+        return _subquery(binder, query, Use.ANY, left, operator)
+    return call("not", _subquery(binder, query, Use.ANY, left, _OPPOSITES[operator]))
 
 
 def null_safe(binder: ScalarBinder, node: exp.NullSafeEQ | exp.NullSafeNEQ) -> Expr:
@@ -98,13 +103,13 @@ def _subquery(
         raise unsupported(f"a subquery in {binder.clause}")
     if len(subjects) > 1 and operator != "=":
         raise unsupported("ANY or ALL on a row value, other than = ANY and <> ALL,")
-    outer = Outer(binder.find)
+    outer = binder.as_outer()
     query = binder.context.bind_query(node, outer)
     outputs = () if use == Use.EXISTS else tuple(column for _, column in query.outputs)
     if use != Use.EXISTS and len(outputs) != (wanted := len(subjects) or 1):
         raise Error(f"the subquery gives {len(outputs)} columns, where {wanted} can be used")
     name, kind = (query.outputs[0][0], outputs[0].type) if use == Use.SCALAR else (use.name.lower(), BOOLEAN)
-    return Subquery(
+    subquery = Subquery(
         name,
         kind,
         use=use,
@@ -114,3 +119,7 @@ def _subquery(
         subjects=subjects,
         operator=operator,
     )
+    if binder.subqueries is None:
+        return subquery
+    # The text is not enough: a name may be an alias in one clause and a column in another.
+    return binder.subqueries.setdefault((node, use, subjects, operator, tuple(outer.read)), subquery)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -60,13 +60,21 @@ class Subquery(Column):
 class Outer:
     """The names of the enclosing query. Each value that is read through it becomes a parameter."""
 
-    def __init__(self, find: Callable[[str, str | None], Field]) -> None:
+    def __init__(self, find: Callable[[str, str | None], Field], table: Callable[[str], Sequence[Field]]) -> None:
         self._find = find
+        self._table = table
+        self.read: list[Expr] = []  # what each name turned out to mean
         self._parameters: dict[Expr, Parameter] = {}
 
     def find(self, name: str, table: str | None) -> Field:
-        field = self._find(name, table)
+        return self._passed(self._find(name, table))
+
+    def table(self, alias: str) -> list[Field]:
+        return [self._passed(field) for field in self._table(alias)]
+
+    def _passed(self, field: Field) -> Field:
         value = field.value
+        self.read.append(value)
         if isinstance(value, Parameter) or not value.columns:
             return field
         if value not in self._parameters:
@@ -102,11 +110,15 @@ def subqueries_in(values: Iterable[Expr]) -> list[Subquery]:
     return sorted(found, key=lambda subquery: subquery.id)
 
 
+def expressions_of(node: Node) -> Sequence[Expr]:
+    if isinstance(node, Project):
+        return [value for _, value in node.items]
+    return node.conditions if isinstance(node, Filter | Join) else ()
+
+
 def columns_read(node: Node) -> frozenset[Column]:
     """By the node's own expressions, which is where parameters can be."""
-    if isinstance(node, Project):
-        return columns_of(value for _, value in node.items)
-    return columns_of(node.conditions if isinstance(node, Filter | Join) else ())
+    return columns_of(expressions_of(node))
 
 
 def parameters_in(plan: Node) -> frozenset[Column]:

@@ -59,6 +59,7 @@ _UNSUPPORTED_STARTS = {phrase.split()[0] for phrase in _UNSUPPORTED}
 _LONGEST_PHRASE = 4
 
 _JOIN_MODIFIERS = ("DIRECTED", "HASH", "MERGE", "LOOP")
+_COMPARISONS = ("=", "==", "<>", "!=", "<", "<=", ">", ">=")
 _CASTS = ("CAST", "TRY_CAST")
 _NOT_BARE_ALIASES = ("AT", "BY", "CAST", "ESCAPE", "EXCLUDE", "EXISTS", "FILTER", "ONLY")
 _STAR_MODIFIERS = ("EXCLUDE", "REPLACE", "RENAME")
@@ -133,6 +134,8 @@ class _Respeller:
                 raise self._unsupported("SUBSTRING in another form than (text FROM start [FOR length])")
             self._emit(TokenType.COMMA)
             return 1
+        if current in ("ALL", "SOME") and previous in _COMPARISONS and self._word(1) == "(":
+            return self._quantifier()
         if token.token_type == TokenType.VAR:
             return self._name()
         if self._word(1) == "(" and (token.token_type == TokenType.IDENTIFIER or current in ("LEFT", "RIGHT")):
@@ -142,6 +145,16 @@ class _Respeller:
         elif current == ")" and self.callers:
             self.callers.pop()
         self.output.append(token)
+        return 1
+
+    def _quantifier(self) -> int:
+        """sqlglot reads ALL and SOME only before SELECT or WITH. Any other query becomes the argument of a call."""
+        if self._word(2) in ("(", "VALUES") and (end := closing(self.tokens, self.index + 1)):
+            self.tokens.insert(end, self.tokens[end])
+            self._open_call(self._word())
+            self.callers.append(self._word())
+        else:
+            self.output.append(self.tokens[self.index])
         return 1
 
     def _last_separator(self) -> str:

@@ -5,13 +5,14 @@ Those values, the domain, are joined in at the bottom of the plan and carried up
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from joinshuffle.expressions import call, literal
+from joinshuffle.expressions import call, can_fail, literal
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, columns_of, conjuncts, substitute
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Sort, Union
 from joinshuffle.plan.types import BIGINT
-from joinshuffle.sql.correlation import Arguments, columns_read
+from joinshuffle.sql.correlation import Arguments, columns_read, expressions_of
 from joinshuffle.sql.limits import check_plan
 from joinshuffle.sql.projection import Projection, require_comparable
 from joinshuffle.sql.syntax import unsupported
@@ -54,11 +55,18 @@ class Domain:
         plan, carriers = self._push(inner)
         return plan, _same_values(self.arguments, carriers)
 
+    @cached_property
+    def _can_fail(self) -> bool:
+        inside = [value for node in self.correlated for value in expressions_of(node)]
+        return any(map(can_fail, [*inside, *self.arguments.values()]))
+
     def _distinct_values(self) -> _Pushed:
         source, needed = self.outer, columns_of(self.arguments.values())
-        # Spare values do no harm, and the joins of earlier subqueries would be copied again and again.
+        # The joins of earlier subqueries would be copied again and again. Spare values do no harm, unless they fail.
         while isinstance(source, Join) and source.kind != JoinKind.INNER and follows_left(source.kind):
             if not needed.isdisjoint(set(source.columns).difference(source.left.columns)):
+                break
+            if self._can_fail and source.kind not in (JoinKind.LEFT, JoinKind.LEFT_MARK, JoinKind.ASOF_LEFT):
                 break
             source = source.left
         values = Projection()

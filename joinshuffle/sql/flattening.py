@@ -1,7 +1,7 @@
 """Turn a plan that reads parameters into a join that reads none.
 
 Most often the correlated conditions can move up, out of the plan and into the join. That fails at an outer join, a
-UNION, or an aggregate over anything but equalities, and `domain` takes over.
+UNION, an aggregate over anything but equalities, or an expression that they guard, and `domain` takes over.
 """
 
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from joinshuffle.plan.expressions import Call, Column, Expr, columns_of, conjunc
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Sort
 from joinshuffle.sql.correlation import Arguments, inlined
 from joinshuffle.sql.domain import Domain, correlated_nodes, follows_left, follows_right
+from joinshuffle.sql.failures import needs_guard
 from joinshuffle.sql.projection import Projection, reuse
 from joinshuffle.sql.sharing import repeatable
 
@@ -48,6 +49,12 @@ class _StuckError(Exception):
     """A parameter is read where it cannot be moved from."""
 
 
+def _check_unguarded(values: Iterable[Expr], pulled: tuple[Expr, ...]) -> None:
+    """Once the conditions are above them, the values are computed for the rows that those would have dropped."""
+    if pulled and needs_guard(values):
+        raise _StuckError
+
+
 @dataclass(frozen=True)
 class _Puller:
     parameters: frozenset[Column]
@@ -62,9 +69,11 @@ class _Puller:
             case Filter():
                 child, pulled = self.pull(node.child)
                 staying, leaving = self._split(node.conditions)
+                _check_unguarded(node.conditions, pulled)
                 return Filter(child, staying) if staying else child, pulled + leaving
             case Project() if not any(self._is_correlated(value) for _, value in node.items):
                 child, pulled = self.pull(node.child)
+                _check_unguarded((value for _, value in node.items), pulled)
                 needed = columns_of(pulled).difference(node.columns)
                 passed = tuple((column, column) for column in child.columns if column in needed)
                 return Project(child, node.items + passed), pulled
@@ -92,6 +101,7 @@ class _Puller:
             or (from_right and not follows_right(node.kind))
         ):
             raise _StuckError
+        _check_unguarded(node.conditions, from_left + from_right)
         return replace(node, left=left, right=right, conditions=staying), from_left + from_right + leaving
 
     def _aggregate(self, node: Aggregate) -> _Pulled:

@@ -70,7 +70,7 @@ class FromBinder:
         return left
 
     def _to_the_right_of(self, left: Relation) -> tuple[FromBinder, Outer]:
-        lateral = Outer(ScalarBinder(left.scope, "FROM", self.context).find)
+        lateral = ScalarBinder(left.scope, "FROM", self.context).as_outer()
         return replace(self, context=replace(self.context, outer=lateral)), lateral
 
     def _item(self, node: exp.Expr) -> Relation:

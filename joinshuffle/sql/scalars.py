@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +14,7 @@ from joinshuffle.expressions import call, cast, interval, literal, number, user_
 from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql import comparisons
-from joinshuffle.sql.correlation import Context, Parameter, row_columns
+from joinshuffle.sql.correlation import Context, Outer, Parameter, Subquery, row_columns
 from joinshuffle.sql.grouping import AGGREGATES, Grouping
 from joinshuffle.sql.limits import check_expression, check_expression_depth
 from joinshuffle.sql.scope import Field, Scope, UnknownNameError
@@ -45,6 +45,7 @@ class ScalarBinder:
     grouping: Grouping | None = None  # None where aggregates are not allowed
     aliases: Mapping[str, Expr] = field(default_factory=dict)  # of the select list, in lower case
     prefers_aliases: bool = False  # to columns of the same name that are not grouped
+    subqueries: dict[Hashable, Subquery] | None = None  # those of the block so far, to recognise a repeat
 
     def bind(self, node: exp.Expr) -> Expr:
         binder = _BINDERS.get(type(node))
@@ -75,6 +76,16 @@ class ScalarBinder:
             if table and self.scope.matches(table) and not self.scope.has_table(table):
                 raise unsupported(f"a field of a struct ({table}.{name})") from None
             raise
+
+    def table(self, alias: str) -> list[Field]:
+        """The columns of the innermost table of that name."""
+        if not self.scope.has_table(alias) and self.context and self.context.outer:
+            with suppress(UnknownNameError):
+                return self.context.outer.table(alias)
+        return self.scope.table(alias)
+
+    def as_outer(self) -> Outer:
+        return Outer(self.find, self.table)
 
     def _find_bare(self, name: str) -> Field:
         matches = self.scope.matches(name)

@@ -16,14 +16,14 @@ def new_key() -> int:
 
 def repeatable(plan: Node) -> Node:
     """A plan whose copies all have the same rows. A LIMIT, or a sum of floats, may differ from run to run."""
-    if not _may_vary(plan):
+    if not may_vary(plan):
         return plan
     if parameters_in(plan):
         raise unsupported("a subquery that is correlated across two levels, with a LIMIT or a floating-point sum,")
     return Shared(plan, new_key(), "subquery", plan.columns)
 
 
-def _may_vary(node: Node) -> bool:
+def may_vary(node: Node) -> bool:
     if isinstance(node, Shared):
         return False
     if isinstance(node, Limit):
@@ -31,4 +31,4 @@ def _may_vary(node: Node) -> bool:
     measures = node.measures if isinstance(node, Aggregate) else ()
     if any(m.function in ("sum", "moments") and m.column.type in (DOUBLE, MOMENTS) for m in measures):
         return True
-    return any(_may_vary(child) for child in node.children)
+    return any(may_vary(child) for child in node.children)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from joinshuffle.expressions import call, literal
-from joinshuffle.plan.expressions import Column, Expr, SortKey
+from joinshuffle.plan.copying import fresh_copy
+from joinshuffle.plan.expressions import Column, Expr, SortKey, conjuncts
 from joinshuffle.plan.nodes import (
     Aggregate,
     Filter,
@@ -24,8 +25,9 @@ from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.correlation import Arguments, Subquery, inlined, parameters_in
 from joinshuffle.sql.domain import correlated_nodes, zero_if_missing
 from joinshuffle.sql.flattening import flatten
-from joinshuffle.sql.limits import check_expression
+from joinshuffle.sql.limits import check_expression, check_plan
 from joinshuffle.sql.projection import require_comparable
+from joinshuffle.sql.sharing import may_vary
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,34 @@ def _as_one_group(plan: Node, output: Column) -> Peeled:
 
 
 def _first_value(plan: Node, output: Column) -> tuple[Node, str] | None:
-    """The input and the aggregate that do the work of `[ORDER BY output] LIMIT 1`."""
+    """The input and the aggregate that do the work of `[ORDER BY ...] LIMIT 1`."""
+    if isinstance(plan, Project) and plan.items == ((output, output),):
+        plan = plan.child  # it only drops the sort keys
     if not isinstance(plan, Limit) or (plan.count, plan.offset) != (1, 0):
         return None
     if not isinstance(plan.child, Sort):
         return None if any(isinstance(node, Sort) for node in plan.walk()) else (plan.child, "min")
-    function = {SortKey(output): "min", SortKey(output, descending=True): "max"}.get(plan.child.keys[0])
-    return (plan.child.child, function) if function else None
+    rows = plan.child.child
+    for key in plan.child.keys:
+        if key.nulls_first:
+            return None
+        if key.column == output:
+            return rows, _extreme(key)
+        if may_vary(rows):
+            return None
+        rows = _tied_for_first(rows, key)
+    return rows, "min"
+
+
+def _extreme(key: SortKey) -> str:
+    return "max" if key.descending else "min"
+
+
+def _tied_for_first(rows: Node, key: SortKey) -> Node:
+    """With NULLs last: the extreme is NULL only if every key is."""
+    again, renamed = fresh_copy(rows)
+    first = Column(f"{_extreme(key)}({key.column.name})", key.column.type)
+    extreme = Aggregate(again, (), (Measure(first, _extreme(key), renamed[key.column]),))
+    tied = Join(JoinKind.LEFT_SEMI, rows, extreme, conjuncts(call("<=>", key.column, first)))
+    check_plan(tied)
+    return tied

@@ -13,6 +13,7 @@ from joinshuffle.plan.expressions import FALSE, TRUE, Call, Column, Expr, column
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Limit, Measure, Node, Project
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 from joinshuffle.sql.correlation import Subquery, Use, inlined, parameters_in, row_columns, subqueries_in
+from joinshuffle.sql.failures import needs_guard
 from joinshuffle.sql.flattening import flatten
 from joinshuffle.sql.limits import check_expression, check_plan
 from joinshuffle.sql.projection import Projection
@@ -173,11 +174,14 @@ def _search(plan: Node, subquery: Subquery, kind: JoinKind, test: _Test, mark: C
     elif subquery.use == Use.EXISTS:
         rows = _without_limit(rows)
     if subquery.arguments:
-        # The select list moves into the join's condition, where it is free to read the outer row.
         peeled = Peeled.of(rows, subquery.outputs)
-        rows = _filter(peeled.core, peeled.conditions)
-        values = [inlined(value, subquery.arguments) for value in peeled.values]
-        condition = inlined(condition, dict(zip(subquery.outputs, values, strict=True)))
+        if not needs_guard(peeled.values + peeled.conditions):
+            # The select list moves into the join's condition, where it is free to read the outer row.
+            rows = _filter(peeled.core, peeled.conditions)
+            values = [inlined(value, subquery.arguments) for value in peeled.values]
+            condition = inlined(condition, dict(zip(subquery.outputs, values, strict=True)))
+        elif subquery.use == Use.EXISTS and isinstance(rows, Project):
+            rows = rows.child  # nothing reads the select list
     return flatten(plan, rows, subquery.arguments).join(kind, [condition], mark)
 
 

@@ -106,3 +106,47 @@ def test_a_second_row_is_an_error(session, tables, subquery):
 def test_null_in_a_row_value_matches_nothing(session):
     answer = session.sql("SELECT (1, NULL) = (1, NULL), (1, NULL) = (2, NULL), (1, NULL) <> (1, 2)").to_arrow()
     assert rows(answer) == [(None, False, None)]
+
+
+MESSY = {
+    "a": pa.table({"i": [1, 2, 3, None, 2], "j": [1, None, 3, 4, 0]}),
+    "b": pa.table({"i": [2, 3, 4, None, 3], "j": [2, None, 1, None, 3]}),
+    "c": pa.table({"i": [0, 1, 3], "j": [3, 1, 1]}),
+    "s": pa.table({"i": [1, 2, 3, None], "v": ["1", "x", "", None]}),
+}
+
+GUARDED = """
+SELECT (SELECT COUNT(*) FROM a WHERE a.i < v::INT) FROM s WHERE i IN (SELECT j FROM c WHERE j = 1)
+SELECT (SELECT COUNT(*) FROM a WHERE a.i <= v::INT) FROM s WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.i = s.i)
+SELECT * FROM (VALUES (1)) z(k), LATERAL (SELECT v::INT FROM s WHERE s.i = k)
+SELECT * FROM (VALUES (1)) z(k) WHERE k IN (SELECT v::INT FROM s WHERE s.i = k)
+SELECT k, k NOT IN (SELECT v::INT FROM s WHERE s.i = k) FROM (VALUES (1), (7)) z(k)
+SELECT (SELECT SUM(v::INT) FROM s WHERE s.i = k), (SELECT v::INT FROM s WHERE s.i = k) FROM (VALUES (1), (7)) z(k)
+SELECT * FROM (VALUES (1), (3)) z(k), LATERAL (SELECT 6 // j FROM a WHERE a.i = k)
+SELECT * FROM (VALUES (2)) z(k), LATERAL (SELECT (SELECT j FROM b WHERE b.i = a.i) FROM a WHERE a.i = k)
+"""
+
+SPELLINGS = """
+SELECT i, i > ALL ((SELECT 1) UNION (SELECT 2)), i > ALL ((SELECT i FROM c)), i <> ALL (VALUES (1), (2)) FROM a
+SELECT i, i > SOME ((SELECT 1) UNION (SELECT 2)), i = SOME (VALUES (1), (2)) FROM a
+SELECT i IN (SELECT i FROM b), COUNT(*) FROM a GROUP BY i IN (SELECT i FROM b)
+SELECT (SELECT MAX(j) FROM b WHERE b.i = a.i) + 1, COUNT(*) FROM a GROUP BY (SELECT MAX(j) FROM b WHERE b.i = a.i)
+SELECT DISTINCT i IN (SELECT i FROM b) FROM a ORDER BY i IN (SELECT i FROM b)
+SELECT (SELECT 'x'), (SELECT 'X'), i IN (SELECT i FROM b), j IN (SELECT i FROM b) FROM a
+SELECT i IN (SELECT i FROM b), SUM((SELECT 2)) + (SELECT 2) FROM a WHERE i IN (SELECT i FROM b) GROUP BY i
+SELECT * FROM a WHERE EXISTS (SELECT a.* FROM b WHERE b.i = a.i)
+SELECT * FROM a, LATERAL (SELECT a.* EXCLUDE (j) FROM b WHERE b.i = a.i)
+"""
+
+FIRST_ROWS = """
+SELECT i, (SELECT j FROM c WHERE c.i >= a.j ORDER BY i LIMIT 1) FROM a
+SELECT i, (SELECT j FROM b WHERE b.i > a.i ORDER BY i, j DESC LIMIT 1) FROM a
+SELECT i, (SELECT j FROM b WHERE b.i > a.i ORDER BY i DESC LIMIT 1) FROM a
+SELECT i, (SELECT i + 1 FROM b WHERE b.i = a.i ORDER BY j DESC, -i LIMIT 1) FROM a
+"""
+
+
+@pytest.mark.parametrize("sql", lines(GUARDED) + lines(SPELLINGS) + lines(FIRST_ROWS))
+def test_answers_on_messy_tables_are_duckdbs(session, sql):
+    register(session, MESSY, partitions=2)
+    check(session, MESSY, sql)

@@ -1,0 +1,22 @@
+"""Which expressions must not see the rows that a correlated condition drops."""
+
+from collections.abc import Iterable
+
+from joinshuffle.expressions import can_fail
+from joinshuffle.expressions.functions import FUNCTIONS
+from joinshuffle.plan.expressions import Call, Expr
+from joinshuffle.plan.types import TEXT
+
+_PARTIAL = ("//", "%", "strptime", "single_row")
+
+
+def needs_guard(values: Iterable[Expr]) -> bool:
+    """Whether ordinary data can make one fail. Overflow does not count, or any arithmetic would cost the best plan."""
+    pending = [value for value in values if can_fail(value)]
+    while pending:
+        if isinstance(part := pending.pop(), Call):
+            reads_text = part.name == "cast" and part.args[0].type == TEXT
+            if (reads_text or part.name in _PARTIAL) and FUNCTIONS[part.name].can_fail(part):
+                return True
+            pending += part.args
+    return False
