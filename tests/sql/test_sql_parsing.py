@@ -90,7 +90,7 @@ def test_syntax_errors_point_at_the_mark(marked):
         ("SELECT * FROM (SELECT a FROM l EXCEPT ALL SELECT b FROM r)", "EXCEPT ALL"),
         ("SELECT a FROM l ORDER BY a FETCH FIRST 2 ROWS WITH TIES", "FETCH"),
         ("SELECT a FROM l LIMIT (SELECT 1)", "subquery in LIMIT"),
-        ("SELECT (SELECT b FROM r WHERE b > a ORDER BY s LIMIT 1) FROM l", "LIMIT or OFFSET in a correlated"),
+        ("SELECT (SELECT b FROM r WHERE b > a ORDER BY s LIMIT 1 OFFSET 1) FROM l", "LIMIT or OFFSET in a correlated"),
         ("SELECT (SELECT SUM(a) FROM r) FROM l", "outer query only"),
         ("SELECT a FROM l LEFT JOIN r ON a IN (SELECT c FROM m WHERE c = b)", "both sides"),
         ("SELECT a FROM l FULL JOIN (SELECT a + b AS x FROM r) ON TRUE", "reads its left side"),
