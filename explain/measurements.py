@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.metrics import Mode, OperatorMetrics, RunMetrics, TaskMetrics
-from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Scan
+from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Scan, Staged
+from joinshuffle.plan.skew import HotKey, merged_hot_keys
 
 
 def skew(rows: Sequence[int]) -> float:
@@ -13,10 +14,16 @@ def skew(rows: Sequence[int]) -> float:
     return 100 * (1 - sum(rows) / len(rows) / max(rows)) if any(rows) else 0.0
 
 
+def key_text(values: Sequence[object]) -> str:
+    texts = ["NULL" if value is None else repr(value) if isinstance(value, str) else str(value) for value in values]
+    return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
+
+
 class Measurements:
     def __init__(self, run: RunMetrics) -> None:
         self.run = run
         self.outline = list(outline(run.query.plan))
+        self.node_ids = {node.id for _, node in self.outline}
         self._by_node: defaultdict[int, dict[int, OperatorMetrics]] = defaultdict(dict)
         for task in run.tasks:
             for node_id, metrics in task.operators.items():
@@ -69,6 +76,9 @@ class Measurements:
             changes.append("sides swapped once their sizes were measured")
         if join.method.strategy == "broadcast" and self.mode(join) and join.method.algorithm != "merge":
             changes.append("the broadcast side did not fit in memory, and was streamed in pieces")
+        if spread := [key_text(key.values) for _, key in self.hot_keys(join) if key.is_spread]:
+            more = f" and {len(spread) - 3} more" if len(spread) > 3 else ""
+            changes.append(f"hot keys split over all tasks: {', '.join(spread[:3])}{more}")
         if reversals := sum(metrics.reversals for metrics in self.of(join)):
             changes.append(f"sides reversed in {reversals} spilled pairs")
         return changes
@@ -79,8 +89,18 @@ class Measurements:
         return max(rows, default=0) if join.method and join.method.strategy == "broadcast" else sum(rows)
 
     def partition_rows(self, join: Join) -> list[int]:
-        return [metrics.build_rows + metrics.probe_rows for metrics in self.of(join)]
+        return [metrics.build_rows + metrics.probe_rows + metrics.copied_rows for metrics in self.of(join)]
 
+    def partitions(self, node: Node) -> list[int]:
+        """Those whose tasks have finished."""
+        return sorted(self._by_node[node.id])
 
-def tables_under(node: Node) -> list[str]:
-    return list(dict.fromkeys(below.table for _, below in outline(node) if isinstance(below, Scan)))
+    def hot_keys(self, join: Join) -> list[tuple[str, HotKey]]:
+        """Each with its side, largest first."""
+        found = []
+        for name, side in zip(("probe", "build"), join.children, strict=True):
+            while isinstance(side, Staged):
+                side = side.origin
+            if isinstance(side, Exchange) and side.watch:
+                found += [(name, key) for key in merged_hot_keys(k for task in self._sent(side) for k in task.hot_keys)]
+        return sorted((pair for pair in found if pair[1].values), key=lambda pair: -pair[1].rows)

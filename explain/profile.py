@@ -1,15 +1,18 @@
 """A plan after it has run."""
 
+from dataclasses import asdict
 from typing import Any
 
 from dask.utils import format_bytes, format_time
 
 from joinshuffle.explain.explanation import hint_log_lines
-from joinshuffle.explain.measurements import Measurements, skew, tables_under
+from joinshuffle.explain.findings import findings
+from joinshuffle.explain.measurements import Measurements, key_text, skew
 from joinshuffle.explain.shape import RESULT_SINK, join_type, labelled
 from joinshuffle.plan.metrics import RunMetrics
-from joinshuffle.plan.nodes import Exchange, Join, Node, Scan
+from joinshuffle.plan.nodes import Exchange, Join, Node, Scan, tables_under
 
+_MOST_HOT_KEYS = 20
 _KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather", "Ranged": "range", "Scattered": "parked"}
 
 
@@ -28,6 +31,7 @@ class Profile:
             "scans": [self._scan(node) for node in nodes if isinstance(node, Scan)],
             "exchanges": [self._exchange(node) for node in nodes if isinstance(node, Exchange)],
             "joins": [self._join(node) for node in nodes if isinstance(node, Join)],
+            "findings": [asdict(finding) for finding in findings(self._measured)],
         }
 
     def _scan(self, scan: Scan) -> dict[str, Any]:
@@ -56,14 +60,22 @@ class Profile:
             "peak_bytes": self._measured.peak_bytes(join),
             "changes": self._measured.changes(join),
             "partition_rows": partition_rows,
+            "partition_seconds": [metrics.seconds for metrics in self._measured.of(join)],
             "skew": skew(partition_rows),
+            "hot_keys": [
+                {"key": key_text(key.values), "rows": key.rows, "side": side, "split": key.is_spread}
+                for side, key in self._measured.hot_keys(join)[:_MOST_HOT_KEYS]
+            ],
         }
 
     def __str__(self) -> str:
         lines = [f"{RESULT_SINK}  [{format_time(self._run.seconds)}, {len(self._run.tasks)} tasks]"]
         for depth, node, label in labelled(self._run.query.plan):
             lines.append(f"{'--' * depth}{label}  [{', '.join(self._figures(node))}]")
-        return "\n".join(lines + hint_log_lines(self._run.query.hint_log))
+        lines += hint_log_lines(self._run.query.hint_log)
+        if found := findings(self._measured):
+            lines += ["", "Findings:", *(f"  {one.kind}: {one.message}\n    Try: {one.suggestion}" for one in found)]
+        return "\n".join(lines)
 
     __repr__ = __str__
 

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import json
 import logging
 import time
 from collections.abc import Callable
@@ -93,6 +94,10 @@ class ClusterLink:
     def watcher(self, before: Survey) -> Callable[[], bool]:
         """Tells whether any of those workers has left since."""
         return lambda: not before.identities <= self.survey().identities
+
+    def report(self, snapshot: dict[str, Any]) -> None:
+        """To the dashboard, as JSON: Dask's own encoding gives lists back as tuples."""
+        self._ask("joinshuffle_report", snapshot=json.dumps(snapshot))
 
     def alter_system(self, changes: dict[str, Any]) -> None:
         self._ask("joinshuffle_alter", changes=changes)

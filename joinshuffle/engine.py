@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
@@ -12,16 +13,19 @@ from distributed import Client, KilledWorker
 from joinshuffle.catalog import Catalog
 from joinshuffle.clusters import ClusterLink, Survey
 from joinshuffle.errors import Error, deep_recursion
+from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.execution.local_tables import LocalTables
 from joinshuffle.execution.run import Run
 from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
+from joinshuffle.explain.snapshot import snapshot
 from joinshuffle.optimizer import optimize
 from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
-from joinshuffle.plan.nodes import Query
+from joinshuffle.plan.metrics import RunMetrics
+from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.settings import Settings, from_dask_config
 
 _Result = TypeVar("_Result")
@@ -36,6 +40,7 @@ class Engine:
         self.catalog = Catalog()
         self.session_settings: dict[str, Any] = {}
         self._local_tables = LocalTables(client)
+        self._held: weakref.WeakSet[HeldTable] = weakref.WeakSet()
         self._closed = False
 
     def settings(self, survey: Survey | None = None) -> Settings:
@@ -48,23 +53,45 @@ class Engine:
     @deep_recursion()
     def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
         """If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left."""
-        optimized = optimize(query)
         for _ in range(_ATTEMPTS):
-            survey = self._survey()
-            lost_a_worker = self.link.watcher(survey)
-            with Run(self.client, self._local_tables, self._sizing(survey), optimized, lost_a_worker) as run:
-                try:
-                    return finish(run), Profile(run.metrics())
-                except Exception as problem:
-                    is_fault = isinstance(problem, Interrupted | CancelledError | KilledWorker)
-                    if not is_fault and not isinstance(problem, Error):
-                        time.sleep(_NOTICE_SECONDS)
-                    if isinstance(problem, Error) and not lost_a_worker():
-                        raise
-                    if not is_fault and not lost_a_worker():
-                        raise Error(f"The query failed: {type(problem).__name__}: {problem}") from problem
-                    cause = str(problem)
+            for scan in query.plan.walk():
+                if isinstance(scan, Scan) and isinstance(scan.source, HeldTable):
+                    self.own(scan.source).ensure()
+            try:
+                return self._attempt(optimize(query), finish)
+            except Interrupted as interruption:
+                cause = str(interruption)
         raise Error(f"The query was interrupted {_ATTEMPTS} times, the last time because {cause}")
+
+    def _attempt(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
+        survey = self._survey()
+        lost_a_worker = self.link.watcher(survey)
+
+        def report(metrics: RunMetrics, state: str = "running", error: str = "") -> None:
+            self.link.report(snapshot(metrics, state, error))
+
+        with Run(self.client, self._local_tables, self._sizing(survey), query, lost_a_worker, report) as run:
+            try:
+                result = finish(run)
+            except KeyboardInterrupt:
+                report(run.metrics(), "cancelled")
+                raise
+            except Exception as problem:
+                explained = _explained(problem, lost_a_worker)
+                report(run.metrics(), "failed", str(explained))
+                raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
+            report(metrics := run.metrics(), "finished")
+            return result, Profile(metrics)
+
+    def own(self, table: HeldTable) -> HeldTable:
+        """Closing the session releases it."""
+        self._held.add(table)
+        return table
+
+    def placement_partitions(self) -> int:
+        """What HASHAMP and `Frame.distribution` count with."""
+        sizing = self._sizing(self._survey())
+        return sizing.fixed_partitions or sizing.cluster.threads
 
     def _survey(self) -> Survey:
         if self._closed:
@@ -78,3 +105,15 @@ class Engine:
         self._closed = True
         self.catalog.clear()
         self._local_tables.clear()
+        for table in self._held:
+            table.release()
+
+
+def _explained(problem: Exception, lost_a_worker: Callable[[], bool]) -> Error | Interrupted:
+    if isinstance(problem, Interrupted | CancelledError | KilledWorker):
+        return Interrupted(str(problem))
+    if not isinstance(problem, Error):
+        time.sleep(_NOTICE_SECONDS)
+    if lost_a_worker():
+        return Interrupted(f"a worker left ({problem})")
+    return problem if isinstance(problem, Error) else Error(f"The query failed: {type(problem).__name__}: {problem}")

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from joinshuffle.columns.boundary import shown_value
 from joinshuffle.columns.pandas_io import to_pandas
 from joinshuffle.engine import Engine
 from joinshuffle.execution.collect import collect
+from joinshuffle.execution.held_tables import HeldTable, Holding
+from joinshuffle.execution.holding import hold
 from joinshuffle.execution.sinks import Discard, Write
+from joinshuffle.explain.distribution import KeyDistribution
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
+from joinshuffle.key_queries import commonest_keys, rows_per_partition
 from joinshuffle.plan.nodes import Query
+from joinshuffle.sources.buckets import Bucketing
 from joinshuffle.sources.files import Location
 from joinshuffle.sources.parquet_writer import FolderTransaction
+from joinshuffle.tables import bucketed, by_position, named_as, whole_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,15 +45,51 @@ class Frame:
         table, self.profile = self._engine.run(query, lambda run: collect(run, query))
         return table
 
-    def to_parquet(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def to_parquet(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        distributed_by: str | Sequence[str] | None = None,
+        buckets: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
         """Run, and have the workers write a folder of files whose names sort in row order.
 
-        A run that fails leaves what was there before.
+        With `distributed_by`, the folder is a bucketed table. A run that fails leaves what was there before.
         """
         query = self._bind()
+        bucketing = Bucketing.checked(query.schema, distributed_by, buckets, self._engine.placement_partitions())
         with FolderTransaction(Location.for_writing(path), query, overwrite) as transaction:
-            written, self.profile = self._engine.run(query, lambda run: run.finish(Write(transaction.writer)))
-            transaction.commit(written)
+            sink = Write(transaction.writer)
+            written, self.profile = self._engine.run(bucketed(query, bucketing), lambda run: run.finish(sink))
+            transaction.commit(written, bucketing)
+
+    def persist(self) -> Frame:
+        """Run, and keep the rows on the cluster as they are distributed, for as long as the new Frame lives."""
+        query = by_position(self._bind())
+
+        def compute(_: object) -> Holding:
+            holding, self.profile = self._engine.run(query, lambda run: hold(run, query))
+            return holding
+
+        table = self._engine.own(HeldTable(query.schema, compute))
+        table.ensure()
+        return Frame(self._engine, lambda: named_as(whole_table("persisted", table), self.schema))
+
+    def distribution(self, columns: str | Sequence[str], partitions: int | None = None) -> KeyDistribution:
+        """How the rows would spread if they were hashed on `columns`."""
+        hashed = Bucketing.checked(self.schema, columns or [], partitions, self._engine.placement_partitions())
+        assert hashed is not None
+
+        def rows(query: Query) -> list[tuple[Any, ...]]:
+            table = Frame(self._engine, lambda: query).to_arrow().combine_chunks()
+            return [tuple(shown_value(c.chunk(0).slice(row, 1)) for c in table.columns) for row in range(len(table))]
+
+        counts = dict(rows(rows_per_partition(self._bind(), hashed.fields, hashed.count)))
+        commonest = [(row[:-1], row[-1]) for row in rows(commonest_keys(self._bind(), hashed.fields))]
+        return KeyDistribution(
+            hashed.fields, [counts.get(partition, 0) for partition in range(hashed.count)], commonest
+        )
 
     def to_pandas(self) -> pd.DataFrame:
         """Run, and collect the rows. Integers with NULLs stay exact."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -18,8 +19,10 @@ from joinshuffle.plan.nodes import Query, Values
 from joinshuffle.plan.types import TEXT
 from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
+from joinshuffle.sources.buckets import Bucketing
 from joinshuffle.sources.table import Table
 from joinshuffle.sql import Alter, Explain, Select, ShowSettings, bind, parse
+from joinshuffle.tables import held_in_buckets
 
 _EXPLAIN_COLUMN = "Explain String"
 
@@ -53,9 +56,30 @@ class Session:
         """Change a setting for this session."""
         self._engine.session_settings.update([checked(name, value)])
 
-    def register(self, name: str, source: Any, *, partitions: int | None = None) -> None:
-        """Make a Parquet file or folder, a pyarrow Table or a pandas DataFrame a table. A name may be used again."""
-        self._engine.catalog.register(name, open_table(source, partitions=partitions))
+    @property
+    def dashboard_link(self) -> str:
+        """The Joins page of Dask's dashboard."""
+        return str(self.client.dashboard_link).removesuffix("status") + "joins"
+
+    def register(
+        self,
+        name: str,
+        source: Any,
+        *,
+        partitions: int | None = None,
+        distributed_by: str | Sequence[str] | None = None,
+        buckets: int | None = None,
+    ) -> None:
+        """Make a Parquet file or folder, a pyarrow Table or a pandas DataFrame a table. A name may be used again.
+
+        With `distributed_by`, the cluster holds it hashed on those columns, from its first use on.
+        """
+        table = open_table(source, partitions=partitions)
+        if distributed_by is not None or buckets is not None:
+            default = partitions or self._engine.placement_partitions()
+            bucketing = Bucketing.checked(table.schema, distributed_by, buckets, default)
+            table = held_in_buckets(self._engine, name, table, bucketing) if bucketing else table
+        self._engine.catalog.register(name, table)
 
     def table(self, name: str) -> Frame:
         return self.sql('SELECT * FROM "{}"'.format(str(name).replace('"', '""')))
@@ -64,12 +88,12 @@ class Session:
         """One statement. A query does not run until its rows are asked for."""
         statement = parse(text)
         if isinstance(statement, Explain):
-            return self._explained(statement.mode, self._query(statement.select))
+            return self._explained(statement.mode, self._query(statement.select, text))
         if isinstance(statement, Alter):
             return self._settings_table(self._alter(statement))
         if isinstance(statement, ShowSettings):
             return self._settings_table(list(SETTINGS))
-        return self._query(statement)
+        return self._query(statement, text)
 
     def _alter(self, command: Alter) -> list[str]:
         """Returns the names of the settings that it touched."""
@@ -96,7 +120,7 @@ class Session:
         }
         return Frame(self._engine, lambda: _text_table(columns))
 
-    def _query(self, select: Select) -> Frame:
+    def _query(self, select: Select, text: str) -> Frame:
         """A Frame keeps the tables that it was made from, whatever is registered under their names later."""
         catalog = self._engine.catalog
         tables: dict[str, tuple[str, Table] | None] = {}
@@ -108,7 +132,8 @@ class Session:
                 tables[name] = found and (found[0], catalog.refresh(*found))
                 return tables[name]
 
-            return bind(select, lambda name: resolve(name.lower()), catalog.names)
+            query = bind(select, lambda name: resolve(name.lower()), catalog.names, self._engine.placement_partitions)
+            return replace(query, text=text)
 
         return Frame(self._engine, bound)
 

@@ -83,6 +83,9 @@ SETTINGS = {
     ),
     "exec.min_hash_table_size": Setting(1 << 16, _whole_number(0, 1 << 30), "slots that a growing table starts with"),
     "exec.max_hash_table_size": Setting(1 << 30, _whole_number(0, 1 << 30), "most entries in one table"),
+    "exec.enable_adaptive": Setting(
+        True, _flag, "use measured sizes to switch strategy, swap sides and split hot keys"
+    ),
     "exec.spill_directory": Setting(AUTO, _folder, "where workers spill; auto is each worker's local directory"),
     "exec.shuffle_partitions": Setting(AUTO, _whole_number(1, MAX_PARTITIONS), "outputs of a hash exchange"),
 }

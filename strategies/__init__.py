@@ -1,9 +1,9 @@
 """The ways to bring a join's matching rows together, one to a file."""
 
-from joinshuffle.strategies import broadcast, gather, shuffle
+from joinshuffle.strategies import broadcast, bucket_shuffle, colocate, gather, shuffle
 from joinshuffle.strategies.offer import Offer, Refusal, Situation
 
-_STRATEGIES = (gather, broadcast, shuffle)  # the earlier wins a tie
+_STRATEGIES = (colocate, bucket_shuffle, gather, broadcast, shuffle)  # the earlier wins a tie
 
 
 def offers(join: Situation) -> list[Offer | Refusal]:

@@ -21,6 +21,11 @@ def table_bytes(build: Estimate) -> float:
 class Side:
     estimate: Estimate
     distribution: Distribution
+    has_run: bool
+
+    @property
+    def is_bucketed(self) -> bool:
+        return isinstance(self.distribution, Hashed) and self.distribution.is_bucketed
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,14 @@ class Situation:
     partitions: int  # for a new hash exchange
     partitions_are_fixed: bool  # by the user
 
+    def why_not_hashed(self) -> str | None:
+        """Why the join cannot be done one partition of the keys at a time, if it cannot."""
+        if not self.keys:
+            return "the join has no equality to hash on"
+        if self.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
+            return "under NOT IN, one NULL in any partition decides every row"
+        return None
+
     def following_probe(self) -> Hashed | None:
         """Where the build side must go to meet the probe side where it is, if that is hashed on the join's keys."""
         return _following(self.probe.distribution, [(key.left, key.right) for key in self.keys])
@@ -52,6 +65,8 @@ class Situation:
             return False
         if (probe.partitions, len(probe.keys)) != (build.partitions, len(build.keys)):
             return False
+        if (probe.is_spread or build.is_spread) and not (self.probe.has_run and self.build.has_run):
+            return False  # a hot key's copies can only be made from rows that have been exchanged
         pairs = [(without_widening(key.left), without_widening(key.right)) for key in self.keys]
         return all(any(a in x and b in y for a, b in pairs) for x, y in zip(probe.keys, build.keys, strict=True))
 

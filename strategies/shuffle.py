@@ -4,17 +4,14 @@ Legal for every kind of join that has an equality. The output is hashed on the k
 """
 
 from joinshuffle.plan.distribution import Hashed
-from joinshuffle.plan.nodes import JoinKind
 from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
 
 NAME = "shuffle"
 
 
 def offer(join: Situation) -> Offer | Refusal:
-    if not join.keys:
-        return Refusal(NAME, "the join has no equality to hash on")
-    if join.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
-        return Refusal(NAME, "under NOT IN, one NULL in any partition decides every row")
+    if why := join.why_not_hashed():
+        return Refusal(NAME, why)
     probe = Hashed.on((key.left for key in join.keys), join.partitions)
     build = Hashed.on((key.right for key in join.keys), join.partitions)
     moves: list[tuple[Hashed | None, Hashed | None]] = [(probe, build)]

@@ -29,6 +29,7 @@ from joinshuffle.plan.source import MAX_CATEGORIES
 from joinshuffle.plan.types import engine_type, is_bytes, is_comparable
 
 _MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # every slice of a batch carries all of it
+_SHOWN_LENGTH = 200
 _SMALL_DICTIONARY = 1024  # entries; a larger one is kept only if the array has as many rows
 
 
@@ -115,6 +116,15 @@ def offsets_and_items(array: pa.Array) -> tuple[Array, pa.Array]:
         return offsets - offsets[0], array.values.slice(offsets[0], offsets[-1] - offsets[0])
     lengths = values(pc.list_value_length(array).cast(pa.int64()).fill_null(0), np.int64)
     return np.concatenate([[0], np.cumsum(lengths)]), array.flatten()
+
+
+def shown_value(array: pa.Array) -> object:
+    """The first value of a plain array, for people to read: as Python has it, or else as text, and never long."""
+    try:
+        value = array[0].as_py()
+    except (ValueError, OverflowError):  # such as a date after the year 9999
+        return array.to_string(indent=0, skip_new_lines=True)[1:-1]
+    return value[:_SHOWN_LENGTH] if isinstance(value, str | bytes) else value
 
 
 def to_table(batch: Batch, outputs: Sequence[tuple[str, Column]]) -> pa.Table:

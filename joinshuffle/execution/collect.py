@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import psutil
 import pyarrow as pa
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 from dask.utils import format_bytes
 from distributed.system import MEMORY_LIMIT
 
@@ -69,9 +69,11 @@ def _unparked(run: Run, parked: Output, senders: Sequence[TaskMetrics]) -> Itera
     wave = max(min(run.sizing.cluster.threads, 16), 4)
     for start in range(0, len(parts), wave):
         graph = run.new_graph()
-        name = graph.name("collect")
-        refs = [
-            graph.add(Task((name, *part[:2]), tasks.read_parked, parked.barrier, *part), part[0], is_pinned=True)
-            for part in parts[start : start + wave]
-        ]
-        yield from run.fetch(graph, refs)
+        yield from run.fetch(graph, read_parts(graph, parked, parts[start : start + wave]))
+
+
+def read_parts(graph: Graph, parked: Output, parts: Sequence[tuple[int, int, int]]) -> list[TaskRef]:
+    """Each part is a partition, its own number, and how many parts that partition has."""
+    name = graph.name("collect")
+    made = [Task((name, f"{part[0]}.{part[1]}"), tasks.read_parked, parked.barrier, *part) for part in parts]
+    return [graph.add(task, part[0], is_pinned=True) for task, part in zip(made, parts, strict=True)]

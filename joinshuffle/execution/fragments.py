@@ -10,6 +10,7 @@ from typing import cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.optimizer.bucket_pruning import wanted_buckets
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.plan.distribution import Distribution
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
@@ -27,6 +28,7 @@ class Read(Node):
     conditions: tuple[Expr, ...]
     filters: tuple[RuntimeFilter, ...]
     column_bytes: int  # what the reader holds for each open column, at most
+    buckets: frozenset[int] | None  # the only ones that can have a row that passes
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -57,18 +59,31 @@ class Branches(Union):
     partitions: tuple[int, ...]
 
 
-def cut(root: Node, distributions: Distributions) -> tuple[Node, dict[int, Scan | Exchange | Staged]]:
+Leaf = Scan | Exchange | Staged | Receive
+
+
+def cut(root: Node, distributions: Distributions) -> tuple[Node, dict[int, Leaf]]:
     """The fragment that ends at `root`, and the node of the plan that each of its leaves stands for."""
-    leaves: dict[int, Scan | Exchange | Staged] = {}
+    leaves: dict[int, Leaf] = {}
 
     def visit(node: Node) -> Node:
         scan, conditions = (node.child, node.conditions) if isinstance(node, Filter) else (node, ())
         if isinstance(scan, Scan):
             leaves[node.id] = scan
-            return Read(scan.id, scan.fields, conditions, scan.filters, _column_bytes(scan), id=node.id)
+            return Read(
+                scan.id,
+                scan.fields,
+                conditions,
+                scan.filters,
+                _column_bytes(scan),
+                wanted_buckets(scan, conditions),
+                id=node.id,
+            )
         if isinstance(node, Exchange | Staged):
             leaves[node.id] = node
             return Receive(node.columns, node.target if isinstance(node, Exchange) else None, id=node.id)
+        if isinstance(node, Receive):
+            leaves[node.id] = node
         if isinstance(node, Union):
             partitions = tuple(distributions.of(branch).partitions for branch in node.inputs)
             return Branches(tuple(map(visit, node.inputs)), node.outputs, node.sources, partitions, id=node.id)

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
 from joinshuffle.execution import shuffle, tasks
-from joinshuffle.execution.fragments import cut
+from joinshuffle.execution.fragments import Receive, cut
 from joinshuffle.execution.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
+from joinshuffle.execution.split_joins import expand
 from joinshuffle.execution.transport import Transport
 from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.plan.distribution import Distribution, Ranged, Scattered
-from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Staged
+from joinshuffle.plan.distribution import Ranged, Scattered
+from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Staged, tables_under
 
 _MOST_EDGES = 2_000  # between two stages; above it, one task in between keeps the graph linear
-_stage_numbers = itertools.count()
+_serial_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,14 @@ class Graph:
     def __init__(
         self,
         query_id: str,
+        stage_numbers: Iterator[int],
         plan: Node,
         transport: Transport,
         staged: Mapping[int, Output],
         splits_of: Callable[[Scan, Sequence[str]], Sequence[Any]],
     ) -> None:
         self._query_id = query_id
+        self._stage_numbers = stage_numbers
         self.transport = transport
         self._builds = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
         self._outputs: dict[Any, Output] = {}
@@ -60,6 +64,7 @@ class Graph:
         self.places: dict[Key, Place] = {}
         self.fragment_tasks: list[TaskRef] = []
         self.has_shuffle = False
+        self.stages: dict[str, list[TaskRef]] = {}  # by name
 
     def add(self, task: Task, partition: int | None = None, is_pinned: bool = False) -> TaskRef:
         """A task for a partition goes to that partition's worker: by preference, or without fail if `is_pinned`."""
@@ -89,54 +94,67 @@ class Graph:
             limit = self.transport.block_limit(exchange, self._distributions.of(child).partitions)
             return Output(self.add_stage(child, Keep(limit)))
         if not isinstance(target, Ranged):
-            return self._add_shuffle(child, target)
+            expected = self.transport.estimator.of(child).rows / self._distributions.of(child).partitions
+            return self._add_shuffle(child, Send("", target, watch=exchange.watch, expected_rows=expected))
         if not isinstance(child, Staged):  # its rows are read twice: for a sample, and to be sent
             self._staged[child.id] = self.add_parking(child)
             child = Staged(child, 0, 0, id=child.id)
         samples = self.add_stage(child, TakeSample(target))
         bounds = self.add(Task(self.name("bounds"), tasks.choose_bounds, target, *samples))
-        return self._add_shuffle(child, target, sink_input=bounds)
+        return self._add_shuffle(child, Send("", target), bounds)
 
     def add_parking(self, root: Node, max_bytes: float = math.inf) -> Output:
-        return self._add_shuffle(root, Scattered(self._distributions.of(root).partitions), max_bytes)
+        return self._add_shuffle(root, Send("", Scattered(self._distributions.of(root).partitions), max_bytes))
 
-    def _add_shuffle(
-        self, root: Node, target: Distribution, max_bytes: float = math.inf, sink_input: TaskRef | None = None
-    ) -> Output:
+    def _add_shuffle(self, root: Node, send: Send, sink_input: TaskRef | None = None) -> Output:
         self.has_shuffle = True
-        name = f"{shuffle.ID_PREFIX}{self._query_id}-{next(_stage_numbers)}"
-        sent = self.add_stage(root, Send(name, target, max_bytes), sink_input)
-        barrier = shuffle.barrier_task(name, target.partitions, self._sizing, tasks.finish_shuffle, name, *sent)
+        name = f"{shuffle.ID_PREFIX}{self._query_id}-{next(_serial_numbers)}"
+        sent = self.add_stage(root, replace(send, shuffle_id=name), sink_input)
+        barrier = shuffle.barrier_task(name, send.target.partitions, self._sizing, tasks.finish_shuffle, name, *sent)
         return Output(sent, self.add(barrier))
 
     def add_stage(self, root: Node, sink: Sink, sink_input: TaskRef | None = None) -> list[TaskRef]:
-        fragment, leaves = cut(root, self._distributions)
+        fragment, leaves = cut(self._with_split_joins(root), self._distributions)
         count, workers = self._distributions.of(root).partitions, self._sizing.cluster.workers
         inputs: dict[Any, Sequence[Any]] = {} if sink_input is None else {SINK_INPUT: [sink_input] * count}
         is_pinned, inside = False, {node.id for node in fragment.walk()}
         for leaf_id, leaf in leaves.items():
             if isinstance(leaf, Scan):
                 splits = self._splits_of(leaf, workers)
-                inputs[leaf_id] = [split if isinstance(split, TaskRef) else DataNode(None, split) for split in splits]
+                inputs[leaf_id] = [
+                    split if isinstance(split, TaskRef | Task) else DataNode(None, split) for split in splits
+                ]
                 for wanted in leaf.filters:
                     if wanted.join_id not in inside and (keys := self._build_keys(wanted)):
                         inputs[wanted.name] = [self._all_blocks(keys, count)] * count
             else:
-                output = self._staged[leaf.id] if isinstance(leaf, Staged) else self.add_exchange(leaf)
-                inputs[leaf_id] = self._readers(leaf, output, self._distributions.of(leaf).partitions)
+                output = self.add_exchange(leaf) if isinstance(leaf, Exchange) else self._staged[leaf.id]
+                readers = 1 if isinstance(leaf, Receive) else self._distributions.of(leaf).partitions
+                inputs[leaf_id] = self._readers(leaf, output, readers)
                 is_pinned |= output.barrier is not None
         per_worker = math.ceil(count / len(workers))
         stage = tasks.Stage(self._query_id, fragment, tuple(inputs), sink, self._sizing.settings, per_worker).pickled()
-        name, added = self.name(_label(fragment)), []
+        name, added = self.name(self._label(fragment, leaves.values())), []
         for partition in range(count):
             given = [values[partition] if partition < len(values) else None for values in inputs.values()]
             task = Task((name, partition), tasks.run_fragment, stage, partition, *given)
             # Left alone, Dask puts every task that shares a broadcast on the worker which happens to hold it.
             added.append(self.add(task, partition if is_pinned or count > 1 else None, is_pinned))
         self.fragment_tasks += added
+        self.stages[name] = added
         return added
 
-    def _readers(self, leaf: Exchange | Staged, output: Output, count: int) -> Sequence[Any]:
+    def _with_split_joins(self, node: Node) -> Node:
+        if isinstance(node, Join) and node.method and node.method.split:
+            return expand(node, self._distributions.of(node).partitions, self._for_the_first_task)
+        return node if isinstance(node, Exchange) else node.map_children(self._with_split_joins)
+
+    def _for_the_first_task(self, root: Node) -> Node:
+        leaf = Receive(root.columns, None)
+        self._staged[leaf.id] = Output(self.add_stage(root, Keep(math.inf)))
+        return leaf
+
+    def _readers(self, leaf: Node, output: Output, count: int) -> Sequence[Any]:
         """What each of `count` tasks is given of `output`."""
         if output.barrier is not None:
             return [output.barrier] * count
@@ -166,9 +184,14 @@ class Graph:
         return self._outputs.get(wanted.name)
 
     def name(self, label: str) -> str:
-        return f"{label}-{self._query_id}{next(_stage_numbers):04x}"
+        return f"{label}-{self._query_id}{next(_serial_numbers):04x}"
 
-
-def _label(fragment: Node) -> str:
-    kinds = {type(node).__name__.lower() for node in fragment.walk()}
-    return "_".join(kind for kind in ("join", "aggregate", "sort") if kind in kinds) or "scan"
+    def _label(self, fragment: Node, leaves: Iterable[Node]) -> str:
+        """What Dask's task stream shows, such as stage2_join_lineitem_orders."""
+        kinds = " ".join(type(node).__name__.lower() for node in fragment.walk())
+        work = [kind for kind in ("join", "aggregate", "sort") if kind in kinds] or [
+            "scan" if "read" in kinds else "move"
+        ]
+        tables = list(dict.fromkeys(table for leaf in leaves for table in tables_under(leaf)))
+        words = [f"stage{next(self._stage_numbers)}", *work, *tables[:3], *["etc"] * (len(tables) > 3)]
+        return "_".join(re.sub(r"\W", "", word)[:24] for word in words)

@@ -86,8 +86,9 @@ class JoinTask:
 
     def _probe(self) -> Iterator[Batch]:
         built, kind = self._built, self._node.kind
-        # Rows that were already exchanged are read all the same, so that the profile shows how they were spread.
-        is_futile = not (built.rows or kind.keeps_unmatched_left or isinstance(self._node.left, Receive))
+        # Only a scan is spared. Rows that were already exchanged are read, so that the profile shows their spread.
+        scans = any(isinstance(node, Read) for node in self._node.left.walk())
+        is_futile = scans and not (built.rows or kind.keeps_unmatched_left)
         if built.has_null_key or is_futile:
             return
         self._task.filters.update(built.filters)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from distributed import Client, Future
 
+from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.plan.nodes import Scan
 from joinshuffle.sources.table import Table
 
@@ -22,7 +23,7 @@ class LocalTables:
     def splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
         """The table's splits, or futures that stand for them."""
         table = cast(Table, scan.source)
-        if not table.local:
+        if not table.local or isinstance(table, HeldTable):
             return table.splits(scan.partitions)
         sent = self._sent.get(table, [])
         if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):

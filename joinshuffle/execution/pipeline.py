@@ -14,6 +14,7 @@ from joinshuffle.execution.operators.aggregate import aggregate, aggregate_local
 from joinshuffle.execution.operators.sort import limit, sort, top
 from joinshuffle.execution.operators.stream_aggregate import stream_aggregate
 from joinshuffle.execution.scan import scan
+from joinshuffle.execution.split_joins import MatchedCopies, SettledCopies, SplitJoin
 from joinshuffle.expressions import evaluate_all, mask
 from joinshuffle.plan.expressions import Call, Column, columns_of
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, OneRow, Phase, Project, Shared, Sort, Values
@@ -40,7 +41,14 @@ def _read(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]
 
 @_run.register
 def _receive(node: Receive, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    return coalesced(task.inputs[node.id].batches(node.target, task.partition))
+    for batch in coalesced(task.inputs[node.id].batches(node.target, task.partition)):
+        task.metrics.received_bytes += batch.nbytes
+        yield batch
+
+
+@_run.register
+def _split(node: SplitJoin | MatchedCopies | SettledCopies, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    return node.run(needed, task, stream)
 
 
 @_run.register

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from dask.task_spec import TaskRef
 from dask.typing import Key
-from distributed import Client
+from distributed import Client, Future
 
 from joinshuffle.execution.graph import Graph, Output
+from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.execution.local_tables import LocalTables
 from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.execution.sinks import Overflow, Sink
@@ -23,8 +26,9 @@ from joinshuffle.execution.transport import Transport
 from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
-from joinshuffle.plan.metrics import RunMetrics, TaskMetrics
-from joinshuffle.plan.nodes import Exchange, Limit, Node, Project, Query, Shared, Sort, Staged
+from joinshuffle.plan.metrics import RunMetrics, StageProgress, TaskMetrics
+from joinshuffle.plan.nodes import Exchange, Limit, Node, Project, Query, Scan, Shared, Sort, Staged
+from joinshuffle.plan.skew import merged_hot_keys
 
 _Result = TypeVar("_Result")
 _CHECK_SECONDS = 0.5
@@ -34,12 +38,19 @@ class Run:
     """A context manager: leaving it releases all that the query holds on the cluster."""
 
     def __init__(
-        self, client: Client, local_tables: LocalTables, sizing: Sizing, query: Query, lost_a_worker: Callable[[], bool]
+        self,
+        client: Client,
+        local_tables: LocalTables,
+        sizing: Sizing,
+        query: Query,
+        lost_a_worker: Callable[[], bool],
+        report: Callable[[RunMetrics], None],
     ) -> None:
         self.sizing = sizing
         self._submissions = Submissions(client)
         self._local_tables = local_tables
-        self._lost_a_worker = lost_a_worker
+        self._lost_a_worker, self._report = lost_a_worker, report
+        self._stages: list[StageProgress] = []
         self._id = uuid.uuid4().hex[:12]
         self._start = self._checked = time.perf_counter()
         self._least_bytes: dict[int, float] = {}
@@ -47,9 +58,11 @@ class Run:
         self._planned = self._query = distribute(query, sizing, self._estimator)
         self._staged: dict[int, Output] = {}
         self._tasks: list[TaskMetrics] = []
+        self._running: list[TaskMetrics] = []  # the finished tasks of the graph that is running
+        self._stage_numbers = itertools.count(1)
         self._has_shuffled = False
         # Which rows pass a limit may differ when its task runs again, and some readers would have had the old ones.
-        self._is_reproducible = not any(_picks_rows(node) for node in query.plan.walk())
+        self._is_reproducible = not any(_cannot_be_repeated(node) for node in query.plan.walk())
 
     def __enter__(self) -> Run:
         return self
@@ -58,7 +71,8 @@ class Run:
         self._submissions.release()
 
     def metrics(self) -> RunMetrics:
-        return RunMetrics(self._planned, self._query, self._tasks, time.perf_counter() - self._start)
+        seconds, tasks = time.perf_counter() - self._start, self._tasks + self._running
+        return RunMetrics(self._id, self.sizing.settings, self._planned, self._query, tasks, self._stages, seconds)
 
     def finish(self, sink: Sink) -> list[Any]:
         """Run the whole query into `sink`. Returns the sink's value for each partition."""
@@ -89,7 +103,9 @@ class Run:
         waiting = [node for node in self._query.plan.walk() if isinstance(node, Staged)]
         held = sum(node.nbytes for node in waiting if self._staged[node.id].barrier is None)
         transport = Transport(self.sizing, self._estimator, held)
-        return Graph(self._id, self._query.plan, transport, self._staged, self._local_tables.splits_of)
+        return Graph(
+            self._id, self._stage_numbers, self._query.plan, transport, self._staged, self._local_tables.splits_of
+        )
 
     def fetch(
         self, graph: Graph, refs: Sequence[TaskRef], root: Node | None = None, most: float = math.inf
@@ -105,13 +121,23 @@ class Run:
         self._staged[root.id] = Output((), output.barrier) if output.barrier else output
         return _senders(outcomes, root)
 
+    def detach(self, graph: Graph, refs: Sequence[TaskRef]) -> list[Future[Any]]:
+        """Run these tasks, and leave their results on the cluster for as long as the futures live."""
+        graph.fragment_tasks += refs
+        self._compute(graph, (), refs, None, math.inf)
+        return self._submissions.detach([ref.key for ref in refs])
+
     def _stage(self, graph: Graph, node: Node) -> None:
         """Run a node, or what is below an exchange, and put a `Staged` in its place."""
         root = node.child if isinstance(node, Exchange) else node
         output = graph.add_exchange(node) if isinstance(node, Exchange) else graph.add_in_place(node)
         sent = self.keep(graph, output, root)
         output, origin = self._staged[root.id], node if output.barrier else root
-        staged = Staged(origin, sum(t.sent_rows for t in sent), sum(t.sent_bytes for t in sent), id=origin.id)
+        rows, nbytes = sum(task.sent_rows for task in sent), sum(task.sent_bytes for task in sent)
+        staged = Staged(
+            origin, rows, nbytes, merged_hot_keys(key for task in sent for key in task.hot_keys), id=origin.id
+        )
+        self._is_reproducible &= not any(key.is_spread for key in staged.hot_keys)
         self._staged[staged.id] = output
 
         def substituted(other: Node) -> Node:
@@ -135,17 +161,30 @@ class Run:
         is_pinned = graph.has_shuffle or any(output.barrier for output in self._staged.values())
         self._has_shuffled |= is_pinned
 
+        stages = {name: StageProgress(name.partition("-")[0], len(refs)) for name, refs in graph.stages.items()}
+        self._stages += stages.values()
+
         def watch(outcomes: Collection[Outcome]) -> None:
+            self._running = [outcome.metrics for outcome in outcomes if outcome.metrics]
+            for name, done in Counter(task.stage for task in self._running).items():
+                stages[name].done = done
             if root and (sent := sum(task.sent_bytes for task in _senders(outcomes, root))) > most:
                 raise Overflow(root.id, sent)
             if time.perf_counter() - self._checked > _CHECK_SECONDS:
                 self._checked = time.perf_counter()
+                self._report(self.metrics())
                 # Dask recomputes lost blocks by itself, but not by tasks that are pinned to a shuffle's workers.
                 is_stuck = is_pinned or (self._has_shuffled and self._submissions.has_lost(self._held()))
                 if (is_stuck or not self._is_reproducible) and self._lost_a_worker():
                     raise Interrupted("a worker left")
 
-        outcomes = self._submissions.compute(graph, fetched, kept, watch)
+        try:
+            outcomes = self._submissions.compute(graph, fetched, kept, watch)
+        except Overflow:
+            del self._stages[len(self._stages) - len(stages) :]
+            raise
+        finally:
+            self._running = []
         self._tasks += [outcome.metrics for outcome in outcomes if outcome.metrics]
         return outcomes
 
@@ -159,5 +198,7 @@ def _senders(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:
     return [tasks[partition] for partition in sorted(tasks)]
 
 
-def _picks_rows(node: Node) -> bool:
+def _cannot_be_repeated(node: Node) -> bool:
+    if isinstance(node, Scan):  # a lost part of it could not be made again by Dask alone
+        return isinstance(node.source, HeldTable)
     return isinstance(node, Limit) or (isinstance(node, Sort) and node.limit is not None)

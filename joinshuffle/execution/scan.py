@@ -23,6 +23,8 @@ _RESTING_BATCHES = 15  # and is then tried again, since sorted data changes as i
 
 
 def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    if node.buckets is not None and task.partition not in node.buckets:
+        return
     found = [(wanted, keys) for wanted in node.filters if (keys := _filter_for(wanted, task))]
     if any(keys.is_empty for _, keys in found):
         return

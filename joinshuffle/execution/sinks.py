@@ -11,9 +11,11 @@ from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
 from joinshuffle.columns.wire import Block
 from joinshuffle.execution import ranges, shuffle
 from joinshuffle.execution.context import TaskContext
+from joinshuffle.execution.hot_keys import HotKeyFinder
 from joinshuffle.execution.routing import hash_partitions
 from joinshuffle.keys.placement import split
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, Scattered
+from joinshuffle.plan.skew import SkewWatch
 from joinshuffle.sources.parquet_writer import FolderWriter
 
 SINK_INPUT = -1  # where a sink finds its own input among the task's
@@ -79,6 +81,8 @@ class Send:
     shuffle_id: str
     target: Distribution
     max_bytes: float = math.inf
+    watch: SkewWatch | None = None
+    expected_rows: float = 0.0  # of one task
 
     def consume(self, batches: Iterator[Batch], task: TaskContext) -> shuffle.Receipt:
         routed = self._routed(_at_most(self.max_bytes, batches, task), task)
@@ -86,13 +90,14 @@ class Send:
 
     def _routed(self, batches: Iterator[Batch], task: TaskContext) -> Iterator[Iterable[tuple[int, Batch]]]:
         target, count = self.target, self.target.partitions
-        if isinstance(target, Hashed | Ranged):
-            for batch in coalesced(batches, 2 * BATCH_BYTES, rows=count * _SHARD_ROWS):
-                if isinstance(target, Hashed):
-                    ids = hash_partitions(batch, target)
-                else:
-                    ids = ranges.range_partitions(batch, task.inputs[SINK_INPUT].batches[0], target)
-                yield split(batch, ids, count)
+        chunks = coalesced(batches, 2 * BATCH_BYTES, rows=count * _SHARD_ROWS)
+        if isinstance(target, Hashed):
+            finder = HotKeyFinder(self.watch, target, self.expected_rows, task.partition) if self.watch else None
+            yield from (split(batch, hash_partitions(batch, target, finder), count) for batch in chunks)
+            task.metrics.hot_keys = finder.found() if finder else []
+        elif isinstance(target, Ranged):
+            for batch in chunks:
+                yield split(batch, ranges.range_partitions(batch, task.inputs[SINK_INPUT].batches[0], target), count)
         else:
             partition = task.partition if isinstance(target, Scattered) else 0
             partition = shuffle.EVERY_PARTITION if isinstance(target, Replicated) else partition

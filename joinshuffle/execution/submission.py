@@ -78,6 +78,10 @@ class Submissions:
 
         return list(self._client.sync(fetch))
 
+    def detach(self, keys: Sequence[Key]) -> list[Future[Any]]:
+        """These outlive the query."""
+        return [self._futures.pop(key) for key in keys]
+
     def has_lost(self, keys: Collection[Key]) -> bool:
         return any(self._futures[key].status != "finished" for key in keys)
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dask.context import thread_state
 from distributed import get_worker
 
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
@@ -76,7 +77,7 @@ def run_fragment(pickled_stage: bytes, partition: int, *inputs: Any) -> Outcome:
 
 def _run(stage: Stage, partition: int, inputs: Sequence[Any]) -> Outcome:
     start, worker = time.perf_counter(), get_worker()
-    account, metrics = Account.of(worker), TaskMetrics(partition, worker.address, stage.root.id)
+    account, metrics = Account.of(worker), TaskMetrics(thread_state.key[0], partition, worker.address, stage.root.id)
     opened = {key: _opened(key, given, partition, account) for key, given in zip(stage.input_ids, inputs, strict=True)}
     task = TaskContext(worker, stage.query_id, stage.settings, stage.tasks_per_worker, opened, metrics)
     in_flight = account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * worker.state.nthreads)))

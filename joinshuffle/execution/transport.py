@@ -7,12 +7,15 @@ that is not clearly tiny runs on its own, and the rest of the query is planned a
 import math
 from dataclasses import dataclass
 
+from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed, Ranged, Replicated, Scattered
-from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Shared, Staged
+from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, OneRow, Scan, Sort, Values, Shared, Staged
 
 _TINY_BYTES = 256 << 10
+_SURELY_SMALL_BYTES = 1 << 20
+_COUNTLESS = 1e30
 _HASHED_BLOCK_BYTES = 16 << 20  # for all readers together, since each hashes every row to find its own
 _GATHERED_BLOCK_BYTES = 64 << 20
 
@@ -24,7 +27,7 @@ class Transport:
     held_bytes: float = 0.0  # in the blocks of earlier stages
 
     def uses_shuffle(self, exchange: Exchange) -> bool:
-        if isinstance(exchange.target, Ranged | Scattered):
+        if isinstance(exchange.target, Ranged | Scattered) or (exchange.watch and exchange.watch.named):
             return True
         return self.estimator.of(exchange.child).nbytes > self._most_block_bytes(exchange)
 
@@ -33,6 +36,8 @@ class Transport:
             return _TINY_BYTES
         if isinstance(exchange.target, Replicated):
             return self.sizing.block_bytes
+        if exchange.watch:  # only a shuffle finds hot keys
+            return _TINY_BYTES
         if isinstance(exchange.target, Hashed):
             return min(self.sizing.block_bytes, _HASHED_BLOCK_BYTES / exchange.target.partitions)
         return min(self.sizing.block_bytes, _GATHERED_BLOCK_BYTES)
@@ -67,4 +72,32 @@ class Transport:
         if self.uses_shuffle(exchange):
             # A replicated shuffle is laid out for its readers, which therefore must not be planned again.
             return not isinstance(exchange.target, Replicated)
-        return not isinstance(exchange.child, Staged) and self.estimator.of(exchange.child).nbytes > _TINY_BYTES
+        if isinstance(exchange.child, Staged):
+            return False
+        if self.estimator.of(exchange.child).nbytes > _TINY_BYTES:
+            return True
+        feeds_a_join = exchange.watch or isinstance(exchange.target, Replicated)  # whose strategy may still change
+        return bool(feeds_a_join) and self.most_bytes(exchange.child) > _SURELY_SMALL_BYTES
+
+    def most_bytes(self, node: Node) -> float:
+        """Whatever the filters and joins below it turn out to do."""
+        estimate = self.estimator.of(node)
+        return _most_rows(node) * estimate.nbytes / max(estimate.rows, 1)
+
+
+def _most_rows(node: Node) -> float:
+    below = [_most_rows(child) for child in node.children]
+    match node:
+        case Scan():
+            return node.source.rows
+        case Staged() | Values():
+            return node.rows
+        case Join() if node.kind.emits_left and node.kind.emits_right:
+            return min(float(below[0]) * below[1] + sum(below), _COUNTLESS)
+        case Join():
+            return below[0] if node.kind.emits_left else below[1]
+        case Aggregate(keys=()) | OneRow():
+            return Distributions().of(node).partitions
+        case Limit(count=int(count)) | Sort(limit=int(count)):
+            return min(below[0], count * (Distributions().of(node).partitions))
+    return sum(below)

@@ -18,6 +18,7 @@ from joinshuffle.expressions import (
     internal,
     logic,
     mathematics,
+    placement,
     regular_expressions,
     rewriting,
     rounding,
@@ -147,6 +148,13 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("regexp_matches", "regexp_full_match"), _regexp(2, 3)),
     "regexp_replace": _regexp(3, 4),
     "regexp_extract": _regexp(2, 4),
+    # Placement
+    "hash": Function((1, MANY), placement.bind_hash, steer=placement.run_hash, strict=False),
+    "hashrow": Function((0, MANY), placement.bind_hash, steer=placement.run_hash, strict=False),
+    "hashbucket": Function((0, 1), placement.bind_bucket, placement.run_bucket, can_fail=_always),
+    **dict.fromkeys(
+        ("hashamp", "hashbakamp"), Function((1, MANY), placement.bind_amp, placement.run_amp, can_fail=_always)
+    ),
     # The planner's own
     "single_row": Function(
         (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=_always

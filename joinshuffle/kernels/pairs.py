@@ -83,3 +83,15 @@ def partitions_of(hashes: Array, partitions: int, ids: Array) -> None:
     """The top 20 bits of a hash are its bucket. Buckets are dealt to partitions in equal, unbroken runs."""
     for i in range(len(hashes)):
         ids[i] = ((hashes[i] >> U(44)) * U(partitions)) >> U(20)
+
+
+@kernel
+def deal(marks: Array, ids: Array, turn: int, partitions: int) -> int:
+    """Give the rows whose mark is not -1 to the partitions in turn. Returns whose turn is next."""
+    turn %= partitions
+    for i in range(len(ids)):
+        hot = int(marks[i] >= 0)
+        ids[i] += (turn - ids[i]) * hot
+        turn += hot
+        turn *= turn != partitions
+    return turn

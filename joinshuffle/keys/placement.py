@@ -22,6 +22,7 @@ from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.words import is_wide, validity, wide_words_of, words_of
 from joinshuffle.plan.types import UNIT_DIGITS, is_bytes
 
+BUCKET_BITS = 20
 _SECONDS_PER_DAY = 86_400
 
 

@@ -12,7 +12,7 @@ from joinshuffle.optimizer.join_method import JoinPlanner
 from joinshuffle.optimizer.runtime_filters import place_runtime_filters
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.optimizer.verifier import groups_are_whole, verify
-from joinshuffle.plan.distribution import Gathered, Hashed, Ranged
+from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged
 from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Limit, Node, OneRow, Phase, Query, Scan, Sort
 from joinshuffle.strategies.offer import table_bytes
 
@@ -24,9 +24,10 @@ def distribute(query: Query, sizing: Sizing, estimator: Estimator, memory_wins: 
     """With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for."""
     log = query.hint_log.copy()
     joins = JoinPlanner(sizing, estimator, Distributions(), log, memory_wins)
-    plan = place_runtime_filters(
-        _Planner(joins).plan(query.plan), estimator, sizing.settings["planner.enable_runtime_filter"]
-    )
+    plan = _Planner(joins).plan(query.plan)
+    if query.placement and not _satisfies(joins.distributions.of(plan), query.placement):
+        plan = Exchange(plan, query.placement)
+    plan = place_runtime_filters(plan, estimator, sizing.settings["planner.enable_runtime_filter"])
     planned = replace(query, plan=plan)
     verify(planned)
     return replace(planned, hint_log=log)
@@ -90,3 +91,11 @@ class _Planner:
         elif node.phase is Phase.WHOLE and isinstance(node, Limit) and node.count is not None:
             partial = Limit(partial, node.count + node.offset, phase=Phase.LOCAL)
         return replace(node, child=Exchange(partial, Gathered()), phase=Phase.GLOBAL)
+
+
+def _satisfies(placed: Distribution, wanted: Hashed) -> bool:
+    if placed.partitions != wanted.partitions or placed.partitions == 1:
+        return placed.partitions == wanted.partitions
+    if not isinstance(placed, Hashed) or placed.is_spread or len(placed.keys) != len(wanted.keys):
+        return False
+    return all(ours & theirs for ours, theirs in zip(placed.keys, wanted.keys, strict=True))

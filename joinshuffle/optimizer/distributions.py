@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from joinshuffle.expressions import without_widening
-from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered
+from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered, is_spread
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import Exchange, Join, JoinKind, Node, Project, Scan, Sort, Staged, Union, Values
 
@@ -22,6 +22,8 @@ class Distributions:
 
     def _derive(self, node: Node) -> Distribution:
         match node:
+            case Scan() if node.bucket_columns and node.partitions > 1:
+                return replace(Hashed.on(node.bucket_columns, node.partitions), is_bucketed=True)
             case Scan():
                 return Scattered(node.partitions) if node.partitions > 1 else Gathered()
             case Values():
@@ -30,7 +32,9 @@ class Distributions:
                 count = max(self.of(branch).partitions for branch in node.inputs)
                 return Scattered(count) if count > 1 else Gathered()
             case Staged():
-                return self.of(node.origin)
+                placed = self.of(node.origin)
+                has_spread = any(key.is_spread for key in node.hot_keys)
+                return replace(placed, is_spread=True) if has_spread and isinstance(placed, Hashed) else placed
             case Exchange(target=Hashed() as target):
                 return Hashed.on(map(without_widening, target.expressions), target.partitions)
             case Exchange(target=Scattered()):  # parked where they are
@@ -38,7 +42,7 @@ class Distributions:
             case Exchange():
                 return node.target
         below = self._of_join(node) if isinstance(node, Join) else self.of(node.children[0])
-        if isinstance(below, Ranged) and not isinstance(node, Sort):
+        if (isinstance(below, Ranged) and not isinstance(node, Sort)) or is_spread(below):
             return Scattered(below.partitions)
         if not isinstance(below, Hashed):
             return below
@@ -51,6 +55,8 @@ class Distributions:
     def _of_join(self, join: Join) -> Distribution:
         assert join.method is not None
         probe, build = self.of(join.left), self.of(join.right)
+        if is_spread(probe) or is_spread(build):
+            return Scattered(probe.partitions)
         if join.kind is JoinKind.FULL and isinstance(probe, Hashed):
             return Scattered(probe.partitions)  # a padded key is NULL, wherever its row is
         placed = build if join.kind is JoinKind.RIGHT or not join.kind.emits_left else probe

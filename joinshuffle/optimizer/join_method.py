@@ -7,13 +7,14 @@ from dask.utils import format_bytes
 
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.hot_keys import named_hot_keys, with_hot_keys
 from joinshuffle.optimizer.join_algorithm import choose_algorithm
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.cluster import OPERATOR_SHARE
 from joinshuffle.plan.distribution import Distribution, Scattered
 from joinshuffle.plan.hints import Hint, HintLog
-from joinshuffle.plan.nodes import Exchange, Join, JoinMethod, Node
+from joinshuffle.plan.nodes import Exchange, Join, JoinKey, JoinMethod, Node, Staged
 from joinshuffle.strategies import offers
 from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes
 
@@ -36,11 +37,14 @@ class JoinPlanner:
 
     def plan(self, join: Join) -> Join:
         """`join` with a method, and with exchanges over its sides where that needs them."""
-        options = self._options(join)
-        hints = tuple(hint for hint in join.hints if self._holds(hint, options))
-        if not hints and not join.kind.is_rigid:
+        skewed = next(filter(None, (named_hot_keys(join, hint) for hint in join.hints)), None)
+        options = self._options(join, only=skewed[0] if skewed else None)
+        hints = tuple(hint for hint in join.hints if self._holds(join, hint, options))
+        is_adaptive = self.sizing.settings["exec.enable_adaptive"]
+        settled = None if is_adaptive else join.method
+        if not hints and not settled and not join.kind.is_rigid:
             options += self._options(join.mirrored())
-        chosen, offer, why = self._choose(options, hints)
+        chosen, offer, why = self._choose(options, hints, settled)
         keys, residual = keys_and_residual(chosen.conditions, chosen.left.columns)
         build = self.estimator.of(chosen.right)
         partitions = (offer.probe_target or self.distributions.of(chosen.left)).partitions
@@ -52,18 +56,24 @@ class JoinPlanner:
         held = [*_tables_held(chosen.left), build.needed_bytes / parts]
         is_crowded = self.memory_wins and sum(held) > self.sizing.memory * OPERATOR_SHARE
         is_crowded = is_crowded and sum(size > _SMALL_TABLE_BYTES for size in held) > 2
-        return replace(
+        planned = replace(
             chosen,
             hints=hints,
             left=_moved(chosen.left, offer.probe_target or (Scattered(partitions) if is_crowded else None)),
             right=_moved(chosen.right, offer.build_target),
             method=JoinMethod(offer.strategy, algorithm, keys, residual, bounds, reason, build.needed_bytes / parts),
         )
+        named = skewed[1] if skewed else (frozenset[int](), frozenset[int]())
+        return with_hot_keys(planned, self.distributions.of(planned.left), is_adaptive, named)
 
-    def _choose(self, options: list[_Option], hints: tuple[Hint, ...]) -> tuple[Join, Offer, str]:
+    def _choose(
+        self, options: list[_Option], hints: tuple[Hint, ...], settled: JoinMethod | None
+    ) -> tuple[Join, Offer, str]:
         legal = [(option.join, option.answer) for option in options if isinstance(option.answer, Offer)]
         forced = self.sizing.settings["planner.join_strategy"], "planner.join_strategy"
         wanted, asker = next(((hint.strategy, hint.entry) for hint in hints if hint.strategy), forced)
+        if settled and wanted != settled.strategy:
+            wanted, asker = settled.strategy, "the estimates"
         obeying = [pair for pair in legal if pair[1].strategy == wanted]
         chosen, offer = min(obeying or legal, key=_preference)
         shuffles = [pair for pair in legal if pair[1].strategy == "shuffle"]
@@ -74,7 +84,10 @@ class JoinPlanner:
     def _fits(self, build: Node) -> bool:
         return self.estimator.of(build).needed_bytes <= self.sizing.memory * OPERATOR_SHARE
 
-    def _holds(self, hint: Hint, options: list[_Option]) -> bool:
+    def _holds(self, join: Join, hint: Hint, options: list[_Option]) -> bool:
+        if hint.hot_column and not named_hot_keys(join, hint):
+            self.hint_log.refuse(hint, f"{'.'.join(hint.hot_column)} is no key of this join that can have those values")
+            return False
         for option in options:
             if option.answer.strategy == hint.strategy and isinstance(option.answer, Refusal):
                 self.hint_log.refuse(hint, option.answer.why)
@@ -82,11 +95,14 @@ class JoinPlanner:
         self.hint_log.use(hint)
         return True
 
-    def _options(self, join: Join) -> list[_Option]:
-        probe, build = (Side(self.estimator.of(side), self.distributions.of(side)) for side in join.children)
+    def _options(self, join: Join, only: JoinKey | None = None) -> list[_Option]:
+        """With `only`, the other keys play no part in where rows go."""
+        probe, build = (
+            Side(self.estimator.of(s), self.distributions.of(s), isinstance(s, Staged)) for s in join.children
+        )
         situation = Situation(
             kind=join.kind,
-            keys=keys_and_residual(join.conditions, join.left.columns)[0],
+            keys=(only,) if only else keys_and_residual(join.conditions, join.left.columns)[0],
             probe=probe,
             build=build,
             output_rows=self.estimator.of(join).rows,

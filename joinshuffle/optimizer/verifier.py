@@ -3,7 +3,7 @@
 from joinshuffle.errors import Error
 from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated
+from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, is_spread
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import (
     Aggregate,
@@ -19,6 +19,7 @@ from joinshuffle.plan.nodes import (
     Query,
     Shared,
     Sort,
+    Staged,
     Union,
 )
 
@@ -37,6 +38,8 @@ def verify(query: Query) -> None:
 
 def groups_are_whole(placed: Distribution, keys: tuple[Column, ...]) -> bool:
     """Whether all rows with the same keys are in one partition."""
+    if is_spread(placed):
+        return False
     if isinstance(placed, Hashed) and all(any(key.columns <= set(keys) for key in equals) for equals in placed.keys):
         return True
     return placed.partitions == 1
@@ -91,8 +94,19 @@ def _matches_meet(join: Join, probe: Distribution, build: Distribution) -> bool:
         return False
     if not isinstance(probe, Hashed) or not isinstance(build, Hashed) or len(probe.keys) != len(build.keys):
         return False
+    if (probe.is_spread or build.is_spread) and not _copies_meet(join):
+        return False
     keys = [(without_widening(key.left), without_widening(key.right)) for key in join.method.keys]
     return all(
         any(left in ours and right in theirs for left, right in keys)
         for ours, theirs in zip(probe.keys, build.keys, strict=True)
     )
+
+
+def _copies_meet(join: Join) -> bool:
+    """Whether the other side's rows are copied for every key that a side has spread."""
+    split = join.method and join.method.split
+    staged = [side for side in join.children if isinstance(side, Staged)]
+    spread = {key.hash for side in staged for key in side.hot_keys if key.is_spread} - {None}
+    can_copy = all(isinstance(side, Exchange | Staged) for side in join.children) and not join.kind.is_rigid
+    return can_copy and spread == (split.probe_hashes | split.build_hashes if split else set())

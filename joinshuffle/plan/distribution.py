@@ -19,6 +19,8 @@ class Hashed:
 
     partitions: int
     keys: tuple[frozenset[Expr], ...]  # for each key, the expressions that are known to have its value
+    is_bucketed: bool = False  # a table is stored so
+    is_spread: bool = False  # but for hot keys, whose rows are anywhere: only the join that spread them can use this
 
     @staticmethod
     def on(keys: Iterable[Expr], partitions: int) -> "Hashed":
@@ -52,3 +54,7 @@ class Gathered:
 
 
 Distribution = Scattered | Hashed | Ranged | Replicated | Gathered
+
+
+def is_spread(placed: Distribution) -> bool:
+    return isinstance(placed, Hashed) and placed.is_spread

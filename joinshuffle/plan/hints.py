@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from joinshuffle.plan.expressions import Literal
+
 
 @dataclass(frozen=True, eq=False)
 class Hint:
@@ -9,6 +11,8 @@ class Hint:
 
     entry: str  # as the hint log prints it
     strategy: str | None = None
+    hot_column: tuple[str, ...] = ()  # what a skew hint names: [table,] column, in lower case
+    hot_values: tuple[Literal, ...] = ()
 
 
 @dataclass

@@ -1,9 +1,12 @@
 """What tasks measure. Execution writes these, and explain reads them."""
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from joinshuffle.plan.nodes import Query
+from joinshuffle.plan.skew import HotKey
 
 
 class Mode(enum.IntEnum):
@@ -25,29 +28,51 @@ class OperatorMetrics:
     removed_rows: int = 0  # by runtime filters
     build_rows: int = 0
     probe_rows: int = 0
+    copied_rows: int = 0  # further copies of rows, beside a hot key
     peak_bytes: int = 0
     spilled_bytes: int = 0
     mode: Mode = Mode.IN_MEMORY
     depth: int = 0  # rounds of partitioning
     reversals: int = 0  # spilled pairs whose probe side built
 
+    def absorb(self, part: "OperatorMetrics") -> None:
+        """Take in the costs of an operator that did part of this one's work."""
+        self.seconds += part.seconds
+        self.spilled_bytes += part.spilled_bytes
+        self.reversals += part.reversals
+        self.peak_bytes, self.depth = max(self.peak_bytes, part.peak_bytes), max(self.depth, part.depth)
+        self.mode = max(self.mode, part.mode)
+
 
 @dataclass
 class TaskMetrics:
+    stage: str
     partition: int
     worker: str
     root_id: int  # the top node of its fragment
     seconds: float = 0.0
     sent_rows: int = 0
     sent_bytes: int = 0
+    received_bytes: int = 0
+    hot_keys: list[HotKey] = field(default_factory=list)  # among the rows that it sent
     operators: dict[int, OperatorMetrics] = field(default_factory=dict)  # by node id
+
+
+@dataclass
+class StageProgress:
+    name: str
+    tasks: int
+    done: int = 0
 
 
 @dataclass(frozen=True)
 class RunMetrics:
-    """A finished run. A task that ran twice is in `tasks` once."""
+    """A run so far. A task that ran twice is in `tasks` once."""
 
+    query_id: str
+    settings: Mapping[str, Any]
     planned: Query  # as `explain` shows it
     query: Query  # as it ran
     tasks: list[TaskMetrics]
+    stages: list[StageProgress]
     seconds: float

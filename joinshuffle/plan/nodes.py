@@ -17,17 +17,23 @@ from typing import Self
 
 import pyarrow as pa
 
-from joinshuffle.plan.distribution import Distribution
+from joinshuffle.plan.distribution import Distribution, Hashed
 from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.hints import Hint, HintLog
+from joinshuffle.plan.skew import HotKey, SkewWatch
 from joinshuffle.plan.source import Source
+from joinshuffle.plan.types import engine_type
 
 _node_ids = itertools.count()
 
 
+def new_node_id() -> int:
+    return next(_node_ids)
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
-    id: int = field(default_factory=lambda: next(_node_ids), kw_only=True)
+    id: int = field(default_factory=new_node_id, kw_only=True)
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -93,9 +99,25 @@ class Scan(Node):
     partitions: int = 1
     filters: tuple[RuntimeFilter, ...] = ()
 
+    @staticmethod
+    def of(table: str, alias: str, source: Source) -> Scan:
+        """Of every field, as new columns."""
+
+        def column(field: pa.Field) -> Column:
+            categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
+            return Column(field.name, engine_type(field.type), alias, field.type, categories)
+
+        return Scan(table, alias, source, tuple((column(field), field.name) for field in source.schema))
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return tuple(column for column, _ in self.fields)
+
+    @property
+    def bucket_columns(self) -> tuple[Column, ...]:
+        """What the table is bucketed on, if it is, and if all of that is read."""
+        by_field, keys = {name: column for column, name in self.fields}, self.source.bucket_fields
+        return tuple(by_field[key] for key in keys) if by_field.keys() >= set(keys) else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,6 +217,9 @@ class JoinKey:
     right: Expr
     null_safe: bool = False
 
+    def mirrored(self) -> JoinKey:
+        return JoinKey(self.right, self.left, self.null_safe)
+
 
 @dataclass(frozen=True)
 class Bound:
@@ -204,6 +229,18 @@ class Bound:
     build: Expr
     is_upper: bool
     is_strict: bool
+
+    def mirrored(self) -> Bound:
+        return Bound(self.build, self.probe, not self.is_upper, self.is_strict)
+
+
+@dataclass(frozen=True)
+class KeySplit:
+    """The hashes of `keys` whose rows are spread over all partitions, on each side."""
+
+    keys: tuple[JoinKey, ...]
+    probe_hashes: frozenset[int]
+    build_hashes: frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -217,6 +254,7 @@ class JoinMethod:
     bounds: tuple[Bound, ...]  # those of the residual that the algorithm searches by
     reason: str
     expected_bytes: float  # the memory that one task's build side should need
+    split: KeySplit | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,7 +281,11 @@ class Join(Node):
 
     def mirrored(self) -> Join:
         """The same rows, with the sides swapped."""
-        return replace(self, kind=self.kind.mirrored, left=self.right, right=self.left)
+        method = self.method
+        if method is not None:
+            keys, bounds = tuple(k.mirrored() for k in method.keys), tuple(b.mirrored() for b in method.bounds)
+            method = replace(method, keys=keys, bounds=bounds, split=None)
+        return replace(self, kind=self.kind.mirrored, left=self.right, right=self.left, method=method)
 
 
 class Phase(enum.Enum):
@@ -341,6 +383,7 @@ class Shared(Unary):
 @dataclass(frozen=True, eq=False)
 class Exchange(Unary):
     target: Distribution
+    watch: SkewWatch | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -350,6 +393,7 @@ class Staged(Node):
     origin: Node
     rows: int
     nbytes: int
+    hot_keys: tuple[HotKey, ...] = ()
     is_reuse: bool = False  # of rows that ran for another use of a CTE
 
     @cached_property
@@ -364,7 +408,19 @@ class Query:
     plan: Node
     outputs: tuple[tuple[str, Column], ...]
     hint_log: HintLog = field(default_factory=HintLog)
+    placement: Hashed | None = None  # where the result must end up
+    text: str = ""  # for people
 
     @property
     def schema(self) -> pa.Schema:
         return pa.schema([(name, column.declared or column.type) for name, column in self.outputs])
+
+
+def tables_under(root: Node) -> list[str]:
+    """The registered names of the tables that its rows come from."""
+    names: list[str] = []
+    for node in root.walk():
+        names += (
+            [node.table] if isinstance(node, Scan) else tables_under(node.origin) if isinstance(node, Staged) else []
+        )
+    return list(dict.fromkeys(names))

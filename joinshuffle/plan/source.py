@@ -41,6 +41,10 @@ class Source(Protocol):
     @property
     def rows(self) -> int: ...
 
+    @property
+    def bucket_fields(self) -> tuple[str, ...]:
+        """If it has any, partition n holds exactly the rows that a hash exchange on them would put there."""
+
     def statistics(self, field: str) -> ColumnStatistics: ...
 
     def distinct(self, field: str) -> float | None:

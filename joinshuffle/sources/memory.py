@@ -35,6 +35,7 @@ _SPLIT_BYTES = 32 << 20  # Dask moves and spills a split whole
 
 class MemoryTable:
     local = True
+    bucket_fields: tuple[str, ...] = ()
 
     def __init__(self, data: pa.Table, partitions: int | None = None) -> None:
         self.schema = checked_schema(data.schema, "the table")

@@ -11,6 +11,7 @@ import pyarrow as pa
 from joinshuffle.errors import Error
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import engine_type, is_comparable
+from joinshuffle.sources.buckets import stored_buckets
 from joinshuffle.sources.files import File, Location, natural_order
 from joinshuffle.sources.parquet_footer import Footer
 from joinshuffle.sources.parquet_sample import ParquetSampler, is_sorted
@@ -46,6 +47,8 @@ class ParquetTable:
         self._distinct: dict[str, float | None] = {}
         self._samples: dict[str, pa.Array | None] = {}
         self._clustered: set[str] = set()
+        self._buckets = None if partitions else stored_buckets(location, self._files)
+        self.bucket_fields = self._buckets[0].fields if self._buckets else ()
 
     @classmethod
     def open(cls, location: Location, partitions: int | None = None) -> ParquetTable:
@@ -103,9 +106,16 @@ class ParquetTable:
         return self._categories[field]
 
     def partitions(self, threads: int) -> int:
+        if self._buckets:
+            return self._buckets[0].count
         return self._partitions or default_partitions(self.rows, threads)
 
     def splits(self, partitions: int) -> Sequence[ParquetSplit]:
+        if self._buckets:
+            pieces: list[list[Piece]] = [[] for _ in range(partitions)]
+            for file, bucket in self._buckets[1].items():
+                pieces[bucket].append(Piece(file, 0, self._footers[file].rows))
+            return [ParquetSplit(self._location, tuple(bucket)) for bucket in pieces]
         cuts = aligned_cuts(self._group_starts, partitions, _SLACK_IF_REQUESTED if self._partitions else _SLACK)
         return [ParquetSplit(self._location, self._pieces(start, stop)) for start, stop in pairwise(cuts)]
 

@@ -23,6 +23,7 @@ from joinshuffle.columns.boundary import to_table
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query
+from joinshuffle.sources.buckets import MANIFEST, Bucketing, fingerprint, manifest
 from joinshuffle.sources.files import Location
 
 _GROUP_ROWS = 1 << 19
@@ -48,7 +49,7 @@ class FolderWriter:
         with (
             _reporting(self.target),
             self.target.filesystem.open(path, "wb") as stream,
-            pq.ParquetWriter(stream, first.schema) as writer,
+            pq.ParquetWriter(stream, first.schema, write_page_checksum=True) as writer,
         ):
             for table in itertools.chain([first], rest):
                 writer.write_table(table)
@@ -93,14 +94,21 @@ class FolderTransaction:
             if not name.startswith(("_", ".")) and not name.lower().endswith((".parquet", ".parq", ".pq")):
                 raise Error(f"{path} is not replaced, because it holds {name}, which is not a Parquet file.")
 
-    def commit(self, written: Sequence[Sequence[str]]) -> None:
+    def commit(self, written: Sequence[Sequence[str]], bucketing: Bucketing | None) -> None:
         """`written` has each partition's files. An empty result is one file with no rows, which keeps the schema."""
-        files = [file for partition in written for file in partition]
-        files = files or [self.writer.write_file(self._schema.empty_table())]
+        files = [(partition, file) for partition, own in enumerate(written) for file in own]
+        files = files or [(0, self.writer.write_file(self._schema.empty_table()))]
         done, path, old = f"{self.writer.folder}/done", self._target.path, f"{self._hidden}.replaced"
         with _reporting(self._target):
-            for number, file in enumerate(files):
-                self._files.mv(file, f"{done}/part-{number:0{max(len(str(len(files))), 5)}}.parquet")
+            listed = {}
+            for number, (partition, file) in enumerate(files):
+                name = f"part-{number:0{max(len(str(len(files))), 5)}}.parquet"
+                if bucketing:
+                    with self._files.open(file, "rb") as stream:
+                        listed[name] = partition, fingerprint(stream, self._files.size(file))
+                self._files.mv(file, f"{done}/{name}")
+            if bucketing:
+                self._files.pipe_file(f"{done}/{MANIFEST}", manifest(bucketing, self._schema, listed))
             self._check_target()
             replaces = self._files.exists(path)
             if replaces:

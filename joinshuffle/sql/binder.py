@@ -30,10 +30,15 @@ _MODIFIERS = ("with_", "order", "limit", "offset")
 _CLAUSES = ("distinct", "expressions", "from_", "joins", "where", "group", "having", *_MODIFIERS)
 
 
-def bind(select: Select, resolve: Resolver, table_names: Iterable[str] = ()) -> Query:
-    """A plan with fresh nodes and columns. An unknown table's error suggests the nearest of `table_names`."""
+def bind(
+    select: Select, resolve: Resolver, table_names: Iterable[str] = (), partitions: Callable[[], int] = lambda: 1
+) -> Query:
+    """A plan with fresh nodes and columns. An unknown table's error suggests the nearest of `table_names`.
+
+    `partitions` gives the number that HASHAMP counts with.
+    """
     with deep_recursion():
-        query = _QueryBinder(select, resolve, tuple(table_names)).bind(select.tree)
+        query = _QueryBinder(select, resolve, tuple(table_names), partitions).bind(select.tree)
     check_plan(query.plan)
     return replace(query, hint_log=select.hints.new_log())
 
@@ -43,6 +48,7 @@ class _QueryBinder:
     statement: Select
     resolve: Resolver
     table_names: tuple[str, ...]
+    partitions: Callable[[], int]
     ctes: Mapping[str, Callable[[int], Query]] = field(default_factory=dict)  # each takes the depth of its use
     outer: Outer | None = None
     depth: int = 0
@@ -65,7 +71,7 @@ class _QueryBinder:
 
     @property
     def _context(self) -> Context:
-        return Context(self._nested, self.outer)
+        return Context(self._nested, self.outer, self.partitions)
 
     def _nested(self, node: exp.Expr, outer: Outer | None) -> Query:
         check_nesting(self.depth + 1)

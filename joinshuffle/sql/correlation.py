@@ -85,6 +85,7 @@ class Context:
 
     bind_query: Callable[[exp.Expr, Outer | None], Query]
     outer: Outer | None
+    partitions: Callable[[], int]  # that HASHAMP counts with
 
 
 def is_stand_in(value: Expr) -> bool:

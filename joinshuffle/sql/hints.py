@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 
 from sqlglot.tokenizer_core import Token, TokenType
 
+from joinshuffle.errors import Error
+from joinshuffle.expressions import literal, number
+from joinshuffle.plan.expressions import Literal
 from joinshuffle.plan.hints import Hint, HintLog
-from joinshuffle.sql.lexer import closing, word
+from joinshuffle.sql.lexer import closing, tokenize, word
 from joinshuffle.sql.suggestions import suggestion
 
 _STRATEGIES = ("broadcast", "shuffle", "gather")
+_SKEW_HINT = re.compile(r"shuffle\s*\[\s*skew\s*\((.*)\)\s*\]", re.IGNORECASE | re.DOTALL)
+_CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 
 # A name and its arguments, which may nest once. Failing that, anything up to the next blank.
 _BLOCK_HINT = re.compile(r"\w+\s*\((?:[^()]|\([^()]*\))*\)|[^\s,]+")
@@ -47,13 +52,45 @@ class Hints:
     def read_join_hint(self, join: Token, content: str) -> None:
         written = f"[{content.strip()}]"
         strategy = content.strip().lower()
-        if strategy not in _STRATEGIES:
+        skew = _SKEW_HINT.fullmatch(content.strip())
+        if join.start not in self.of_join and (skew or re.match(r"shuffle\s*\[", strategy)):
+            self._read_skew_hint(join, written, skew)
+        elif strategy not in _STRATEGIES:
             advice = suggestion(strategy, _STRATEGIES) or f"; a join takes one of {', '.join(_STRATEGIES)}"
             self.reject(written, f"unknown hint{advice}")
         elif join.start in self.of_join:
             self.reject(written, "one join can only have one distribution hint")
         else:
             self.of_join[join.start] = Hint(f"[{strategy}]_{len(self.of_join) + 1}", strategy)
+
+    def _read_skew_hint(self, join: Token, written: str, match: re.Match[str] | None) -> None:
+        try:
+            column, values = _skew_arguments(match[1] if match else "")
+        except Error:
+            self.reject(written, "write [shuffle[skew(table.column(value, ...))]]")
+        else:
+            self.of_join[join.start] = Hint(f"[shuffle_skew]_{len(self.of_join) + 1}", "shuffle", column, values)
+
+
+def _skew_arguments(text: str) -> tuple[tuple[str, ...], tuple[Literal, ...]]:
+    """`t.k(1, 'a', NULL)`, as the parts of the name and the values."""
+    tokens = tokenize(text)
+    opening = next((index for index in range(len(tokens)) if word(tokens, index) == "("), 0)
+    name, values, sign = tokens[:opening], [], ""
+    if len(name) not in (1, 3) or word(name, 1) not in ("", ".") or closing(tokens, opening) != len(tokens) - 1:
+        raise Error("no column and values")
+    for index in range(opening + 1, len(tokens) - 1):
+        token = tokens[index]
+        if token.token_type == TokenType.NUMBER:
+            values.append(number(sign + token.text))
+        elif token.token_type == TokenType.STRING or word(tokens, index) in _CONSTANTS:
+            values.append(literal(_CONSTANTS.get(word(tokens, index), token.text)))
+        elif word(tokens, index) not in (",", "-", "DATE", "TIMESTAMP"):
+            raise Error("no value")
+        sign = "-" if word(tokens, index) == "-" else ""
+    if not values:
+        raise Error("no value")
+    return tuple(token.text.lower() for token in name[::2]), tuple(values)
 
 
 def lift_hints(text: str, tokens: Sequence[Token]) -> tuple[list[Token], Hints]:

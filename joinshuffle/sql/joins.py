@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-import pyarrow as pa
 from sqlglot import exp
 
 from joinshuffle.errors import Error
@@ -18,8 +17,6 @@ from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjuncts
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
-from joinshuffle.plan.source import Source
-from joinshuffle.plan.types import engine_type
 from joinshuffle.sql.asof import asof_conditions
 from joinshuffle.sql.correlation import Context, Outer, inlined, row_columns, subqueries_in
 from joinshuffle.sql.domain import follows_left
@@ -105,9 +102,8 @@ class FromBinder:
         self.tables.add()
         table, source = found
         alias = alias or table
-        fields = tuple((_column(source, field, alias), field.name) for field in source.schema)
-        scope = _named(alias, names, [(name, column) for column, name in fields])
-        return Relation(Scan(table, alias, source, fields), scope)
+        scan = Scan.of(table, alias, source)
+        return Relation(scan, _named(alias, names, [(name, column) for column, name in scan.fields]))
 
     def _join(self, node: exp.Join, left: Relation) -> Relation:
         expect_only(node, "this", "method", "side", "kind", "on", "using")
@@ -166,11 +162,6 @@ def _joined_on(join: Join, condition: Expr) -> Node:
     if join.kind.is_rigid:
         conditions = asof_conditions(conditions, *sides)
     return replace(join.with_children(sides), conditions=conditions)
-
-
-def _column(source: Source, field: pa.Field, alias: str) -> Column:
-    categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
-    return Column(field.name, engine_type(field.type), alias, field.type, categories)
 
 
 def table_alias(node: exp.TableAlias | None) -> tuple[str | None, list[str]]:

@@ -189,6 +189,10 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
     if any(isinstance(argument, exp.Distinct | exp.Order) for argument in node.expressions):
         raise unsupported(f"{name.upper()} as an aggregate")
     arguments = [binder.bind(argument) for argument in node.expressions]
+    if name in ("hashamp", "hashbakamp"):
+        if binder.context is None:
+            raise unsupported(f"{name.upper()} in {binder.clause}")
+        arguments.insert(0, literal(binder.context.partitions()))
     if name != "interval":
         return user_call(name, *arguments)
     match arguments:  # as `dialect` respells it

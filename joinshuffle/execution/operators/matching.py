@@ -54,9 +54,8 @@ class JoinSpec:
         )
 
     def mirrored(self) -> JoinSpec:
-        keys = tuple(JoinKey(key.right, key.left, key.null_safe) for key in self.keys)
+        keys, bounds = tuple(k.mirrored() for k in self.keys), tuple(b.mirrored() for b in self.bounds)
         sides = self.build_output, self.probe_output, self.build_input, self.probe_input
-        bounds = tuple(Bound(bound.build, bound.probe, not bound.is_upper, bound.is_strict) for bound in self.bounds)
         return JoinSpec(self.kind.mirrored, keys, self.residual, *sides, bounds, self.mark)
 
     @property

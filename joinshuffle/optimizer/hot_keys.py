@@ -1,0 +1,68 @@
+"""Plan for a join's hot keys: which exchanges watch for them, and how those that were spread are joined."""
+
+from dataclasses import replace
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.errors import Error
+from joinshuffle.expressions import call, cast, evaluate, without_widening
+from joinshuffle.optimizer.join_keys import keys_and_residual
+from joinshuffle.plan.distribution import Distribution, Hashed
+from joinshuffle.plan.expressions import substitute
+from joinshuffle.plan.hints import Hint
+from joinshuffle.plan.nodes import Exchange, Join, JoinKey, KeySplit, Node, Staged
+from joinshuffle.plan.skew import SkewWatch
+
+
+def with_hot_keys(
+    join: Join, probe: Distribution, is_adaptive: bool, named: tuple[frozenset[int], frozenset[int]]
+) -> Join:
+    """`join` has its method and its exchanges. `named` has the hashes that a hint calls hot, for each side."""
+    assert join.method is not None
+    if not isinstance(probe, Hashed) or join.method.strategy in ("broadcast", "gather") or probe.partitions == 1:
+        return join
+    keys = tuple(next(key for key in join.method.keys if without_widening(key.left) in equals) for equals in probe.keys)
+    # A side is read once more for its copies, so both must come from an exchange.
+    can_split = not join.kind.is_rigid and all(isinstance(side, Exchange | Staged) for side in join.children)
+    null_safe = tuple(key.null_safe for key in keys)
+
+    def watched(side: Node, hashes: frozenset[int]) -> Node:
+        if not isinstance(side, Exchange) or not isinstance(side.target, Hashed):
+            return side
+        return replace(
+            side, watch=SkewWatch(can_split and is_adaptive, null_safe, hashes if can_split else frozenset())
+        )
+
+    sides = [watched(side, hashes) for side, hashes in zip(join.children, named, strict=True)]
+    return replace(join.with_children(sides), method=replace(join.method, split=_split(join, keys)))
+
+
+def _split(join: Join, keys: tuple[JoinKey, ...]) -> KeySplit | None:
+    """A key that both sides spread stays spread on the side that has more of it. The other side's are copied."""
+    probe, build = (
+        {key.hash: key.rows for key in side.hot_keys if key.is_spread and key.hash is not None}
+        if isinstance(side, Staged)
+        else {}
+        for side in join.children
+    )
+    on_probe = frozenset(word for word, rows in probe.items() if rows >= build.get(word, -1))
+    return KeySplit(keys, on_probe, frozenset(build) - on_probe) if probe or build else None
+
+
+def named_hot_keys(join: Join, hint: Hint) -> tuple[JoinKey, tuple[frozenset[int], frozenset[int]]] | None:
+    """The key that a skew hint names, and the hashes of its values, on the probe side or on the build side."""
+    keys = (
+        keys_and_residual(join.conditions, join.left.columns)[0] if hint.hot_column and not join.kind.is_rigid else ()
+    )
+    for key in keys:
+        for side in (key.left, key.right):
+            column, *others = side.columns
+            name = ((column.table or "").lower(), column.name.lower())
+            if others or name[-len(hint.hot_column) :] != hint.hot_column:
+                continue
+            try:
+                values = [substitute(side, {column: cast(value, column.type)}) for value in hint.hot_values]
+                hashes = frozenset(evaluate(call("hash", value), Batch({}, 1))[0].as_py() for value in values)
+            except Error:
+                return None
+            return key, (hashes, frozenset()) if side is key.left else (frozenset(), hashes)
+    return None

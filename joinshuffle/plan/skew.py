@@ -1,0 +1,31 @@
+"""Hot keys: how an exchange watches for them, and what it found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class SkewWatch:
+    """On an exchange that feeds a join."""
+
+    spreads: bool  # whether the hot keys that it finds are dealt over all partitions, or only reported
+    null_safe: tuple[bool, ...]  # for each key
+    named: frozenset[int] = frozenset()  # hashes that a hint has called hot; they are spread in any case
+
+
+@dataclass(frozen=True)
+class HotKey:
+    hash: int | None  # as HASH gives it; None stands for all rows with a NULL key, which match nothing
+    values: tuple[Any, ...]
+    rows: int  # about so many
+    is_spread: bool
+
+
+def merged_hot_keys(found: Iterable[HotKey]) -> tuple[HotKey, ...]:
+    """Each key once, largest first."""
+    by_hash: dict[int | None, HotKey] = {}
+    for key in found:
+        known = by_hash.get(key.hash)
+        by_hash[key.hash] = replace(key, rows=key.rows + known.rows) if known else key
+    return tuple(sorted(by_hash.values(), key=lambda key: -key.rows))

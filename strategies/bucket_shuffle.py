@@ -1,0 +1,19 @@
+"""Leave a bucketed table where it is, and hash the other side into its buckets.
+
+Legal for every kind of join if a side is bucketed on some of the join's keys. The output is in those buckets.
+"""
+
+from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+
+NAME = "bucket_shuffle"
+
+
+def offer(join: Situation) -> Offer | Refusal:
+    if why := join.why_not_hashed():
+        return Refusal(NAME, why)
+    offers = []
+    if join.probe.is_bucketed and (target := join.following_probe()):
+        offers.append(priced(NAME, join, None, None if join.sides_are_aligned() else target))
+    if join.build.is_bucketed and (target := join.following_build()):
+        offers.append(priced(NAME, join, None if join.sides_are_aligned() else target, None))
+    return min(offers, key=lambda made: made.cost) if offers else Refusal(NAME, "no side is bucketed on the keys")
