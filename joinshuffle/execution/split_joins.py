@@ -104,7 +104,7 @@ class MatchedCopies(_Over):
 
 @dataclass(frozen=True, eq=False)
 class SettledCopies(_Over):
-    """What the copies give by being matched or not. Its inputs are the copies, and every partition's bits."""
+    """What the copies give by being matched or not. Its inputs: the copies, all tasks' bits, the hot rows."""
 
     spec: JoinSpec
 
@@ -113,6 +113,10 @@ class SettledCopies(_Over):
         return self.spec.probe_output + self.spec.build_output + ((self.spec.mark,) if self.spec.mark else ())
 
     def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
+        metrics = task.metrics_of(self.id)
+        is_alone = not self.spec.kind.emits_left  # then no join counts these rows
+        if is_alone:
+            metrics.probe_rows = sum(batch.rows for batch in stream(self.inputs[2], frozenset(), task))
         if task.partition:
             return
         answers = [values(batch[_BITS], np.uint8) for batch in task.inputs[self.inputs[1].id].batches(None, 0)]
@@ -121,8 +125,7 @@ class SettledCopies(_Over):
         for batch in stream(self.inputs[0], frozenset(self.spec.build_output), task):
             yield from self.spec.settle_build(batch, matched[start : start + batch.rows])
             start += batch.rows
-        if not self.spec.kind.emits_left:  # no join has counted them
-            task.metrics_of(self.id).build_rows = start
+        metrics.build_rows = start if is_alone else 0
 
 
 def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> SplitJoin:
@@ -150,7 +153,7 @@ def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> Sp
             kind = _WITHOUT_BUILD_ROWS.get(oriented.kind, oriented.kind)
             parts.append(replace(oriented.with_children([hot, copies]), kind=kind, id=new_node_id()))
         if spec.tracks_build:
-            parts.append(SettledCopies((copies, run_first(MatchedCopies((hot, copies), spec))), spec))
+            parts.append(SettledCopies((copies, run_first(MatchedCopies((hot, copies), spec)), hot), spec))
         mirrored |= {part.id for part in parts[first:] if position}
     return SplitJoin(tuple(parts), join.columns, frozenset(mirrored), id=join.id)
 

@@ -11,7 +11,20 @@ from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed, Ranged, Replicated, Scattered
-from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, OneRow, Scan, Sort, Values, Shared, Staged
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Exchange,
+    Filter,
+    Join,
+    Limit,
+    Node,
+    OneRow,
+    Scan,
+    Shared,
+    Sort,
+    Staged,
+    Values,
+)
 
 _TINY_BYTES = 256 << 10
 _SURELY_SMALL_BYTES = 1 << 20
