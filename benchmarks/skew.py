@@ -50,9 +50,8 @@ def main():
         seconds = best_seconds(dict(cases), rounds=5)
     for name, taken in seconds.items():
         rows = joins[name]["partition_rows"]
-        print(
-            f"{name:28}{taken:6.2f} s {taken / seconds['even']:5.2f} x even; largest task {max(rows) / np.mean(rows):.2f} x mean"
-        )
+        ratio, largest = taken / seconds["even"], max(rows) / np.mean(rows)
+        print(f"{name:28}{taken:6.2f} s {ratio:5.2f} x even; largest task {largest:.2f} x mean")
 
 
 if __name__ == "__main__":
