@@ -1,8 +1,10 @@
-"""A query's state as plain data, for the dashboard."""
+"""A query's state as plain data for the dashboard: bounded in size, and with no credentials."""
 
+import math
 from collections import Counter
 from typing import Any
 
+from joinshuffle.dashboard.redaction import redacted
 from joinshuffle.explain.findings import describe
 from joinshuffle.explain.measurements import Measurements
 from joinshuffle.explain.profile import Profile
@@ -10,28 +12,88 @@ from joinshuffle.explain.shape import shape_lines
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Join
 
+_MOST_BARS = 125
+_MOST_ITEMS = {"joins": 30, "stages": 100, "findings": 5, "workers": 100}
+_MOST_CHARACTERS = {"sql": 10_000, "plan": 20_000, "error": 2_000, "message": 1_000}
+_MOST_OTHER_CHARACTERS = 200
+
 
 def snapshot(run: RunMetrics, state: str, error: str = "") -> dict[str, Any]:
     """`state` is running, finished, failed or cancelled. Of a running query, the tasks that have finished count."""
     measured, profile = Measurements(run), Profile(run).to_dict()
-    joins = [node for _, node in measured.outline if isinstance(node, Join)]
-    workers: dict[str, Counter[str]] = {}
-    for task in run.tasks:
-        spilled = sum(metrics.spilled_bytes for key, metrics in task.operators.items() if key in measured.node_ids)
-        figures = {"sent_bytes": task.sent_bytes, "received_bytes": task.received_bytes, "spilled_bytes": spilled}
-        workers.setdefault(task.worker, Counter()).update(figures)
-    return {
+    nodes = [node for _, node in measured.outline if isinstance(node, Join)]
+    joins = [
+        {"number": number, "title": describe(node), **_join(figures, measured.partitions(node))}
+        for number, (node, figures) in enumerate(zip(nodes, profile["joins"], strict=True), start=1)
+    ]
+    # Each with the most telling first.
+    lists = {
+        "joins": sorted(joins, key=lambda join: -join["excess_rows"]),
+        "stages": [{"name": stage.name, "tasks": stage.tasks, "done": stage.done} for stage in reversed(run.stages)],
+        "findings": profile["findings"],
+        "workers": _workers(measured),
+    }
+    kept = {name: items[: _MOST_ITEMS[name]] for name, items in lists.items()}
+    query = {
         "id": run.query_id,
         "sql": run.query.text,
         "state": state,
         "error": error,
         "seconds": run.seconds,
-        "plan": shape_lines(run.query.plan),
-        "stages": [{"name": stage.name, "tasks": stage.tasks, "done": stage.done} for stage in run.stages],
-        "joins": [
-            figures | {"title": describe(join), "partitions": measured.partitions(join)}
-            for join, figures in zip(joins, profile["joins"], strict=True)
-        ],
-        "findings": profile["findings"],
-        "workers": {address: dict(figures) for address, figures in workers.items()},
+        "plan": "\n".join(shape_lines(run.query.plan)),
+        "joins": sorted(kept["joins"], key=lambda join: join["number"]),
+        "stages": kept["stages"][::-1],
+        "findings": kept["findings"],
+        "workers": sorted(kept["workers"], key=lambda worker: worker["address"]),
+        "omitted": {name: len(lists[name]) - len(kept[name]) for name in lists},
     }
+    return {name: _publishable(value, name) for name, value in query.items()}
+
+
+def _join(figures: dict[str, Any], partitions: list[int]) -> dict[str, Any]:
+    rows, seconds = figures["partition_rows"], figures["partition_seconds"]
+    mean_rows = sum(rows) / max(len(rows), 1)
+    copied = ("probe_rows", "build_rows", "output_rows", "spilled_bytes", "skew", "hot_keys", "changes")
+    return {name: figures[name] for name in copied} | {
+        "method": f"{figures['type']}, {figures['strategy']}, {figures['algorithm']}".lower().replace("_", " "),
+        "partitions": len(partitions),
+        "mean_rows": mean_rows,
+        "mean_seconds": sum(seconds) / max(len(seconds), 1),
+        # Skew that was dealt with is of interest too.
+        "excess_rows": max([max(rows, default=0) - mean_rows, *(key["rows"] for key in figures["hot_keys"])]),
+        "bars": bars(partitions, rows, seconds),
+    }
+
+
+def bars(partitions: list[int], rows: list[int], seconds: list[float]) -> dict[str, list[float]]:
+    """Of many partitions, neighbours share a bar. It is as high as their largest, since a mean would hide the skew."""
+    width = max(math.ceil(len(partitions) / _MOST_BARS), 1)
+    groups = [slice(start, start + width) for start in range(0, len(partitions), width)]
+    return {
+        "first": [partitions[group][0] for group in groups],
+        "last": [partitions[group][-1] for group in groups],
+        "rows": [max(rows[group]) for group in groups],
+        "seconds": [round(max(seconds[group]), 6) for group in groups],
+    }
+
+
+def _workers(measured: Measurements) -> list[dict[str, Any]]:
+    """The busiest first."""
+    workers: dict[str, Counter[str]] = {}
+    for task in measured.run.tasks:
+        spilled = sum(metrics.spilled_bytes for key, metrics in task.operators.items() if key in measured.node_ids)
+        figures = {"sent_bytes": task.sent_bytes, "received_bytes": task.received_bytes, "spilled_bytes": spilled}
+        workers.setdefault(task.worker, Counter()).update(figures)
+    return [{"address": name, **workers[name]} for name in sorted(workers, key=lambda name: -workers[name].total())]
+
+
+def _publishable(value: Any, name: str) -> Any:
+    """Text is redacted before it is cut: half a URL might no longer show where its password ends."""
+    if isinstance(value, dict):
+        return {key: _publishable(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_publishable(item, name) for item in value]
+    if not isinstance(value, str):
+        return value
+    text, most = redacted(value), _MOST_CHARACTERS.get(name, _MOST_OTHER_CHARACTERS)
+    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"

@@ -1,11 +1,10 @@
-"""joinshuffle's presence on the scheduler: it answers clients' questions, and keeps the ALTER SYSTEM settings."""
+"""joinshuffle on the scheduler: it answers clients, keeps the ALTER SYSTEM settings and serves the Joins page."""
 
-import json
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin, Status
 
-_HISTORY = 50
+from joinshuffle.dashboard.history import History
 
 
 class JoinshufflePlugin(SchedulerPlugin):
@@ -14,13 +13,30 @@ class JoinshufflePlugin(SchedulerPlugin):
 
     def __init__(self) -> None:
         self._settings: dict[str, Any] = {}
-        self.queries: dict[str, dict[str, Any]] = {}
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         self._scheduler = scheduler
+        # On the scheduler, because the page outlives a plugin that is unregistered.
+        self._history: History = scheduler.extensions.setdefault("joinshuffle_history", History())
         scheduler.handlers.update(
-            joinshuffle_survey=self.survey, joinshuffle_alter=self.alter, joinshuffle_report=self.report
+            joinshuffle_survey=self.survey,
+            joinshuffle_alter=self.alter,
+            joinshuffle_report=self.report,
+            joinshuffle_dashboard_prefix=self.dashboard_prefix,
         )
+        prefix = self.dashboard_prefix()
+        if prefix is not None and not any("/joins" in app.app_paths for app in self._bokeh_applications()):
+            # Not at the top: clients and workers import this module too, and have no use for Bokeh.
+            from joinshuffle.dashboard.routes import add_page
+
+            add_page(scheduler, prefix, self._history)
+
+    def dashboard_prefix(self) -> str | None:
+        """None if the scheduler has no dashboard."""
+        return next((app.prefix for app in self._bokeh_applications()), None)
+
+    def _bokeh_applications(self) -> list[Any]:
+        return [app for app in self._scheduler.http_application.applications if hasattr(app, "app_paths")]
 
     def survey(self) -> dict[str, Any]:
         workers = {
@@ -31,10 +47,7 @@ class JoinshufflePlugin(SchedulerPlugin):
         return {"workers": workers, "settings": dict(self._settings)}
 
     def report(self, snapshot: str) -> None:
-        query = json.loads(snapshot)
-        self.queries[query["id"]] = query
-        for old in list(self.queries)[:-_HISTORY]:
-            del self.queries[old]
+        self._history.record(snapshot)
 
     def alter(self, changes: dict[str, Any]) -> None:
         """None resets."""

@@ -57,9 +57,16 @@ class Session:
         self._engine.session_settings.update([checked(name, value)])
 
     @property
-    def dashboard_link(self) -> str:
-        """The Joins page of Dask's dashboard."""
-        return str(self.client.dashboard_link).removesuffix("status") + "joins"
+    def dashboard_link(self) -> str | None:
+        """The Joins page of Dask's dashboard, or None if the scheduler has no dashboard."""
+        self._engine.link.survey()  # explains a closed client or a lost scheduler
+        scheduler: Any = self.client.scheduler
+        prefix = self.client.sync(scheduler.joinshuffle_dashboard_prefix)
+        if prefix is None:
+            return None
+        # Dask's link has the prefix only if `distributed.dashboard.link` was configured with it.
+        root = str(self.client.dashboard_link).removesuffix("status").rstrip("/").removesuffix(prefix)
+        return f"{root}{prefix}/joins"
 
     def register(
         self,

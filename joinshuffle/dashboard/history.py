@@ -1,0 +1,42 @@
+"""The latest snapshot of each running or recent query, as the scheduler keeps them."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+MOST_QUERIES = 50
+MOST_BYTES = 4 * 2**20  # of JSON
+SILENT_SECONDS = 30.0  # a client reports twice a second while its query runs
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int  # in the order of first reports
+    snapshot: dict[str, Any]
+    nbytes: int
+    heard: float
+
+    @property
+    def state(self) -> str:
+        """Nobody reports the end of a query whose client has vanished."""
+        state: str = self.snapshot["state"]
+        return "lost" if state == "running" and time.monotonic() - self.heard > SILENT_SECONDS else state
+
+
+class History:
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}  # longest silent first, so that a running query is the last to go
+        self._count = 0
+
+    def record(self, text: str) -> None:
+        snapshot = json.loads(text)
+        if (known := self._entries.pop(snapshot["id"], None)) is None:
+            self._count += 1
+        number = known.number if known else self._count
+        self._entries[snapshot["id"]] = Entry(number, snapshot, len(text), time.monotonic())
+        while len(self._entries) > MOST_QUERIES or sum(entry.nbytes for entry in self._entries.values()) > MOST_BYTES:
+            del self._entries[next(iter(self._entries))]
+
+    def latest_first(self) -> list[Entry]:
+        return sorted(self._entries.values(), key=lambda entry: -entry.number)
