@@ -97,7 +97,7 @@ class Measurements:
 
     def hot_keys(self, join: Join) -> list[tuple[str, HotKey]]:
         """Each with its side, largest first."""
-        found = []
+        found = [pair for metrics in self.of(join) for pair in metrics.hot_keys]
         for name, side in zip(("probe", "build"), join.children, strict=True):
             while isinstance(side, Staged):
                 side = side.origin

@@ -78,7 +78,9 @@ class Frame:
 
     def distribution(self, columns: str | Sequence[str], partitions: int | None = None) -> KeyDistribution:
         """How the rows would spread if they were hashed on `columns`."""
-        hashed = Bucketing.checked(self.schema, columns or [], partitions, self._engine.placement_partitions())
+        hashed = Bucketing.checked(
+            self.schema, columns or [], partitions, self._engine.placement_partitions(), "partitions"
+        )
         assert hashed is not None
 
         def rows(query: Query) -> list[tuple[Any, ...]]:

@@ -11,6 +11,8 @@ NAME = "bucket_shuffle"
 def offer(join: Situation) -> Offer | Refusal:
     if why := join.why_not_hashed():
         return Refusal(NAME, why)
+    if join.probe.is_spread or join.build.is_spread:
+        return Refusal(NAME, "hot keys have been spread, and their partners must be copied")
     offers = []
     if join.probe.is_bucketed and (target := join.following_probe()):
         offers.append(priced(NAME, join, None, None if join.sides_are_aligned() else target))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from joinshuffle.expressions import without_widening
-from joinshuffle.plan.distribution import Distribution, Hashed
+from joinshuffle.plan.distribution import Distribution, Hashed, is_spread
 from joinshuffle.plan.estimate import Estimate
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import JoinKey, JoinKind
@@ -22,6 +22,10 @@ class Side:
     estimate: Estimate
     distribution: Distribution
     has_run: bool
+
+    @property
+    def is_spread(self) -> bool:
+        return is_spread(self.distribution)
 
     @property
     def is_bucketed(self) -> bool:

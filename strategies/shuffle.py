@@ -21,4 +21,6 @@ def offer(join: Situation) -> Offer | Refusal:
         moves.append((target, None))
     if join.partitions_are_fixed:
         moves = [move for move in moves if all(side is None or side.partitions == join.partitions for side in move)]
+    # A side whose hot keys are spread stays: sent again, they would only be spread again.
+    moves = [(a, b) for a, b in moves if not (a and join.probe.is_spread) and not (b and join.build.is_spread)] or moves
     return min((priced(NAME, join, *move) for move in moves), key=lambda made: made.cost)

@@ -115,6 +115,17 @@ def test_a_changed_folder_is_read_whole(session, folders, change):
     assert strategy(session, tables=SHOP | {"orders": str(folders / "orders")})[0] != "colocate"
 
 
+def test_a_file_rewritten_with_the_same_settings_is_noticed(session, tmp_path):
+    session.register("t", pa.table({"k": np.arange(0, 4000, 2)}))
+    session.table("t").to_parquet(tmp_path / "t", distributed_by="k", buckets=4)
+    file = tmp_path / "t" / "part-00000.parquet"
+    table = pq.read_table(file)
+    keys = table["k"].to_numpy() + (np.arange(len(table)) == 100)
+    pq.write_table(table.set_column(0, "k", pa.array(keys)), file, write_page_checksum=True)
+    session.register("t", tmp_path / "t")
+    assert rows(session.sql(f"SELECT COUNT(*) FROM t WHERE k = {keys[100]}").to_arrow()) == [(1,)]
+
+
 def test_format_version_1_opens(session):
     """The sample was written once, by the first release. It is never written again."""
     expected = pa.table(

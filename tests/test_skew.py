@@ -150,3 +150,28 @@ def test_the_second_copy_is_elsewhere_and_even(shuffling):
     shuffling.set("exec.shuffle_partitions", 1)
     edges = "HASHAMP(), HASHBAKAMP(5), HASHAMP(NULL), HASHROW(), HASHROW(NULL), HASHBUCKET(), HASH(NULL)"
     assert rows(shuffling.sql(f"SELECT {edges}").to_arrow()) == [(0, None, None, 2**32 - 1, 0, 2**20 - 1, 0)]
+
+
+@pytest.mark.parametrize("hint", ["", f"[shuffle[skew(l.k({HOT}))]]"])
+def test_a_bucketed_side_moves_for_a_split(shuffling, hint):
+    tables = SHAPES["probe"]
+    shuffling.register("l", tables["l"], partitions=3)
+    shuffling.register("r", tables["r"], distributed_by="k", buckets=8)
+    sizes = check(shuffling, tables, totals("FULL", "l.k = r.k", hint), totals("FULL", "l.k = r.k", ""))["joins"][0][
+        "partition_rows"
+    ]
+    assert max(sizes) <= 1.5 * np.mean(sizes)
+
+
+def test_hot_keys_of_colocated_tables_are_named(session):
+    register(session, SHAPES["probe"], distributed_by="k", buckets=4)
+    profile = check(session, SHAPES["probe"], totals("FULL", "l.k = r.k", ""))
+    assert profile["joins"][0]["strategy"] == "colocate" and str(HOT) in profile["findings"][0]["message"]
+
+
+def test_few_even_keys_are_not_hot(shuffling):
+    tables = {name: pa.table({"k": np.arange(200_000) % 48}) for name in "lr"}
+    register(shuffling, tables, partitions=2)
+    assert (
+        check(shuffling, tables, "SELECT COUNT(*) FROM l SEMI JOIN [shuffle] r USING (k)")["joins"][0]["hot_keys"] == []
+    )

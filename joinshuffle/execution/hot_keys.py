@@ -10,20 +10,26 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.boundary import shown_value
 from joinshuffle.columns.encodings import plain
+from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, frozen
 from joinshuffle.keys.encoding import WordKeys, all_valid
 from joinshuffle.keys.numbering import HashTable
+from joinshuffle.keys.placement import row_hashes
 from joinshuffle.keys.words import NO_NULLS
 from joinshuffle.plan.distribution import Hashed
+from joinshuffle.plan.expressions import Expr, columns_of
 from joinshuffle.plan.skew import HotKey, SkewWatch
 
-_SHARE_OF_PARTITION = 1 / 8  # a key with more rows than this share of an average partition is hot
+_HOT_SHARE = 1 / 3  # of an average partition: a key is hot if it has more of the rows so far
+_PROVEN_SHARE = 1 / 8  # and more rows than this of all that are expected, which go to its own partition first
 _FEWEST_ROWS = 200  # in one task
 _FEWEST_HITS = 4  # in one batch's sample; fewer may be chance
 _MOST_KEYS = 256
+_OBSERVED_ROWS = 256
 
 
 class HotKeyFinder:
@@ -48,21 +54,29 @@ class HotKeyFinder:
         valid = all_valid([array for array, safe in zip(arrays, self._watch.null_safe, strict=True) if not safe])
         self._seen += len(words)
         self._null_rows += len(valid) - int(np.count_nonzero(valid))
-        self._sample(arrays, words, valid)
+        self._sample(arrays, words, valid, len(words))
         self._spreads_nulls |= self._watch.spreads and self._null_rows > self._threshold
         if self._spread:
             self._turn = pairs.deal(self._table.find(WordKeys(words, NO_NULLS)), ids, self._turn, self._partitions)
         if self._spreads_nulls and len(valid):
             self._turn = pairs.deal(-valid.astype(np.int32), ids, self._turn, self._partitions)
 
+    def observe(self, batch: Batch, keys: Sequence[Expr]) -> None:
+        """For rows that stay where they are: only a few of them are hashed."""
+        rows = self._random.integers(0, batch.rows, _OBSERVED_ROWS)
+        arrays = evaluate_all(keys, batch.select(columns_of(keys)).take(pa.array(rows)))
+        words = row_hashes(arrays, self._types, len(rows)).view(np.int64)
+        self._seen += batch.rows
+        self._sample(arrays, words, NO_NULLS, batch.rows)
+
     @property
     def _threshold(self) -> float:
-        return max(max(self._expected, self._seen) / self._partitions * _SHARE_OF_PARTITION, _FEWEST_ROWS)
+        return max(max(self._expected * _PROVEN_SHARE, self._seen * _HOT_SHARE) / self._partitions, _FEWEST_ROWS)
 
-    def _sample(self, arrays: Sequence[pa.Array], words: Array, valid: Array) -> None:
+    def _sample(self, arrays: Sequence[pa.Array], words: Array, valid: Array, stand_for: int) -> None:
         size = min(max(128 * self._partitions, 1024), 1 << 14)
         rows = self._random.integers(0, len(words), size) if size < len(words) else np.arange(len(words))
-        weight = len(words) / len(rows)
+        weight = stand_for / len(rows)
         rows = rows[valid[rows]] if len(valid) else rows
         distinct, firsts, hits = np.unique(words[rows], return_index=True, return_counts=True)
         for position in np.flatnonzero(hits >= _FEWEST_HITS)[np.argsort(-hits[hits >= _FEWEST_HITS])][:_MOST_KEYS]:

@@ -9,6 +9,7 @@ from typing import Any
 from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.fragments import Read, Receive
+from joinshuffle.execution.hot_keys import HotKeyFinder
 from joinshuffle.execution.memory import Reservation
 from joinshuffle.execution.operators.asof_join import asof_join
 from joinshuffle.execution.operators.build_side import BuildSide
@@ -17,9 +18,10 @@ from joinshuffle.execution.operators.matching import JoinSpec, Matcher, probe_al
 from joinshuffle.execution.operators.merge_join import merge_join
 from joinshuffle.expressions import evaluate
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
-from joinshuffle.plan.distribution import Replicated
+from joinshuffle.plan.distribution import Hashed, Replicated
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Join, JoinKind, Node
+from joinshuffle.plan.skew import SkewWatch
 
 Stream = Callable[[Node, Set[Column], TaskContext], Iterator[Batch]]
 
@@ -60,6 +62,21 @@ class JoinTask:
                 return
         yield from join(spec, self._probe(), self._build(), work, node.method.expected_bytes)
 
+    def _side(self, name: str) -> Iterator[Batch]:
+        """A bucketed side passes no exchange, so its hot keys are looked for here."""
+        spec, is_probe, method = self._spec, name == "probe", self._node.method
+        node, columns = (self._node.left, spec.probe_input) if is_probe else (self._node.right, spec.build_input)
+        batches = self._stream(node, frozenset(columns), self._task)
+        if method is None or method.strategy not in ("colocate", "bucket_shuffle") or isinstance(node, Receive):
+            yield from batches
+            return
+        keys = [key.left if is_probe else key.right for key in method.keys]
+        finder = HotKeyFinder(SkewWatch(False, ()), Hashed.on(keys, 2), 0, self._task.partition)
+        for batch in batches:
+            finder.observe(batch, keys)
+            yield batch
+        self._work.metrics.hot_keys += [(name, key) for key in finder.found()]
+
     def _build_for_all(self) -> _Built:
         """It has no table if the side does not fit, and each task must stream it in pieces."""
         work = self._task.workspace(self._node.id, shared=True)
@@ -74,7 +91,7 @@ class JoinTask:
         reads = [node for node in self._node.left.walk() if isinstance(node, Read)]
         wanted = {one.name: one.build_key for read in reads for one in read.filters if one.join_id == self._node.id}
         collectors = {name: KeyCollector(key.type, self._task.filter_bytes) for name, key in wanted.items()}
-        for batch in self._stream(self._node.right, frozenset(self._spec.build_input), self._task):
+        for batch in self._side("build"):
             built.rows += batch.rows
             for name, collector in collectors.items():
                 collector.add(evaluate(wanted[name], batch))
@@ -92,7 +109,7 @@ class JoinTask:
         if built.has_null_key or is_futile:
             return
         self._task.filters.update(built.filters)
-        for batch in self._stream(self._node.left, frozenset(self._spec.probe_input), self._task):
+        for batch in self._side("probe"):
             self._work.metrics.probe_rows += batch.rows
             if kind is JoinKind.LEFT_NULL_AWARE_ANTI and built.rows:  # NULL NOT IN (something) is NULL
                 batch = batch.filter(evaluate(self._spec.keys[0].left, batch).is_valid())

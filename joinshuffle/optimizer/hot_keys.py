@@ -5,6 +5,7 @@ from dataclasses import replace
 from joinshuffle.columns.batch import Batch
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, evaluate, without_widening
+from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.plan.distribution import Distribution, Hashed
 from joinshuffle.plan.expressions import substitute
@@ -12,27 +13,34 @@ from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Exchange, Join, JoinKey, KeySplit, Node, Staged
 from joinshuffle.plan.skew import SkewWatch
 
+_MOST_MOVED_FOR_A_SPLIT = 2  # times the skewed side
+
 
 def with_hot_keys(
-    join: Join, probe: Distribution, is_adaptive: bool, named: tuple[frozenset[int], frozenset[int]]
+    join: Join,
+    probe: Distribution,
+    estimator: Estimator,
+    is_adaptive: bool,
+    named: tuple[frozenset[int], frozenset[int]],
 ) -> Join:
     """`join` has its method and its exchanges. `named` has the hashes that a hint calls hot, for each side."""
     assert join.method is not None
     if not isinstance(probe, Hashed) or join.method.strategy in ("broadcast", "gather") or probe.partitions == 1:
         return join
     keys = tuple(next(key for key in join.method.keys if without_widening(key.left) in equals) for equals in probe.keys)
-    # A side is read once more for its copies, so both must come from an exchange.
-    can_split = not join.kind.is_rigid and all(isinstance(side, Exchange | Staged) for side in join.children)
     null_safe = tuple(key.null_safe for key in keys)
 
-    def watched(side: Node, hashes: frozenset[int]) -> Node:
+    def watched(side: Node, other: Node, hashes: frozenset[int]) -> Node:
         if not isinstance(side, Exchange) or not isinstance(side.target, Hashed):
             return side
+        # Copies are made from exchanged rows. If the other side was to stay in place, spreading makes it move too.
+        stays = not isinstance(other, Exchange | Staged)
+        is_worthwhile = not stays or estimator.of(other).nbytes <= _MOST_MOVED_FOR_A_SPLIT * estimator.of(side).nbytes
         return replace(
-            side, watch=SkewWatch(can_split and is_adaptive, null_safe, hashes if can_split else frozenset())
+            side, watch=SkewWatch(is_adaptive and is_worthwhile and not join.kind.is_rigid, null_safe, hashes)
         )
 
-    sides = [watched(side, hashes) for side, hashes in zip(join.children, named, strict=True)]
+    sides = [watched(join.left, join.right, named[0]), watched(join.right, join.left, named[1])]
     return replace(join.with_children(sides), method=replace(join.method, split=_split(join, keys)))
 
 

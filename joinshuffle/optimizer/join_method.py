@@ -64,7 +64,7 @@ class JoinPlanner:
             method=JoinMethod(offer.strategy, algorithm, keys, residual, bounds, reason, build.needed_bytes / parts),
         )
         named = skewed[1] if skewed else (frozenset[int](), frozenset[int]())
-        return with_hot_keys(planned, self.distributions.of(planned.left), is_adaptive, named)
+        return with_hot_keys(planned, self.distributions.of(planned.left), self.estimator, is_adaptive, named)
 
     def _choose(
         self, options: list[_Option], hints: tuple[Hint, ...], settled: JoinMethod | None

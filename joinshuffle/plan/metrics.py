@@ -29,6 +29,7 @@ class OperatorMetrics:
     build_rows: int = 0
     probe_rows: int = 0
     copied_rows: int = 0  # further copies of rows, beside a hot key
+    hot_keys: list[tuple[str, HotKey]] = field(default_factory=list)  # of a join's sides that no exchange watched
     peak_bytes: int = 0
     spilled_bytes: int = 0
     mode: Mode = Mode.IN_MEMORY

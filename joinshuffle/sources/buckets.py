@@ -31,7 +31,9 @@ class Bucketing:
     count: int
 
     @staticmethod
-    def checked(schema: pa.Schema, distributed_by: Any, buckets: Any, default_count: int) -> Bucketing | None:
+    def checked(
+        schema: pa.Schema, distributed_by: Any, buckets: Any, default_count: int, called: str = "buckets"
+    ) -> Bucketing | None:
         """From the arguments of `register` and `to_parquet`."""
         if distributed_by is None:
             if buckets is not None:
@@ -39,7 +41,7 @@ class Bucketing:
             return None
         count = default_count if buckets is None else buckets
         if isinstance(count, bool) or not hasattr(count, "__index__") or not 1 <= count <= MAX_PARTITIONS:
-            raise Error(f"buckets must be a whole number from 1 to {MAX_PARTITIONS}, not {count!r}")
+            raise Error(f"{called} must be a whole number from 1 to {MAX_PARTITIONS}, not {count!r}")
         return Bucketing(key_fields(schema, distributed_by), int(count))
 
 

@@ -53,6 +53,8 @@ class FolderWriter:
         ):
             for table in itertools.chain([first], rest):
                 writer.write_table(table)
+            # Without this, other rows written with the same settings could get the very same footer.
+            writer.add_key_value_metadata({"joinshuffle.file": posixpath.basename(path)})
         return path
 
 
