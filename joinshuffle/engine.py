@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
@@ -20,7 +21,7 @@ from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.snapshot import snapshot
-from joinshuffle.optimizer import optimize
+from joinshuffle.optimizer import optimize, without_hints
 from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
@@ -43,12 +44,24 @@ class Engine:
         self._held: weakref.WeakSet[HeldTable] = weakref.WeakSet()
         self._closed = False
 
-    def settings(self, survey: Survey | None = None) -> Settings:
-        return Settings(from_dask_config(), (survey or self.link.survey()).settings, self.session_settings)
+    def settings(self, survey: Survey | None = None, of_statement: Mapping[str, Any] | None = None) -> Settings:
+        of_system = (survey or self.link.survey()).settings
+        return Settings(from_dask_config(), of_system, self.session_settings, of_statement or {})
 
     @deep_recursion()
     def explain(self, query: Query) -> Explanation:
-        return Explanation(distribute(optimize(query), self._sizing(self._survey()), Estimator()))
+        survey = self._survey()
+        return Explanation(
+            distribute(self._optimized(query, survey), self._sizing(survey, query.settings), Estimator())
+        )
+
+    def _optimized(self, query: Query, survey: Survey) -> Query:
+        """If a hint is used, the plan without hints comes along, to judge it by."""
+        optimized = optimize(query)
+        if not optimized.hint_log.used:
+            return optimized
+        unhinted = distribute(optimize(without_hints(query)), self._sizing(survey), Estimator())
+        return replace(optimized, unhinted=unhinted)
 
     @deep_recursion()
     def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
@@ -58,7 +71,7 @@ class Engine:
                 if isinstance(scan, Scan) and isinstance(scan.source, HeldTable):
                     self.own(scan.source).ensure()
             try:
-                return self._attempt(optimize(query), finish)
+                return self._attempt(query, finish)
             except Interrupted as interruption:
                 cause = str(interruption)
         raise Error(f"The query was interrupted {_ATTEMPTS} times, the last time because {cause}")
@@ -66,11 +79,12 @@ class Engine:
     def _attempt(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
         survey = self._survey()
         lost_a_worker = self.link.watcher(survey)
+        query, sizing = self._optimized(query, survey), self._sizing(survey, query.settings)
 
         def report(metrics: RunMetrics, state: str = "running", error: str = "") -> None:
             self.link.report(snapshot(metrics, state, error))
 
-        with Run(self.client, self._local_tables, self._sizing(survey), query, lost_a_worker, report) as run:
+        with Run(self.client, self._local_tables, sizing, query, lost_a_worker, report) as run:
             try:
                 result = finish(run)
             except KeyboardInterrupt:
@@ -88,9 +102,9 @@ class Engine:
         self._held.add(table)
         return table
 
-    def placement_partitions(self) -> int:
+    def placement_partitions(self, of_statement: Mapping[str, Any] | None = None) -> int:
         """What HASHAMP and `Frame.distribution` count with."""
-        sizing = self._sizing(self._survey())
+        sizing = self._sizing(self._survey(), of_statement)
         return sizing.fixed_partitions or sizing.cluster.threads
 
     def _survey(self) -> Survey:
@@ -98,8 +112,8 @@ class Engine:
             raise Error("The session is closed.")
         return self.link.survey_with_workers()
 
-    def _sizing(self, survey: Survey) -> Sizing:
-        return Sizing(survey.cluster, self.settings(survey))
+    def _sizing(self, survey: Survey, of_statement: Mapping[str, Any] | None = None) -> Sizing:
+        return Sizing(survey.cluster, self.settings(survey, of_statement))
 
     def close(self) -> None:
         self._closed = True

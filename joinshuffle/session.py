@@ -132,7 +132,8 @@ class Session:
                 tables[name] = found and (found[0], catalog.refresh(*found))
                 return tables[name]
 
-            query = bind(select, lambda name: resolve(name.lower()), catalog.names, self._engine.placement_partitions)
+            partitions = functools.partial(self._engine.placement_partitions, select.hints.settings)
+            query = bind(select, lambda name: resolve(name.lower()), catalog.names, partitions)
             return replace(query, text=text)
 
         return Frame(self._engine, bound)

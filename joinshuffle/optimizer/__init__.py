@@ -7,12 +7,16 @@ from joinshuffle.optimizer.empty_relations import propagate_empty_relations
 from joinshuffle.optimizer.factor_ors import factor_ors
 from joinshuffle.optimizer.infer_filters import infer_filters
 from joinshuffle.optimizer.join_order import order_joins
+from joinshuffle.optimizer.plan_cost import plan_cost
 from joinshuffle.optimizer.prune_columns import prune_columns
 from joinshuffle.optimizer.push_filters import push_filters
 from joinshuffle.optimizer.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.simplify_outer_joins import simplify_outer_joins
 from joinshuffle.optimizer.top_n import fuse_top_n
-from joinshuffle.plan.nodes import Query
+from joinshuffle.plan.hints import HintLog
+from joinshuffle.plan.nodes import Hinted, Join, Node, Query
+
+__all__ = ["RULES", "optimize", "plan_cost", "without_hints"]
 
 RULES = (
     choose_shared_ctes,  # first: nothing moves through those that stay
@@ -30,6 +34,22 @@ RULES = (
 
 
 def optimize(query: Query) -> Query:
+    query = replace(query, hint_log=query.hint_log.copy())  # rules write to it
     for rule in RULES:
         query = replace(query, plan=rule(query))
+    for join in query.plan.walk():
+        for hint in join.hints if isinstance(join, Join) else ():
+            query.hint_log.use(hint)
     return query
+
+
+def without_hints(query: Query) -> Query:
+    """The bound query with no hint in effect, SET_VAR included."""
+
+    def stripped(node: Node) -> Node:
+        node = node.map_children(stripped)
+        if isinstance(node, Hinted):
+            return node.child
+        return replace(node, hints=()) if isinstance(node, Join) else node
+
+    return replace(query, plan=stripped(query.plan), hint_log=HintLog(), settings={}, unhinted=None)

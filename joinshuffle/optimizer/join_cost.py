@@ -31,16 +31,16 @@ class Tree:
     sides: tuple[Tree, Tree] | None = None
 
 
-def _access(rows: float) -> float:
+def access_cost(rows: float) -> float:
     return 1 + _MISS * rows / (rows + _HALF_MISSED_ROWS)
 
 
 def join_cost(probe: Tree, build: Tree, rows: float, keyed: bool, passing: float) -> tuple[float, float]:
     """The streamed and the whole cost of a join. Its runtime filter lets the share `passing` of the stream through."""
-    access = _access(build.rows)
+    access = access_cost(build.rows)
     streamed = probe.streamed + probe.rows * (access if keyed else _PAIR * build.rows)
     if passing < 1:
-        testing = probe.rows * _FILTER * _access(build.rows * _FILTER_SIZE)
+        testing = probe.rows * _FILTER * access_cost(build.rows * _FILTER_SIZE)
         streamed = min(streamed, testing + streamed * (passing + _DOUBT * (1 - passing)))
     streamed += rows * (1 + (probe.width + build.width) / _COPIED_BYTES)
     building = build.rows * (_BUILD + build.width / _COPIED_BYTES) * (1 + access) / 2
@@ -52,10 +52,10 @@ def cost_of_relation(node: Node, estimator: Estimator) -> float:
     cost = 0.0
     for inner in node.walk():
         if isinstance(inner, Aggregate):
-            cost += estimator.of(inner.child).rows * (_BUILD + _access(estimator.of(inner).rows))
+            cost += estimator.of(inner.child).rows * (_BUILD + access_cost(estimator.of(inner).rows))
         elif isinstance(inner, Join):
             sizes = [estimator.of(side).rows for side in inner.children]
-            cost += max(sizes) * _access(min(sizes))
+            cost += max(sizes) * access_cost(min(sizes))
     return cost
 
 

@@ -61,7 +61,9 @@ class JoinPlanner:
             hints=hints,
             left=_moved(chosen.left, offer.probe_target or (Scattered(partitions) if is_crowded else None)),
             right=_moved(chosen.right, offer.build_target),
-            method=JoinMethod(offer.strategy, algorithm, keys, residual, bounds, reason, build.needed_bytes / parts),
+            method=JoinMethod(
+                offer.strategy, algorithm, keys, residual, bounds, reason, build.needed_bytes / parts, cost=offer.cost
+            ),
         )
         named = skewed[1] if skewed else (frozenset[int](), frozenset[int]())
         return with_hot_keys(planned, self.distributions.of(planned.left), is_adaptive, named)

@@ -1,18 +1,41 @@
 """What a hint asks of a join, and the record of what became of each hint."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field, replace
+from typing import Literal as OneOf
 
 from joinshuffle.plan.expressions import Literal
 
+_hint_ids = itertools.count()
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True)
 class Hint:
-    """One hint as written. On a join, it pins which rows meet there and makes the right side build."""
+    """One hint as written. A join that has one keeps its place in the tree. What is None is left to the planner.
+
+    Copies that ask different things of different joins are equal, so that the log takes them for one hint.
+    """
 
     entry: str  # as the hint log prints it
-    strategy: str | None = None
-    hot_column: tuple[str, ...] = ()  # what a skew hint names: [table,] column, in lower case
-    hot_values: tuple[Literal, ...] = ()
+    strategy: str | None = field(default=None, compare=False)
+    algorithm: str | None = field(default=None, compare=False)
+    builds: OneOf["left", "right"] | None = field(default=None, compare=False)
+    needs_equality: bool = False
+    is_leading: bool = False
+    hot_column: tuple[str, ...] = field(default=(), compare=False)  # of a skew hint: [table,] column, in lower case
+    hot_values: tuple[Literal, ...] = field(default=(), compare=False)
+    id: int = field(default_factory=lambda: next(_hint_ids))
+
+    def mirrored(self) -> Hint:
+        """What asks the same once the join's sides are swapped."""
+        return replace(self, builds="left" if self.builds == "right" else "right") if self.builds else self
+
+    @property
+    def used_entry(self) -> str:
+        """Doris prints a LEADING that it used with one more space."""
+        return f"{self.entry[:-1]} )" if self.is_leading else self.entry
 
 
 @dataclass
@@ -30,12 +53,24 @@ class HintLog:
     def refuse(self, hint: Hint, why: str) -> None:
         self._refused.setdefault(hint, why)
 
-    def copy(self) -> "HintLog":
+    def reject(self, hint: Hint, why: str) -> None:
+        """Make it a syntax error."""
+        if hint in self.hints:
+            self.hints.remove(hint)
+            self.syntax_error.append(f"{hint.entry} Msg:{why}")
+
+    def extend(self, other: HintLog) -> None:
+        self.hints += other.hints
+        self.syntax_error += other.syntax_error
+        self._used |= other._used
+        self._refused |= other._refused
+
+    def copy(self) -> HintLog:
         return HintLog(list(self.hints), list(self.syntax_error), set(self._used), dict(self._refused))
 
     @property
     def used(self) -> list[str]:
-        return [hint.entry for hint in self.hints if hint in self._used]
+        return [hint.used_entry for hint in self.hints if hint in self._used]
 
     @property
     def unused(self) -> list[str]:
@@ -43,9 +78,13 @@ class HintLog:
 
     @property
     def reasons(self) -> dict[str, str]:
-        """Why each unused hint was not used."""
-        default = "the plan has no join that it applies to"
-        return {hint.entry: self._refused.get(hint, default) for hint in self.hints if hint not in self._used}
+        """Why each unused hint was not used. Hints that are spelt alike share an entry."""
+        found: dict[str, list[str]] = {}
+        for hint in self.hints:
+            if hint not in self._used:
+                why = self._refused.get(hint, "its join was removed, since the result does not depend on it")
+                found.setdefault(hint.entry, []).append(why)
+        return {entry: "; ".join(dict.fromkeys(reasons)) for entry, reasons in found.items()}
 
     def __bool__(self) -> bool:
         return bool(self.hints or self.syntax_error)

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -255,6 +255,7 @@ class JoinMethod:
     reason: str
     expected_bytes: float  # the memory that one task's build side should need
     split: KeySplit | None = None
+    cost: float = 0.0  # of the strategy, in bytes moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,7 +286,8 @@ class Join(Node):
         if method is not None:
             keys, bounds = tuple(k.mirrored() for k in method.keys), tuple(b.mirrored() for b in method.bounds)
             method = replace(method, keys=keys, bounds=bounds, split=None)
-        return replace(self, kind=self.kind.mirrored, left=self.right, right=self.left, method=method)
+        hints = tuple(hint.mirrored() for hint in self.hints)
+        return replace(self, kind=self.kind.mirrored, left=self.right, right=self.left, hints=hints, method=method)
 
 
 class Phase(enum.Enum):
@@ -381,6 +383,13 @@ class Shared(Unary):
 
 
 @dataclass(frozen=True, eq=False)
+class Hinted(Unary):
+    """A table that hints name. It stays one relation until the joins are ordered, and they then move to its join."""
+
+    hints: tuple[Hint, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Exchange(Unary):
     target: Distribution
     watch: SkewWatch | None = None
@@ -410,6 +419,8 @@ class Query:
     hint_log: HintLog = field(default_factory=HintLog)
     placement: Hashed | None = None  # where the result must end up
     text: str = ""  # for people
+    settings: Mapping[str, Any] = field(default_factory=dict)  # from SET_VAR, checked; they beat the session's
+    unhinted: Query | None = None  # the physical plan that it would have had, if a hint was used
 
     @property
     def schema(self) -> pa.Schema:

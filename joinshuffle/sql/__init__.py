@@ -3,7 +3,7 @@
 `parse` reads the text once:
 
     lexer        splits it into tokens
-    hints        lifts the hints out
+    hints        lifts the hints out; `block_hints` reads those after SELECT
     commands     reads SET and its kin
     dialect      respells what sqlglot would misread
     grammar      refuses what sqlglot would let pass
@@ -30,7 +30,19 @@ A subquery is bound to a plan that reads the outer row through parameters (`corr
 
 from joinshuffle.sql.binder import bind
 from joinshuffle.sql.commands import Alter, ShowSettings
+from joinshuffle.sql.hint_text import with_block_hint, without_hint_text
 from joinshuffle.sql.parser import Explain, Select, Statement, parse
 from joinshuffle.sql.scope import Resolver
 
-__all__ = ["Alter", "Explain", "Resolver", "Select", "ShowSettings", "Statement", "bind", "parse"]
+__all__ = [
+    "Alter",
+    "Explain",
+    "Resolver",
+    "Select",
+    "ShowSettings",
+    "Statement",
+    "bind",
+    "parse",
+    "with_block_hint",
+    "without_hint_text",
+]

@@ -40,7 +40,7 @@ def bind(
     with deep_recursion():
         query = _QueryBinder(select, resolve, tuple(table_names), partitions).bind(select.tree)
     check_plan(query.plan)
-    return replace(query, hint_log=select.hints.new_log())
+    return replace(query, hint_log=select.hints.new_log(), settings=select.hints.settings)
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class _QueryBinder:
             return Relation(sets.no_table(), Scope())
         expect_only(source, "this")
         hints = self.statement.hints
-        block_hints = (hints.of_block[start],) if start in hints.of_block else ()
+        block_hints = tuple(filter(None, [hints.of_block[start].ordered])) if start in hints.of_block else ()
         ctes = {name: partial(bind_cte, self.depth) for name, bind_cte in self.ctes.items()}
         tables = FromBinder(
             self.resolve, self.table_names, ctes, self._context, self.tables, block_hints, hints.of_join

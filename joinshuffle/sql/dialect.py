@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.sql.grammar import ENDS_OPERAND, JOIN_WORDS, NAMES
+from joinshuffle.sql.grammar import ENDS_OPERAND, NAMES
 from joinshuffle.sql.lexer import closing, place, unexpected, word
 from joinshuffle.sql.type_names import TYPE_TOKENS
 
@@ -58,7 +58,6 @@ _UNSUPPORTED = {
 _UNSUPPORTED_STARTS = {phrase.split()[0] for phrase in _UNSUPPORTED}
 _LONGEST_PHRASE = 4
 
-_JOIN_MODIFIERS = ("DIRECTED", "HASH", "MERGE", "LOOP")
 _CASTS = ("CAST", "TRY_CAST")
 _NOT_BARE_ALIASES = ("AT", "BY", "CAST", "ESCAPE", "EXCLUDE", "EXISTS", "FILTER", "ONLY")
 _STAR_MODIFIERS = ("EXCLUDE", "REPLACE", "RENAME")
@@ -161,9 +160,6 @@ class _Respeller:
             for length in range(1, _LONGEST_PHRASE):
                 if construct := _UNSUPPORTED.get(self._phrase(length)):
                     raise self._unsupported(construct)
-        follows_table = self._kind(-1) in ENDS_OPERAND or self._kind(-1) in JOIN_WORDS
-        if current in _JOIN_MODIFIERS and self._word(1) == "JOIN" and follows_table:
-            raise self._unsupported(f"{current} JOIN")
         if current in ("%", "PERCENT") and self._word(-2) == "LIMIT" and self._kind(1) != TokenType.NUMBER:
             raise self._unsupported("LIMIT in percent")
         if self._kind() == TokenType.OPERATOR:

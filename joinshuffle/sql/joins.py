@@ -43,7 +43,7 @@ class FromBinder:
     context: Context
     tables: TableCount
     block_hints: tuple[Hint, ...]  # for every join of the block
-    join_hints: Mapping[int, Hint]
+    join_hints: Callable[[int | None], tuple[Hint, ...]]
 
     def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Relation:
         return self._join_all(self._item(first), joins)
@@ -116,7 +116,7 @@ class FromBinder:
         condition, scope = self._condition(node, kind, left.scope, right.scope)
         if not (kind.emits_left and kind.emits_right):
             scope = left.scope if kind.emits_left else right.scope
-        hints = self.block_hints + tuple(hint for start, hint in self.join_hints.items() if start == offset(node))
+        hints = self.block_hints + self.join_hints(offset(node))
         join = replace(flatten(left.plan, right.plan, arguments).join(kind), hints=hints)
         return Relation(_joined_on(join, condition), scope)
 

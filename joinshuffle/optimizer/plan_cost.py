@@ -1,0 +1,46 @@
+"""What a whole physical plan costs, in the strategies' unit: the bytes that could be moved in the same time."""
+
+import math
+
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.join_cost import access_cost
+from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Node, Scan, Sort, Staged
+from joinshuffle.strategies.offer import EXCHANGE_COST
+
+_STEP = 8.0  # one probe of a small table, or one comparison
+
+
+def plan_cost(plan: Node, estimator: Estimator) -> float:
+    """Only comparable between plans of one query. Stages that have run count too."""
+    if isinstance(plan, Staged):
+        return 0.0 if plan.is_reuse else plan_cost(plan.origin, estimator)
+    inputs = plan.children
+    if isinstance(plan, Join):  # its method has priced the exchanges of its sides
+        inputs = tuple(side.child if isinstance(side, Exchange) else side for side in inputs)
+    return _own_cost(plan, estimator) + sum(plan_cost(child, estimator) for child in inputs)
+
+
+def _own_cost(node: Node, estimator: Estimator) -> float:
+    size = estimator.of(node)
+    match node:
+        case Scan():
+            return size.nbytes
+        case Exchange():
+            return EXCHANGE_COST + size.nbytes
+        case Aggregate() | Sort():
+            return _STEP * estimator.of(node.child).rows
+        case Join(method=method) if method:
+            probe, build = (estimator.of(side).rows for side in node.children)
+            return method.cost + _STEP * _matching_steps(method.algorithm, probe, build) + size.nbytes
+    return 0.0
+
+
+def _matching_steps(algorithm: str, probe: float, build: float) -> float:
+    match algorithm:
+        case "hash":
+            return probe * access_cost(build)
+        case "nested_loop":
+            return probe * build
+        case "range":
+            return (probe + build) * math.log2(build + 2)
+    return sum(rows * math.log2(rows + 2) for rows in (probe, build))  # both sides are sorted
