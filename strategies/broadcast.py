@@ -9,14 +9,21 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from joinshuffle.plan.distribution import Replicated
+from joinshuffle.plan.nodes import JoinKind
 from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
 
 NAME = "broadcast"
 
 
+def why_not_replicated(kind: JoinKind) -> str | None:
+    if kind.keeps_unmatched_right or not kind.emits_left:
+        return f"every task would emit its own copy of the rows that a {kind.value} keeps"
+    return None
+
+
 def offer(join: Situation) -> Offer | Refusal:
-    if join.kind.keeps_unmatched_right or not join.kind.emits_left:
-        return Refusal(NAME, f"every task would emit its own copy of the rows that a {join.kind.value} keeps")
+    if why := why_not_replicated(join.kind):
+        return Refusal(NAME, why)
     partitions = join.probe.distribution.partitions
     made = priced(NAME, join, None, Replicated(partitions), copies=min(join.workers, partitions))
     if join.keys and join.build.estimate.nbytes > join.broadcast_limit:

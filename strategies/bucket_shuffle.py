@@ -3,13 +3,13 @@
 Legal for every kind of join if a side is bucketed on some of the join's keys. The output is in those buckets.
 """
 
-from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed
 
 NAME = "bucket_shuffle"
 
 
 def offer(join: Situation) -> Offer | Refusal:
-    if why := join.why_not_hashed():
+    if why := why_not_hashed(join.kind, join.keys):
         return Refusal(NAME, why)
     offers = []
     if join.probe.is_bucketed and (target := join.following_probe()):

@@ -17,6 +17,15 @@ def table_bytes(build: Estimate) -> float:
     return build.nbytes + TABLE_ROW_BYTES * build.rows
 
 
+def why_not_hashed(kind: JoinKind, keys: tuple[JoinKey, ...]) -> str | None:
+    """Why a join cannot be done one partition of the keys at a time, if it cannot."""
+    if not keys:
+        return "the join has no equality to hash on"
+    if kind is JoinKind.LEFT_NULL_AWARE_ANTI:
+        return "under NOT IN, one NULL in any partition decides every row"
+    return None
+
+
 @dataclass(frozen=True)
 class Side:
     estimate: Estimate
@@ -42,14 +51,6 @@ class Situation:
     broadcast_limit: float
     partitions: int  # for a new hash exchange
     partitions_are_fixed: bool  # by the user
-
-    def why_not_hashed(self) -> str | None:
-        """Why the join cannot be done one partition of the keys at a time, if it cannot."""
-        if not self.keys:
-            return "the join has no equality to hash on"
-        if self.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
-            return "under NOT IN, one NULL in any partition decides every row"
-        return None
 
     def following_probe(self) -> Hashed | None:
         """Where the build side must go to meet the probe side where it is, if that is hashed on the join's keys."""

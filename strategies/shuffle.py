@@ -4,13 +4,13 @@ Legal for every kind of join that has an equality. The output is hashed on the k
 """
 
 from joinshuffle.plan.distribution import Hashed
-from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed
 
 NAME = "shuffle"
 
 
 def offer(join: Situation) -> Offer | Refusal:
-    if why := join.why_not_hashed():
+    if why := why_not_hashed(join.kind, join.keys):
         return Refusal(NAME, why)
     probe = Hashed.on((key.left for key in join.keys), join.partitions)
     build = Hashed.on((key.right for key in join.keys), join.partitions)

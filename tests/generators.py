@@ -1,6 +1,7 @@
 """Hypothesis strategies for small tables, and for join trees and subqueries over them."""
 
 import itertools
+import re
 from decimal import Decimal
 
 import pyarrow as pa
@@ -122,3 +123,38 @@ def queries(draw):
     if draw(st.booleans()):
         return f"SELECT {value}, COUNT(*), SUM({y}.v), MIN({y}.s) {body} GROUP BY 1"
     return f"SELECT {', '.join(f'{alias}.v' for alias in visible)}, {x}.s, {value} {body}"
+
+
+@st.composite
+def _leading(draw, names):
+    if len(names) == 1:
+        return names[0]
+    share = draw(st.integers(1, len(names) - 1))
+    word = draw(st.sampled_from(["", "", "", "", "shuffle", "broadcast"]))
+    return f"{{{draw(_leading(names[:share]))} {word} {draw(_leading(names[share:]))}}}"
+
+
+@st.composite
+def hinted_queries(draw):
+    """A query with hints of every kind, the same without them, and how many hints it has."""
+    plain = draw(queries())
+    names = sorted(set(re.findall(r"\bt\d+\b", plain)))
+    count = plain.count("[")
+
+    def join(_):
+        nonlocal count
+        word = draw(st.sampled_from([""] * 4 + ["DIRECTED", "HASH", "MERGE", "LOOP"]))
+        count += bool(word)
+        return f"{word} JOIN"
+
+    def select(match):
+        nonlocal count
+        on_tables = st.sampled_from(["BUILD", "BROADCAST", "SHUFFLE_HASH", "MERGE"])
+        hints = [f"{name}({draw(st.sampled_from(names))})" for name in draw(st.lists(on_tables, max_size=2))]
+        if match.start() == 0:
+            hints += [f"LEADING({draw(_leading(draw(st.permutations(names))))})"] * draw(st.sampled_from([1, 1, 0]))
+        hints += draw(st.sampled_from([[]] * 6 + [["ORDERED"], ["SET_VAR(exec.enable_adaptive=false)"]]))
+        count += len(hints)
+        return f"SELECT /*+ {' '.join(hints)} */"
+
+    return re.sub("SELECT", select, re.sub("JOIN", join, plain)), re.sub(r"\[\w+\]", "", plain), count

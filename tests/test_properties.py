@@ -1,7 +1,7 @@
 """Random join trees over random tables give DuckDB's rows. `--hypothesis-profile search` looks further."""
 
 import generators
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import check, register
 
@@ -11,3 +11,13 @@ def test_random_queries(session, partitions, tables, queries):
     register(session, tables, partitions=partitions)
     for sql in queries:
         check(session, tables, sql)
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(tables=generators.tables(), queries=st.lists(generators.hinted_queries(), min_size=3, max_size=3))
+def test_hints_never_change_the_rows_and_are_all_logged(session, partitions, tables, queries):
+    register(session, tables, partitions=partitions)
+    for sql, plain, count in queries:
+        check(session, tables, sql, plain)
+        log = session.sql(sql).explain().hint_log
+        assert len(log.used) + len(log.unused) + len(log.syntax_error) == count

@@ -122,6 +122,8 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(mathematics.OF_ONE_DOUBLE, Function((1, 1), _OF_DOUBLES, mathematics.run_of_one_double)),
     **dict.fromkeys(mathematics.TESTS, Function((1, 1), mathematics.bind_test, mathematics.run_test)),
     "power": Function((2, 2), _OF_DOUBLES, _arrow(pc.power)),
+    "div0": Function((2, 2), _OF_DOUBLES, mathematics.run_div0),
+    "to_number": Function((1, 3), mathematics.bind_to_number),
     "atan2": Function((2, 2), _OF_DOUBLES, _arrow(pc.atan2)),
     "log": Function((1, 2), _OF_DOUBLES, mathematics.run_log),
     "pi": Function((0, 0), mathematics.bind_pi),

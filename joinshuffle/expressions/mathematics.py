@@ -9,13 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import from_values, plain, values
+from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.expressions.casts import cast
 from joinshuffle.expressions.coercion import implicit_cast
 from joinshuffle.expressions.domains import is_instant, is_number
 from joinshuffle.expressions.literals import literal
 from joinshuffle.expressions.signatures import converted
 from joinshuffle.expressions.values import Value, null_where_any, wrong_types
-from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.types import BIGINT, BOOLEAN, DOUBLE, NULL
+from joinshuffle.plan.expressions import Call, Expr, Literal
+from joinshuffle.plan.types import BIGINT, BOOLEAN, DOUBLE, MAX_PRECISION, NULL
 
 _TINYINT = pa.int8()
 
@@ -43,6 +45,22 @@ def run_of_one_double(call: Call, args: Sequence[Value]) -> pa.Array:
 def run_log(call: Call, args: Sequence[Value]) -> pa.Array:
     logarithm = pc.log10(args[-1])
     return logarithm if len(args) == 1 else pc.divide(logarithm, pc.log10(args[0]))
+
+
+def run_div0(call: Call, args: Sequence[Value]) -> pa.Array:
+    is_zero = pc.equal(args[1], 0.0)
+    quotient = pc.divide(args[0], pc.if_else(is_zero, 1.0, args[1]))
+    return null_where_any(args, pc.if_else(is_zero, 0.0, quotient))
+
+
+def bind_to_number(name: str, args: Sequence[Expr]) -> Expr:
+    given = [arg.scalar.as_py() if isinstance(arg, Literal) else None for arg in args[1:]]
+    precision, scale = given[0] if given else MAX_PRECISION, given[1] if len(given) > 1 else 0
+    if type(precision) is not int or type(scale) is not int:
+        raise UnsupportedError("TO_NUMBER takes a precision and a scale as whole constants, and no format")
+    if not 1 <= precision <= MAX_PRECISION or not 0 <= scale <= precision:
+        raise Error(f"The precision of TO_NUMBER must be from 1 to {MAX_PRECISION}, and its scale from 0 to that")
+    return cast(args[0], pa.decimal128(precision, scale))
 
 
 def bind_pi(name: str, args: Sequence[Expr]) -> Expr:

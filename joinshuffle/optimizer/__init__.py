@@ -5,7 +5,9 @@ from dataclasses import replace
 from joinshuffle.optimizer.anti_joins import find_anti_joins
 from joinshuffle.optimizer.empty_relations import propagate_empty_relations
 from joinshuffle.optimizer.factor_ors import factor_ors
+from joinshuffle.optimizer.implied_keys import imply_keys
 from joinshuffle.optimizer.infer_filters import infer_filters
+from joinshuffle.optimizer.join_hints import attach_table_hints, judge_join_hints
 from joinshuffle.optimizer.join_order import order_joins
 from joinshuffle.optimizer.plan_cost import plan_cost
 from joinshuffle.optimizer.prune_columns import prune_columns
@@ -23,11 +25,14 @@ RULES = (
     factor_ors,
     simplify_outer_joins,  # before filters move, since more can pass an inner join
     push_filters,  # turns WHERE into join conditions
+    imply_keys,
+    judge_join_hints,  # once kinds and keys are final, and before an unused hint could hold a rule back
     infer_filters,
     propagate_empty_relations,
     prune_columns,  # joins are ordered by the width of what they carry, and unused columns need no statistics
     find_anti_joins,
     order_joins,
+    attach_table_hints,
     fuse_top_n,
     prune_columns,  # last: every rule before it may leave columns that nothing reads
 )

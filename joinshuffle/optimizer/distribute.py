@@ -22,15 +22,14 @@ _GATHERED_SORT_BYTES = 8 << 20
 
 def distribute(query: Query, sizing: Sizing, estimator: Estimator, memory_wins: bool = False) -> Query:
     """With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for."""
-    log = query.hint_log.copy()
-    joins = JoinPlanner(sizing, estimator, Distributions(), log, memory_wins)
+    joins = JoinPlanner(sizing, estimator, Distributions(), memory_wins)
     plan = _Planner(joins).plan(query.plan)
     if query.placement and not _satisfies(joins.distributions.of(plan), query.placement):
         plan = Exchange(plan, query.placement)
     plan = place_runtime_filters(plan, estimator, sizing.settings["planner.enable_runtime_filter"])
     planned = replace(query, plan=plan)
     verify(planned)
-    return replace(planned, hint_log=log)
+    return planned
 
 
 class _Planner:

@@ -15,7 +15,7 @@ from joinshuffle.expressions import call, can_fail, without_widening
 from joinshuffle.optimizer.join_keys import equated
 from joinshuffle.optimizer.push_filters import pushed
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, Project, Query, Sort
+from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, Limit, Node, Project, Query, Sort
 
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=", "in")
 
@@ -53,7 +53,7 @@ def _facts_of(node: Node, facts: Callable[[Node], _Facts]) -> _Facts:
             known = facts(node.child)
             renamed = ((column, value) for column, value in node.items if isinstance(value, Column) and value in known)
             return {column: [substitute(test, {value: column}) for test in known[value]] for column, value in renamed}
-        case Aggregate() | Sort() | Limit():
+        case Aggregate() | Sort() | Limit() | Hinted():
             return _about(facts(node.child), node.columns)
         case Join() if node.kind.is_rigid:
             return facts(node.left)

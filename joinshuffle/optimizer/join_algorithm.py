@@ -12,6 +12,8 @@ _ROWS_PER_KEY_TO_SEARCH = 32  # fewer are tested sooner than they are searched
 
 def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tuple[str, tuple[Bound, ...]]:
     """The algorithm, and the inequalities that it searches by."""
+    if hinted := next((hint.algorithm for hint in join.hints if hint.algorithm), None):
+        return hinted, ()
     keys, residual = keys_and_residual(join.conditions, join.left.columns)
     bounds = bounds_in(residual, join.left.columns)
     if join.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):

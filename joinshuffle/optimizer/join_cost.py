@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Node, Project, Scan, Sort, Union
+from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, Node, Project, Scan, Sort, Union
 
 _MISS = 11.0  # what an access to a very large table costs beyond that
 _HALF_MISSED_ROWS = 400_000
@@ -63,7 +63,7 @@ def scanned_columns(node: Node) -> set[Column]:
     """The columns of `node` that a runtime filter can follow down to a scan."""
     if isinstance(node, Scan):
         return set(node.columns)
-    if not isinstance(node, Filter | Project | Aggregate | Join | Union) and not (
+    if not isinstance(node, Filter | Project | Aggregate | Join | Union | Hinted) and not (
         isinstance(node, Sort) and node.limit is None
     ):
         return set()

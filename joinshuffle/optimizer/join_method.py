@@ -13,7 +13,8 @@ from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.cluster import OPERATOR_SHARE
 from joinshuffle.plan.distribution import Distribution, Scattered
-from joinshuffle.plan.hints import Hint, HintLog
+from joinshuffle.plan.expressions import Expr
+from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Exchange, Join, JoinKey, JoinMethod, Node, Staged
 from joinshuffle.strategies import offers
 from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes
@@ -32,20 +33,20 @@ class JoinPlanner:
     sizing: Sizing
     estimator: Estimator
     distributions: Distributions
-    hint_log: HintLog
     memory_wins: bool
 
     def plan(self, join: Join) -> Join:
         """`join` with a method, and with exchanges over its sides where that needs them."""
+        if any(hint.builds == "left" for hint in join.hints):
+            join = join.mirrored()
         skewed = next(filter(None, (named_hot_keys(join, hint) for hint in join.hints)), None)
         options = self._options(join, only=skewed[0] if skewed else None)
-        hints = tuple(hint for hint in join.hints if self._holds(join, hint, options))
         is_adaptive = self.sizing.settings["exec.enable_adaptive"]
         settled = None if is_adaptive else join.method
-        if not hints and not settled and not join.kind.is_rigid:
+        if not any(hint.builds for hint in join.hints) and not settled and not join.kind.is_rigid:
             options += self._options(join.mirrored())
-        chosen, offer, why = self._choose(options, hints, settled)
-        keys, residual = keys_and_residual(chosen.conditions, chosen.left.columns)
+        chosen, offer, why = self._choose(options, join.hints, settled)
+        keys, residual = _keys_and_residual(chosen)
         build = self.estimator.of(chosen.right)
         partitions = (offer.probe_target or self.distributions.of(chosen.left)).partitions
         parts = 1 if offer.strategy == "broadcast" else partitions
@@ -58,7 +59,6 @@ class JoinPlanner:
         is_crowded = is_crowded and sum(size > _SMALL_TABLE_BYTES for size in held) > 2
         planned = replace(
             chosen,
-            hints=hints,
             left=_moved(chosen.left, offer.probe_target or (Scattered(partitions) if is_crowded else None)),
             right=_moved(chosen.right, offer.build_target),
             method=JoinMethod(
@@ -86,17 +86,6 @@ class JoinPlanner:
     def _fits(self, build: Node) -> bool:
         return self.estimator.of(build).needed_bytes <= self.sizing.memory * OPERATOR_SHARE
 
-    def _holds(self, join: Join, hint: Hint, options: list[_Option]) -> bool:
-        if hint.hot_column and not named_hot_keys(join, hint):
-            self.hint_log.refuse(hint, f"{'.'.join(hint.hot_column)} is no key of this join that can have those values")
-            return False
-        for option in options:
-            if option.answer.strategy == hint.strategy and isinstance(option.answer, Refusal):
-                self.hint_log.refuse(hint, option.answer.why)
-                return False
-        self.hint_log.use(hint)
-        return True
-
     def _options(self, join: Join, only: JoinKey | None = None) -> list[_Option]:
         """With `only`, the other keys play no part in where rows go."""
         probe, build = (
@@ -104,7 +93,7 @@ class JoinPlanner:
         )
         situation = Situation(
             kind=join.kind,
-            keys=(only,) if only else keys_and_residual(join.conditions, join.left.columns)[0],
+            keys=(only,) if only else _keys_and_residual(join)[0],
             probe=probe,
             build=build,
             output_rows=self.estimator.of(join).rows,
@@ -115,6 +104,13 @@ class JoinPlanner:
             partitions_are_fixed=self.sizing.fixed_partitions is not None,
         )
         return [_Option(join, answer) for answer in offers(situation)]
+
+
+def _keys_and_residual(join: Join) -> tuple[tuple[JoinKey, ...], tuple[Expr, ...]]:
+    """A nested loop that was asked for tests the whole condition on every pair."""
+    if any(hint.algorithm == "nested_loop" for hint in join.hints):
+        return (), join.conditions
+    return keys_and_residual(join.conditions, join.left.columns)
 
 
 def _tables_held(node: Node) -> Iterator[float]:

@@ -8,6 +8,7 @@ from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Node, Scan, Sort, 
 from joinshuffle.strategies.offer import EXCHANGE_COST
 
 _STEP = 8.0  # one probe of a small table, or one comparison
+_INSERT_STEPS = 1.5
 
 
 def plan_cost(plan: Node, estimator: Estimator) -> float:
@@ -38,7 +39,7 @@ def _own_cost(node: Node, estimator: Estimator) -> float:
 def _matching_steps(algorithm: str, probe: float, build: float) -> float:
     match algorithm:
         case "hash":
-            return probe * access_cost(build)
+            return (probe + _INSERT_STEPS * build) * access_cost(build)
         case "nested_loop":
             return probe * build
         case "range":

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from joinshuffle.expressions import can_fail, fold
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, stays_small, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Query, Sort, Union, Values
+from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Query, Sort, Union, Values
 
 
 def push_filters(query: Query) -> Node:
@@ -61,7 +61,7 @@ def pushed(node: Node, given: Sequence[Expr]) -> Node:
                 for child, sources in zip(node.inputs, node.sources, strict=True)
             ]
             return filtered(node.with_children(inputs), above)
-        case Sort(limit=None):
+        case Sort(limit=None) | Hinted():
             return replace(node, child=pushed(node.child, conditions))
         case Aggregate() if node.keys:
             below, above = _split(conditions, node.keys, safe_only=True)
@@ -101,7 +101,7 @@ def _push_into_join(join: Join, above: list[Expr]) -> Node:
 
 
 def _drops_rows(node: Node) -> bool:
-    while isinstance(node, Project | Filter | Sort):
+    while isinstance(node, Project | Filter | Sort | Hinted):
         node = node.child
     return any(map(_drops_rows, node.inputs)) if isinstance(node, Union) else isinstance(node, Join)
 

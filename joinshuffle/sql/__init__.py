@@ -14,6 +14,7 @@
 
     binder       queries and their CTEs; `sets` has set operations and VALUES
     joins        FROM: tables and joins, and the `scope` of names that they give
+    hint_binding puts hints on joins and tables; `leading` reorders the joins for LEADING
     block        the other clauses of a query block
     scalars      expressions, with `comparisons`
     grouping     aggregates, and what may be used after them; `measures` plans them

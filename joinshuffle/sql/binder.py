@@ -6,7 +6,7 @@ The plan follows the text; all improvement is the optimizer's.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -14,10 +14,12 @@ from itertools import groupby
 from sqlglot import exp
 
 from joinshuffle.errors import Error, deep_recursion
+from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Query, Shared
 from joinshuffle.sql import sets
 from joinshuffle.sql.block import bind_block, bind_modifiers
 from joinshuffle.sql.correlation import Context, Outer, parameters_in
+from joinshuffle.sql.hint_binding import HintBinder
 from joinshuffle.sql.joins import FromBinder, renamed, table_alias
 from joinshuffle.sql.limits import TableCount, check_cte_count, check_nesting, check_plan
 from joinshuffle.sql.parser import Select
@@ -37,10 +39,25 @@ def bind(
 
     `partitions` gives the number that HASHAMP counts with.
     """
+    binder = _QueryBinder(select, resolve, tuple(table_names), partitions, select.hints.new_log())
     with deep_recursion():
-        query = _QueryBinder(select, resolve, tuple(table_names), partitions).bind(select.tree)
+        query = binder.bind(select.tree)
+    if binder.hint_log.hints:
+        _refuse_unread_hints(select, binder.bound_blocks, binder.hint_log)
     check_plan(query.plan)
-    return replace(query, hint_log=select.hints.new_log(), settings=select.hints.settings)
+    return replace(query, hint_log=binder.hint_log, settings=select.hints.settings)
+
+
+def _refuse_unread_hints(select: Select, bound_blocks: Set[int | None], log: HintLog) -> None:
+    for node in select.tree.walk():
+        block = node.parent_select if isinstance(node, exp.Join) else node
+        if (
+            isinstance(node, exp.Select | exp.Join)
+            and isinstance(block, exp.Select)
+            and offset(block) not in bound_blocks
+        ):
+            for hint in select.hints.at(offset(node)):
+                log.refuse(hint, "it is in a CTE that is never used")
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,8 @@ class _QueryBinder:
     resolve: Resolver
     table_names: tuple[str, ...]
     partitions: Callable[[], int]
+    hint_log: HintLog
+    bound_blocks: set[int | None] = field(default_factory=set)  # by the offset of their SELECT
     ctes: Mapping[str, Callable[[int], Query]] = field(default_factory=dict)  # each takes the depth of its use
     outer: Outer | None = None
     depth: int = 0
@@ -107,9 +126,13 @@ class _QueryBinder:
         expect_only(node, *_CLAUSES)
         start = offset(node)  # None for the `SELECT *` that sqlglot puts around some VALUES
         written_items = ["*"] if start is None else self.statement.select_lists[start]
-        return bind_block(node, self._from(node, start), written_items, self._context)
+        hints = HintBinder(self.statement.hints, start, self.hint_log)
+        self.bound_blocks.add(start)
+        source = self._from(node, hints)
+        query = bind_block(node, replace(source, plan=hints.ordered(source.plan)), written_items, self._context)
+        return replace(query, plan=hints.finished(query.plan))
 
-    def _from(self, node: exp.Select, start: int | None) -> Relation:
+    def _from(self, node: exp.Select, hints: HintBinder) -> Relation:
         source, joins = node.args.get("from_"), node.args.get("joins") or ()
         if source is None:
             if joins:
@@ -117,12 +140,8 @@ class _QueryBinder:
             self.tables.add()
             return Relation(sets.no_table(), Scope())
         expect_only(source, "this")
-        hints = self.statement.hints
-        block_hints = tuple(filter(None, [hints.of_block[start].ordered])) if start in hints.of_block else ()
         ctes = {name: partial(bind_cte, self.depth) for name, bind_cte in self.ctes.items()}
-        tables = FromBinder(
-            self.resolve, self.table_names, ctes, self._context, self.tables, block_hints, hints.of_join
-        )
+        tables = FromBinder(self.resolve, self.table_names, ctes, self._context, self.tables, hints)
         return tables.bind(source.this, joins)
 
     def _values(self, node: exp.Values) -> Query:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from joinshuffle.expressions import call, literal
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, columns_of, conjuncts, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Sort, Union
+from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Sort, Union
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.correlation import Arguments, columns_read
 from joinshuffle.sql.limits import check_plan
@@ -82,6 +82,9 @@ class Domain:
                 return Project(child, items + tuple((column, column) for column in _columns(carriers))), carriers
             case Sort():
                 return self._push(node.child)
+            case Hinted():
+                child, carriers = self._push(node.child)
+                return replace(node, child=child), carriers
             case Aggregate():
                 return self._aggregate(node)
             case Join():

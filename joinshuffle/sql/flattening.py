@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of, conjuncts
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Sort
+from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Sort
 from joinshuffle.sql.correlation import Arguments, inlined
 from joinshuffle.sql.domain import Domain, correlated_nodes, follows_left, follows_right
 from joinshuffle.sql.projection import Projection, reuse
@@ -70,6 +70,9 @@ class _Puller:
                 return Project(child, node.items + passed), pulled
             case Sort():
                 return self.pull(node.child)
+            case Hinted():
+                child, pulled = self.pull(node.child)
+                return replace(node, child=child), pulled
             case Join():
                 return self._join(node)
             case Aggregate() if node.keys or node is self.optional:

@@ -31,9 +31,12 @@ class Hints:
     brackets: dict[int, Hint] = field(default_factory=dict)
     syntax_errors: list[str] = field(default_factory=list)
 
-    def of_join(self, start: int | None) -> tuple[Hint, ...]:
+    def at(self, start: int | None) -> tuple[Hint, ...]:
+        """Those of the SELECT or JOIN at this offset."""
         if start is None:
             return ()
+        if start in self.of_block:
+            return tuple(self.of_block[start].log.hints)
         return (*self.modifiers.get(start, ()), *filter(None, [self.brackets.get(start)]))
 
     @property
@@ -46,7 +49,7 @@ class Hints:
         for block in self.of_block.values():
             log.extend(block.log)
         joins = sorted({*self.modifiers, *self.brackets})
-        log.extend(HintLog([hint for start in joins for hint in self.of_join(start)], self.syntax_errors))
+        log.extend(HintLog([hint for start in joins for hint in self.at(start)], self.syntax_errors))
         winners: dict[str, Hint] = {}
         for hint, name, _ in reversed([one for block in self.of_block.values() for one in block.settings]):
             if winners.setdefault(name, hint) is hint:

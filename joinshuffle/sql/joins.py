@@ -15,12 +15,12 @@ from sqlglot import exp
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjuncts
-from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
 from joinshuffle.sql.asof import asof_conditions
 from joinshuffle.sql.correlation import Context, Outer, inlined, row_columns, subqueries_in
 from joinshuffle.sql.domain import follows_left
 from joinshuffle.sql.flattening import flatten
+from joinshuffle.sql.hint_binding import HintBinder
 from joinshuffle.sql.limits import TableCount
 from joinshuffle.sql.scalars import ScalarBinder
 from joinshuffle.sql.scope import Field, Relation, Resolver, Scope
@@ -42,8 +42,7 @@ class FromBinder:
     ctes: Mapping[str, Callable[[], Query]]  # in lower case; each call binds the CTE afresh
     context: Context
     tables: TableCount
-    block_hints: tuple[Hint, ...]  # for every join of the block
-    join_hints: Callable[[int | None], tuple[Hint, ...]]
+    hints: HintBinder
 
     def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Relation:
         return self._join_all(self._item(first), joins)
@@ -58,7 +57,7 @@ class FromBinder:
             binder, lateral = self._to_the_right_of(result)
             right = binder._chain(binder._item(joins[comma].this), joins[comma + 1 : end])
             product = flatten(result.plan, right.plan, lateral.arguments(right.plan)).join(JoinKind.INNER)
-            result = Relation(replace(product, hints=self.block_hints), result.scope + right.scope)
+            result = Relation(self.hints.join(product, None), result.scope + right.scope)
         return result
 
     def _chain(self, left: Relation, joins: Sequence[exp.Join]) -> Relation:
@@ -80,14 +79,18 @@ class FromBinder:
         alias, names = table_alias(node.args.get("alias"))
         if isinstance(node, exp.Table) and not isinstance(node.this, exp.Values):
             relation = self._table(node.this, alias, names)
+            alias = alias or node.this.name
         elif isinstance(node.this, exp.Table | exp.Subquery) and not _has_modifiers(node):
             relation = self._item(node.this)
             if alias:
                 columns = [(field.name, field.value) for field in relation.scope.fields]
                 relation = Relation(relation.plan, _named(alias, names, columns))
+            else:  # the parentheses only group
+                return self._join_all(relation, node.args.get("joins") or ())
         else:
             query = self.context.bind_query(_query_of(node), self.context.outer)
             relation = Relation(query.plan, _named(alias, names, query.outputs))
+        relation = replace(relation, plan=self.hints.table(alias, relation.plan))
         return self._join_all(relation, node.args.get("joins") or ())
 
     def _table(self, node: exp.Expr, alias: str | None, names: Sequence[str]) -> Relation:
@@ -116,8 +119,7 @@ class FromBinder:
         condition, scope = self._condition(node, kind, left.scope, right.scope)
         if not (kind.emits_left and kind.emits_right):
             scope = left.scope if kind.emits_left else right.scope
-        hints = self.block_hints + self.join_hints(offset(node))
-        join = replace(flatten(left.plan, right.plan, arguments).join(kind), hints=hints)
+        join = self.hints.join(flatten(left.plan, right.plan, arguments).join(kind), offset(node))
         return Relation(_joined_on(join, condition), scope)
 
     def _condition(self, node: exp.Join, kind: JoinKind, left: Scope, right: Scope) -> tuple[Expr, Scope]:

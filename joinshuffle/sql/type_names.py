@@ -23,6 +23,7 @@ _NAMES = {
     "FLOAT, REAL, FLOAT4": pa.float32(),
     "DOUBLE, DOUBLE PRECISION, FLOAT8": types.DOUBLE,
     "DECIMAL, NUMERIC, DEC": pa.decimal128(18, 3),
+    "BIGDECIMAL, NUMBER": pa.decimal128(38, 0),  # Snowflake's
     "VARCHAR, TEXT, STRING, CHAR, CHARACTER, CHAR VARYING, CHARACTER VARYING, NVARCHAR, BPCHAR": types.TEXT,
     "VARBINARY, BLOB, BYTEA, BINARY": types.BLOB,
     "DATE": types.DATE,
@@ -51,9 +52,9 @@ def arrow_type(node: exp.DataType) -> pa.DataType:
     match name, [int(parameter.name) for parameter in node.expressions]:
         case (_, []) | ("VARCHAR", [_]):  # as in DuckDB, a length is not enforced
             return kind
-        case "DECIMAL", [precision]:
+        case "DECIMAL" | "BIGDECIMAL", [precision]:
             return _decimal(precision, 0)
-        case "DECIMAL", [precision, scale]:
+        case "DECIMAL" | "BIGDECIMAL", [precision, scale]:
             return _decimal(precision, scale)
         case "FLOAT", [bits]:
             return kind if bits <= _FLOAT_BITS else types.DOUBLE

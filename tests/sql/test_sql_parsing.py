@@ -110,8 +110,6 @@ def test_syntax_errors_point_at_the_mark(marked):
         ("SELECT a FROM l LIMIT 10 PERCENT", "PERCENT"),
         ("SELECT a FROM l LIMIT 10%", "PERCENT"),
         ("SELECT a FROM l POSITIONAL JOIN r", "POSITIONAL JOIN"),
-        ("SELECT a FROM l DIRECTED JOIN r ON a = b", "DIRECTED JOIN"),
-        ("SELECT a FROM l x INNER HASH JOIN r ON a = b", "HASH JOIN"),
         ("SELECT a FROM l ASOF FULL JOIN r ON a > b", "ASOF FULL JOIN"),
         ("SELECT a FROM l ASOF JOIN r ON a > b AND b > 1", "ASOF JOIN on"),
         ("SELECT a FROM main.l", "schema"),

@@ -1,0 +1,54 @@
+"""Give a key to a join that LEADING made between tables with no condition, if other conditions imply one.
+
+    (a x c) JOIN b ON a.k = b.k AND b.k = c.k    ->    (a JOIN c ON a.k = c.k) JOIN b ON a.k = b.k AND b.k = c.k
+
+Only the equalities of one unbroken run of inner joins count, since all of those hold in each of its rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeGuard
+
+from joinshuffle.expressions import call
+from joinshuffle.optimizer.join_keys import equated, keys_and_residual
+from joinshuffle.plan.expressions import Call, Expr
+from joinshuffle.plan.nodes import Join, JoinKind, Node, Query
+
+
+def imply_keys(query: Query) -> Node:
+    return _rewrite(query.plan, None) if any(hint.is_leading for hint in query.hint_log.hints) else query.plan
+
+
+def _is_inner(node: Node) -> TypeGuard[Join]:
+    return isinstance(node, Join) and node.kind is JoinKind.INNER
+
+
+def _rewrite(node: Node, of_run: Sequence[list[Expr]] | None) -> Node:
+    if not _is_inner(node):
+        return node.map_children(lambda child: _rewrite(child, None))
+    classes = _equal_values(node) if of_run is None else of_run
+    if any(hint.is_leading for hint in node.hints) and not keys_and_residual(node.conditions, node.left.columns)[0]:
+        node = replace(node, conditions=(*_keys(node, classes), *node.conditions))
+    return node.map_children(lambda child: _rewrite(child, classes))
+
+
+def _equal_values(root: Join) -> list[list[Expr]]:
+    classes: list[list[Expr]] = []
+    pending = [root]
+    while pending:
+        join = pending.pop()
+        pending += filter(_is_inner, join.children)
+        for condition in join.conditions:
+            if isinstance(condition, Call) and condition.name == "=" and (sides := equated(condition)):
+                met = [members for members in classes if any(side in members for side in sides)]
+                merged = list(dict.fromkeys([*(member for members in met for member in members), *sides]))
+                classes = [*(members for members in classes if members not in met), merged]
+    return classes
+
+
+def _keys(join: Join, classes: Sequence[list[Expr]]) -> Iterator[Expr]:
+    sides = [frozenset(side.columns) for side in join.children]
+    for members in classes:
+        ours, theirs = ([member for member in members if member.columns <= side] for side in sides)
+        if ours and theirs:
+            yield call("=", ours[0], theirs[0])
