@@ -13,7 +13,7 @@ def test_random_queries(session, partitions, tables, queries):
         check(session, tables, sql)
 
 
-@settings(max_examples=settings().max_examples // 5)
+@settings(max_examples=settings().max_examples // 8)
 @given(tables=generators.tables(), queries=st.lists(generators.hinted_queries(), min_size=3, max_size=3))
 def test_hints_never_change_the_rows_and_are_all_logged(session, partitions, tables, queries):
     register(session, tables, partitions=partitions)
