@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from joinshuffle.explain import markup
 from joinshuffle.explain.measurements import key_text, skew
 
 _HOT_SHARE_OF_PARTITION = 0.05
@@ -30,9 +31,17 @@ class KeyDistribution:
         chart.yaxis.formatter, chart.y_range.start = NumeralTickFormatter(format="0.[0]a"), 0
         return chart
 
-    def __repr__(self) -> str:
-        head = (
+    def _summary(self) -> str:
+        return (
             f"{sum(self.rows):,} rows hashed on {', '.join(self.columns)} into {len(self.rows)} partitions "
             f"of {min(self.rows):,} to {max(self.rows):,} rows: skew {self.skew:.0f}"
         )
-        return "\n".join([head, *(f"  hot key {key_text(key)}: {count:,} rows" for key, count in self.hot_keys)])
+
+    def __repr__(self) -> str:
+        hot = [f"  hot key {key_text(key)}: {count:,} rows" for key, count in self.hot_keys]
+        return "\n".join([self._summary(), *hot])
+
+    def _repr_html_(self) -> str:
+        rows = [[key_text(key), f"{count:,}", f"{count / sum(self.rows):.1%}"] for key, count in self.hot_keys]
+        hot = [markup.table(["hot key", "rows", "share"], rows)] if rows else []
+        return markup.view(markup.tag("p", self._summary()), markup.bars(self.rows, width=600, height=110), *hot)

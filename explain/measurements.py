@@ -1,12 +1,15 @@
 """A run's metrics, regrouped from tasks to nodes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.metrics import Mode, OperatorMetrics, RunMetrics, TaskMetrics
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Scan, Staged
 from joinshuffle.plan.skew import HotKey, merged_hot_keys
+
+_MOST_DUPLICATED_KEYS = 5
 
 
 def skew(rows: Sequence[int]) -> float:
@@ -19,11 +22,18 @@ def key_text(values: Sequence[object]) -> str:
     return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
 
 
+def unstaged(node: Node) -> Node:
+    while isinstance(node, Staged):
+        node = node.origin
+    return node
+
+
 class Measurements:
     def __init__(self, run: RunMetrics) -> None:
         self.run = run
         self.outline = list(outline(run.query.plan))
         self.node_ids = {node.id for _, node in self.outline}
+        self.joins = [node for _, node in self.outline if isinstance(node, Join)]
         self._by_node: defaultdict[int, dict[int, OperatorMetrics]] = defaultdict(dict)
         for task in run.tasks:
             for node_id, metrics in task.operators.items():
@@ -31,6 +41,15 @@ class Measurements:
                 self._by_node[node_id].setdefault(task.partition, metrics)
         self._planned = {node.id: node for node in run.planned.plan.walk() if isinstance(node, Join)}
         self._filters = {node.child.id: node for _, node in self.outline if isinstance(node, Filter)}
+
+    @property
+    def is_complete(self) -> bool:
+        is_idle = all(stage.done == stage.tasks for stage in self.run.stages)
+        return is_idle and bool(self.of(self.outline[0][1]))
+
+    def planned(self, join: Join) -> Join:
+        """As it was before any stage ran."""
+        return self._planned[join.id]
 
     def of(self, node: Node) -> list[OperatorMetrics]:
         """By partition."""
@@ -56,6 +75,12 @@ class Measurements:
     def mode(self, node: Node) -> Mode:
         return max((metrics.mode for metrics in self.of(node)), default=Mode.IN_MEMORY)
 
+    def depth(self, node: Node) -> int:
+        return max((metrics.depth for metrics in self.of(node)), default=0)
+
+    def removed_rows(self, node: Node) -> int:
+        return sum(metrics.removed_rows for metrics in self.of(node))
+
     def spilled_bytes(self, node: Node) -> int:
         return sum(metrics.spilled_bytes for metrics in self.of(node))
 
@@ -65,7 +90,7 @@ class Measurements:
 
     def changes(self, join: Join) -> list[str]:
         """How the run departed from the plan that `explain` shows."""
-        planned = self._planned[join.id]
+        planned = self.planned(join)
         assert join.method is not None and planned.method is not None
         changes = []
         if join.method.strategy != planned.method.strategy:
@@ -88,8 +113,21 @@ class Measurements:
         rows = [metrics.build_rows for metrics in self.of(join)]
         return max(rows, default=0) if join.method and join.method.strategy == "broadcast" else sum(rows)
 
-    def partition_rows(self, join: Join) -> list[int]:
-        return [metrics.build_rows + metrics.probe_rows + metrics.copied_rows for metrics in self.of(join)]
+    def probe_rows(self, join: Join) -> int:
+        return sum(metrics.probe_rows for metrics in self.of(join))
+
+    def partition_rows(self, node: Node) -> list[int]:
+        """What each task of a join took in, or each task of any other operator gave."""
+        if isinstance(node, Join):
+            return [metrics.build_rows + metrics.probe_rows + metrics.copied_rows for metrics in self.of(node)]
+        return [metrics.read_rows if isinstance(node, Scan) else metrics.rows for metrics in self.of(node)]
+
+    def duplicated_keys(self, join: Join) -> list[tuple[tuple[Any, ...], int]]:
+        """Each with about how many rows it gave, largest first. Only an exploding join has any."""
+        total: Counter[tuple[Any, ...]] = Counter()
+        for metrics in self.of(join):
+            total.update(metrics.duplicated_keys or {})
+        return total.most_common(_MOST_DUPLICATED_KEYS)
 
     def partitions(self, node: Node) -> list[int]:
         """Those whose tasks have finished."""
@@ -98,9 +136,7 @@ class Measurements:
     def hot_keys(self, join: Join) -> list[tuple[str, HotKey]]:
         """Each with its side, largest first."""
         found = []
-        for name, side in zip(("probe", "build"), join.children, strict=True):
-            while isinstance(side, Staged):
-                side = side.origin
+        for name, side in zip(("probe", "build"), map(unstaged, join.children), strict=True):
             if isinstance(side, Exchange) and side.watch:
                 found += [(name, key) for key in merged_hot_keys(k for task in self._sent(side) for k in task.hot_keys)]
         return sorted((pair for pair in found if pair[1].values), key=lambda pair: -pair[1].rows)

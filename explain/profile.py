@@ -1,19 +1,21 @@
 """A plan after it has run."""
 
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 from dask.utils import format_bytes, format_time
 
+from joinshuffle.explain import markup, plan_view
+from joinshuffle.explain.estimates import Estimates
 from joinshuffle.explain.explanation import hint_log_lines
-from joinshuffle.explain.findings import findings
+from joinshuffle.explain.findings import Finding, findings
 from joinshuffle.explain.measurements import Measurements, key_text, skew
-from joinshuffle.explain.shape import RESULT_SINK, join_type, labelled
+from joinshuffle.explain.shape import RESULT_SINK, exchange_kind, join_type, labelled
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Exchange, Join, Node, Scan, tables_under
 
 _MOST_HOT_KEYS = 20
-_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather", "Ranged": "range", "Scattered": "parked"}
 
 
 class Profile:
@@ -22,16 +24,48 @@ class Profile:
     def __init__(self, run: RunMetrics) -> None:
         self._run = run
         self._measured = Measurements(run)
+        self._estimates = Estimates(self._measured)
+
+    @property
+    def seconds(self) -> float:
+        return self._run.seconds
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Each has a `kind`, a `message` with the evidence, and a `suggestion` to paste."""
+        return findings(self._measured, self._estimates)
 
     def to_dict(self) -> dict[str, Any]:
         nodes = [node for _, node in self._measured.outline]
         return {
             "seconds": self._run.seconds,
             "tasks": len(self._run.tasks),
+            "operators": [figures for _, figures in self._operators()],
             "scans": [self._scan(node) for node in nodes if isinstance(node, Scan)],
             "exchanges": [self._exchange(node) for node in nodes if isinstance(node, Exchange)],
             "joins": [self._join(node) for node in nodes if isinstance(node, Join)],
-            "findings": [asdict(finding) for finding in findings(self._measured)],
+            "findings": [asdict(finding) for finding in self.findings],
+        }
+
+    def _operators(self) -> list[tuple[Node, dict[str, Any]]]:
+        return [(node, self._operator(depth, node, label)) for depth, node, label in labelled(self._run.query.plan)]
+
+    def _operator(self, depth: int, node: Node, label: str) -> dict[str, Any]:
+        measured, estimate = self._measured, self._estimates.rows(node)
+        return {
+            "label": label,
+            "depth": depth,
+            "estimated_rows": None if estimate is None else round(estimate),
+            "rows": measured.rows(node),
+            "seconds": measured.seconds(node),
+            "peak_bytes": measured.peak_bytes(node),
+            "exchanged_bytes": measured.sent_bytes(node) if isinstance(node, Exchange) else 0,
+            "spilled_bytes": measured.spilled_bytes(node),
+            "mode": measured.mode(node).name.lower(),
+            "spill_depth": measured.depth(node),
+            "removed_rows": measured.removed_rows(node),
+            "skew": skew(measured.partition_rows(node)),
+            "changes": measured.changes(node) if isinstance(node, Join) else [],
         }
 
     def _scan(self, scan: Scan) -> dict[str, Any]:
@@ -39,7 +73,7 @@ class Profile:
 
     def _exchange(self, exchange: Exchange) -> dict[str, Any]:
         return {
-            "kind": _KINDS[type(exchange.target).__name__],
+            "kind": exchange_kind(exchange),
             "rows": self._measured.rows(exchange),
             "bytes": self._measured.sent_bytes(exchange),
         }
@@ -53,7 +87,7 @@ class Profile:
             "algorithm": join.method.algorithm,
             "build_tables": tables_under(join.right),
             "build_rows": self._measured.build_rows(join),
-            "probe_rows": sum(metrics.probe_rows for metrics in self._measured.of(join)),
+            "probe_rows": self._measured.probe_rows(join),
             "output_rows": self._measured.rows(join),
             "mode": self._measured.mode(join).name.lower(),
             "spilled_bytes": self._measured.spilled_bytes(join),
@@ -66,30 +100,67 @@ class Profile:
                 {"key": key_text(key.values), "rows": key.rows, "side": side, "split": key.is_spread}
                 for side, key in self._measured.hot_keys(join)[:_MOST_HOT_KEYS]
             ],
+            "duplicated_keys": [
+                {"key": key_text(key), "rows": rows} for key, rows in self._measured.duplicated_keys(join)
+            ],
         }
 
+    def _totals(self) -> str:
+        return f"{format_time(self._run.seconds)}, {len(self._run.tasks)} tasks"
+
     def __str__(self) -> str:
-        lines = [f"{RESULT_SINK}  [{format_time(self._run.seconds)}, {len(self._run.tasks)} tasks]"]
-        for depth, node, label in labelled(self._run.query.plan):
-            lines.append(f"{'--' * depth}{label}  [{', '.join(self._figures(node))}]")
+        lines = [f"{RESULT_SINK}  [{self._totals()}]"]
+        for node, figures in self._operators():
+            lines.append(f"{'--' * figures['depth']}{figures['label']}  [{', '.join(self._phrases(node, figures))}]")
         lines += hint_log_lines(self._run.query.hint_log)
-        if found := findings(self._measured):
-            lines += ["", "Findings:", *(f"  {one.kind}: {one.message}\n    Try: {one.suggestion}" for one in found)]
+        if self.findings:
+            lines += ["", "Findings:", *(f"  {f.kind}: {f.message}\n    Try: {f.suggestion}" for f in self.findings)]
         return "\n".join(lines)
 
     __repr__ = __str__
 
-    def _figures(self, node: Node) -> list[str]:
-        figures = [f"{self._measured.rows(node):,} rows", format_time(self._measured.seconds(node))]
-        if removed := sum(metrics.removed_rows for metrics in self._measured.of(node)):
-            figures.append(f"{removed:,} removed by runtime filters")
+    def _phrases(self, node: Node, figures: dict[str, Any]) -> list[str]:
+        expected = "" if figures["estimated_rows"] is None else f" (estimated {figures['estimated_rows']:,})"
+        phrases = [f"{figures['rows']:,} rows{expected}", format_time(figures["seconds"])]
         if isinstance(node, Exchange):
-            figures.append(format_bytes(self._measured.sent_bytes(node)))
-        if isinstance(node, Join):
-            join = self._join(node)
-            figures += [join["strategy"], f"built {join['build_rows']:,}", f"skew {join['skew']:.0f}", *join["changes"]]
-        if peak := self._measured.peak_bytes(node):
-            figures.append(f"peak {format_bytes(peak)}")
-        if spilled := self._measured.spilled_bytes(node):
-            figures.append(f"spilled {format_bytes(spilled)} ({self._measured.mode(node).name.lower()})")
-        return figures
+            phrases.append(f"{format_bytes(figures['exchanged_bytes'])} sent")
+        if figures["peak_bytes"]:
+            phrases.append(f"peak {format_bytes(figures['peak_bytes'])}")
+        if isinstance(node, Join) or round(figures["skew"]):
+            phrases.append(f"skew {figures['skew']:.0f}")
+        return phrases + self._remarks(node, figures)
+
+    def _remarks(self, node: Node, figures: dict[str, Any]) -> list[str]:
+        """What only some operators have."""
+        remarks = []
+        if isinstance(node, Join) and node.method:
+            remarks += [node.method.strategy, f"built {self._measured.build_rows(node):,}"]
+        if figures["removed_rows"]:
+            remarks.append(f"{figures['removed_rows']:,} removed by runtime filters")
+        if figures["spilled_bytes"]:
+            how = f"{figures['mode']}, depth {figures['spill_depth']}"
+            remarks.append(f"spilled {format_bytes(figures['spilled_bytes'])} ({how})")
+        return [*remarks, *figures["changes"]]
+
+    def _repr_html_(self) -> str:
+        headings = ["rows", "estimated", "time", "peak", "sent", "partitions", "skew"]
+        lines = [self._line(node, figures) for node, figures in self._operators()]
+        return markup.view(
+            markup.tag("p", markup.tag("b", self._totals()), "" if self.findings else ". No findings."),
+            *(plan_view.callout(one.kind, one.message, one.suggestion) for one in self.findings),
+            plan_view.tree(headings, lines, "share of time"),
+            plan_view.hint_log(self._run.query.hint_log),
+        )
+
+    def _line(self, node: Node, figures: dict[str, Any]) -> plan_view.Line:
+        partitions, remarks = self._measured.partition_rows(node), self._remarks(node, figures)
+        shows_spread = isinstance(node, Join | Scan | Exchange) and len(partitions) > 1
+        cells = [
+            f"{figures['rows']:,}",
+            "" if figures["estimated_rows"] is None else f"{figures['estimated_rows']:,}",
+            format_time(figures["seconds"]),
+            *(format_bytes(figures[size]) if figures[size] else "" for size in ("peak_bytes", "exchanged_bytes")),
+            *((markup.bars(partitions), f"{figures['skew']:.0f}") if shows_spread else ("", "")),
+        ]
+        notes = [", ".join(remarks)] if remarks else []
+        return plan_view.Line(figures["depth"], node, figures["label"], notes, cells, figures["seconds"])

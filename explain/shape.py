@@ -33,6 +33,7 @@ _SPECS = {
     "Ranged": "Range",
     "Scattered": "ExecutionAny",
 }
+_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather", "Ranged": "range", "Scattered": "parked"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +127,10 @@ def _label(node: Node) -> str:
         case Exchange():
             return f"PhysicalDistribute[DistributionSpec{_SPECS[type(node.target).__name__]}]"
     raise TypeError(f"{type(node).__name__} has no label")
+
+
+def exchange_kind(exchange: Exchange) -> str:
+    return _KINDS[type(exchange.target).__name__]
 
 
 def join_type(join: Join) -> str:

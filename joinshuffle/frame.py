@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from joinshuffle.columns.boundary import shown_value
 from joinshuffle.columns.pandas_io import to_pandas
+from joinshuffle.comparing import Variants, compare
 from joinshuffle.engine import Engine
 from joinshuffle.execution.collect import collect
 from joinshuffle.execution.held_tables import HeldTable, Holding
 from joinshuffle.execution.holding import hold
 from joinshuffle.execution.sinks import Discard, Write
+from joinshuffle.explain.comparison import Comparison
 from joinshuffle.explain.distribution import KeyDistribution
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
@@ -103,6 +105,17 @@ class Frame:
         """Run, and discard the rows."""
         _, self.profile = self._engine.run(self._bind(), lambda run: run.finish(Discard()))
         return self.profile
+
+    def compare(self, variants: Variants | None = None) -> Comparison:
+        """Run under each legal strategy, or as each of `variants`, and check that all give the same rows.
+
+        A variant is SQL text, a hint, a Frame or a dict of settings. A dict of variants gives them names.
+        """
+        return compare(self._engine, self._bind(), variants, Frame._query_of)
+
+    @staticmethod
+    def _query_of(value: object) -> Query | None:
+        return value._bind() if isinstance(value, Frame) else None
 
     def __repr__(self) -> str:
         return f"<joinshuffle.Frame ({', '.join(f'{field.name}: {field.type}' for field in self.schema)})>"

@@ -8,6 +8,7 @@ from typing import Any
 
 from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.execution.context import TaskContext
+from joinshuffle.execution.duplicates import DuplicateWatch, KeySample
 from joinshuffle.execution.fragments import Read, Receive
 from joinshuffle.execution.memory import Reservation
 from joinshuffle.execution.operators.asof_join import asof_join
@@ -31,6 +32,7 @@ class _Built:
     rows: int = 0
     has_null_key: bool = False
     filters: dict[Any, KeyFilter] = field(default_factory=dict)
+    sample: KeySample = field(default_factory=KeySample)
     table: tuple[Matcher, Reservation] | None = None  # if it is shared
 
 
@@ -40,9 +42,11 @@ class JoinTask:
         self._spec = JoinSpec.of(node, needed)
         self._work = task.workspace(node.id)
         self._built = _Built()
+        self._duplicates = DuplicateWatch(self._spec, self._work.metrics)
 
     def run(self) -> Iterator[Batch]:
-        return coalesced(self._joined())
+        yield from coalesced(self._joined())
+        self._duplicates.finish(self._built.sample)
 
     def _joined(self) -> Iterator[Batch]:
         node, spec, work = self._node, self._spec, self._work
@@ -76,6 +80,7 @@ class JoinTask:
         collectors = {name: KeyCollector(key.type, self._task.filter_bytes) for name, key in wanted.items()}
         for batch in self._stream(self._node.right, frozenset(self._spec.build_input), self._task):
             built.rows += batch.rows
+            self._duplicates.sample(batch, built.sample)
             for name, collector in collectors.items():
                 collector.add(evaluate(wanted[name], batch))
             if self._node.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
@@ -98,3 +103,4 @@ class JoinTask:
                 batch = batch.filter(evaluate(self._spec.keys[0].left, batch).is_valid())
             if batch.rows:
                 yield batch
+                self._duplicates.probed(batch, built.sample)

@@ -1,6 +1,7 @@
 """What tasks measure. Execution writes these, and explain reads them."""
 
 import enum
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,7 @@ class OperatorMetrics:
     mode: Mode = Mode.IN_MEMORY
     depth: int = 0  # rounds of partitioning
     reversals: int = 0  # spilled pairs whose probe side built
+    duplicated_keys: Counter[tuple[Any, ...]] | None = None  # of an exploding join: about how many rows each key gave
 
     def absorb(self, part: "OperatorMetrics") -> None:
         """Take in the costs of an operator that did part of this one's work."""
@@ -42,6 +44,8 @@ class OperatorMetrics:
         self.reversals += part.reversals
         self.peak_bytes, self.depth = max(self.peak_bytes, part.peak_bytes), max(self.depth, part.depth)
         self.mode = max(self.mode, part.mode)
+        if part.duplicated_keys:
+            self.duplicated_keys = part.duplicated_keys + (self.duplicated_keys or Counter())
 
 
 @dataclass
