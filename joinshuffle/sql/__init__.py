@@ -3,7 +3,7 @@
 `parse` reads the text once:
 
     lexer        splits it into tokens
-    hints        lifts the hints out
+    hints        lifts the hints out; `block_hints` reads those after SELECT
     commands     reads SET and its kin
     dialect      respells what sqlglot would misread
     grammar      refuses what sqlglot would let pass
@@ -14,6 +14,7 @@
 
     binder       queries and their CTEs; `sets` has set operations and VALUES
     joins        FROM: tables and joins, and the `scope` of names that they give
+    hint_binding puts hints on joins and tables; `leading` reorders the joins for LEADING
     block        the other clauses of a query block
     scalars      expressions, with `comparisons`
     grouping     aggregates, and what may be used after them; `measures` plans them
@@ -30,7 +31,19 @@ A subquery is bound to a plan that reads the outer row through parameters (`corr
 
 from joinshuffle.sql.binder import bind
 from joinshuffle.sql.commands import Alter, ShowSettings
+from joinshuffle.sql.hint_text import with_block_hint, without_hint_text
 from joinshuffle.sql.parser import Explain, Select, Statement, parse
 from joinshuffle.sql.scope import Resolver
 
-__all__ = ["Alter", "Explain", "Resolver", "Select", "ShowSettings", "Statement", "bind", "parse"]
+__all__ = [
+    "Alter",
+    "Explain",
+    "Resolver",
+    "Select",
+    "ShowSettings",
+    "Statement",
+    "bind",
+    "parse",
+    "with_block_hint",
+    "without_hint_text",
+]
