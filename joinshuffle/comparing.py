@@ -86,6 +86,8 @@ class _VariantMaker:
             raise Error("compare takes a list or a dict of variants: SQL texts, hints, Frames or dicts of settings.")
         variants = {_AS_WRITTEN: self._as_it_is(self._query)}
         if isinstance(given, Mapping):
+            if _AS_WRITTEN in given:
+                raise Error(f"{_AS_WRITTEN!r} names the query itself. Give the variant another name.")
             return variants | {str(name): self._of(value) for name, value in given.items()}
         for position, value in enumerate(given, 1):
             variant = self._of(value)

@@ -55,6 +55,11 @@ def test_bad_variants_are_refused(shop_session, variants):
         shop_session.sql(SQL).compare(variants)
 
 
+def test_a_variant_cannot_take_the_place_of_the_query(shop_session):
+    with pytest.raises(js.Error, match="another name"):
+        shop_session.sql(SQL).compare({"as written": "SELECT 5"})
+
+
 @pytest.mark.parametrize(
     "columns",
     ["k + 1, x, n, a, b", "k, x * 1.000001, n, a, b", "k, y, n, a, b", "k, x, m, a, b", "k, x, n, b, a"],

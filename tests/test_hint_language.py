@@ -196,3 +196,9 @@ def test_hints_are_added_to_text_and_removed():
     assert with_block_hint(plain, "BUILD(a)") == text.format("/*+ BUILD(a) */ ", "", "")
     assert with_block_hint(hinted, "/*+ BUILD(a) */") == hinted.replace("ORDERED", "ORDERED BUILD(a)")
     assert without_hint_text(hinted) == plain
+
+
+def test_a_repeated_set_var_does_not_override_itself(explained):
+    hint = "SET_VAR(exec.shuffle_partitions=3)"
+    log = explained(f"{hint} {hint}", "a").hint_log
+    assert log.used == [hint, hint] and not log.unused

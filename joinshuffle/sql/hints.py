@@ -52,7 +52,7 @@ class Hints:
         log.extend(HintLog([hint for start in joins for hint in self.at(start)], self.syntax_errors))
         winners: dict[str, Hint] = {}
         for hint, name, _ in reversed([one for block in self.of_block.values() for one in block.settings]):
-            if winners.setdefault(name, hint) is hint:
+            if winners.setdefault(name, hint).entry == hint.entry:
                 log.use(hint)
             else:
                 log.refuse(hint, f"{winners[name].entry} overrides it")
