@@ -106,7 +106,7 @@ class _Diagnosis:
         else:
             message += f" No key stands out: a probe row matched {rows / max(probed, 1):,.0f} rows on average."
         sides = (join.right, [key.right for key in keys]), (join.left, [key.left for key in keys])
-        if found := next(filter(None, (suggestions.one_row_per_key(*side) for side in sides)), None):
+        if found := next(filter(None, (suggestions.one_row_per_key(self._query, *side) for side in sides)), None):
             message += f" Unless a join condition is missing, replace {found[0]} with one row per key"
             yield Finding("explosion", f"{message}, which changes the answer.", found[1])
 

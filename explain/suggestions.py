@@ -7,7 +7,7 @@ from joinshuffle.explain.measurements import unstaged
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.expressions import Column, Expr, columns_of
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Project, Query, Scan
-from joinshuffle.sql.lexer import RESERVED
+from joinshuffle.sql.lexer import RESERVED, tokenize
 
 _RELATION_HINTS = {None: "BUILD", "broadcast": "BROADCAST", "shuffle": "SHUFFLE_HASH"}
 _DISTRIBUTION_WORDS = ("broadcast", "shuffle")
@@ -76,7 +76,7 @@ def _operand(node: Node) -> Node:
     return node
 
 
-def one_row_per_key(side: Node, keys: Sequence[Expr]) -> tuple[str, str] | None:
+def one_row_per_key(query: Query, side: Node, keys: Sequence[Expr]) -> tuple[str, str] | None:
     """The alias of the table that `keys` come from, and a subquery to put in its place."""
     nodes = [node for _, node in outline(side)]
     wanted: frozenset[Column] = columns_of(keys)
@@ -88,5 +88,8 @@ def one_row_per_key(side: Node, keys: Sequence[Expr]) -> tuple[str, str] | None:
     if scan is None:
         return None
     grouped = ", ".join(quoted(name) for column, name in scan.fields if column in wanted)
-    others = "".join(f", ANY_VALUE({quoted(n)}) AS {quoted(n)}" for column, n in scan.fields if column not in wanted)
+    # The text may name columns that the plan has no use for.
+    read, words = {name: column for column, name in scan.fields}, {t.text.lower() for t in tokenize(query.text)}
+    names = [name for name in scan.source.schema.names if name in read or name.lower() in words]
+    others = "".join(f", ANY_VALUE({quoted(n)}) AS {quoted(n)}" for n in names if read.get(n) not in wanted)
     return scan.alias, f"(SELECT {grouped}{others} FROM {quoted(scan.table)} GROUP BY {grouped}) {quoted(scan.alias)}"

@@ -146,3 +146,13 @@ def test_costly_hint(session, follow):
     lines = str(session.sql(sql).explain()).splitlines()
     assert lines[-2] == "SyntaxError:" and re.match(r"Warning: .* MiB of work, against .* MiB", lines[-1])
     assert "Warning" not in str(session.sql(SUM.format("", "big", "[broadcast] small")).explain())
+
+
+def test_one_row_per_key_keeps_a_column_that_is_named_but_never_read(session):
+    ids = np.arange(1000)
+    session.register("pairs", pa.table({"k": ids % 2, "v": ids, "w": ids}), partitions=2)
+    sql = "SELECT COUNT(*) FROM (SELECT a.v, b.v AS other FROM pairs a JOIN pairs b USING (k)) x"
+    (finding,) = session.sql(sql).analyze().findings
+    assert "ANY_VALUE(w)" not in finding.suggestion
+    pasted = sql.replace(f"pairs {finding.suggestion.split()[-1]} ", f"{finding.suggestion} ")
+    assert session.sql(pasted).analyze().findings == []
