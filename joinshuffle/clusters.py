@@ -11,6 +11,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client
+from distributed.client import _set_global_client
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.cluster import Cluster, worker_limit
@@ -35,6 +36,14 @@ def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
     atexit.register(client.close)
     started.callback(atexit.unregister, client.close)
     return client
+
+
+def make_default(client: Client) -> None:
+    """Without a default client, `compute()` would run a query's tasks in threads, away from the cluster."""
+    try:
+        get_client()
+    except ValueError:
+        _set_global_client(client)
 
 
 def _embedded_cluster() -> LocalCluster:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from distributed import Client, KilledWorker
 
 from joinshuffle.catalog import Catalog
-from joinshuffle.clusters import ClusterLink, Survey
+from joinshuffle.clusters import ClusterLink, Survey, make_default, open_client
 from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution.held_tables import HeldTable
+from joinshuffle.execution.lazy import lazy_graph
 from joinshuffle.execution.local_tables import LocalTables
 from joinshuffle.execution.run import Run
 from joinshuffle.execution.shuffle import Interrupted
@@ -54,9 +58,7 @@ class Engine:
     def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
         """If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left."""
         for _ in range(_ATTEMPTS):
-            for scan in query.plan.walk():
-                if isinstance(scan, Scan) and isinstance(scan.source, HeldTable):
-                    self.own(scan.source).ensure()
+            self._hold_tables(query)
             try:
                 return self._attempt(optimize(query), finish)
             except Interrupted as interruption:
@@ -83,6 +85,25 @@ class Engine:
             report(metrics := run.metrics(), "finished")
             return result, Profile(metrics)
 
+    @deep_recursion()
+    def to_dask(self, query: Query, convert: Callable[[pa.Table], Any]) -> Any:
+        """`convert` makes a pandas DataFrame of each partition."""
+        import dask.dataframe as dd  # here, since it takes a while and most programs do without
+
+        self._hold_tables(query)
+        tasks, keys = lazy_graph(optimize(query), self._sizing(self._survey()), self._local_tables, convert)
+        meta = convert(query.schema.empty_table())
+        for position, dtype in enumerate(meta.dtypes):
+            if dtype == "category" and not len(dtype.categories):
+                meta.isetitem(position, dd.utils.clear_known_categories(meta.iloc[:, position]))
+        make_default(self.client)
+        return dd.from_graph(tasks, meta, [None] * (len(keys) + 1), keys, "joinshuffle")
+
+    def _hold_tables(self, query: Query) -> None:
+        for scan in query.plan.walk():
+            if isinstance(scan, Scan) and isinstance(scan.source, HeldTable):
+                self.own(scan.source).ensure()
+
     def own(self, table: HeldTable) -> HeldTable:
         """Closing the session releases it."""
         self._held.add(table)
@@ -107,6 +128,17 @@ class Engine:
         self._local_tables.clear()
         for table in self._held:
             table.release()
+
+
+def shared_engine() -> Engine:
+    """For calls that have no session: on the current Dask client, or else on an embedded cluster that stays."""
+    client = open_client(None, _started_for_good)
+    make_default(client)
+    return _engine_on(client)
+
+
+_started_for_good = contextlib.ExitStack()
+_engine_on = functools.lru_cache(maxsize=4)(Engine)
 
 
 def _explained(problem: Exception, lost_a_worker: Callable[[], bool]) -> Error | Interrupted:

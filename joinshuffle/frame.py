@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from joinshuffle.columns.boundary import shown_value
-from joinshuffle.columns.pandas_io import to_pandas
+from joinshuffle.columns.pandas_io import to_pandas, to_partition
 from joinshuffle.engine import Engine
 from joinshuffle.execution.collect import collect
 from joinshuffle.execution.held_tables import HeldTable, Holding
@@ -26,6 +26,7 @@ from joinshuffle.sources.parquet_writer import FolderTransaction
 from joinshuffle.tables import bucketed, by_position, named_as, whole_table
 
 if TYPE_CHECKING:
+    import dask.dataframe as dd
     import pandas as pd
 
 
@@ -94,6 +95,11 @@ class Frame:
     def to_pandas(self) -> pd.DataFrame:
         """Run, and collect the rows. Integers with NULLs stay exact."""
         return to_pandas(self.to_arrow())
+
+    def to_dask(self) -> dd.DataFrame:
+        """A lazy Dask DataFrame. Its graph is fixed: it spills, but is not planned again while it runs."""
+        frame: dd.DataFrame = self._engine.to_dask(self._bind(), to_partition)
+        return frame
 
     def explain(self) -> Explanation:
         """The plan. No data moves."""

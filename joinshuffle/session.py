@@ -20,6 +20,7 @@ from joinshuffle.plan.types import TEXT
 from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
 from joinshuffle.sources.buckets import Bucketing
+from joinshuffle.sources.dask_table import DaskTable
 from joinshuffle.sources.table import Table
 from joinshuffle.sql import Alter, Explain, Select, ShowSettings, bind, parse
 from joinshuffle.tables import held_in_buckets
@@ -74,7 +75,10 @@ class Session:
 
         With `distributed_by`, the cluster holds it hashed on those columns, from its first use on.
         """
-        table = open_table(source, partitions=partitions)
+        if hasattr(source, "__dask_graph__") and hasattr(source, "columns"):
+            table: Table = DaskTable(source, partitions, self.client)
+        else:
+            table = open_table(source, partitions=partitions)
         if distributed_by is not None or buckets is not None:
             default = partitions or self._engine.placement_partitions()
             bucketing = Bucketing.checked(table.schema, distributed_by, buckets, default)

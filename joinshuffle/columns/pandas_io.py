@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.boundary import to_plain
@@ -14,9 +15,11 @@ from joinshuffle.plan.types import BIGINT, HUGEINT, engine_type
 if TYPE_CHECKING:
     import pandas as pd
 
+_UNKNOWN_CATEGORIES = "__UNKNOWN_CATEGORIES__"  # as Dask marks them
 
-def from_pandas(frame: pd.DataFrame) -> pa.Table:
-    """A copy of the frame: its named index levels, then its columns. NaN in a NumPy-backed column is NULL."""
+
+def from_pandas(frame: pd.DataFrame, copy: bool = True) -> pa.Table:
+    """The frame's named index levels, then its columns. NaN in a NumPy-backed column is NULL."""
     columns = [(str(label), series) for label, series in frame.items()]
     levels = [
         (str(name), frame.index.get_level_values(position).to_series())
@@ -30,14 +33,16 @@ def from_pandas(frame: pd.DataFrame) -> pa.Table:
         if not any(name == label and level.array.equals(series.array) for label, series in columns)
     ]
     named = levels + columns
-    return pa.Table.from_arrays([_to_arrow(name, series) for name, series in named], [name for name, _ in named])
+    return pa.Table.from_arrays([_to_arrow(name, series, copy) for name, series in named], [name for name, _ in named])
 
 
-def _to_arrow(name: str, series: pd.Series) -> pa.Array | pa.ChunkedArray:
+def _to_arrow(name: str, series: pd.Series, copy: bool) -> pa.Array | pa.ChunkedArray:
     import pandas as pd
 
+    if isinstance(series.dtype, pd.CategoricalDtype) and series.dtype.categories.empty:
+        return pa.nulls(len(series))  # the type of no categories is arbitrary
     # Arrow would share NumPy's memory, which the user may write to later.
-    own = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series.copy(deep=True)
+    own = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series.copy(deep=copy)
     try:
         return pa.array(own, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
@@ -48,19 +53,58 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
     """Integers and booleans with NULLs get pandas' nullable dtypes, and sums of integers are integers if they fit."""
     import pandas as pd
 
-    frame = pd.DataFrame(dict(enumerate(map(_to_series, table.columns))), index=pd.RangeIndex(table.num_rows))
+    frame = pd.DataFrame(dict(enumerate(map(to_series, table.columns))), index=pd.RangeIndex(table.num_rows))
     frame.columns = table.column_names
     return frame
 
 
-def _to_series(column: pa.ChunkedArray) -> pd.Series:
+def to_partition(table: pa.Table) -> pd.DataFrame:
+    """With dtypes that depend on the schema alone, as every partition of a Dask DataFrame must have the same."""
+    import pandas as pd
+
+    def dtype(kind: pa.DataType) -> Any:
+        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        return nullable(pd.api.types.pandas_dtype(kind.to_pandas_dtype())) if is_whole else None
+
+    series = [
+        pd.Series(pd.arrays.ArrowExtensionArray(c)) if c.type == HUGEINT else to_series(c, dtype(c.type))
+        for c in table.columns
+    ]
+    frame = pd.DataFrame(dict(enumerate(series)), index=pd.RangeIndex(table.num_rows))
+    frame.columns = table.column_names
+    return frame
+
+
+def nullable(dtype: Any) -> Any:
+    """pandas' counterpart of a NumPy dtype that cannot hold a missing value; any other dtype as it is."""
+    import pandas as pd
+
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "iub":
+        return dtype
+    name = "boolean" if dtype.kind == "b" else f"{'U' * (dtype.kind == 'u')}Int{8 * dtype.itemsize}"
+    return pd.api.types.pandas_dtype(name)
+
+
+def to_series(column: pa.ChunkedArray, dtype: Any = None) -> pd.Series:
+    import pandas as pd
+
+    if isinstance(dtype, pd.ArrowDtype):
+        return pd.Series(pd.arrays.ArrowExtensionArray(column.cast(dtype.pyarrow_dtype)))
+    if isinstance(dtype, pd.CategoricalDtype) and list(dtype.categories[:1]) == [_UNKNOWN_CATEGORIES]:
+        dtype = pd.CategoricalDtype(ordered=dtype.ordered)
+    series = _natural_series(column)
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.categories is not None:
+        return series.astype("category").cat.set_categories(dtype.categories, ordered=dtype.ordered)
+    return series if dtype is None else series.astype(dtype)
+
+
+def _natural_series(column: pa.ChunkedArray) -> pd.Series:
     import pandas as pd
 
     column = _simplified(column)
     kind = column.type
     if column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-        sign = "U" if pa.types.is_unsigned_integer(kind) else ""
-        dtype = pd.api.types.pandas_dtype("boolean" if pa.types.is_boolean(kind) else f"{sign}Int{kind.bit_width}")
+        dtype = nullable(np.dtype(kind.to_pandas_dtype()))
         return column.to_pandas(types_mapper=lambda _: dtype)
     try:
         return column.to_pandas(integer_object_nulls=True)  # or integers inside lists would become floats

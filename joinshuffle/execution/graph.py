@@ -16,10 +16,11 @@ from joinshuffle.execution import shuffle, tasks
 from joinshuffle.execution.fragments import Receive, cut
 from joinshuffle.execution.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
 from joinshuffle.execution.split_joins import expand
-from joinshuffle.execution.transport import Transport
+from joinshuffle.execution.transport import FixedTransport, Transport
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.plan.distribution import Ranged, Scattered
-from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Staged, tables_under
+from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
+from joinshuffle.sources.dask_table import DaskTable
 
 _MOST_EDGES = 2_000  # between two stages; above it, one task in between keeps the graph linear
 _serial_numbers = itertools.count()
@@ -56,11 +57,12 @@ class Graph:
         self.transport = transport
         self._builds = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
         self._outputs: dict[Any, Output] = {}
+        self._shared: dict[int, tuple[Shared, Output]] = {}
         self._sizing = transport.sizing
         self._staged = dict(staged)
         self._splits_of = splits_of
         self._distributions = Distributions()
-        self.tasks: dict[Key, Task] = {}
+        self.tasks: dict[Key, Any] = {}
         self.places: dict[Key, Place] = {}
         self.fragment_tasks: list[TaskRef] = []
         self.has_shuffle = False
@@ -114,16 +116,13 @@ class Graph:
         return Output(sent, self.add(barrier))
 
     def add_stage(self, root: Node, sink: Sink, sink_input: TaskRef | None = None) -> list[TaskRef]:
-        fragment, leaves = cut(self._with_split_joins(root), self._distributions)
+        fragment, leaves = cut(self._expanded(root), self._distributions)
         count, workers = self._distributions.of(root).partitions, self._sizing.cluster.workers
         inputs: dict[Any, Sequence[Any]] = {} if sink_input is None else {SINK_INPUT: [sink_input] * count}
         is_pinned, inside = False, {node.id for node in fragment.walk()}
         for leaf_id, leaf in leaves.items():
             if isinstance(leaf, Scan):
-                splits = self._splits_of(leaf, workers)
-                inputs[leaf_id] = [
-                    split if isinstance(split, TaskRef | Task) else DataNode(None, split) for split in splits
-                ]
+                inputs[leaf_id] = self._splits(leaf)
                 for wanted in leaf.filters:
                     if wanted.join_id not in inside and (keys := self._build_keys(wanted)):
                         inputs[wanted.name] = [self._all_blocks(keys, count)] * count
@@ -144,10 +143,28 @@ class Graph:
         self.stages[name] = added
         return added
 
-    def _with_split_joins(self, node: Node) -> Node:
+    def _splits(self, scan: Scan) -> Sequence[Any]:
+        if isinstance(scan.source, DaskTable):
+            needed, splits = scan.source.graph([field for _, field in scan.fields], scan.partitions)
+            self.tasks.update(needed)
+            return splits
+        given = self._splits_of(scan, self._sizing.cluster.workers)
+        return [split if isinstance(split, TaskRef | Task) else DataNode(None, split) for split in given]
+
+    def _expanded(self, node: Node) -> Node:
+        if isinstance(node, Shared) and isinstance(self.transport, FixedTransport):
+            return self._computed_once(node)
         if isinstance(node, Join) and node.method and node.method.split:
             return expand(node, self._distributions.of(node).partitions, self._for_the_first_task)
-        return node if isinstance(node, Exchange) else node.map_children(self._with_split_joins)
+        return node if isinstance(node, Exchange) else node.map_children(self._expanded)
+
+    def _computed_once(self, use: Shared) -> Node:
+        if use.key not in self._shared:
+            self._shared[use.key] = use, self.add_parking(use.child)
+        first, output = self._shared[use.key]
+        rows = Staged(first, 0, 0)
+        self._staged[rows.id] = output
+        return Project(rows, tuple(zip(use.outputs, first.outputs, strict=True)))
 
     def _for_the_first_task(self, root: Node) -> Node:
         leaf = Receive(root.columns, None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task
 from distributed import Future
 
 from joinshuffle.columns.batch import Batch
@@ -68,7 +68,7 @@ class HeldTable:
         if len(held.futures) != partitions:
             raise Error("A persisted table changed while the query ran. Run it again.")
         ids = DataNode(None, {field: column.id for field, column in held.columns.items()})
-        return [Task(None, _HeldSplit, TaskRef(future.key), ids) for future in held.futures]
+        return [Task(None, _HeldSplit, future, ids) for future in held.futures]
 
     @property
     def bucket_fields(self) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ from joinshuffle.plan.nodes import (
     Staged,
     Values,
 )
+from joinshuffle.sources.dask_table import DaskTable
 
 _TINY_BYTES = 256 << 10
 _SURELY_SMALL_BYTES = 1 << 20
@@ -98,11 +99,21 @@ class Transport:
         return _most_rows(node) * estimate.nbytes / max(estimate.rows, 1)
 
 
+class FixedTransport(Transport):
+    """For a graph that cannot be planned again: only what is certainly small goes as blocks."""
+
+    def uses_shuffle(self, exchange: Exchange) -> bool:
+        return super().uses_shuffle(exchange) or self.most_bytes(exchange.child) > self.sizing.block_bytes
+
+    def block_limit(self, exchange: Exchange, senders: int) -> float:
+        return math.inf
+
+
 def _most_rows(node: Node) -> float:
     below = [_most_rows(child) for child in node.children]
     match node:
         case Scan():
-            return node.source.rows
+            return _COUNTLESS if isinstance(node.source, DaskTable) and not node.source.is_counted else node.source.rows
         case Staged() | Values():
             return node.rows
         case Join() if node.kind.emits_left and node.kind.emits_right:

@@ -1,0 +1,67 @@
+"""A whole query as one Dask graph, which whoever holds it computes. Nothing is planned again while it runs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from dask.task_spec import DataNode, Task
+from dask.typing import Key
+
+from joinshuffle.columns.boundary import to_table
+from joinshuffle.errors import Error
+from joinshuffle.execution.collect import read_parts
+from joinshuffle.execution.graph import Graph
+from joinshuffle.execution.local_tables import LocalTables
+from joinshuffle.execution.sinks import Keep
+from joinshuffle.execution.tasks import Outcome
+from joinshuffle.execution.transport import FixedTransport
+from joinshuffle.optimizer.distribute import distribute
+from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import Query
+from joinshuffle.settings import Settings
+
+_PARTITION_BYTES = 128 << 20
+_MOST_PARTS = 64  # of one partition, since an estimate may be absurd
+
+
+@dataclass(frozen=True)
+class _Finish:
+    outputs: tuple[tuple[str, Column], ...]
+    schema: pa.Schema
+    convert: Callable[[pa.Table], Any]
+
+    def __call__(self, outcome: Outcome) -> Any:
+        if outcome.failure:
+            raise outcome.failure if isinstance(outcome.failure, Error) else Error(str(outcome.failure))
+        tables = [to_table(batch, self.outputs) for batch in outcome.value.batches]
+        return self.convert(pa.concat_tables(tables) if tables else self.schema.empty_table())
+
+
+def lazy_graph(
+    query: Query, sizing: Sizing, local_tables: LocalTables, convert: Callable[[pa.Table], Any]
+) -> tuple[dict[Key, Any], list[Key]]:
+    """The tasks, and the keys of those whose values are the result's partitions, each passed through `convert`."""
+    sizing = Sizing(sizing.cluster, Settings(sizing.settings, {"exec.enable_adaptive": False}))
+    estimator = Estimator()
+    plan = distribute(query, sizing, estimator, memory_wins=True).plan
+    transport = FixedTransport(sizing, estimator)
+    graph = Graph(uuid.uuid4().hex[:12], itertools.count(1), plan, transport, {}, local_tables.splits_of)
+    partitions = Distributions().of(plan).partitions
+    parts = math.ceil(estimator.of(plan).nbytes / partitions / min(_PARTITION_BYTES, sizing.block_bytes))
+    if (parts := min(parts, _MOST_PARTS)) > 1:
+        wanted = [(partition, part, parts) for partition in range(partitions) for part in range(parts)]
+        blocks = read_parts(graph, graph.add_parking(plan), wanted)
+    else:
+        blocks = graph.add_stage(plan, Keep(math.inf))
+    name, finish = graph.name("to_pandas"), DataNode(None, _Finish(query.outputs, query.schema, convert))
+    ends = [graph.add(Task((name, at), _Finish.__call__, finish, block)) for at, block in enumerate(blocks)]
+    return graph.tasks, [end.key for end in ends]

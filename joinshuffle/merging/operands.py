@@ -1,0 +1,90 @@
+"""The sides of a merge, and its result, as plans whose columns are known by position."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.dataframe as dd
+import pandas as pd
+import pyarrow as pa
+
+from joinshuffle.columns.pandas_io import to_series
+from joinshuffle.engine import Engine
+from joinshuffle.errors import Error
+from joinshuffle.plan.nodes import Query
+from joinshuffle.sources import open_table
+from joinshuffle.sources.dask_table import DaskTable
+from joinshuffle.tables import whole_table
+
+_MARK = "_joinshuffle_operand"
+
+
+@dataclass(frozen=True)
+class Operand:
+    meta: pd.DataFrame
+    bind: Callable[[], Query]  # its outputs are named by `Slot.position`
+    engine: Engine
+    has_index: bool = True  # among its outputs
+
+    @property
+    def dtypes(self) -> list[Any]:
+        index = self.meta.index
+        return [*(index.get_level_values(level).dtype for level in range(index.nlevels)), *self.meta.dtypes]
+
+    def remember_in(self, frame: dd.DataFrame) -> None:
+        """So that merging `frame` again continues this plan, unless the frame has been changed in place."""
+        object.__setattr__(frame, _MARK, (frame._name, self))
+
+
+def meta_of(frame: Any, side: str) -> pd.DataFrame:
+    if not isinstance(frame, pd.DataFrame | dd.DataFrame):
+        raise Error(f"The {side} side must be a pandas or Dask DataFrame, not {type(frame).__name__}.")
+    return frame.iloc[:0] if isinstance(frame, pd.DataFrame) else frame._meta
+
+
+def operand(engine: Engine, frame: Any, name: str, needs_index: bool) -> Operand:
+    meta = meta_of(frame, name)
+    earlier: Operand | None
+    made_as, earlier = vars(frame).get(_MARK, (None, None))
+    if earlier and made_as == frame._name and earlier.engine is engine and (earlier.has_index or not needs_index):
+        return replace(earlier, meta=meta)
+    if isinstance(frame, pd.DataFrame):
+        table = open_table(_by_position(frame, needs_index))
+    elif needs_index:
+        flat = frame.map_partitions(_by_position, True, meta=_by_position(meta, True)).clear_divisions()
+        table = DaskTable(flat, None, engine.client)
+    else:  # a plain renaming, through which Dask can still choose columns and count rows
+        flat = frame.copy()
+        flat.columns = list(_by_position(meta, False).columns)
+        table = DaskTable(
+            flat.rename_axis(index=None) if meta.index.name in flat.columns else flat, None, engine.client
+        )
+    return Operand(meta, lambda: whole_table(name, table), engine, needs_index)
+
+
+def _by_position(frame: pd.DataFrame, with_index: bool) -> pd.DataFrame:
+    levels = frame.index.nlevels
+    flat = frame.set_axis([str(levels + at) for at in range(frame.shape[1])], axis=1).reset_index(drop=True)
+    return flat.assign(**{str(at): frame.index.get_level_values(at) for at in range(levels * with_index)})
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Makes each partition of the result. A dtype of None is left as Arrow gives it."""
+
+    index_names: Sequence[Hashable]
+    labels: pd.Index
+    dtypes: Sequence[Any]
+
+    def __call__(self, table: pa.Table) -> pd.DataFrame:
+        series = [to_series(column, dtype) for column, dtype in zip(table.columns, self.dtypes, strict=True)]
+        levels = len(self.index_names)
+        frame = pd.DataFrame(dict(enumerate(series[levels:])), index=pd.RangeIndex(len(table)))
+        frame.columns = self.labels
+        if levels > 1:
+            frame.index = pd.MultiIndex.from_arrays(series[:levels], names=self.index_names)
+        elif levels:
+            frame.index = pd.Index(series[0]).rename(self.index_names[0])
+        return frame

@@ -1,0 +1,55 @@
+"""Dask DataFrames go in and come out without passing through the client."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import assert_same_rows, check, duck, register, shop
+
+import joinshuffle as js
+
+SHOP = shop()
+
+
+def cells(frame):
+    return list(frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT c.name, o.id, total FROM customers c FULL JOIN orders o ON c.id = customer",
+        "SELECT name, SUM(quantity) FROM customers c, orders o, items WHERE c.id=customer AND o.id=order_id GROUP BY 1",
+        "WITH t AS (SELECT id FROM orders LIMIT 300) SELECT COUNT(*) FROM t a JOIN t b USING (id)",
+        "SELECT id FROM orders WHERE customer NOT IN (SELECT id FROM customers WHERE id > 60) ORDER BY id",
+    ],
+)
+@pytest.mark.parametrize("transport", ["blocks", "p2p"])
+def test_to_dask(session, request, sql, transport):
+    if transport == "p2p":
+        request.getfixturevalue("p2p")
+    register(session, SHOP, partitions=3)
+    with session.client.as_current():
+        lazy = session.sql(sql).to_dask()
+        got = lazy.compute()
+        assert list(got.dtypes) == list(lazy.dtypes) and len(lazy) == len(got)
+    assert_same_rows(cells(got), duck(SHOP).sql(sql).fetchall(), ordered="ORDER BY" in sql)
+
+
+def test_a_dask_frame_is_computed_on_the_cluster(session, monkeypatch):
+    def part(number):
+        return pd.DataFrame({"k": np.arange(50) + 50 * number, "s": ["x"] * 50})
+
+    monkeypatch.delattr(type(session.client), "scatter")
+    session.register("t", dd.from_map(part, range(4), meta=part(0)))
+    whole = pd.concat(map(part, range(4)))
+    check(session, {"t": pa.table(whole)}, "SELECT a.s, COUNT(*) FROM t a JOIN t b ON a.k = 2 * b.k GROUP BY 1")
+
+
+def test_failures_reach_whoever_computes(session):
+    session.register(
+        "t", dd.from_map(lambda _: pd.DataFrame({"k": ["x"]}), [0], meta={"k": "int64"}, enforce_metadata=False)
+    )
+    with session.client.as_current(), pytest.raises(js.Error, match="not as its meta says"):
+        session.table("t").to_dask().compute()

@@ -1,0 +1,135 @@
+"""`js.merge` against `pandas.merge`."""
+
+import datetime as dt
+from decimal import Decimal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_same_rows
+
+import joinshuffle as js
+
+HOWS = ["inner", "left", "right", "outer", "left_anti", "right_anti"]
+KEYS = [
+    {},
+    {"on": "k"},
+    {"on": ["k", "s"], "indicator": True},
+    {"left_on": "k", "right_on": 7, "suffixes": ("", "_r"), "indicator": "origin"},
+    {"left_on": ["s", "v"], "right_on": ["s", 7]},
+    {"left_index": True, "right_index": True},
+    {"left_on": "v", "right_index": True},
+    {"left_index": True, "right_on": "k"},
+    {"on": ["id", "s"]},
+]
+
+
+@pytest.fixture(autouse=True)
+def current(client):
+    with client.as_current():
+        yield
+
+
+def cells(frame, with_index):
+    frame = frame.reset_index(allow_duplicates=True) if with_index else frame
+    return list(frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None))
+
+
+def assert_like_pandas(left, right, partitions=(2, 0), **options):
+    sides = [
+        dd.from_pandas(side, n, sort=False) if n else side for side, n in zip((left, right), partitions, strict=True)
+    ]
+    lazy, want = (
+        js.merge(*sides, **options),
+        left.merge(right, **{k: v for k, v in options.items() if k != "broadcast"}),
+    )
+    got = lazy.compute()
+    assert list(got.columns) == list(lazy.columns) == list(want.columns)
+    with_index = bool(options.get("left_index") or options.get("right_index") or "id" in options.get("on", ()))
+    assert_same_rows(cells(got, with_index and len(want)), cells(want, with_index and len(want)), note=str(options))
+    return lazy, got
+
+
+@st.composite
+def frames(draw, label):
+    count = draw(st.integers(1, 7))
+
+    def column(values, dtype):
+        return pd.array(draw(st.lists(st.sampled_from(values), min_size=count, max_size=count)), dtype)
+
+    data = {
+        "k": column([0, 1, 2, None], draw(st.sampled_from(["float64", "Int32"]))),
+        "s": column(["a", "b", None], draw(st.sampled_from(["str", "category"]))),
+        label: column([0, 1, 2, 3], "int64"),
+    }
+    return pd.DataFrame(data).set_index(pd.Index(column([0, 1, 5], "int64"), name="id"))
+
+
+@pytest.mark.parametrize("keys", KEYS, ids=str)
+@settings(max_examples=8)
+@given(data=st.data(), how=st.sampled_from(HOWS), broadcast=st.sampled_from([None, True, False]))
+def test_random_merges(keys, data, how, broadcast):
+    partitions = data.draw(st.tuples(st.integers(0, 2), st.integers(0, 2)))
+    assert_like_pandas(data.draw(frames("v")), data.draw(frames(7)), partitions, how=how, broadcast=broadcast, **keys)
+
+
+@pytest.mark.parametrize("partitions", [(0, 0), (2, 2)])
+def test_dtypes_survive(partitions):
+    right = pd.DataFrame(
+        {
+            "k": [1, 2],
+            "grade": pd.Categorical(["lo", "hi"], ["lo", "mid", "hi"], ordered=True),
+            "count": pd.array([2**60 + 1, None], "Int64"),
+            "arrow": pd.array([Decimal("1.5"), None], pd.ArrowDtype(pa.decimal128(5, 1))),
+            "when": pd.to_datetime(["2024-03-01", None]).tz_localize("Asia/Tokyo"),
+            "month": pd.period_range("2024-01", periods=2, freq="M"),
+            "text": pd.array(["a", None], "string"),
+            ("a", 1): np.float32([1, 2]),
+        }
+    )
+    lazy, got = assert_like_pandas(pd.DataFrame({"k": [1, 2, 3]}), right, partitions, how="left", on="k")
+    assert list(got.dtypes) == list(lazy.dtypes) == list(right.dtypes)
+
+
+def test_padded_integers_stay_exact_and_objects_keep_their_type():
+    right = pd.DataFrame({"k": [1], "n": [2**60 + 1], "day": [dt.date(2024, 1, 2)]})
+    got = js.merge(pd.DataFrame({"k": [1, 2]}), right, how="left").compute().sort_values("k")
+    assert cells(got, False) == [(1, 2**60 + 1, dt.date(2024, 1, 2)), (2, None, None)]
+
+
+def test_cross_semi_and_levels():
+    left, right = pd.DataFrame({"k": [1, 1, 2], "v": [1, 2, 3]}), pd.DataFrame({"k": [1, 1], "v": [1, 1]})
+    assert_like_pandas(left, right, how="cross")
+    assert sorted(cells(js.merge(left, right, how="leftsemi", on="k").compute(), False)) == [(1, 1), (1, 2)]
+    indexed = [side.assign(x=5).set_index(["k", "v"]) for side in (left, right)]
+    assert_like_pandas(*indexed, (0, 0), how="outer", left_index=True, right_index=True)
+
+
+def test_a_chain_is_one_query_unless_a_link_was_changed():
+    sizes = [(1200, 20), (12, 2), (120, 20)]
+    fact, dim, other = (dd.from_pandas(pd.DataFrame({"k": np.arange(n) % min(n, 12)}), parts) for n, parts in sizes)
+    first = js.merge(fact, dim, on="k")
+    chain = js.merge(first, other, on="k")
+    assert not any(first._name in str(key) for key in chain.__dask_graph__())
+    assert len(chain.compute()) == 12_000
+    first["k"] = first["k"] + 6
+    assert len(js.merge(first, other, on="k")) == 6_000
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"on": "k", "validate": "m:1"}, r"right side repeats 42 \(2 rows\)"),
+        ({"on": "nope"}, "nope"),
+        ({"on": "k", "left_on": "k"}, "left_on"),
+        ({"left_on": "k", "right_on": "s"}, "CAST"),
+        ({"how": "sideways"}, "sideways"),
+    ],
+)
+def test_refusals(options, cause):
+    with pytest.raises(js.Error, match=cause):
+        js.merge(pd.DataFrame({"k": [1, 42]}), pd.DataFrame({"k": [42, 42], "s": ["a", "b"]}), **options)
