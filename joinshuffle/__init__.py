@@ -7,11 +7,19 @@ from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.frame import Frame
 from joinshuffle.session import Session, connect
+from joinshuffle.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from joinshuffle.merging import merge
 
 __all__ = ["Error", "Explanation", "Frame", "Profile", "Session", "UnsupportedError", "connect", "merge"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext joinshuffle` calls."""
+    from joinshuffle.magic import JoinSql  # here, since IPython is optional
+
+    shell.register_magic_function(JoinSql(shell), "cell", "joinsql")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,10 +14,12 @@ from distributed import Client, LocalCluster, get_client
 from distributed.client import _set_global_client
 
 from joinshuffle.errors import Error
+from joinshuffle.installation import check_scheduler, check_workers
 from joinshuffle.plan.cluster import Cluster, worker_limit
 from joinshuffle.scheduler_plugin import JoinshufflePlugin
 
-_WORKER_WAIT_SECONDS = 30
+_FIRST_WORKER_SECONDS = 10
+_RESTART_SECONDS = 30  # a cluster that had workers is probably restarting them
 
 
 def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
@@ -86,19 +88,30 @@ class ClusterLink:
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._fit_workers: set[str] = set()  # by identity
         self._check_client()
+        check_scheduler(client)
         client.register_plugin(JoinshufflePlugin())
 
     def survey(self) -> Survey:
         return Survey(**self._ask("joinshuffle_survey"))
 
     def survey_with_workers(self) -> Survey:
-        deadline = time.monotonic() + _WORKER_WAIT_SECONDS
+        seconds = _RESTART_SECONDS if self._fit_workers else _FIRST_WORKER_SECONDS
+        deadline = time.monotonic() + seconds
         while not (survey := self.survey()).workers:
             if time.monotonic() > deadline:
-                raise Error(f"The Dask cluster has no workers, and none joined in {_WORKER_WAIT_SECONDS} seconds.")
+                raise Error(
+                    f"The Dask cluster has no workers, and none joined in {seconds} seconds. "
+                    "Start some, or if they are on their way, call session.client.wait_for_workers(1) first."
+                )
             time.sleep(0.1)
+        self._check_new_workers(survey)
         return survey
+
+    def _check_new_workers(self, survey: Survey) -> None:
+        if new := [address for address, known in survey.workers.items() if known["identity"] not in self._fit_workers]:
+            self._fit_workers.update(survey.workers[fit]["identity"] for fit in check_workers(self._client, new))
 
     def watcher(self, before: Survey) -> Callable[[], bool]:
         """Tells whether any of those workers has left since."""

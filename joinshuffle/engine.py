@@ -30,6 +30,7 @@ from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Query, Scan
+from joinshuffle.progress import ProgressBar
 from joinshuffle.settings import Settings, from_dask_config
 
 _Result = TypeVar("_Result")
@@ -66,10 +67,12 @@ class Engine:
         raise Error(f"The query was interrupted {_ATTEMPTS} times, the last time because {cause}")
 
     def _attempt(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
+        progress = ProgressBar()
         survey = self._survey()
         lost_a_worker = self.link.watcher(survey)
 
         def report(metrics: RunMetrics, state: str = "running", error: str = "") -> None:
+            progress.show(metrics, is_running=state == "running")
             self.link.report(snapshot(metrics, state, error))
 
         with Run(self.client, self._local_tables, self._sizing(survey), query, lost_a_worker, report) as run:

@@ -1,0 +1,46 @@
+"""Check that a cluster's machines run the client's joinshuffle, before sending them anything that needs it."""
+
+import pkgutil
+from collections.abc import Sequence
+
+from distributed import Client
+
+from joinshuffle.errors import Error
+from joinshuffle.version import __version__
+
+# The standard library looks this up, since a function of ours could not be unpickled where we are missing.
+_VERSION = "joinshuffle:__version__"
+
+
+def check_scheduler(client: Client) -> None:
+    try:
+        answer = client.run_on_scheduler(pkgutil.resolve_name, _VERSION)
+    except OSError as problem:
+        raise Error(f"The Dask scheduler does not answer: {problem}") from None
+    except Exception as problem:
+        answer = problem
+    if answer != __version__:
+        raise _refusal("The Dask scheduler", answer)
+
+
+def check_workers(client: Client, addresses: Sequence[str]) -> list[str]:
+    """Returns those that answered. One that did not has probably left, which is no fault of its installation."""
+    replies = client.run(pkgutil.resolve_name, _VERSION, workers=list(addresses), on_error="return")
+    answers = {address: reply for address, reply in replies.items() if not isinstance(reply, OSError)}
+    if unfit := sorted(address for address, answer in answers.items() if answer != __version__):
+        others = f" (one of {len(unfit)} that cannot run queries)" if len(unfit) > 1 else ""
+        raise _refusal(f"The Dask worker {unfit[0]}{others}", answers[unfit[0]])
+    return list(answers)
+
+
+def _refusal(who: str, answer: object) -> Error:
+    if isinstance(answer, ModuleNotFoundError) and answer.name == "joinshuffle":
+        fault = "does not have joinshuffle"
+    elif isinstance(answer, Exception):
+        fault = f"cannot load joinshuffle ({type(answer).__name__}: {answer})"
+    else:
+        fault = f"has joinshuffle {answer}"
+    return Error(
+        f"{who} {fault}. Install joinshuffle {__version__}, which this client has, "
+        "on the scheduler and on every worker, and restart them."
+    )
