@@ -53,6 +53,7 @@ class Frame:
         distributed_by: str | Sequence[str] | None = None,
         buckets: int | None = None,
         overwrite: bool = False,
+        storage_options: dict[str, Any] | None = None,
     ) -> None:
         """Run, and have the workers write a folder of files whose names sort in row order.
 
@@ -60,7 +61,7 @@ class Frame:
         """
         query = self._bind()
         bucketing = Bucketing.checked(query.schema, distributed_by, buckets, self._engine.placement_partitions())
-        with FolderTransaction(Location.for_writing(path), query, overwrite) as transaction:
+        with FolderTransaction(Location.for_writing(path, storage_options), query, overwrite) as transaction:
             sink = Write(transaction.writer)
             written, self.profile = self._engine.run(bucketed(query, bucketing), lambda run: run.finish(sink))
             transaction.commit(written, bucketing)

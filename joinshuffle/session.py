@@ -70,6 +70,8 @@ class Session:
         partitions: int | None = None,
         distributed_by: str | Sequence[str] | None = None,
         buckets: int | None = None,
+        storage_options: dict[str, Any] | None = None,
+        csv: dict[str, Any] | None = None,
     ) -> None:
         """Make a Parquet file or folder, a pyarrow Table or a pandas DataFrame a table. A name may be used again.
 
@@ -78,7 +80,7 @@ class Session:
         if hasattr(source, "__dask_graph__") and hasattr(source, "columns"):
             table: Table = DaskTable(source, partitions, self.client)
         else:
-            table = open_table(source, partitions=partitions)
+            table = open_table(source, partitions=partitions, storage_options=storage_options, csv=csv)
         if distributed_by is not None or buckets is not None:
             default = partitions or self._engine.placement_partitions()
             bucketing = Bucketing.checked(table.schema, distributed_by, buckets, default)

@@ -89,12 +89,15 @@ def _checksum(content: Mapping[str, Any]) -> str:
 
 def stored_buckets(location: Location, files: Collection[File]) -> tuple[Bucketing, dict[File, int]] | None:
     """How the folder is bucketed, and each file's bucket; None if that cannot be relied on."""
+    if not all(file.name for file in files):
+        return None
     try:
-        content = json.loads(location.filesystem.cat_file(f"{location.path}/{MANIFEST}"))
+        with location.reporting("cannot read the manifest", "there is none"):
+            content = json.loads(location.filesystem.cat_file(f"{location.path}/{MANIFEST}"))
         checksum = content.pop("checksum")
         if (content["format_version"], content["hash"], checksum) != (_FORMAT_VERSION, _HASH, _checksum(content)):
             return None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (Error, ValueError, KeyError, TypeError, AttributeError):
         return None
     listed = {f"/{entry['name']}": entry for entry in content["files"]}
     if listed.keys() != {file.name for file in files}:

@@ -3,13 +3,17 @@
 import numbers
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from joinshuffle.columns.pandas_io import from_pandas
 from joinshuffle.errors import Error
-from joinshuffle.sources.files import Location
+from joinshuffle.sources.csv_options import CsvOptions
+from joinshuffle.sources.csv_table import CsvTable
+from joinshuffle.sources.csv_text import is_csv
+from joinshuffle.sources.listing import Listing
 from joinshuffle.sources.memory import MemoryTable
 from joinshuffle.sources.parquet_table import ParquetTable
 from joinshuffle.sources.table import Table
@@ -17,12 +21,21 @@ from joinshuffle.sources.table import Table
 MAX_PARTITIONS = 1 << 20  # one for each hash bucket
 
 
-def open_table(source: object, *, partitions: int | None = None) -> Table:
-    """A table over a Parquet file or folder, a pyarrow Table or RecordBatch, or a pandas DataFrame."""
+def open_table(
+    source: object,
+    *,
+    partitions: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    csv: Mapping[str, Any] | None = None,
+) -> Table:
+    """A table over Parquet or CSV files, a pandas DataFrame, or anything that gives a stream of Arrow batches."""
     if partitions is not None:
         partitions = _checked_partitions(partitions)
-    if isinstance(source, str | os.PathLike):
-        return ParquetTable.open(Location.parse(os.fsdecode(source)), partitions)
+    paths: Sequence[Any] = source if isinstance(source, list | tuple) and source else [source]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        return _open_files(Listing.of(list(map(os.fsdecode, paths)), storage_options), partitions, csv)
+    if storage_options is not None or csv is not None:
+        raise Error("storage_options and csv are for files, and this source is not a path")
     if isinstance(source, pa.RecordBatch):
         return MemoryTable(pa.Table.from_batches([source]), partitions)
     if isinstance(source, pa.Table):
@@ -31,10 +44,35 @@ def open_table(source: object, *, partitions: int | None = None) -> Table:
     if pandas and isinstance(source, pandas.DataFrame):
         return MemoryTable(from_pandas(source), partitions)
     kind = f"{type(source).__module__.partition('.')[0]}.{type(source).__name__}".removeprefix("builtins.")
+    if hasattr(source, "__arrow_c_stream__") or hasattr(source, "to_arrow_reader"):
+        return MemoryTable(_streamed(source, kind), partitions)
     raise Error(
         f"cannot make a table from a {kind}: "
-        "pass the path of a Parquet file or folder, a pyarrow Table or a pandas DataFrame"
+        "pass the path of Parquet or CSV files, a DataFrame, a pyarrow Table, or anything with __arrow_c_stream__"
     )
+
+
+def _open_files(listing: Listing, partitions: int | None, csv: Mapping[str, Any] | None) -> Table:
+    options = CsvOptions.checked({} if csv is None else csv)
+    location, files = listing.location, listing.files()
+    example_of = {is_csv(location, file): location.shown(file) for file in files}
+    if csv is None and len(example_of) > 1:
+        raise Error(
+            f"{example_of[True]} is named as a CSV file, and {example_of[False]} is not. "
+            "Choose the table's files with a glob, such as *.parquet or *.csv"
+        )
+    if csv is not None or True in example_of:
+        return CsvTable(listing, files, options, partitions)
+    return ParquetTable.open(listing, files, partitions)
+
+
+def _streamed(source: Any, kind: str) -> pa.Table:
+    """The result of DuckDB's `execute` is no stream itself, but gives one."""
+    try:
+        stream = source if hasattr(source, "__arrow_c_stream__") else source.to_arrow_reader()
+        return pa.RecordBatchReader.from_stream(stream).read_all()
+    except Exception as problem:  # each library has classes of its own
+        raise Error(f"cannot make a table from this {kind}: {problem}") from None
 
 
 def _checked_partitions(partitions: Any) -> int:

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from fsspec.implementations.local import LocalFileSystem
 
 from joinshuffle.columns.boundary import to_engine
 from joinshuffle.columns.encodings import concatenated, decoded, nulls
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.hive import Constants, unstored
 from joinshuffle.sources.parquet_footer import Footer
 from joinshuffle.sources.parquet_split import GroupReader
 from joinshuffle.sources.sampling import distinct_from, generator, sampled_positions
@@ -36,7 +36,8 @@ class _Run(NamedTuple):
 
 
 class ParquetSampler:
-    def __init__(self, location: Location, footers: Mapping[File, Footer]) -> None:
+    def __init__(self, location: Location, footers: Mapping[File, Footer], constants: Mapping[File, Constants]) -> None:
+        self._constants = constants
         self._location = location
         self._footers = footers
         self._table_rows = sum(footer.rows for footer in footers.values())
@@ -49,7 +50,7 @@ class ParquetSampler:
             for index, group in enumerate(footer.groups)
             if group.num_rows
         ]
-        count = _RUNS if isinstance(self._location.filesystem, LocalFileSystem) else _REMOTE_RUNS
+        count = _RUNS if self._location.is_local else _REMOTE_RUNS
         if not groups or (len(groups) <= count and self._table_rows <= _DECODED_ROWS):
             return groups
         ends = list(accumulate(group.rows for group in groups))
@@ -97,7 +98,7 @@ class ParquetSampler:
     def _read(self, run: _Run, field: str, kind: pa.DataType) -> Iterator[pa.Array]:
         footer = self._footers[run.file]
         if field not in footer.leaves:
-            yield nulls(run.rows, kind)
+            yield to_engine(unstored(self._constants[run.file], field, run.rows), kind)
             return
         with self._location.open(run.file) as stream:
             for chunk in GroupReader(stream, footer, {field}, [run.group]).read(run.group, 0, run.rows):

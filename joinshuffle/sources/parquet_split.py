@@ -13,6 +13,7 @@ from joinshuffle.columns.encodings import values
 from joinshuffle.plan.expressions import Column
 from joinshuffle.sources.batching import CODE_BYTES, OFFSET_BYTES, decoded_bytes, engine_batches, fixed_width
 from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.hive import Constants, rules_out, unstored
 from joinshuffle.sources.parquet_footer import Footer, StoredColumn, open_reader
 from joinshuffle.sources.table import Range
 
@@ -27,6 +28,7 @@ class Piece(NamedTuple):
     file: File
     start: int
     stop: int
+    constants: Constants
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,13 @@ class ParquetSplit:
     pieces: tuple[Piece, ...]
 
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
-        return coalesced(batch for piece in self.pieces for batch in self._read_piece(piece, fields, ranges))
+        wanted = (piece for piece in self.pieces if not rules_out(piece.constants, ranges))
+        return coalesced(batch for piece in wanted for batch in self._read_piece(piece, fields, ranges))
 
     def _read_piece(
         self, piece: Piece, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]
     ) -> Iterator[Batch]:
+        ranges = [wanted for wanted in ranges if wanted.field not in piece.constants]
         with self.location.open(piece.file) as stream:
             footer = Footer(stream)
             starts = footer.starts
@@ -54,7 +58,8 @@ class ParquetSplit:
                 for chunk in reader.read(group, *spans[group]):
                     rows = chunk.num_rows
                     arrays = {
-                        column: chunk.column(name) if name in stored else pa.nulls(rows) for column, name in fields
+                        column: chunk.column(name) if name in stored else unstored(piece.constants, name, rows)
+                        for column, name in fields
                     }
                     yield from engine_batches(arrays, rows)
 

@@ -4,33 +4,42 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
 
 import pyarrow as pa
 
-from joinshuffle.errors import Error
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import engine_type, is_comparable
 from joinshuffle.sources.buckets import stored_buckets
-from joinshuffle.sources.files import File, Location, natural_order
+from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.hive import constant_statistics, folder_constants, with_constants
+from joinshuffle.sources.listing import Listing
 from joinshuffle.sources.parquet_footer import Footer
 from joinshuffle.sources.parquet_sample import ParquetSampler, is_sorted
 from joinshuffle.sources.parquet_split import ParquetSplit, Piece
 from joinshuffle.sources.parquet_statistics import column_statistics, first_categories
-from joinshuffle.sources.partitioning import aligned_cuts, default_partitions
+from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import MAX_SAMPLED_WIDTH, unless_unreadable
 from joinshuffle.sources.schemas import united_schema
 
 # A cut inside a row group makes two tasks decode its start, so a cut may move by this share of a split to avoid that.
 _SLACK = 0.25
 _SLACK_IF_REQUESTED = 0.05
+_REMOTE_READERS = 16  # a footer costs round trips, not work
 
 
 class ParquetTable:
     local = False
 
-    def __init__(self, location: Location, footers: Mapping[File, Footer], partitions: int | None) -> None:
-        self.schema = united_schema((location.path_of(file), footer.schema) for file, footer in footers.items())
+    def __init__(self, listing: Listing, footers: Mapping[File, Footer], partitions: int | None) -> None:
+        location = listing.location
+        self._constants = folder_constants({file: footer.leaves for file, footer in footers.items()})
+        self.schema = united_schema(
+            (location.shown(file), with_constants(footer.schema, self._constants[file]))
+            for file, footer in footers.items()
+        )
+        self._listing = listing
         self._location = location
         self._footers = footers
         self._partitions = partitions
@@ -43,7 +52,7 @@ class ParquetTable:
         ]
         self._statistics: dict[str, ColumnStatistics] = {}
         self._categories: dict[str, pa.Array | None] = {}
-        self._sampler = ParquetSampler(location, footers)
+        self._sampler = ParquetSampler(location, footers, self._constants)
         self._distinct: dict[str, float | None] = {}
         self._samples: dict[str, pa.Array | None] = {}
         self._clustered: set[str] = set()
@@ -51,14 +60,14 @@ class ParquetTable:
         self.bucket_fields = self._buckets[0].fields if self._buckets else ()
 
     @classmethod
-    def open(cls, location: Location, partitions: int | None = None) -> ParquetTable:
-        return cls(location, _read_footers(location, location.files(), known={}), partitions)
+    def open(cls, listing: Listing, files: Sequence[File], partitions: int | None) -> ParquetTable:
+        return cls(listing, _read_footers(listing.location, files, known={}), partitions)
 
     def refreshed(self) -> ParquetTable:
-        files = self._location.files()
-        if self._footers.keys() == set(files):
+        files = self._listing.files()
+        if files == self._files:
             return self
-        return ParquetTable(self._location, _read_footers(self._location, files, self._footers), self._partitions)
+        return ParquetTable(self._listing, _read_footers(self._location, files, self._footers), self._partitions)
 
     @property
     def rows(self) -> int:
@@ -66,13 +75,24 @@ class ParquetTable:
 
     def statistics(self, field: str) -> ColumnStatistics:
         if field not in self._statistics:
-            self._statistics[field] = column_statistics(self._location, self._footers, field, self._kind(field))
+            self._statistics[field] = self._measured(field)
         return self._statistics[field]
+
+    def _measured(self, field: str) -> ColumnStatistics:
+        if not self._is_in_folder_names(field):
+            return column_statistics(self._location, self._footers, field, self._kind(field))
+        null = pa.scalar(None, self._kind(field))
+        return constant_statistics(
+            [(self._constants[file].get(field, null), footer.rows) for file, footer in self._footers.items()]
+        )
+
+    def _is_in_folder_names(self, field: str) -> bool:
+        return not any(field in footer.leaves for footer in self._footers.values())
 
     def distinct(self, field: str) -> float | None:
         if field not in self._distinct:
             counts = [self.statistics(field).distinct]
-            if self._can_sample(field):
+            if self._can_sample(field) and not self._is_in_folder_names(field):
                 counts.append(unless_unreadable(lambda: self._sampler.distinct(field, self._kind(field))))
             self._distinct[field] = min((count for count in counts if count is not None), default=None)
         return self._distinct[field]
@@ -90,7 +110,8 @@ class ParquetTable:
 
     def _draw(self, field: str) -> pa.Array:
         array = self._sampler.sample(field, self._kind(field))
-        if not self._sampler.covers_table and (self.statistics(field).steps or is_sorted(array)):
+        is_ordered = self._is_in_folder_names(field) or self.statistics(field).steps
+        if not self._sampler.covers_table and (is_ordered or is_sorted(array)):
             self._clustered.add(field)
         return array
 
@@ -108,13 +129,14 @@ class ParquetTable:
     def partitions(self, threads: int) -> int:
         if self._buckets:
             return self._buckets[0].count
-        return self._partitions or default_partitions(self.rows, threads)
+        by_files = partitions_for_files(len(self._files), threads)
+        return self._partitions or default_partitions(self.rows, threads, at_least=by_files)
 
     def splits(self, partitions: int) -> Sequence[ParquetSplit]:
         if self._buckets:
             pieces: list[list[Piece]] = [[] for _ in range(partitions)]
             for file, bucket in self._buckets[1].items():
-                pieces[bucket].append(Piece(file, 0, self._footers[file].rows))
+                pieces[bucket].append(Piece(file, 0, self._footers[file].rows, self._constants[file]))
             return [ParquetSplit(self._location, tuple(bucket)) for bucket in pieces]
         cuts = aligned_cuts(self._group_starts, partitions, _SLACK_IF_REQUESTED if self._partitions else _SLACK)
         return [ParquetSplit(self._location, self._pieces(start, stop)) for start, stop in pairwise(cuts)]
@@ -122,17 +144,23 @@ class ParquetTable:
     def _pieces(self, start: int, stop: int) -> tuple[Piece, ...]:
         starts = self._file_starts
         pieces = (
-            Piece(self._files[index], max(start - starts[index], 0), min(stop, starts[index + 1]) - starts[index])
+            self._piece(index, max(start - starts[index], 0), min(stop, starts[index + 1]) - starts[index])
             for index in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop))
         )
         return tuple(piece for piece in pieces if piece.start < piece.stop)
 
+    def _piece(self, index: int, start: int, stop: int) -> Piece:
+        return Piece(self._files[index], start, stop, self._constants[self._files[index]])
+
 
 def _read_footers(location: Location, files: Sequence[File], known: Mapping[File, Footer]) -> dict[File, Footer]:
-    """In the table's order."""
-    if not files:
-        raise Error(f"there are no Parquet files in {location.path}")
-    return {file: known.get(file) or _read_footer(location, file) for file in sorted(files, key=natural_order)}
+    def footer(file: File) -> Footer:
+        return known.get(file) or _read_footer(location, file)
+
+    if location.is_local:
+        return {file: footer(file) for file in files}
+    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+        return dict(zip(files, pool.map(footer, files), strict=True))
 
 
 def _read_footer(location: Location, file: File) -> Footer:

@@ -11,7 +11,7 @@ import itertools
 import posixpath
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sources.buckets import MANIFEST, Bucketing, fingerprint, manifest
-from joinshuffle.sources.files import Location
+from joinshuffle.sources.files import SHARED_PATHS, Location
 
 _GROUP_ROWS = 1 << 19
 _GROUP_BYTES = 32 << 20
@@ -47,7 +47,7 @@ class FolderWriter:
     def write_file(self, first: pa.Table, rest: Iterable[pa.Table] = ()) -> str:
         path = f"{self.folder}/{uuid.uuid4().hex}"
         with (
-            _reporting(self.target),
+            _reporting(self.target, f"the folder is gone, or a worker cannot see it. {SHARED_PATHS}"),
             self.target.filesystem.open(path, "wb") as stream,
             pq.ParquetWriter(stream, first.schema, write_page_checksum=True) as writer,
         ):
@@ -56,12 +56,10 @@ class FolderWriter:
         return path
 
 
-@contextlib.contextmanager
-def _reporting(target: Location) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as problem:
-        raise Error(f"Cannot write {target.path}: {getattr(problem, 'strerror', None) or problem}") from None
+def _reporting(
+    target: Location, if_missing: str = "no such folder or bucket"
+) -> contextlib.AbstractContextManager[None]:
+    return target.reporting(f"Cannot write {target}", if_missing)
 
 
 class FolderTransaction:
@@ -80,26 +78,31 @@ class FolderTransaction:
         with _reporting(self._target):
             self._check_target()
             pq.write_table(self._schema.empty_table(), pa.MockOutputStream())  # refuses types that Parquet lacks
-            self._files.makedirs(f"{self.writer.folder}/done")
+            if self._files.async_impl:  # an object store has no folders, and `makedirs` would create a mistyped bucket
+                self._files.pipe_file(f"{self.writer.folder}/started", b"")
+            else:
+                self._files.makedirs(f"{self.writer.folder}/done")
         return self
 
     def _check_target(self) -> None:
         path = self._target.path
+        self._files.invalidate_cache()
         if not self._files.exists(path):
             return
         if not self._overwrite:
-            raise Error(f"{path} exists already. Pass overwrite=True to replace it.")
+            raise Error(f"{self._target} exists already. Pass overwrite=True to replace it.")
         for file in self._files.find(path):
             name = posixpath.basename(file)
-            if not name.startswith(("_", ".")) and not name.lower().endswith((".parquet", ".parq", ".pq")):
-                raise Error(f"{path} is not replaced, because it holds {name}, which is not a Parquet file.")
+            if name and not name.startswith(("_", ".")) and not name.lower().endswith((".parquet", ".parq", ".pq")):
+                raise Error(f"{self._target} is not replaced, because it holds {name}, which is not a Parquet file.")
 
     def commit(self, written: Sequence[Sequence[str]], bucketing: Bucketing | None) -> None:
         """`written` has each partition's files. An empty result is one file with no rows, which keeps the schema."""
         files = [(partition, file) for partition, own in enumerate(written) for file in own]
         files = files or [(0, self.writer.write_file(self._schema.empty_table()))]
         done, path, old = f"{self.writer.folder}/done", self._target.path, f"{self._hidden}.replaced"
-        with _reporting(self._target):
+        with _reporting(self._target, f"the files that the workers wrote are not here. {SHARED_PATHS}"):
+            self._files.invalidate_cache()
             listed = {}
             for number, (partition, file) in enumerate(files):
                 name = f"part-{number:0{max(len(str(len(files))), 5)}}.parquet"
@@ -116,19 +119,29 @@ class FolderTransaction:
             try:
                 self._move(done, path)
             except BaseException:
+                if self._files.async_impl and self._files.exists(path):  # there a move copies file by file
+                    self._files.rm(path, recursive=True)
                 if replaces:
                     self._move(old, path)
                 raise
-            if replaces:
+            if replaces and self._files.exists(old):
                 self._files.rm(old, recursive=True)
 
     def _move(self, source: str, target: str) -> None:
-        self._files.mv(source, target, recursive=True)
+        if not self._files.async_impl:
+            self._files.mv(source, target, recursive=True)
+            return
+        # `mv` would try to copy the folder itself, which an object store does not have.
+        files = [file for file in self._files.find(source) if not file.endswith("/")]
+        if files:
+            self._files.copy(files, [target + file[len(source) :] for file in files], on_error="raise")
+        self._files.rm(source, recursive=True)
 
     def __exit__(self, *_: object) -> None:
         # A cancelled task may add a file while the folder is being emptied. It cannot once the folder is gone.
         for _attempt in range(10):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(Error), _reporting(self._target):
+                self._files.invalidate_cache()
                 if self._files.exists(self.writer.folder):
                     self._files.rm(self.writer.folder, recursive=True)
                 return

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 SMALL_TABLE_ROWS = 250_000  # below this a second task costs more than it saves
 _SPLIT_ROWS = 1_000_000
 _MAX_SPLIT_ROWS = 16_000_000  # so that a lost or slow task stays cheap
+_FILES_PER_SPLIT = 64
 _SPLITS_PER_THREAD = 4  # enough to even out the threads' work
 
 
@@ -15,6 +16,11 @@ def default_partitions(rows: int, threads: int, at_least: int = 1) -> int:
     by_rows = min(round(rows / _SPLIT_ROWS), _SPLITS_PER_THREAD * threads)
     count = max(for_idle_threads, by_rows, -(-rows // _MAX_SPLIT_ROWS), at_least)
     return count if count <= threads else -(-count // threads) * threads  # whole waves of tasks
+
+
+def partitions_for_files(files: int, threads: int) -> int:
+    """Opening many files is work, however few their rows."""
+    return min(files // _FILES_PER_SPLIT, threads)
 
 
 def even_cuts(rows: int, partitions: int) -> list[int]:

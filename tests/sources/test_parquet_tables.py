@@ -169,7 +169,7 @@ def test_files_that_cannot_be_united_are_named(tmp_path, first, second):
 
 def test_bad_paths(tmp_path):
     for path, message in [
-        (tmp_path / "nowhere", "no such file.*nowhere"),
+        (tmp_path / "nowhere", "nowhere: no such file"),
         (tmp_path, "no Parquet files"),
         ("", "empty"),
     ]:

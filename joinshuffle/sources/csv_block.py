@@ -1,0 +1,84 @@
+"""From a block of whole rows to columns of text. The client and the workers both use this, so they count alike."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from joinshuffle.errors import Error
+from joinshuffle.plan.types import TEXT
+from joinshuffle.sources.csv_layout import Layout, Row, rows_of
+from joinshuffle.sources.csv_options import option
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    layout: Layout
+    origin: str
+    line: int
+
+    def columns(self, null_values: Sequence[str]) -> list[pa.Array]:
+        """Empty cells are NULL, and rows of nothing but delimiters are left out."""
+        columns = self._parsed()
+        if self.layout.trims:
+            columns = [_null_if(pc.utf8_trim_whitespace(column), [""]) for column in columns]
+        if len(columns) > 1 and all(column.null_count for column in columns):
+            filled = functools.reduce(pc.or_, (column.is_valid() for column in columns))
+            columns = [column.filter(filled) for column in columns]
+        return [_null_if(column, null_values) for column in columns] if null_values else columns
+
+    def _parsed(self) -> list[pa.Array]:
+        """Arrow is fast, but stops at a line of spaces and knows no spaces before a quote. The csv module does both."""
+        if not (self.layout.trims and b' "' in self.data):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return self._parsed_by_arrow()
+        rows = [self._fitted(row) for row in self._rows() if row.filled or row.cells == [""]]
+        return [pa.array([cells[at] or None for cells in rows], TEXT) for at in range(len(self.layout.names))]
+
+    def _parsed_by_arrow(self) -> list[pa.Array]:
+        names = [str(at) for at in range(len(self.layout.names))]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(self.data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(self.data) + 1),
+            pyarrow.csv.ParseOptions(delimiter=self.layout.delimiter, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, TEXT), null_values=[""], strings_can_be_null=True
+            ),
+        )
+        return [column.combine_chunks() for column in table.columns]
+
+    def _rows(self) -> Iterator[Row]:
+        lines = io.StringIO(self.data.decode(), newline="")
+        return rows_of(lines, self.layout.delimiter, self.layout.trims, self.line)
+
+    def _fitted(self, row: Row) -> list[str]:
+        """A delimiter at the end of the header alone, or of the rows alone, adds nothing."""
+        names = self.layout.names
+        if not row.filled:
+            return [""] * len(names)
+        if row.filled > len(names) or any(names[len(row.cells) :]):
+            raise Error(
+                f"{self.origin}, line {row.line}: {self.layout.delimiter.join(row.cells)[:80]!r} has {len(row.cells)} "
+                f"fields, and the header has {len(names)}. Correct the line, or pass the option delimiter (it is "
+                f"{self.layout.delimiter!r}), skip_rows for lines above the header, or "
+                f"{option('skip_footer', 1)} for a line below the table."
+            )
+        return row.cells + [""] * (len(names) - len(row.cells))
+
+    def place_of(self, position: int, value: str) -> str:
+        """The file and line where the column at `position` first has this value."""
+        lines = (row.line for row in self._rows() if value in map(str.strip, row.cells[position : position + 1]))
+        return f"{self.origin}, line {next(lines, self.line)}"
+
+    def last_place(self) -> str:
+        return f"{self.origin}, line {max(row.line for row in self._rows() if row.filled)}"
+
+
+def _null_if(column: pa.Array, texts: Sequence[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(column, pa.array(texts, TEXT)), None, column)

@@ -1,0 +1,165 @@
+"""Choosing each CSV column's type, by ruling out the spellings that some value in the table does not have."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.errors import Error
+from joinshuffle.plan.types import DOUBLE, MAX_PRECISION, TEXT
+from joinshuffle.sources.csv_options import CsvOptions, option
+from joinshuffle.sources.csv_values import Spelling, is_number, parsed, present
+
+_WHOLE = Spelling(pa.int64())
+_LONG_WHOLE = Spelling(pa.decimal128(MAX_PRECISION, 0))
+_DATE_FORMATS = (
+    *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%Y/%m/%d", "%Y.%m.%d"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
+)
+_TIME_OF_DAY = re.compile("%[HIc]")
+_CODE = r"^[-+]?0\d|^\+\d{7,}$"  # postcodes and phone numbers, which a number would not keep as they are
+_BEYOND_DOUBLE = r"^-?(\d{17,}|9\d{15})([.,]\d+)?$"
+
+
+class _Sighting(NamedTuple):
+    value: str
+    place: str
+
+
+class ColumnSurvey:
+    """What the values of one column have allowed so far."""
+
+    def __init__(self, name: str, options: CsvOptions) -> None:
+        self._name = name
+        self._stated = options.types.get(name.lower())
+        self._is_text = self._stated in (pa.string(), TEXT)
+        self.spellings = [] if self._is_text else _candidates(self._stated, options)  # the preferred come first
+        self.has_values = False
+        self._is_blank = True  # no value but those that stand for a missing one
+        self._marked: _Sighting | None = None  # the first value that two spellings might read differently
+        self._long: _Sighting | None = None
+
+    def add(self, texts: pa.Array, place_of: Callable[[str], str]) -> None:
+        self.has_values = self.has_values or texts.null_count < len(texts)
+        if not self.spellings or not len(texts := present(texts).drop_null()):
+            return
+        self._is_blank = False
+
+        def first(pattern: str) -> _Sighting | None:
+            found = texts.filter(pc.match_substring_regex(texts, pattern))
+            return _Sighting(found[0].as_py(), place_of(found[0].as_py())) if len(found) else None
+
+        before = self.spellings
+        self.spellings = self._fitting(texts)
+        if self._stated and not self.spellings:
+            value = _first_misfit(texts, before)
+            raise Error(
+                f"{place_of(value)}: {value!r} in column {self._name} is not a {self._stated}. Correct it, or pass "
+                f"the option decimal or date_format, or {option('null_values', [value])}."
+            )
+        if self.spellings and self.spellings[0].notation and not self._marked:
+            self._marked = first("[.,]" if is_number(self.spellings[0].kind) else ".")
+        if not self._stated and not self._long and any(spelling.kind == DOUBLE for spelling in self.spellings):
+            self._long = first(_BEYOND_DOUBLE) if pc.max(pc.binary_length(texts)).as_py() > 15 else None
+
+    def _fitting(self, texts: pa.Array) -> list[Spelling]:
+        spellings = self.spellings
+        if not self._stated:
+            if numbers := [spelling for spelling in spellings if is_number(spelling.kind)]:
+                if pc.match_substring_regex(texts, _CODE).true_count:
+                    spellings = [spelling for spelling in spellings if spelling not in numbers]
+                elif _fits(texts, _WHOLE):  # the usual case, and then so does every other spelling of a number
+                    return numbers
+            if pc.is_in(texts, pa.array(["0", "1"], TEXT)).true_count:
+                spellings = [spelling for spelling in spellings if spelling.kind != pa.bool_()]
+        return [spelling for spelling in spellings if _fits(texts, spelling)]
+
+    @property
+    def readings(self) -> list[Spelling]:
+        """The spellings that fit and give different values: more than one if the column is ambiguous."""
+        if self._is_blank or not self.spellings:
+            return [Spelling(self._stated or TEXT)]
+        best = self.spellings[0]
+        if not best.notation or not self._marked:
+            return [best]
+        rivals = [other for other in self.spellings if other.notation not in ("", best.notation)]
+        rivals = [rival for rival in rivals if _habit(rival) != _habit(best)]
+        return [best, *rivals[:1]]
+
+    @property
+    def habit(self) -> str:
+        """What its values prove about how the table is written, or ""."""
+        return _habit(self.readings[0]) if self._marked and len(self.readings) == 1 else ""
+
+    def chosen(self, habits: set[str], commas_delimit: bool) -> Spelling:
+        """`habits` are those of the table's unambiguous columns."""
+        readings = self.readings
+        if len(readings) > 1:
+            assert self._marked is not None
+            if commas_delimit and "," not in self._marked.value:
+                habits = habits | {"."}
+            if len(usual := [reading for reading in readings if _habit(reading) in habits]) != 1:
+                name = "decimal" if is_number(readings[0].kind) else "date_format"
+                raise Error(
+                    f"{self._marked.place}: {self._marked.value!r} in column {self._name} can be read in two ways. "
+                    f"Pass {' or '.join(option(name, reading.notation) for reading in readings)}."
+                )
+            readings = usual
+        if readings[0].kind == DOUBLE and self._long:
+            if not self._marked:
+                return Spelling(TEXT)  # more digits than a decimal holds
+            raise Error(
+                f"{self._long.place}: {self._long.value!r} in column {self._name} would lose digits as a double. "
+                f'Pass {option("types", {self._name: "decimal(38, 6)"})}, or "text" or "double".'
+            )
+        return readings[0]
+
+
+def chosen_spellings(columns: Mapping[str, ColumnSurvey], commas_delimit: bool) -> dict[str, Spelling]:
+    habits = {column.habit for column in columns.values()}
+    return {name: column.chosen(habits, commas_delimit) for name, column in columns.items()}
+
+
+def _habit(spelling: Spelling) -> str:
+    """What the columns of one table can be expected to share: the decimal mark, or whether the day comes first."""
+    return spelling.notation[:3].replace("%B", "%b")
+
+
+def _candidates(stated: pa.DataType | None, options: CsvOptions) -> list[Spelling]:
+    marks = options.decimal or ".,"
+    formats = ("", options.date_format) if options.date_format else ("", *_DATE_FORMATS)
+    if stated and is_number(stated):
+        return [Spelling(stated, mark) for mark in marks]
+    if stated:
+        has_date = pa.types.is_date(stated) or pa.types.is_timestamp(stated)
+        return [Spelling(stated, notation) for notation in (formats if has_date else [""])]
+    zone = "UTC" if "%z" in (options.date_format or "") else None
+    times = [
+        *(Spelling(pa.date32(), notation) for notation in formats if not _TIME_OF_DAY.search(notation)),
+        *(Spelling(pa.timestamp(unit, zone)) for zone in (None, "UTC") for unit in ("us", "ns")),
+        *(Spelling(pa.timestamp("us", zone), notation) for notation in formats[1:]),
+    ]
+    numbers = [_WHOLE, _LONG_WHOLE, *(Spelling(kind, mark) for mark in marks for kind in (pa.int64(), DOUBLE))]
+    return [*numbers, *times, Spelling(pa.bool_()), Spelling(pa.time64("us"))]
+
+
+def _fits(texts: pa.Array, spelling: Spelling) -> bool:
+    try:
+        parsed(texts[:1], spelling)  # most spellings fail here, cheaply
+        parsed(texts, spelling)
+    except ValueError:
+        return False
+    return True
+
+
+def _first_misfit(texts: pa.Array, spellings: list[Spelling]) -> str:
+    """The value that rules out the last of the spellings."""
+    while len(texts) > 1:
+        half = len(texts) // 2
+        fitting = [spelling for spelling in spellings if _fits(texts[:half], spelling)]
+        texts, spellings = (texts[half:], fitting) if fitting else (texts[:half], spellings)
+    return str(texts[0].as_py())

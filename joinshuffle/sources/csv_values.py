@@ -1,0 +1,120 @@
+"""From the texts of a CSV column to its values."""
+
+import contextlib
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.plan.types import TEXT
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")  # NULL, except in a column of text
+
+_GROUP_MARKS = "\u00a0\u202f\u2009'\u2019"  # no-break and thin spaces, and apostrophes
+_MINUS = "\u2212"
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
+_TIMES = ("", *(gap + clock for gap in (" ", "T", ", ") for clock in _CLOCKS))
+
+
+class Spelling(NamedTuple):
+    """A type, and how its values are written."""
+
+    kind: pa.DataType
+    notation: str = ""  # a number's decimal mark or a date's format; "" for bare digits and ISO 8601
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def present(texts: pa.Array) -> pa.Array:
+    """Trimmed, and NULL where they say that there is no value."""
+    trimmed = pc.utf8_trim_whitespace(texts)
+    missing = pc.is_in(trimmed, pa.array(MISSING, TEXT))
+    return pc.if_else(missing, None, trimmed) if missing.true_count else trimmed
+
+
+def values_of(texts: pa.Array, spelling: Spelling) -> pa.Array:
+    """For texts that are known to be spelled so."""
+    kind = spelling.kind
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return texts
+    if is_number(kind) and spelling.notation != ",":
+        with contextlib.suppress(pa.ArrowInvalid):  # most numbers need no cleaning
+            return texts.cast(kind)
+    return parsed(present(texts), spelling)
+
+
+def parsed(texts: pa.Array, spelling: Spelling) -> pa.Array:
+    """From what `present` gives. Raises ValueError unless every text is spelled so."""
+    kind, notation = spelling
+    if texts.null_count == len(texts):
+        return pa.nulls(len(texts), kind)
+    if is_number(kind):
+        return _bare_numbers(texts, spelling).cast(kind)
+    if pa.types.is_time(kind):
+        _require(texts, r"\d\d:\d\d:\d\d(\.\d+)?")
+        return pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp(kind.unit)).cast(kind)
+    if notation:
+        return _formatted_times(texts, spelling)
+    if pa.types.is_temporal(kind):
+        _require(texts, r"\d{4}-\d\d-\d\d.*")
+    return texts.cast(kind)
+
+
+def _require(texts: pa.Array, pattern: str) -> None:
+    if pc.match_substring_regex(texts, f"^(?:{pattern})$").false_count:
+        raise ValueError("a text is spelled otherwise")
+
+
+def _bare_numbers(texts: pa.Array, spelling: Spelling) -> pa.Array:
+    """With a decimal point, a leading minus and no marks between thousands."""
+    kind, mark = spelling
+    if not mark:
+        _require(texts, r"-?\d+")
+        return texts
+    groups = _GROUP_MARKS + ("," if mark == "." else ".")
+    plain, point = r"\d+", re.escape(mark)
+    grouped = rf"[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+"
+    fraction = "" if pa.types.is_integer(kind) else rf"(?:{point}\d+)?"
+    exponent = r"(?:[eE][-+]?\d{1,3})?" if pa.types.is_floating(kind) else ""
+    bare = rf"{plain}{fraction}{exponent}" + (rf"|{point}\d+{exponent}" if fraction else "")
+    bare += "|(?i:nan|inf|infinity)" if exponent else ""
+    if pc.match_substring_regex(texts, rf"^-?(?:{bare})$").false_count:
+        # Only an amount with a fraction may be negative as accountants write it: (12) and 12- could be anything.
+        amount = rf"(?:{plain}|{grouped}){point}\d+"
+        accounting = rf"|\({amount}\)|{amount}-" if fraction else ""
+        _require(texts, rf"[-+{_MINUS}]?(?:{bare}|{grouped}{fraction}){accounting}")
+        texts = pc.replace_substring_regex(texts, rf"^\((.*)\)$|^(.*)-$|^{_MINUS}(.*)", r"-\1\2\3")
+        texts = pc.replace_substring_regex(texts, rf"^\+|[{groups}]", "")
+    return pc.replace_substring(texts, ",", ".") if mark == "," else texts
+
+
+def _formatted_times(texts: pa.Array, spelling: Spelling) -> pa.Array:
+    """Any time of day may follow the date. Arrow's strptime would take 30 February for a day in March."""
+    import pandas as pd  # slow to import, and most files have no need of it
+
+    kind, date_format = spelling
+    _require(texts, r".*\d.*")  # pandas reads "now" and "today" in any format
+    formats = [date_format + time for time in (_TIMES if pa.types.is_timestamp(kind) else [""])]
+    remaining, known, values = texts.unique().drop_null(), [], []
+    while len(remaining):
+        whole = next((whole for whole in formats if _is_in_format(remaining[0].as_py(), whole)), None)
+        if whole is None:
+            raise ValueError("a text is spelled otherwise")
+        formats.remove(whole)
+        times = pa.array(pd.to_datetime(remaining.to_pandas(), format=whole, errors="coerce", utc="%z" in whole))
+        known.append(remaining.filter(times.is_valid()))
+        values.append(times.drop_null().cast(kind))
+        remaining = remaining.filter(times.is_null())
+    return pa.concat_arrays(values).take(pc.index_in(texts, pa.concat_arrays(known)))
+
+
+def _is_in_format(text: str, whole_format: str) -> bool:
+    try:
+        datetime.strptime(text, whole_format)
+    except (ValueError, re.error):  # the latter if the format has a time of day twice
+        return False
+    return True
