@@ -1,11 +1,13 @@
 """The command line."""
 
 import argparse
+import json
 import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -62,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("-f", "--file", type=Path, help="read the statement from this file")
     for flags, form, meaning in [
         (("-t", "--table"), "NAME=PATH", "a file, folder, glob or URL to use as a table"),
+        (("--csv",), "NAME=JSON", """a table's CSV options, as in 'orders={"delimiter": ";"}'"""),
         (("--set",), "NAME=VALUE", 'a setting; "SHOW SETTINGS" lists them'),
     ]:
         sql.add_argument(*flags, action="append", default=[], type=_pair, metavar=form, help=f"{meaning} (repeatable)")
@@ -107,12 +110,26 @@ def _statement(query: str | None, file: Path | None) -> str:
 
 
 def _rows(text: str, options: argparse.Namespace) -> pa.Table:
+    csv = _csv_options(options)
     with connect(options.scheduler) as session:
         for name, value in options.set:
             session.set(name, value)
         for name, path in options.table:
-            session.register(name, path)
+            session.register(name, path, csv=csv.get(name.lower()))
         return session.sql(text).to_arrow()
+
+
+def _csv_options(options: argparse.Namespace) -> dict[str, Any]:
+    """By the table's name in lower case."""
+    by_table: dict[str, Any] = {}
+    for name, text in options.csv:
+        if name.lower() not in (table.lower() for table, _ in options.table):
+            raise Error(f"--csv names {name}, but no --table does.")
+        try:
+            by_table[name.lower()] = by_table.get(name.lower(), {}) | json.loads(text)
+        except (TypeError, ValueError):
+            raise Error(f'--csv takes a JSON object, such as {{"header": false}}, not {text}') from None
+    return by_table
 
 
 def _show(text: str) -> None:
