@@ -8,7 +8,6 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic_arguments import MagicArgumentParser
-from IPython.utils.process import arg_split
 
 from joinshuffle.catalog import Catalog
 from joinshuffle.errors import Error
@@ -37,7 +36,7 @@ class JoinSql:
         self._parser.add_argument("--session")
 
     def __call__(self, line: str, cell: str) -> Any:
-        options = self._parser.parse_args(arg_split(line))
+        options = self._parser.parse_args(line.split())
         if options.variable and not options.variable.isidentifier():
             raise UsageError(f"{options.variable!r} cannot name a variable. The query starts on the next line.")
         try:
