@@ -6,8 +6,9 @@ import contextlib
 import functools
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -24,7 +25,7 @@ from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.snapshot import snapshot
-from joinshuffle.optimizer import optimize
+from joinshuffle.optimizer import optimize, without_hints
 from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
@@ -48,12 +49,24 @@ class Engine:
         self._held: weakref.WeakSet[HeldTable] = weakref.WeakSet()
         self._closed = False
 
-    def settings(self, survey: Survey | None = None) -> Settings:
-        return Settings(from_dask_config(), (survey or self.link.survey()).settings, self.session_settings)
+    def settings(self, survey: Survey | None = None, of_statement: Mapping[str, Any] | None = None) -> Settings:
+        of_system = (survey or self.link.survey()).settings
+        return Settings(from_dask_config(), of_system, self.session_settings, of_statement or {})
 
     @deep_recursion()
     def explain(self, query: Query) -> Explanation:
-        return Explanation(distribute(optimize(query), self._sizing(self._survey()), Estimator()))
+        survey = self._survey()
+        return Explanation(
+            distribute(self._optimized(query, survey), self._sizing(survey, query.settings), Estimator())
+        )
+
+    def _optimized(self, query: Query, survey: Survey) -> Query:
+        """If a hint is used, the plan without hints comes along, to judge it by."""
+        optimized = optimize(query)
+        if not optimized.hint_log.used:
+            return optimized
+        unhinted = distribute(optimize(without_hints(query)), self._sizing(survey), Estimator())
+        return replace(optimized, unhinted=unhinted)
 
     @deep_recursion()
     def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
@@ -61,7 +74,7 @@ class Engine:
         for _ in range(_ATTEMPTS):
             self._hold_tables(query)
             try:
-                return self._attempt(optimize(query), finish)
+                return self._attempt(query, finish)
             except Interrupted as interruption:
                 cause = str(interruption)
         raise Error(f"The query was interrupted {_ATTEMPTS} times, the last time because {cause}")
@@ -70,12 +83,13 @@ class Engine:
         progress = ProgressBar()
         survey = self._survey()
         lost_a_worker = self.link.watcher(survey)
+        query, sizing = self._optimized(query, survey), self._sizing(survey, query.settings)
 
         def report(metrics: RunMetrics, state: str = "running", error: str = "") -> None:
             progress.show(metrics, is_running=state == "running")
             self.link.report(snapshot(metrics, state, error))
 
-        with Run(self.client, self._local_tables, self._sizing(survey), query, lost_a_worker, report) as run:
+        with Run(self.client, self._local_tables, sizing, query, lost_a_worker, report) as run:
             try:
                 result = finish(run)
             except KeyboardInterrupt:
@@ -112,9 +126,9 @@ class Engine:
         self._held.add(table)
         return table
 
-    def placement_partitions(self) -> int:
+    def placement_partitions(self, of_statement: Mapping[str, Any] | None = None) -> int:
         """What HASHAMP and `Frame.distribution` count with."""
-        sizing = self._sizing(self._survey())
+        sizing = self._sizing(self._survey(), of_statement)
         return sizing.fixed_partitions or sizing.cluster.threads
 
     def _survey(self) -> Survey:
@@ -122,8 +136,8 @@ class Engine:
             raise Error("The session is closed.")
         return self.link.survey_with_workers()
 
-    def _sizing(self, survey: Survey) -> Sizing:
-        return Sizing(survey.cluster, self.settings(survey))
+    def _sizing(self, survey: Survey, of_statement: Mapping[str, Any] | None = None) -> Sizing:
+        return Sizing(survey.cluster, self.settings(survey, of_statement))
 
     def close(self) -> None:
         self._closed = True

@@ -30,4 +30,10 @@ def _counted(query: Query, values: Sequence[Expr], most: int | None) -> Query:
     )
     order = (SortKey(count, descending=True), *map(SortKey, keys))
     plan = groups if most is None else Limit(Sort(groups, order), most)
-    return Query(plan, tuple((column.name, column) for column in groups.columns), query.hint_log, text=query.text)
+    return Query(
+        plan,
+        tuple((column.name, column) for column in groups.columns),
+        query.hint_log,
+        text=query.text,
+        settings=query.settings,
+    )

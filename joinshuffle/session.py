@@ -58,9 +58,16 @@ class Session:
         self._engine.session_settings.update([checked(name, value)])
 
     @property
-    def dashboard_link(self) -> str:
-        """The Joins page of Dask's dashboard."""
-        return str(self.client.dashboard_link).removesuffix("status") + "joins"
+    def dashboard_link(self) -> str | None:
+        """The Joins page of Dask's dashboard, or None if the scheduler has no dashboard."""
+        self._engine.link.survey()  # explains a closed client or a lost scheduler
+        scheduler: Any = self.client.scheduler
+        prefix = self.client.sync(scheduler.joinshuffle_dashboard_prefix)
+        if prefix is None:
+            return None
+        # Dask's link has the prefix only if `distributed.dashboard.link` was configured with it.
+        root = str(self.client.dashboard_link).removesuffix("status").rstrip("/").removesuffix(prefix)
+        return f"{root}{prefix}/joins"
 
     def register(
         self,
@@ -138,7 +145,8 @@ class Session:
                 tables[name] = found and (found[0], catalog.refresh(*found))
                 return tables[name]
 
-            query = bind(select, lambda name: resolve(name.lower()), catalog.names, self._engine.placement_partitions)
+            partitions = functools.partial(self._engine.placement_partitions, select.hints.settings)
+            query = bind(select, lambda name: resolve(name.lower()), catalog.names, partitions)
             return replace(query, text=text)
 
         return Frame(self._engine, bound)

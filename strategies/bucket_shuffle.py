@@ -3,14 +3,16 @@
 Legal for every kind of join if a side is bucketed on some of the join's keys. The output is in those buckets.
 """
 
-from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed
 
 NAME = "bucket_shuffle"
 
 
 def offer(join: Situation) -> Offer | Refusal:
-    if why := join.why_not_hashed():
+    if why := why_not_hashed(join.kind, join.keys):
         return Refusal(NAME, why)
+    if join.probe.is_spread or join.build.is_spread:
+        return Refusal(NAME, "hot keys have been spread, and their partners must be copied")
     offers = []
     if join.probe.is_bucketed and (target := join.following_probe()):
         offers.append(priced(NAME, join, None, None if join.sides_are_aligned() else target))

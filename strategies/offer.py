@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from joinshuffle.expressions import without_widening
-from joinshuffle.plan.distribution import Distribution, Hashed
+from joinshuffle.plan.distribution import Distribution, Hashed, is_spread
 from joinshuffle.plan.estimate import Estimate
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import JoinKey, JoinKind
@@ -17,11 +17,24 @@ def table_bytes(build: Estimate) -> float:
     return build.nbytes + TABLE_ROW_BYTES * build.rows
 
 
+def why_not_hashed(kind: JoinKind, keys: tuple[JoinKey, ...]) -> str | None:
+    """Why a join cannot be done one partition of the keys at a time, if it cannot."""
+    if not keys:
+        return "the join has no equality to hash on"
+    if kind is JoinKind.LEFT_NULL_AWARE_ANTI:
+        return "under NOT IN, one NULL in any partition decides every row"
+    return None
+
+
 @dataclass(frozen=True)
 class Side:
     estimate: Estimate
     distribution: Distribution
     has_run: bool
+
+    @property
+    def is_spread(self) -> bool:
+        return is_spread(self.distribution)
 
     @property
     def is_bucketed(self) -> bool:
@@ -42,14 +55,6 @@ class Situation:
     broadcast_limit: float
     partitions: int  # for a new hash exchange
     partitions_are_fixed: bool  # by the user
-
-    def why_not_hashed(self) -> str | None:
-        """Why the join cannot be done one partition of the keys at a time, if it cannot."""
-        if not self.keys:
-            return "the join has no equality to hash on"
-        if self.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
-            return "under NOT IN, one NULL in any partition decides every row"
-        return None
 
     def following_probe(self) -> Hashed | None:
         """Where the build side must go to meet the probe side where it is, if that is hashed on the join's keys."""

@@ -4,13 +4,13 @@ Legal for every kind of join that has an equality. The output is hashed on the k
 """
 
 from joinshuffle.plan.distribution import Hashed
-from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed
 
 NAME = "shuffle"
 
 
 def offer(join: Situation) -> Offer | Refusal:
-    if why := join.why_not_hashed():
+    if why := why_not_hashed(join.kind, join.keys):
         return Refusal(NAME, why)
     probe = Hashed.on((key.left for key in join.keys), join.partitions)
     build = Hashed.on((key.right for key in join.keys), join.partitions)
@@ -21,4 +21,6 @@ def offer(join: Situation) -> Offer | Refusal:
         moves.append((target, None))
     if join.partitions_are_fixed:
         moves = [move for move in moves if all(side is None or side.partitions == join.partitions for side in move)]
+    # A side whose hot keys are spread stays: sent again, they would only be spread again.
+    moves = [(a, b) for a, b in moves if not (a and join.probe.is_spread) and not (b and join.build.is_spread)] or moves
     return min((priced(NAME, join, *move) for move in moves), key=lambda made: made.cost)

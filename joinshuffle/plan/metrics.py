@@ -1,6 +1,7 @@
 """What tasks measure. Execution writes these, and explain reads them."""
 
 import enum
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,11 +30,13 @@ class OperatorMetrics:
     build_rows: int = 0
     probe_rows: int = 0
     copied_rows: int = 0  # further copies of rows, beside a hot key
+    hot_keys: list[tuple[str, HotKey]] = field(default_factory=list)  # of a join's sides that no exchange watched
     peak_bytes: int = 0
     spilled_bytes: int = 0
     mode: Mode = Mode.IN_MEMORY
     depth: int = 0  # rounds of partitioning
     reversals: int = 0  # spilled pairs whose probe side built
+    duplicated_keys: Counter[tuple[Any, ...]] | None = None  # of an exploding join: about how many rows each key gave
 
     def absorb(self, part: "OperatorMetrics") -> None:
         """Take in the costs of an operator that did part of this one's work."""
@@ -42,6 +45,8 @@ class OperatorMetrics:
         self.reversals += part.reversals
         self.peak_bytes, self.depth = max(self.peak_bytes, part.peak_bytes), max(self.depth, part.depth)
         self.mode = max(self.mode, part.mode)
+        if part.duplicated_keys:
+            self.duplicated_keys = part.duplicated_keys + (self.duplicated_keys or Counter())
 
 
 @dataclass
