@@ -2,19 +2,22 @@
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.table import Table
+from joinshuffle.sql import View
+
+Entry = tuple[str, Table | View]  # under its name as it was registered
 
 
 class Catalog:
     def __init__(self) -> None:
-        self._tables: dict[str, tuple[str, Table]] = {}
+        self._tables: dict[str, Entry] = {}
 
-    def register(self, name: str, table: Table) -> None:
+    def register(self, name: str, table: Table | View) -> None:
         if not isinstance(name, str) or not name:
             raise Error(f"A table's name must be text, not {name!r}.")
         self._tables[name.lower()] = (name, table)
 
-    def find(self, name: str) -> tuple[str, Table] | None:
-        """The table, and its name as it was registered."""
+    def find(self, name: str) -> Entry | None:
+        """Names are case-insensitive."""
         return self._tables.get(name.lower())
 
     def refresh(self, name: str, table: Table) -> Table:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
+from joinshuffle.binding import Binding
 from joinshuffle.engine import Engine
 from joinshuffle.errors import Error
 from joinshuffle.execution.checksums import Checksum, SumUp
@@ -16,10 +16,9 @@ from joinshuffle.execution.sinks import Discard
 from joinshuffle.explain import suggestions
 from joinshuffle.explain.comparison import Comparison, Trial
 from joinshuffle.explain.profile import Profile
-from joinshuffle.plan.nodes import Join, Limit, Node, Project, Query, Scan, Sort
+from joinshuffle.plan.nodes import Join, Limit, Node, Project, Query, Sort
 from joinshuffle.settings import checked
-from joinshuffle.sources.table import Table
-from joinshuffle.sql import Select, bind, parse, with_block_hint, without_hint_text
+from joinshuffle.sql import Select, parse, with_block_hint, without_hint_text
 
 Variants = Sequence[Any] | Mapping[str, Any]
 
@@ -40,10 +39,10 @@ class _Variant:
 
 
 def compare(
-    engine: Engine, query: Query, given: Variants | None, query_of: Callable[[object], Query | None]
+    engine: Engine, bind: Callable[[], Query], given: Variants | None, query_of: Callable[[object], Query | None]
 ) -> Comparison:
     """`query_of` gives the query of a Frame, and None for anything else."""
-    maker = _VariantMaker(engine, query, query_of)
+    maker = _VariantMaker(engine, bind, query_of)
     variants, skipped = maker.strategies() if given is None else (maker.of_all(given), {})
     # Checking comes first, so that no timed run pays for compiling kernels or for sending tables.
     same_rows, verdict = _check_rows(engine, {name: variant.query for name, variant in variants.items()})
@@ -52,9 +51,10 @@ def compare(
 
 
 class _VariantMaker:
-    def __init__(self, engine: Engine, query: Query, query_of: Callable[[object], Query | None]) -> None:
-        self._engine, self._query, self._query_of = engine, query, query_of
-        self._is_hinted = bool(query.hint_log)
+    def __init__(self, engine: Engine, bind: Callable[[], Query], query_of: Callable[[object], Query | None]) -> None:
+        self._engine, self._query, self._query_of = engine, bind(), query_of
+        self._tables = bind.tables if isinstance(bind, Binding) else {}
+        self._is_hinted = bool(self._query.hint_log)
 
     def strategies(self) -> tuple[dict[str, _Variant], dict[str, str]]:
         """The variants with a plan of their own, and why each other one is left out."""
@@ -137,16 +137,7 @@ class _VariantMaker:
         """Against the query's own tables, whatever has been registered under their names since."""
         if not isinstance(statement := parse(text), Select):
             raise Error(f"A variant must be a query: {textwrap.shorten(text, _NAME_WIDTH)}")
-        catalog, scans = self._engine.catalog, [node for node in self._query.plan.walk() if isinstance(node, Scan)]
-        tables = {scan.table.lower(): (scan.table, cast(Table, scan.source)) for scan in scans}
-
-        def resolve(name: str) -> tuple[str, Table] | None:
-            if name.lower() not in tables and (found := catalog.find(name)):
-                tables[name.lower()] = found[0], catalog.refresh(*found)
-            return tables.get(name.lower())
-
-        partitions = functools.partial(self._engine.placement_partitions, statement.hints.settings)
-        return replace(bind(statement, resolve, catalog.names, partitions), text=text)
+        return Binding(self._engine, statement, text, self._tables)()
 
 
 def _timed(engine: Engine, query: Query) -> Profile:

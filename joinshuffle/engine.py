@@ -108,7 +108,9 @@ class Engine:
         import dask.dataframe as dd  # here, since it takes a while and most programs do without
 
         self._hold_tables(query)
-        tasks, keys = lazy_graph(optimize(query), self._sizing(self._survey()), self._local_tables, convert)
+        tasks, keys = lazy_graph(
+            optimize(query), self._sizing(self._survey(), query.settings), self._local_tables, convert
+        )
         meta = convert(query.schema.empty_table())
         for position, dtype in enumerate(meta.dtypes):
             if dtype == "category" and not len(dtype.categories):

@@ -9,11 +9,10 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic_arguments import MagicArgumentParser
 
-from joinshuffle.catalog import Catalog
+from joinshuffle.catalog import Catalog, Entry
 from joinshuffle.errors import Error
 from joinshuffle.frame import Frame
 from joinshuffle.session import Session, connect
-from joinshuffle.sources.table import Table
 from joinshuffle.sql import Explain, parse
 
 
@@ -87,7 +86,7 @@ class _NotebookCatalog(Catalog):
         self._tables.update(registered._tables)
         self._session, self._namespace = session, namespace
 
-    def find(self, name: str) -> tuple[str, Table] | None:
+    def find(self, name: str) -> Entry | None:
         if found := super().find(name):
             return found
         matches = [variable for variable in self._variables() if variable.lower() == name.lower()]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from distributed import Client
 
+from joinshuffle.binding import Binding
 from joinshuffle.clusters import open_client
+from joinshuffle.drafts import Draft, quoted
 from joinshuffle.engine import Engine
+from joinshuffle.errors import Error
 from joinshuffle.frame import Frame
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query, Values
@@ -22,8 +23,8 @@ from joinshuffle.sources import open_table
 from joinshuffle.sources.buckets import Bucketing
 from joinshuffle.sources.dask_table import DaskTable
 from joinshuffle.sources.table import Table
-from joinshuffle.sql import Alter, Explain, Select, ShowSettings, bind, parse
-from joinshuffle.tables import held_in_buckets
+from joinshuffle.sql import Alter, Explain, Select, ShowSettings, parse
+from joinshuffle.tables import held_in_buckets, held_result
 
 _EXPLAIN_COLUMN = "Explain String"
 
@@ -80,10 +81,20 @@ class Session:
         storage_options: dict[str, Any] | None = None,
         csv: dict[str, Any] | None = None,
     ) -> None:
-        """Make a Parquet file or folder, a pyarrow Table or a pandas DataFrame a table. A name may be used again.
+        """Make files, a DataFrame, an Arrow table or a Frame a table. A name may be used again.
 
         With `distributed_by`, the cluster holds it hashed on those columns, from its first use on.
         """
+        if isinstance(source, Frame) and (partitions, distributed_by, buckets) == (None, None, None):
+            self._engine.catalog.register(name, source.view)
+            return
+        if isinstance(source, Frame):
+            count = partitions or self._engine.placement_partitions()
+            bucketing = Bucketing.checked(source.schema, distributed_by, buckets, count)
+            if bucketing is None:
+                raise Error("A Frame has the partitions of its plan. To choose them, pass distributed_by too.")
+            self._engine.catalog.register(name, held_result(self._engine, source.view.bind, bucketing))
+            return
         if hasattr(source, "__dask_graph__") and hasattr(source, "columns"):
             table: Table = DaskTable(source, partitions, self.client)
         else:
@@ -95,7 +106,12 @@ class Session:
         self._engine.catalog.register(name, table)
 
     def table(self, name: str) -> Frame:
-        return self.sql('SELECT * FROM "{}"'.format(str(name).replace('"', '""')))
+        text = f"SELECT * FROM {quoted(name)}"
+        select = parse(text)
+        assert isinstance(select, Select)
+        binding = Binding(self._engine, select, text)
+        schema, (entry,) = binding().schema, binding.tables.values()
+        return Frame(self._engine, binding, schema, Draft.over(entry[0], entry, schema.names))
 
     def sql(self, text: str) -> Frame:
         """One statement. A query does not run until its rows are asked for."""
@@ -134,22 +150,7 @@ class Session:
         return Frame(self._engine, lambda: _text_table(columns))
 
     def _query(self, select: Select, text: str) -> Frame:
-        """A Frame keeps the tables that it was made from, whatever is registered under their names later."""
-        catalog = self._engine.catalog
-        tables: dict[str, tuple[str, Table] | None] = {}
-
-        def bound() -> Query:
-            @functools.cache
-            def resolve(name: str) -> tuple[str, Table] | None:
-                found = tables.get(name) or catalog.find(name)
-                tables[name] = found and (found[0], catalog.refresh(*found))
-                return tables[name]
-
-            partitions = functools.partial(self._engine.placement_partitions, select.hints.settings)
-            query = bind(select, lambda name: resolve(name.lower()), catalog.names, partitions)
-            return replace(query, text=text)
-
-        return Frame(self._engine, bound)
+        return Frame(self._engine, Binding(self._engine, select, text))
 
     def _explained(self, mode: str, frame: Frame) -> Frame:
         texts: dict[str, Callable[[], object]] = {

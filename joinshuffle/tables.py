@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from joinshuffle.execution.holding import hold
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.sources.buckets import Bucketing
+from joinshuffle.sources.schemas import checked_schema
 from joinshuffle.sources.table import Table
 
 
@@ -36,6 +38,14 @@ def held_in_buckets(engine: Engine, name: str, table: Table, bucketing: Bucketin
         return engine.run(query, lambda run: hold(run, query))[0]
 
     return engine.own(HeldTable(table.schema, compute, table, bucketing))
+
+
+def held_result(engine: Engine, bind: Callable[[], Query], bucketing: Bucketing) -> Table:
+    def compute(_: Table | None) -> Holding:
+        query = bucketed(bind(), bucketing)
+        return engine.run(query, lambda run: hold(run, query))[0]
+
+    return engine.own(HeldTable(checked_schema(bind().schema, "the Frame"), compute, bucketing=bucketing))
 
 
 def by_position(query: Query) -> Query:

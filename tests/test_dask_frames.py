@@ -1,5 +1,7 @@
 """Dask DataFrames go in and come out without passing through the client."""
 
+import re
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -23,6 +25,7 @@ def cells(frame):
         "SELECT name, SUM(quantity) FROM customers c, orders o, items WHERE c.id=customer AND o.id=order_id GROUP BY 1",
         "WITH t AS (SELECT id FROM orders LIMIT 300) SELECT COUNT(*) FROM t a JOIN t b USING (id)",
         "SELECT id FROM orders WHERE customer NOT IN (SELECT id FROM customers WHERE id > 60) ORDER BY id",
+        "SELECT name, o.id FROM orders o FULL JOIN [shuffle[skew(o.customer(7))]] customers c ON c.id = customer",
     ],
 )
 @pytest.mark.parametrize("transport", ["blocks", "p2p"])
@@ -34,7 +37,7 @@ def test_to_dask(session, request, sql, transport):
         lazy = session.sql(sql).to_dask()
         got = lazy.compute()
         assert list(got.dtypes) == list(lazy.dtypes) and len(lazy) == len(got)
-    assert_same_rows(cells(got), duck(SHOP).sql(sql).fetchall(), ordered="ORDER BY" in sql)
+    assert_same_rows(cells(got), duck(SHOP).sql(re.sub(r"\[.*\]", "", sql)).fetchall(), ordered="ORDER BY" in sql)
 
 
 def test_a_dask_frame_is_computed_on_the_cluster(session, monkeypatch):

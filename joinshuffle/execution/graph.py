@@ -96,8 +96,10 @@ class Graph:
             limit = self.transport.block_limit(exchange, self._distributions.of(child).partitions)
             return Output(self.add_stage(child, Keep(limit)))
         if not isinstance(target, Ranged):
+            # Rows may be spread only if their join can still be planned for that.
+            watch = None if isinstance(self.transport, FixedTransport) else exchange.watch
             expected = self.transport.estimator.of(child).rows / self._distributions.of(child).partitions
-            return self._add_shuffle(child, Send("", target, watch=exchange.watch, expected_rows=expected))
+            return self._add_shuffle(child, Send("", target, watch=watch, expected_rows=expected))
         if not isinstance(child, Staged):  # its rows are read twice: for a sample, and to be sent
             self._staged[child.id] = self.add_parking(child)
             child = Staged(child, 0, 0, id=child.id)

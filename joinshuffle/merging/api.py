@@ -129,7 +129,7 @@ class _Merge:
         left_is_smaller = rows[0] < rows[1] and (self.kind is JoinKind.INNER or not self.broadcast)
         join = join.mirrored() if left_is_smaller or (keeps_right and self.broadcast) else join
         strategy = "broadcast" if self.broadcast else "shuffle"
-        return replace(join, hints=(Hint(f"[{strategy}]", strategy),))
+        return replace(join, hints=(Hint(f"[{strategy}]", strategy, builds="right"),))
 
     def dtype(self, slots: list[Slot]) -> Any:
         """Its source's, made nullable if a row may lack that side."""

@@ -46,8 +46,8 @@ def meta_of(frame: Any, side: str) -> pd.DataFrame:
 
 def operand(engine: Engine, frame: Any, name: str, needs_index: bool) -> Operand:
     meta = meta_of(frame, name)
-    earlier: Operand | None
-    made_as, earlier = vars(frame).get(_MARK, (None, None))
+    mark: tuple[str | None, Operand | None] = vars(frame).get(_MARK, (None, None))
+    made_as, earlier = mark
     if earlier and made_as == frame._name and earlier.engine is engine and (earlier.has_index or not needs_index):
         return replace(earlier, meta=meta)
     if isinstance(frame, pd.DataFrame):

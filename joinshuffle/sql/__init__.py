@@ -31,9 +31,10 @@ A subquery is bound to a plan that reads the outer row through parameters (`corr
 
 from joinshuffle.sql.binder import bind
 from joinshuffle.sql.commands import Alter, ShowSettings
+from joinshuffle.sql.fragments import check_fragment
 from joinshuffle.sql.hint_text import with_block_hint, without_hint_text
 from joinshuffle.sql.parser import Explain, Select, Statement, parse
-from joinshuffle.sql.scope import Resolver
+from joinshuffle.sql.scope import Resolver, View
 
 __all__ = [
     "Alter",
@@ -42,7 +43,9 @@ __all__ = [
     "Select",
     "ShowSettings",
     "Statement",
+    "View",
     "bind",
+    "check_fragment",
     "parse",
     "with_block_hint",
     "without_hint_text",

@@ -23,7 +23,7 @@ from joinshuffle.sql.flattening import flatten
 from joinshuffle.sql.hint_binding import HintBinder
 from joinshuffle.sql.limits import TableCount
 from joinshuffle.sql.scalars import ScalarBinder
-from joinshuffle.sql.scope import Field, Relation, Resolver, Scope
+from joinshuffle.sql.scope import Field, Relation, Resolver, Scope, View
 from joinshuffle.sql.subqueries import answered, filtered
 from joinshuffle.sql.suggestions import suggestion
 from joinshuffle.sql.syntax import expect_only, name_of, offset, unsupported, unsupported_node
@@ -105,6 +105,9 @@ class FromBinder:
         self.tables.add()
         table, source = found
         alias = alias or table
+        if isinstance(source, View):
+            query = source.bind()
+            return Relation(query.plan, _named(alias, names, query.outputs))
         scan = Scan.of(table, alias, source)
         return Relation(scan, _named(alias, names, [(name, column) for column, name in scan.fields]))
 

@@ -8,12 +8,20 @@ from functools import cached_property
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Node
+from joinshuffle.plan.nodes import Node, Query
 from joinshuffle.plan.source import Source
 from joinshuffle.sql.suggestions import suggestion
 
+
 # Gives a table's registered name and its source, whatever the case of the name asked for.
-Resolver = Callable[[str], tuple[str, Source] | None]
+@dataclass(frozen=True)
+class View:
+    """A query that stands for a table. Each call of `bind` makes fresh nodes and columns."""
+
+    bind: Callable[[], Query]
+
+
+Resolver = Callable[[str], tuple[str, Source | View] | None]
 
 
 class UnknownNameError(Error):
