@@ -61,6 +61,11 @@ def test_variables_are_seen_afresh_and_registered_tables_win(shell, session):
     assert joinsql(shell, "SELECT * FROM t").k.tolist() == [9]
 
 
+def test_a_lazy_result_is_a_table(shell):
+    joinsql(shell, "SELECT k + 1 AS k FROM t", "shifted --lazy")
+    assert joinsql(shell, "SELECT k FROM t JOIN shifted USING (k)").k.tolist() == [2]
+
+
 def test_text_is_not_interpolated(shell):
     assert joinsql(shell, "SELECT '{t} $t' AS v", "result") is None
     assert shell.user_ns["result"].v.tolist() == ["{t} $t"]
