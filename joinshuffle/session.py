@@ -36,15 +36,17 @@ def connect(cluster: Any = None) -> Session:
     """
     with contextlib.ExitStack() as started:
         client = open_client(cluster, started)
-        return Session(client, started.pop_all())
+        session = Session(client)
+        session._started.push(started.pop_all())
+        return session
 
 
 class Session:
     """Tables and settings on one cluster. Closing it stops only what it started."""
 
-    def __init__(self, client: Client, started: contextlib.ExitStack) -> None:
+    def __init__(self, client: Client) -> None:
         self._engine = Engine(client)
-        self._started = started
+        self._started = contextlib.ExitStack()
 
     @property
     def client(self) -> Client:
