@@ -83,7 +83,10 @@ class Count(Accumulator):
 
     def _add(self, ids: Array, array: pa.Array) -> None:
         self._counts = grown(self._counts, self._groups)
-        accumulate.count_rows(ids, self._counts)
+        if self._groups == 1:
+            self._counts[0] += len(ids)
+        else:
+            accumulate.count_rows(ids, self._counts)
 
     def _result(self) -> pa.Array:
         return from_values(self._counts[: self._groups], pa.int64())
@@ -99,7 +102,11 @@ class PlainSum(Accumulator):
 
     def _add(self, ids: Array, array: pa.Array) -> None:
         self._sums = grown(self._sums, self._groups)
-        accumulate.add(ids, values(array, self._sums.dtype), self._sums)
+        if self._groups == 1:  # a running total in memory would make each addition wait for the last
+            with np.errstate(all="ignore"):
+                self._sums[0] += values(array, self._sums.dtype).sum()
+        else:
+            accumulate.add(ids, values(array, self._sums.dtype), self._sums)
 
     def _result(self) -> pa.Array:
         return from_values(self._sums[: self._groups], self._kind)

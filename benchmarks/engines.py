@@ -1,0 +1,153 @@
+"""joinshuffle beside Dask DataFrame, DuckDB and Polars, on the same cores, taking turns at each query.
+
+Each engine lives in a process of its own, so that its memory is its own. Answers are checked against DuckDB's.
+"""
+
+import argparse
+import contextlib
+import logging
+import math
+import multiprocessing
+import os
+import time
+from decimal import Decimal
+from pathlib import Path
+
+import pandas as pd
+import psutil
+from common import MIB, cluster, peak_memory
+from workloads import shape_queries, shape_tables, tpch_queries, tpch_tables
+
+CORES = 2
+ENGINES = ["DuckDB", "joinshuffle", "Polars", "Dask DataFrame"]
+
+
+def open_engine(engine, tables, started):
+    """Gives run(name, sql), which gives an Arrow table or a pandas DataFrame, or None if the engine lacks the query."""
+    if engine == "DuckDB":
+        import duckdb
+
+        connection = duckdb.connect(config={"threads": CORES})
+        for name, folder in tables.items():
+            connection.read_parquet(f"{folder}/*.parquet").create_view(name)
+        return lambda _, sql: connection.sql(sql).to_arrow_table()
+    if engine == "Polars":
+        os.environ["POLARS_MAX_THREADS"] = str(CORES)
+        import polars
+
+        context = polars.SQLContext(
+            {name: polars.scan_parquet(f"{folder}/*.parquet") for name, folder in tables.items()}
+        )
+        return lambda _, sql: context.execute(sql).collect().to_arrow()
+    client = started.enter_context(cluster(workers=CORES))
+    if engine == "joinshuffle":
+        import joinshuffle as js
+
+        session = started.enter_context(js.connect(client))
+        for name, folder in tables.items():
+            session.register(name, folder)
+        return lambda _, sql: session.sql(sql).to_arrow()
+    import dask.dataframe as dd
+    from dask_queries import QUERIES
+
+    logging.getLogger("distributed.shuffle").setLevel(logging.ERROR)  # the scheduler is in this process
+    started.enter_context(client.as_current())
+    return lambda name, _: QUERIES[name](lambda table: dd.read_parquet(tables[table])) if name in QUERIES else None
+
+
+def serve(engine, tables, pipe):
+    with contextlib.ExitStack() as started:
+        run = open_engine(engine, tables, started)
+        pipe.send("ready")
+        for query in iter(pipe.recv, None):
+            start = time.perf_counter()
+            answer = run(*query)
+            seconds = time.perf_counter() - start
+            answer = answer if answer is None or isinstance(answer, pd.DataFrame) else answer.to_pandas()
+            pipe.send((seconds, None if answer is None else list(answer.itertuples(index=False, name=None))))
+
+
+def agree(ours, theirs):
+    def is_number(value):
+        return isinstance(value, int | float | Decimal)
+
+    def rank(row):
+        return [f"{float(value):.6e}" if is_number(value) else str(value)[:10] for value in row]
+
+    def same(a, b):
+        return math.isclose(a, b, rel_tol=1e-6) if is_number(a) and is_number(b) else str(a) == str(b)
+
+    pairs = zip(sorted(ours, key=rank), sorted(theirs, key=rank), strict=False)
+    return len(ours) == len(theirs) and all(all(map(same, a, b)) for a, b in pairs)
+
+
+def measure(tables, queries, engines, rounds):
+    """Yields a record for each query and engine: its best time, and the peak resident memory of all its processes."""
+    spawn, servers = multiprocessing.get_context("spawn"), {}
+    for engine in engines:
+        ours, theirs = spawn.Pipe()
+        process = spawn.Process(target=serve, args=(engine, tables, theirs))
+        process.start()
+        theirs.close()
+        ours.recv()
+        servers[engine] = process, ours
+    try:
+        for name, sql in queries.items():
+            for engine, (process, pipe) in servers.items():
+                family = [process.pid, *(child.pid for child in psutil.Process(process.pid).children(recursive=True))]
+                with peak_memory(family) as peaks:
+                    runs = [(pipe.send((name, sql)), pipe.recv())[1] for _ in range(1 if "Dask" in engine else rounds)]
+                if (answer := runs[0][1]) is None:
+                    continue
+                if engine == "DuckDB":
+                    expected = answer
+                # Query 15 compares two sums for equality, which with doubles has no one answer.
+                if name != "q15" and not agree(answer, expected):
+                    raise SystemExit(f"{engine} and DuckDB disagree on {name}: {answer[:2]}, {expected[:2]}")
+                yield name, engine, min(seconds for seconds, _ in runs), sum(peaks.values()) / MIB
+    finally:
+        for process, pipe in servers.values():
+            pipe.send(None)
+            process.join()
+
+
+def draw(results, file):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 6.5), layout="constrained")
+    for axes, measure_name in zip(figure.subplots(2, sharex=True), ["seconds", "peak MiB"], strict=True):
+        table = results.pivot_table(measure_name, "query", "engine", sort=False)
+        table.plot.bar(ax=axes, ylabel=measure_name, xlabel="", width=0.8, logy=True, legend=measure_name == "seconds")
+    figure.savefig(file, dpi=80)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--queries", help="a folder with TPC-H's q01.sql to q22.sql (default: DuckDB's extension)")
+    parser.add_argument("--scale", type=int, default=10)
+    parser.add_argument("--exact", action="store_true", help="decimals and dates, for which Dask DataFrame sits out")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--output", type=Path, default=Path("build/benchmarks"))
+    options = parser.parse_args()
+    suites = [
+        (shape_tables(), shape_queries(), ENGINES),
+        (
+            tpch_tables(options.scale, not options.exact),
+            tpch_queries(options.queries),
+            ENGINES[: 3 if options.exact else 4],
+        ),
+    ]
+    records = [record for suite in suites for record in measure(*suite, options.rounds)]
+    results = pd.DataFrame(records, columns=["query", "engine", "seconds", "peak MiB"])
+    table = results.pivot_table(["seconds", "peak MiB"], "query", "engine", sort=False)
+    is_tpch = table.index.str.fullmatch(r"q\d+")
+    totals = {"join shapes": table[~is_tpch]["seconds"].sum(), "TPC-H": table[is_tpch]["seconds"].sum(skipna=False)}
+    text = f"{table.round(2).to_string(na_rep='')}\n\n{pd.DataFrame(totals).T.round(1).to_string(na_rep='')}\n"
+    options.output.mkdir(parents=True, exist_ok=True)
+    (options.output / "engines.txt").write_text(text)
+    draw(results, options.output / "engines.png")
+    print(text)
+
+
+if __name__ == "__main__":
+    main()
