@@ -15,7 +15,7 @@ from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.metrics import Mode
 from joinshuffle.plan.nodes import Aggregate, Exchange, Join, JoinKind, JoinMethod, Node, Sort, tables_under
 from joinshuffle.settings import AUTO, MAX_PARTITIONS, SETTINGS
-from joinshuffle.sql import with_block_hint, without_hint_text
+from joinshuffle.sql import with_block_hint
 
 _SKEWED = 1.5  # the largest partition, over the mean
 _FEWEST_EXCESS_ROWS = 5_000  # in that partition
@@ -187,14 +187,14 @@ class _Diagnosis:
         if costs := costly_hints_as_measured(self._measured, self._estimates):
             hints = " ".join(self._query.hint_log.used)
             message = f"With {hints} and the rows as measured, the plan costs {costs}."
-            yield Finding("costly_hint", message, without_hint_text(self._query.text))
+            yield Finding("costly_hint", message, suggestions.without_join_hints(self._query))
 
     def _pin(self, join: Join, build: Node, strategy: str | None) -> str | None:
         """A new hint would lose to one that the join has, so then it is the whole statement, without the old hints."""
         pin = suggestions.pinning(self._query, join, build, strategy)
         if not join.hints or not self._query.text:
             return pin
-        plain = without_hint_text(self._query.text)
+        plain = suggestions.without_join_hints(self._query)
         is_needed = strategy and pin and pin.startswith("/*+")
         return with_block_hint(plain, pin[4:-3]) if pin and is_needed else plain
 

@@ -7,6 +7,7 @@ from joinshuffle.explain.measurements import unstaged
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.expressions import Column, Expr, columns_of
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Project, Query, Scan
+from joinshuffle.sql import with_block_hint, without_hint_text
 from joinshuffle.sql.lexer import RESERVED, tokenize
 
 _RELATION_HINTS = {None: "BUILD", "broadcast": "BROADCAST", "shuffle": "SHUFFLE_HASH"}
@@ -29,8 +30,17 @@ def set_var(name: str, value: object) -> str:
 
 
 def setting(query: Query, name: str, value: object) -> str:
-    """A SET statement, unless the query's own SET_VAR would override that."""
-    return hint(set_var(name, value)) if name in query.settings else f"SET {name} = {_constant(value)}"
+    """A SET statement. If the query's own SET_VAR would override that, the whole statement with one more."""
+    if name in query.settings and query.text:
+        return with_block_hint(query.text, set_var(name, value))
+    return f"SET {name} = {_constant(value)}"
+
+
+def without_join_hints(query: Query) -> str:
+    """The statement keeps its settings, which may be what bounds its memory."""
+    kept = [set_var(name, value) for name, value in query.settings.items() if name != "planner.join_strategy"]
+    plain = without_hint_text(query.text)
+    return with_block_hint(plain, " ".join(kept)) if kept else plain
 
 
 def _constant(value: object) -> str:

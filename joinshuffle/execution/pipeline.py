@@ -14,7 +14,7 @@ from joinshuffle.execution.operators.aggregate import aggregate, aggregate_local
 from joinshuffle.execution.operators.sort import limit, sort, top
 from joinshuffle.execution.operators.stream_aggregate import stream_aggregate
 from joinshuffle.execution.scan import scan
-from joinshuffle.execution.split_joins import MatchedCopies, SettledCopies, SplitJoin
+from joinshuffle.execution.split_joins import MatchedCopies, SettledCopies, SplitJoin, WithCopies
 from joinshuffle.expressions import evaluate_all, mask
 from joinshuffle.plan.expressions import Call, Column, columns_of
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, OneRow, Phase, Project, Shared, Sort, Values
@@ -41,13 +41,16 @@ def _read(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]
 
 @_run.register
 def _receive(node: Receive, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    is_first_reading = not task.metrics_of(node.id).rows  # a split join reads its sides more than once
     for batch in coalesced(task.inputs[node.id].batches(node.target, task.partition)):
-        task.metrics.received_bytes += batch.nbytes
+        task.metrics.received_bytes += batch.nbytes * is_first_reading
         yield batch
 
 
 @_run.register
-def _split(node: SplitJoin | MatchedCopies | SettledCopies, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+def _split(
+    node: SplitJoin | WithCopies | MatchedCopies | SettledCopies, needed: Set[Column], task: TaskContext
+) -> Iterator[Batch]:
     return node.run(needed, task, stream)
 
 

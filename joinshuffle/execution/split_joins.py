@@ -5,6 +5,9 @@
         its hot rows, wherever they are, joined with a broadcast copy of the other side's rows of those keys
         if the join keeps or marks that other side's rows: the copies, settled once
 
+In the common case, where only the probe side has hot keys and no build row is kept unmatched, one join does: its build
+side is the cold rows and the copies, and the probe side is read just once.
+
 No task knows by itself whether a copy has a match, so a stage before the join asks every partition.
 """
 
@@ -67,9 +70,25 @@ class SplitJoin(_Over):
             probed, built = metrics.probe_rows, metrics.build_rows
             if position and task.partition:  # each copy counts as a row of its side once
                 total.copied_rows, built = total.copied_rows + built, 0
+            if isinstance(part, Join) and isinstance(part.right, WithCopies) and task.partition:
+                total.copied_rows = task.metrics_of(part.right.inputs[1].id).rows
+                built -= total.copied_rows
             total.probe_rows += built if part.id in self.mirrored else probed
             total.build_rows += probed if part.id in self.mirrored else built
             total.absorb(metrics)
+
+
+@dataclass(frozen=True, eq=False)
+class WithCopies(_Over):
+    """A side's cold rows, and then the copies."""
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.inputs[0].columns
+
+    def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
+        for part in self.inputs:
+            yield from stream(part, needed, task)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +168,9 @@ def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> Sp
         copied = Filter(oriented.right, (_among(copied_keys, hashes),), id=-1 - 2 * join.id - position)
         copies = Exchange(copied, Replicated(partitions))
         spec, first = JoinSpec.of(oriented, frozenset(oriented.columns)), len(parts)
-        if oriented.kind.emits_left:
+        if not position and not split.build_hashes and not spec.tracks_build:
+            parts = [replace(plain, right=WithCopies((cold[1], copies)), id=new_node_id())]
+        elif oriented.kind.emits_left:
             kind = _WITHOUT_BUILD_ROWS.get(oriented.kind, oriented.kind)
             parts.append(replace(oriented.with_children([hot, copies]), kind=kind, id=new_node_id()))
         if spec.tracks_build:
