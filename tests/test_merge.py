@@ -133,3 +133,49 @@ def test_a_chain_is_one_query_unless_a_link_was_changed():
 def test_refusals(options, cause):
     with pytest.raises(js.Error, match=cause):
         js.merge(pd.DataFrame({"k": [1, 42]}), pd.DataFrame({"k": [42, 42], "s": ["a", "b"]}), **options)
+
+
+@pytest.mark.parametrize("frequency", ["D", "M"])
+def test_period_keys_of_an_outer_merge(frequency):
+    periods = pd.PeriodIndex(["2024-01-01", "2024-02-01", None], freq=frequency)
+    left, right = pd.DataFrame({"k": periods, "v": [1, 2, 3]}), pd.DataFrame({"k": periods + 1})
+    _, got = assert_like_pandas(left, right, how="outer")
+    assert got["k"].dtype == periods.dtype
+
+
+def test_periods_of_two_frequencies_are_refused():
+    days, months = (pd.DataFrame({"k": pd.PeriodIndex.from_ordinals([1], freq=unit)}) for unit in "DM")
+    with pytest.raises(js.Error, match="one frequency"):
+        js.merge(days, months)
+
+
+@pytest.mark.parametrize("partitions", [(0, 0), (2, 0)])
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.interval_range(0, 3),
+        pd.cut([1, 5, 9], [0, 3, 6]),
+        pd.cut([1, 5, 9], 2),
+        pd.Categorical(pd.period_range("2024-01", periods=3, freq="M")),
+    ],
+)
+def test_intervals_and_bins_pass_through(values, partitions):
+    left, right = pd.DataFrame({"k": [1, 2, 3], "v": values}), pd.DataFrame({"k": [1, 2, 4]})
+    got = js.merge(dd.from_pandas(left, 2) if partitions[0] else left, right, how="outer").compute()
+    pd.testing.assert_frame_equal(got.sort_values("k", ignore_index=True), left.merge(right, how="outer"))
+
+
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_a_key_named_by_its_first_column_level():
+    left, right = (pd.DataFrame({("k", ""): [1, 2], (name, "sum"): [3, 4]}) for name in "vw")
+    got = js.merge(left, right, on=[("k", "")]).compute()
+    assert list(got.columns) == [("k", ""), ("v", "sum"), ("w", "sum")]
+    assert sorted(cells(js.merge(left, right, on="k").compute(), False)) == [(1, 3, 3), (2, 4, 4)]
+    with pytest.raises(js.Error, match="no column"):
+        js.merge(left, right, on="v")
+
+
+@pytest.mark.parametrize("options", [{"on": []}, {"how": ["left"]}, {"validate": ["1:1"]}])
+def test_lists_in_the_wrong_place_are_refused(options):
+    with pytest.raises(js.Error):
+        js.merge(pd.DataFrame({"k": [1]}), pd.DataFrame({"k": [1]}), **options)

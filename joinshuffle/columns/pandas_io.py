@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from joinshuffle.columns.boundary import to_plain
 from joinshuffle.errors import Error
@@ -76,9 +77,11 @@ def to_partition(table: pa.Table) -> pd.DataFrame:
 
 
 def nullable(dtype: Any) -> Any:
-    """pandas' counterpart of a NumPy dtype that cannot hold a missing value; any other dtype as it is."""
+    """pandas' counterpart of a dtype that cannot hold a missing value; any other dtype as it is."""
     import pandas as pd
 
+    if isinstance(dtype, pd.IntervalDtype) and dtype.subtype.kind in "iu":
+        return pd.IntervalDtype("float64", dtype.closed)
     if not isinstance(dtype, np.dtype) or dtype.kind not in "iub":
         return dtype
     name = "boolean" if dtype.kind == "b" else f"{'U' * (dtype.kind == 'u')}Int{8 * dtype.itemsize}"
@@ -92,10 +95,24 @@ def to_series(column: pa.ChunkedArray, dtype: Any = None) -> pd.Series:
         return pd.Series(pd.arrays.ArrowExtensionArray(column.cast(dtype.pyarrow_dtype)))
     if isinstance(dtype, pd.CategoricalDtype) and list(dtype.categories[:1]) == [_UNKNOWN_CATEGORIES]:
         dtype = pd.CategoricalDtype(ordered=dtype.ordered)
-    series = _natural_series(column)
+    values = getattr(getattr(dtype, "categories", None), "dtype", dtype)
+    is_composed = isinstance(values, pd.PeriodDtype | pd.IntervalDtype) and column.type != pa.null()
+    series = _periods_or_intervals(column, values) if is_composed else _natural_series(column)
     if isinstance(dtype, pd.CategoricalDtype) and dtype.categories is not None:
         return series.astype("category").cat.set_categories(dtype.categories, ordered=dtype.ordered)
     return series if dtype is None else series.astype(dtype)
+
+
+def _periods_or_intervals(column: pa.ChunkedArray, dtype: Any) -> pd.Series:
+    """From their storage: an expression drops the extension type, and pandas reads a NULL interval as (0, 0]."""
+    import pandas as pd
+
+    kind = engine_type(column.type)
+    column = pa.chunked_array([to_plain(chunk, kind) for chunk in column.chunks], kind)
+    if isinstance(dtype, pd.PeriodDtype):
+        return pd.Series(pd.arrays.PeriodArray(column.fill_null(pd.NaT.value).to_numpy().copy(), dtype=dtype))
+    left, right = (pc.struct_field(column, end).to_pandas() for end in ("left", "right"))
+    return pd.Series(pd.arrays.IntervalArray.from_arrays(left, right, closed=dtype.closed))
 
 
 def _natural_series(column: pa.ChunkedArray) -> pd.Series:
@@ -103,6 +120,8 @@ def _natural_series(column: pa.ChunkedArray) -> pd.Series:
 
     column = _simplified(column)
     kind = column.type
+    if column.null_count and getattr(kind, "extension_name", None) == "pandas.interval":
+        return _periods_or_intervals(column, kind.to_pandas_dtype())
     if column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         dtype = nullable(np.dtype(kind.to_pandas_dtype()))
         return column.to_pandas(types_mapper=lambda _: dtype)

@@ -59,9 +59,9 @@ def merge(
 
     `validate` is checked at once. `broadcast=True` copies the smaller side to every worker, and False shuffles both.
     """
-    if how not in _KINDS:
+    if how not in list(_KINDS):
         raise Error(f"how must be one of {', '.join(_KINDS)}, not {how!r}.")
-    if validate is not None and validate not in _UNIQUE_SIDES:
+    if validate is not None and validate not in list(_UNIQUE_SIDES):
         raise Error(f"validate must be one of {', '.join(_UNIQUE_SIDES)}, not {validate!r}.")
     frames = [side.to_frame() if isinstance(side, pd.Series | dd.Series) else side for side in (left, right)]
     metas = [meta_of(frame, name) for frame, name in zip(frames, _SIDES, strict=True)]

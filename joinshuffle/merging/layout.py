@@ -6,6 +6,7 @@ merges two tiny frames with the same labels, whose cells say where they come fro
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -46,14 +47,33 @@ def key_slots(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) 
         else:
             is_many = isinstance(labels, list | pd.Index) or (isinstance(labels, tuple) and labels not in meta.columns)
             sides.append([Slot(side, _position(meta, label, name)) for label in (labels if is_many else [labels])])
-    return list(zip(*sides, strict=False))  # pandas refuses unequal lengths, in `trace`
+    pairs = list(zip(*sides, strict=False))  # pandas refuses unequal lengths, in `trace`
+    for pair in pairs:
+        _check_periods([_dtype(metas[slot.side], slot.position) for slot in pair])
+    return pairs
+
+
+def _dtype(meta: pd.DataFrame, position: int) -> Any:
+    levels = meta.index.nlevels
+    return meta.index.get_level_values(position).dtype if position < levels else meta.dtypes.iloc[position - levels]
+
+
+def _check_periods(dtypes: Sequence[Any]) -> None:
+    """The engine compares their ordinals, which mean the same at one frequency only."""
+    ours, theirs = (dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype for dtype in dtypes)
+    if ours != theirs and any(isinstance(dtype, pd.PeriodDtype) for dtype in (ours, theirs)):
+        raise Error(f"Cannot merge {ours} with {theirs}. Make both keys periods of one frequency.")
 
 
 def _position(meta: pd.DataFrame, label: Any, side: str) -> int:
     if not isinstance(label, Hashable):
         raise Error(f"A key must be a column or an index level, not a {type(label).__name__}. Assign it to a column.")
     if label in meta.columns:
-        return int(meta.index.nlevels + list(meta.columns).index(label))
+        if (levels := meta.columns.nlevels) > 1:  # "k" is short for ("k", "")
+            parts = label if isinstance(label, tuple) else (label,)
+            label = (*parts, *[""] * (levels - len(parts)))
+        if label in list(meta.columns):
+            return int(meta.index.nlevels + list(meta.columns).index(label))
     if label is not None and label in meta.index.names:
         return list(meta.index.names).index(label)
     raise Error(f"The {side} side has no column {label!r}. It has {', '.join(map(repr, meta.columns))}.")
@@ -66,9 +86,13 @@ def trace(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> L
         cell = shared.get(left) or shared.get(right) or f"key {len(shared)}"
         shared[left] = shared[right] = cell
     frames = [_tracer(side, meta, shared) for side, meta in enumerate(metas)]
+    options = options | {"how": "inner" if how == "leftsemi" else how}
     try:
-        merged = frames[0].merge(frames[1], how="inner" if how == "leftsemi" else how, **options)
-        kinds = frames[0].merge(frames[1], how="inner" if how == "leftsemi" else how, **options, indicator=_INDICATOR)
+        merged = frames[0].merge(frames[1], **options)
+        with warnings.catch_warnings(action="ignore"):  # of an indicator that the user did not ask for
+            kinds = frames[0].merge(frames[1], **options, indicator=_INDICATOR)
+    except IndexError:
+        raise Error("Cannot merge: the list of keys is empty.") from None
     except (ValueError, TypeError, KeyError) as problem:  # pandas' MergeError is a ValueError
         raise Error(f"Cannot merge: {problem}") from None
     if how == "leftsemi":
