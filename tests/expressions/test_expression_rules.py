@@ -319,6 +319,8 @@ def test_any_call_answers_or_is_refused():
         name = choose(list(FUNCTIONS))
         least, most = FUNCTIONS[name].arity
         args = [choose(pool) for _ in range(choose(range(min(max(least, 1), most), min(most, 3) + 1)))]
+        if name in ("hashamp", "hashbakamp"):
+            args[0] = literal(4, BIGINT)  # the number of partitions, which the binder supplies
         try:
             expression = cast(args[0], choose(kinds), name == "try_cast") if "cast" in name else call(name, *args)
         except js.Error:
