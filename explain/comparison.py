@@ -14,7 +14,8 @@ from joinshuffle.explain.profile import Profile
 if TYPE_CHECKING:
     import pandas as pd
 
-_CLOSE = 1.1  # times that differ by less may swap places in another run
+# Times that differ by less than this factor plus these seconds may swap places in another run.
+_CLOSE_FACTOR, _CLOSE_SECONDS = 1.1, 0.02
 _HEADINGS = ("variant", "time", "moved", "spilled", "skew", "joins")
 
 
@@ -67,7 +68,7 @@ class Comparison:
         ]
 
     def _remarks(self) -> list[str]:
-        limit = _CLOSE * self._figures[self.winner]["seconds"]
+        limit = _CLOSE_FACTOR * self._figures[self.winner]["seconds"] + _CLOSE_SECONDS
         close = [name for name, figures in self._figures.items() if name != self.winner and figures["seconds"] < limit]
         fastest = f"Fastest: {self.winner}" + (f", too close to call against {', '.join(close)}." if close else ".")
         return [*(f"Skipped {name}: {why}." for name, why in self.skipped.items()), self._verdict, fastest]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,11 +69,9 @@ class Draft:
         self, other: Draft, how: str, on: Any, left_on: Any, right_on: Any, condition: str | None, hint: str | None
     ) -> Draft:
         """`other` is one table, whose name is not among this draft's."""
-        if how not in _KINDS:
+        if how not in list(_KINDS):
             raise Error(f"how must be one of {', '.join(_KINDS)}, not {how!r}.")
-        shared, ours, theirs = (
-            [] if keys is None else [keys] if isinstance(keys, str) else list(keys) for keys in (on, left_on, right_on)
-        )
+        shared, ours, theirs = (_listed(keys) for keys in (on, left_on, right_on))
         if len(ours) != len(theirs) or (shared and ours):
             raise Error("Pass either on, or left_on and right_on with as many keys each.")
         if (how == "cross") == bool(shared or ours or condition):
@@ -105,6 +103,12 @@ class Draft:
     def _key(self, key: Any) -> str:
         found = [sql for name, sql in self.columns if isinstance(key, str) and name.lower() == key.lower()]
         return found[0] if len(found) == 1 else f"({self.expressions([key])[0]})"
+
+
+def _listed(keys: Any) -> list[Any]:
+    if keys is None:
+        return []
+    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
 
 def _join_words(hint: str | None) -> str:

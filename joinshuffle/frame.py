@@ -58,6 +58,8 @@ class Frame:
 
     def alias(self, name: str) -> Frame:
         """The same rows, under a name that a join's condition can use."""
+        if not isinstance(name, str) or not name:
+            raise Error(f"An alias must be a name, not {name!r}.")
         return self._from(self._as_table(name))
 
     def join(
@@ -91,7 +93,7 @@ class Frame:
         return Grouped(self._from, replace(draft, groups=draft.expressions(keys)))
 
     def sort(self, *keys: str | Sequence[str], descending: bool = False) -> Frame:
-        """A key may have its own DESC or NULLS FIRST."""
+        """Without `descending`, a key may have its own DESC or NULLS FIRST."""
         draft = self._open_for("order")
         names = [(name, quoted(name)) for name in self.schema.names]
         order = replace(draft, columns=tuple(names)).expressions(keys)

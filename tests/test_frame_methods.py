@@ -98,3 +98,10 @@ def test_names_stay_names(session):
 def test_refusals(tables, call, cause):
     with pytest.raises(js.Error, match=cause):
         call(tables[0])
+
+
+def test_arguments_of_the_wrong_type(tables):
+    one, other = tables[:2]
+    for call in (lambda: one.alias(3), lambda: one.join(other, on=3), lambda: one.join(other, "id", how=["left"])):
+        with pytest.raises(js.Error, match="must be"):
+            call()

@@ -179,3 +179,16 @@ def test_a_key_named_by_its_first_column_level():
 def test_lists_in_the_wrong_place_are_refused(options):
     with pytest.raises(js.Error):
         js.merge(pd.DataFrame({"k": [1]}), pd.DataFrame({"k": [1]}), **options)
+
+
+@pytest.mark.parametrize("keys", [[1, 2, 2, 3], ["a", "b", "b", "c"]])
+def test_unknown_categories_keep_their_type(keys):
+    left, right = pd.DataFrame({"k": keys, "v": range(4)}), pd.DataFrame({"k": keys[1:], "w": range(3)})
+    lazy = dd.from_pandas(left, npartitions=2).astype({"k": "category", "v": "category"})
+    merged = js.merge(lazy, right, on="k", sort=False).compute()
+    assert_same_rows(cells(merged, False), cells(left.merge(right, on="k"), False))
+
+
+def test_sorting_is_refused():
+    with pytest.raises(js.Error, match="sort_values"):
+        js.merge(pd.DataFrame({"k": [1]}), pd.DataFrame({"k": [1]}), sort=True)

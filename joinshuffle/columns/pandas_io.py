@@ -37,6 +37,10 @@ def from_pandas(frame: pd.DataFrame, copy: bool = True) -> pa.Table:
     return pa.Table.from_arrays([_to_arrow(name, series, copy) for name, series in named], [name for name, _ in named])
 
 
+def has_unknown_categories(dtype: Any) -> bool:
+    return bool(dtype == "category" and list(dtype.categories[:1]) == [_UNKNOWN_CATEGORIES])
+
+
 def _to_arrow(name: str, series: pd.Series, copy: bool) -> pa.Array | pa.ChunkedArray:
     import pandas as pd
 
@@ -93,7 +97,7 @@ def to_series(column: pa.ChunkedArray, dtype: Any = None) -> pd.Series:
 
     if isinstance(dtype, pd.ArrowDtype):
         return pd.Series(pd.arrays.ArrowExtensionArray(column.cast(dtype.pyarrow_dtype)))
-    if isinstance(dtype, pd.CategoricalDtype) and list(dtype.categories[:1]) == [_UNKNOWN_CATEGORIES]:
+    if has_unknown_categories(dtype):
         dtype = pd.CategoricalDtype(ordered=dtype.ordered)
     values = getattr(getattr(dtype, "categories", None), "dtype", dtype)
     is_composed = isinstance(values, pd.PeriodDtype | pd.IntervalDtype) and column.type != pa.null()

@@ -49,8 +49,9 @@ def merge(
     right_on: Any = None,
     left_index: bool = False,
     right_index: bool = False,
-    *,
+    sort: bool = False,
     suffixes: Sequence[str | None] = ("_x", "_y"),
+    *,
     indicator: bool | str = False,
     validate: str | None = None,
     broadcast: bool | None = None,
@@ -59,6 +60,8 @@ def merge(
 
     `validate` is checked at once. `broadcast=True` copies the smaller side to every worker, and False shuffles both.
     """
+    if sort:
+        raise Error("js.merge gives rows in any order. Sort its result with sort_values instead of sort=True.")
     if how not in list(_KINDS):
         raise Error(f"how must be one of {', '.join(_KINDS)}, not {how!r}.")
     if validate is not None and validate not in list(_UNIQUE_SIDES):

@@ -11,7 +11,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
 from joinshuffle.columns.boundary import categories_of
-from joinshuffle.columns.pandas_io import from_pandas
+from joinshuffle.columns.pandas_io import from_pandas, has_unknown_categories
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
@@ -31,10 +31,11 @@ class DaskTable:
     bucket_fields: tuple[str, ...] = ()
 
     def __init__(self, frame: Any, partitions: int | None, scheduler: Any) -> None:
-        """`scheduler` computes the first rows, if there are `object` columns, whose type nothing else tells."""
+        """`scheduler` computes the first rows, if only they tell a type: of objects, or of unknown categories."""
         self._frame = frame.copy() if partitions is None else frame.repartition(npartitions=partitions)
         example = frame._meta
-        if any(dtype == "object" for dtype in [*example.dtypes, example.index.dtype if example.index.name else None]):
+        dtypes = [*example.dtypes, example.index.dtype if example.index.name else None]
+        if any(dtype == "object" or has_unknown_categories(dtype) for dtype in dtypes):
             example = frame.head(_HEAD_ROWS, npartitions=-1, compute=False).compute(scheduler=scheduler)
         self._example = from_pandas(example)
         self.schema = checked_schema(
@@ -43,7 +44,7 @@ class DaskTable:
         self._categories = {
             str(label): categories_of(self._example[str(label)].chunks)
             for label, dtype in frame.dtypes.items()
-            if dtype == "category" and frame[label].cat.known
+            if dtype == "category" and not has_unknown_categories(dtype)
         }
         counted = _known_length(frame)
         self.is_counted = counted is not None
