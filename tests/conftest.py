@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import hypothesis
@@ -52,3 +53,9 @@ def partitions(request, session):
     count, settings = CONFIGURATIONS.get(request.param, (3, {"planner.broadcast_limit": 2000}))
     configure(session, settings)
     return count
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would its children. The tests of Ctrl-C need it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -167,12 +167,7 @@ def test_help_and_version(capsys, arguments, shown):
 def start(folder, *arguments):
     pq.write_table(pa.table({"k": range(300_000)}), folder / "t.parquet")
     command = [PROGRAM, "sql", *arguments, "--table", "t=t.parquet"]
-    # In a shell's background job SIGINT is ignored, and a child would inherit that. A handler is not inherited.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
 def test_a_closed_pipe_is_quiet(tmp_path):
