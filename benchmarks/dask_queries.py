@@ -2,15 +2,19 @@
 
 from functools import partial
 
-import dask
 import pandas as pd
 from workloads import SHAPES
 
 
+def totals(rows, of_partition):
+    """Two sums in one pass. As two expressions, each might get a merge of its own."""
+    parts = rows.map_partitions(lambda part: pd.DataFrame([of_partition(part)], dtype=float), meta={0: float, 1: float})
+    return parts.sum().compute().to_frame().T
+
+
 def shape(table, ours, theirs, how, read):
     pairs = read("facts")[[*ours, "v"]].merge(read(table)[[*theirs, "w"]], how=how, left_on=ours, right_on=theirs)
-    products = pairs.v * pairs.w
-    return pd.DataFrame([dask.compute(products.size, products.sum())])
+    return totals(pairs[["v", "w"]], lambda part: (len(part), (part.v * part.w).sum()))
 
 
 def with_revenue(items):
@@ -41,8 +45,11 @@ def q14(read):
     items = read("lineitem")
     month = items[(items.l_shipdate >= pd.Timestamp("1995-09")) & (items.l_shipdate < pd.Timestamp("1995-10"))]
     rows = with_revenue(month).merge(read("part"), left_on="l_partkey", right_on="p_partkey")
-    promoted, total = dask.compute(rows.revenue.where(rows.p_type.str.startswith("PROMO"), 0).sum(), rows.revenue.sum())
-    return pd.DataFrame([100 * promoted / total])
+    sums = totals(
+        rows[["revenue", "p_type"]],
+        lambda part: (part.revenue[part.p_type.str.startswith("PROMO")].sum(), part.revenue.sum()),
+    )
+    return (100 * sums[0] / sums[1]).to_frame()
 
 
 QUERIES = {name: partial(shape, *how) for name, how in SHAPES.items()} | {"q3": q3, "q12": q12, "q14": q14}

@@ -1,6 +1,7 @@
 """joinshuffle beside Dask DataFrame, DuckDB and Polars, on the same cores, taking turns at each query.
 
-Each engine lives in a process of its own, so that its memory is its own. Answers are checked against DuckDB's.
+Each engine lives in a process of its own, so that its memory is its own. That includes what earlier queries left
+resident. Answers are checked against DuckDB's.
 """
 
 import argparse
@@ -28,6 +29,7 @@ def open_engine(engine, tables, started):
         import duckdb
 
         connection = duckdb.connect(config={"threads": CORES})
+        connection.sql("SET parquet_metadata_cache = true")  # joinshuffle keeps footers too
         for name, folder in tables.items():
             connection.read_parquet(f"{folder}/*.parquet").create_view(name)
         return lambda _, sql: connection.sql(sql).to_arrow_table()
@@ -78,25 +80,25 @@ def agree(ours, theirs):
         return math.isclose(a, b, rel_tol=1e-6) if is_number(a) and is_number(b) else str(a) == str(b)
 
     pairs = zip(sorted(ours, key=rank), sorted(theirs, key=rank), strict=False)
-    return len(ours) == len(theirs) and all(all(map(same, a, b)) for a, b in pairs)
+    return len(ours) == len(theirs) and all(len(a) == len(b) and all(map(same, a, b)) for a, b in pairs)
 
 
 def measure(tables, queries, engines, rounds):
     """Yields a record for each query and engine: its best time, and the peak resident memory of all its processes."""
     spawn, servers = multiprocessing.get_context("spawn"), {}
-    for engine in engines:
-        ours, theirs = spawn.Pipe()
-        process = spawn.Process(target=serve, args=(engine, tables, theirs))
-        process.start()
-        theirs.close()
-        ours.recv()
-        servers[engine] = process, ours
     try:
+        for engine in engines:
+            ours, theirs = spawn.Pipe()
+            process = spawn.Process(target=serve, args=(engine, tables, theirs))
+            process.start()
+            theirs.close()
+            servers[engine] = process, ours
+            ours.recv()
         for name, sql in queries.items():
             for engine, (process, pipe) in servers.items():
                 family = [process.pid, *(child.pid for child in psutil.Process(process.pid).children(recursive=True))]
                 with peak_memory(family) as peaks:
-                    runs = [(pipe.send((name, sql)), pipe.recv())[1] for _ in range(1 if "Dask" in engine else rounds)]
+                    runs = [(pipe.send((name, sql)), pipe.recv())[1] for _ in range(rounds)]
                 if (answer := runs[0][1]) is None:
                     continue
                 if engine == "DuckDB":
@@ -104,10 +106,13 @@ def measure(tables, queries, engines, rounds):
                 # Query 15 compares two sums for equality, which with doubles has no one answer.
                 if name != "q15" and not agree(answer, expected):
                     raise SystemExit(f"{engine} and DuckDB disagree on {name}: {answer[:2]}, {expected[:2]}")
-                yield name, engine, min(seconds for seconds, _ in runs), sum(peaks.values()) / MIB
+                best, peak = min(seconds for seconds, _ in runs), sum(peaks.values()) / MIB
+                print(f"{name:10}{engine:15}{best:7.2f} s{peak:7.0f} MiB", flush=True)
+                yield name, engine, best, peak
     finally:
         for process, pipe in servers.values():
-            pipe.send(None)
+            with contextlib.suppress(BrokenPipeError):  # it died, and has said why
+                pipe.send(None)
             process.join()
 
 
@@ -142,6 +147,7 @@ def main():
     table = results.pivot_table(["seconds", "peak MiB"], "query", "engine", sort=False)
     is_tpch = table.index.str.fullmatch(r"q\d+")
     totals = {"join shapes": table[~is_tpch]["seconds"].sum(), "TPC-H": table[is_tpch]["seconds"].sum(skipna=False)}
+    totals["TPC-H, those that all engines run"] = table[is_tpch]["seconds"].dropna(axis=1, how="all").dropna().sum()
     text = f"{table.round(2).to_string(na_rep='')}\n\n{pd.DataFrame(totals).T.round(1).to_string(na_rep='')}\n"
     options.output.mkdir(parents=True, exist_ok=True)
     (options.output / "engines.txt").write_text(text)

@@ -11,6 +11,7 @@ import numpy as np
 import polars
 import pyarrow as pa
 from common import MILLION, best_seconds, sparse
+from pyarrow import acero
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.operators.build_side import matcher_of
@@ -38,6 +39,12 @@ def ours(probe, build, keys):
     return sum(made.rows for made in list(probe_all(spec, matcher, batch(probe, left).pieces(), lambda: None)))
 
 
+def acero_join(probe, build, keys):
+    sides = [acero.Declaration("table_source", acero.TableSourceNodeOptions(side)) for side in (probe, build)]
+    options = acero.HashJoinNodeOptions("inner", keys, keys, left_output=["v"], right_output=["w"])
+    return acero.Declaration("hashjoin", options, sides).to_table(use_threads=False)
+
+
 def main():
     pa.set_cpu_count(1)
     rng, connection, speedups = np.random.default_rng(0), duckdb.connect(config={"threads": 1}), []
@@ -54,7 +61,7 @@ def main():
                 "joinshuffle": partial(ours, probe, build, keys),
                 "Polars": frames[0].join(frames[1], on=keys).select("v", "w").collect,
                 "DuckDB": lambda sql=sql: connection.sql(sql).to_arrow_table(),
-                "Acero": partial(probe.join, build, keys, join_type="inner", use_threads=False),
+                "Acero": partial(acero_join, probe, build, keys),
             }
             own, *others = best_seconds(runs, rounds=2).values()
             speedups.append(min(others) / own)

@@ -36,25 +36,24 @@ def small_join(session):
     print(f"a small join on a warm cluster: {1000 * statistics.median(times):.0f} ms (median)")
 
 
-def large_graph(session):
+def large_graph(session, partitions):
     folder = shape_tables()["facts"]
-    session.register("wide", folder, partitions=5000)
-    frame = session.sql(
-        "SELECT /*+ SET_VAR(exec.shuffle_partitions=5000) */ a.v FROM wide a JOIN [shuffle] wide b USING (many)"
-    )
+    session.register("wide", folder, partitions=partitions)
+    hint = f"/*+ SET_VAR(exec.shuffle_partitions={partitions}) */"
+    frame = session.sql(f"SELECT {hint} a.v FROM wide a JOIN [shuffle] wide b USING (many)")
     frame.explain()  # reads the statistics
     start = time.perf_counter()
     tasks = len(frame.to_dask().__dask_graph__())
-    print(f"5,000 by 5,000 partitions: {tasks:,} tasks, planned and built in {time.perf_counter() - start:.1f} s")
+    print(f"{partitions:,} by {partitions:,} partitions: {tasks:,} tasks in {time.perf_counter() - start:.1f} s")
 
 
 def growth(session, queries):
     totals = {}
     for scale in (1, 10):
         register(session, tpch_tables(scale, floats=True))
-        runs = {name: lambda sql=queries[name]: session.sql(sql).to_arrow() for name in ("q3", "q9", "q13", "q18")}
+        runs = {name: lambda sql=sql: session.sql(sql).to_arrow() for name, sql in queries.items()}
         totals[scale] = sum(best_seconds(runs, rounds=2).values())
-    print(f"TPC-H 3, 9, 13 and 18 at scale 10 take {totals[10] / totals[1]:.1f} x their time at scale 1")
+    print(f"TPC-H at scale 10 takes {totals[10] / totals[1]:.1f} x its time at scale 1")
 
 
 def threads_against_processes():
@@ -88,5 +87,6 @@ if __name__ == "__main__":
     with cluster() as client, js.connect(client) as warm:
         small_join(warm)
         growth(warm, texts)
-        large_graph(warm)
+        large_graph(warm, 500)
+        large_graph(warm, 5000)
     threads_against_processes()

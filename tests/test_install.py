@@ -10,9 +10,12 @@ ROOT = Path(__file__).parent.parent
 SCRIPT = """
 import joinshuffle as js, joinshuffle.explain, joinshuffle.strategies, pyarrow as pa, sys
 assert all(module.__file__.startswith(sys.argv[1]) for module in (js, js.explain, js.strategies))
+from numba.core.event import install_recorder
 with js.connect() as session:
-    session.register("t", pa.table({"k": [1, 2, 2]}), partitions=2)
-    print(session.sql("SELECT COUNT(*) FROM t a JOIN t b USING (k)").to_arrow()[0][0])
+    for keys in ([1, 2, 2], [3, 3, 4]):
+        session.register("t", pa.table({"k": keys}), partitions=2)
+        with install_recorder("numba:compile") as compiled:
+            print(session.sql("SELECT COUNT(*) FROM t a JOIN t b USING (k)").to_arrow()[0][0], bool(compiled.buffer))
 """
 
 
@@ -22,16 +25,20 @@ def run(*command, **options):
     return done.stdout
 
 
-def test_the_wheel_runs_a_join_outside_the_checkout(tmp_path):
+def test_the_wheel_joins_and_compiles_once_with_no_folder_to_write_to(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(
         ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "*.egg-info")
     )
     run("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source)
-    run("-m", "pip", "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl"))
+    run("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
     packages = {path.parent.name for path in source.glob("joinshuffle/**/__init__.py")}
     assert packages <= {path.parent.name for path in site.glob("joinshuffle/**/__init__.py")}
-    assert run("-c", SCRIPT, site, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}) == "5\n"
+    # Files in the place of numba's cache folders, since permissions do not stop root.
+    for blocked in [tmp_path / "cache", *(path.with_name("__pycache__") for path in site.glob("**/__init__.py"))]:
+        blocked.touch()
+    variables = {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
+    assert run("-c", SCRIPT, site, cwd=tmp_path, env=os.environ | variables) == "5 True\n5 False\n"
 
 
 def test_demo(tmp_path):
