@@ -30,6 +30,7 @@ def open_engine(engine, tables, started):
 
         connection = duckdb.connect(config={"threads": CORES})
         connection.sql("SET parquet_metadata_cache = true")  # joinshuffle keeps footers too
+        connection.sql("SET enable_progress_bar = false")
         for name, folder in tables.items():
             connection.read_parquet(f"{folder}/*.parquet").create_view(name)
         return lambda _, sql: connection.sql(sql).to_arrow_table()
