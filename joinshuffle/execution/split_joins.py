@@ -17,7 +17,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +30,7 @@ from joinshuffle.execution.operators.matching import JoinSpec
 from joinshuffle.expressions import call, literal
 from joinshuffle.plan.distribution import Replicated
 from joinshuffle.plan.expressions import Column, Expr
-from joinshuffle.plan.nodes import Exchange, Filter, Join, JoinKind, Node, new_node_id
+from joinshuffle.plan.nodes import Exchange, Filter, Join, JoinKind, Nary, Node, new_node_id
 from joinshuffle.plan.types import BIGINT
 
 _BITS = Column("matched", pa.uint8(), id=-1000)
@@ -40,19 +39,7 @@ _WITHOUT_BUILD_ROWS = {JoinKind.FULL: JoinKind.LEFT, JoinKind.RIGHT: JoinKind.IN
 
 
 @dataclass(frozen=True, eq=False)
-class _Over(Node):
-    inputs: tuple[Node, ...]
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.inputs
-
-    def with_children(self, children: Sequence[Node]) -> Self:
-        return replace(self, inputs=tuple(children))
-
-
-@dataclass(frozen=True, eq=False)
-class SplitJoin(_Over):
+class SplitJoin(Nary):
     """The rows of all its inputs, under the id of the join that it stands for."""
 
     outputs: tuple[Column, ...]
@@ -79,7 +66,7 @@ class SplitJoin(_Over):
 
 
 @dataclass(frozen=True, eq=False)
-class WithCopies(_Over):
+class WithCopies(Nary):
     """A side's cold rows, and then the copies."""
 
     @cached_property
@@ -92,7 +79,7 @@ class WithCopies(_Over):
 
 
 @dataclass(frozen=True, eq=False)
-class MatchedCopies(_Over):
+class MatchedCopies(Nary):
     """A bit for each copy: whether it matches a hot row of this partition. Its inputs are those rows and the copies."""
 
     spec: JoinSpec
@@ -122,7 +109,7 @@ class MatchedCopies(_Over):
 
 
 @dataclass(frozen=True, eq=False)
-class SettledCopies(_Over):
+class SettledCopies(Nary):
     """What the copies give by being matched or not. Its inputs: the copies, all tasks' bits, the hot rows."""
 
     spec: JoinSpec

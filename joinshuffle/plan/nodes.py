@@ -91,6 +91,18 @@ class RuntimeFilter:
 
 
 @dataclass(frozen=True, eq=False)
+class Nary(Node):
+    inputs: tuple[Node, ...]
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.inputs
+
+    def with_children(self, children: Sequence[Node]) -> Self:
+        return replace(self, inputs=tuple(children))
+
+
+@dataclass(frozen=True, eq=False)
 class Scan(Node):
     table: str  # as registered
     alias: str
@@ -346,23 +358,15 @@ class OneRow(Unary):
 
 
 @dataclass(frozen=True, eq=False)
-class Union(Node):
+class Union(Nary):
     """All rows of all inputs. Each input has its `sources`: for each output, a column of the same type."""
 
-    inputs: tuple[Node, ...]
     outputs: tuple[Column, ...]
     sources: tuple[tuple[Column, ...], ...]
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.outputs
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.inputs
-
-    def with_children(self, children: Sequence[Node]) -> Self:
-        return replace(self, inputs=tuple(children))
 
 
 @dataclass(frozen=True, eq=False)
