@@ -7,16 +7,18 @@ import resource
 import signal
 import threading
 import time
+import traceback
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed.comm import connect
 from support import assert_same_rows, check, configure, duck, local_cluster, register, rows
 
 import joinshuffle as js
-from joinshuffle.execution import submission
+from joinshuffle.execution import shuffle, submission
 from joinshuffle.execution.memory import Account
 
 SQL = "SELECT l.k, COUNT(*) AS n, SUM(l.v * r.v) AS s FROM l JOIN {} r ON l.k = r.k GROUP BY l.k"
@@ -32,18 +34,14 @@ def tables(tmp_path_factory):
     return {"l": str(folder), "r": pa.table({"k": np.arange(600_000) % 300_000, "v": rng.integers(0, 9, 600_000)})}
 
 
-@pytest.fixture(scope="module")
-def own_client():
-    with local_cluster() as connected:
-        yield connected
-
-
 @pytest.fixture
-def session(own_client, tables):
-    own_client.wait_for_workers(2)
-    with js.connect(own_client) as opened:
+def session(tables):
+    """On a cluster of its own: `LocalCluster` gives up on a worker that is killed again and again."""
+    with local_cluster() as client, js.connect(client) as opened:
+        client.run(gc.disable)  # so that a cycle which holds memory shows every time
         register(opened, tables, partitions=4)
         yield opened
+        assert_nothing_left(client, collect=True)  # Dask's broken connections leave cycles of their own
 
 
 def before_wait(monkeypatch, number, action):
@@ -75,6 +73,52 @@ def test_a_killed_worker_changes_no_row_file_or_figure(session, tables, monkeypa
     assert_same_rows(rows(pq.read_table(tmp_path / "out")), duck(tables).sql(SQL.format("")).fetchall())
     (join,) = frame.profile.to_dict()["joins"]
     assert (join["build_rows"], join["output_rows"]) == (600_000, 4_000_000)
+
+
+def test_a_sender_whose_receiver_is_killed_gives_its_memory_back(session, monkeypatch, tmp_path):
+    pq.write_table(pa.table({"k": np.arange(20_000_000) % 300_000}), tmp_path / "long.parquet")
+    session.register("long", str(tmp_path / "long.parquet"))
+
+    def is_sending(dask_worker):
+        runs = dask_worker.plugins["shuffle"].heartbeat().values()
+        return len(runs) == 2 and all(run["comm"]["written"] for run in runs)
+
+    def kill_mid_send():
+        deadline = time.monotonic() + 20
+        while not any(session.client.run(is_sending).values()):
+            assert time.monotonic() < deadline
+        killer(session.client)()
+
+    before_wait(monkeypatch, 2, kill_mid_send)
+    assert rows(session.sql("SELECT COUNT(*) FROM long JOIN [shuffle] r USING (k)").to_arrow()) == [(40_000_000,)]
+
+
+def test_a_transfer_that_breaks_off_does_not_keep_the_broadcast(session, tables, monkeypatch):
+    async def hang_up():
+        for key, workers in (await session.client.scheduler.who_has()).items():
+            for worker in workers:
+                comm = await connect(worker)
+                await comm.write({"op": "get_data", "keys": [key], "who": None})
+                await comm.read()
+                comm.abort()
+
+    before_wait(monkeypatch, 2, lambda: session.client.sync(hang_up))
+    check(session, tables, SQL.format("[broadcast]"))
+    assert "CommClosedError" in str(session.client.get_worker_logs())
+
+
+def test_an_unexpected_error_in_a_task_keeps_no_memory(session):
+    def break_sends():
+        def add_partition(*_):
+            kept.append(RuntimeError("a bug"))
+            raise kept[-1]
+
+        kept, shuffle.ArrowShuffleRun.add_partition = [], add_partition
+
+    session.client.run(break_sends)
+    with pytest.raises(js.Error, match="RuntimeError: a bug") as raised:
+        session.sql("SELECT COUNT(*) FROM l a JOIN [shuffle] l b USING (k)").analyze()
+    assert "in add_partition" in "".join(traceback.format_exception(raised.value))
 
 
 def test_local_tables_are_sent_again(session, tables):
@@ -115,8 +159,10 @@ def test_a_full_disk_is_named(session):
     assert_nothing_left(session.client)
 
 
-def assert_nothing_left(client):
+def assert_nothing_left(client, collect=False):
     def on_worker(dask_worker):
+        if collect:
+            gc.collect()
         spills = [fd for fd in psutil.Process().open_files() if dask_worker.local_directory + "/" in fd.path]
         keys = [key for key in dask_worker.state.tasks if not str(key).startswith("table-")]
         return [*keys, *spills, *filter(None, [Account.of(dask_worker).used])]

@@ -147,9 +147,9 @@ class ArrowShuffleRun(ShuffleRun[Any, Any]):
         raise TypeError("Dask's memory buffer is not used")
 
     async def close(self) -> None:
-        await super().close()
         self.store.close()
         self.derived.clear()
+        await super().close()  # last, since it waits for sends to a dead worker to time out
 
 
 @dataclass(frozen=True)

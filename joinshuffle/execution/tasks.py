@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import pickle
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +26,7 @@ from joinshuffle.execution.inboxes import BlockInbox, ShuffleInbox
 from joinshuffle.execution.memory import Account
 from joinshuffle.execution.pipeline import stream
 from joinshuffle.execution.sinks import SINK_INPUT, Overflow, Sink
+from joinshuffle.execution.tracebacks import drop_frames
 from joinshuffle.plan.distribution import Ranged
 from joinshuffle.plan.metrics import TaskMetrics
 from joinshuffle.plan.nodes import Node
@@ -67,7 +70,12 @@ def _attempt(inputs: Sequence[Any], work: Callable[[], Outcome]) -> Outcome:
         with deep_recursion():
             return work()
     except (Error, Overflow, shuffle.Interrupted) as failure:
-        return Outcome(None, failure=type(failure)(*failure.args))  # without its frames, which hold rows and files
+        drop_frames(failure)
+        return Outcome(None, failure=type(failure)(*failure.args))
+    except Exception as failure:
+        failure.add_note(traceback.format_exc())
+        drop_frames(failure)
+        raise
 
 
 def run_fragment(pickled_stage: bytes, partition: int, *inputs: Any) -> Outcome:
@@ -80,9 +88,8 @@ def _run(stage: Stage, partition: int, inputs: Sequence[Any]) -> Outcome:
     account, metrics = Account.of(worker), TaskMetrics(thread_state.key[0], partition, worker.address, stage.root.id)
     opened = {key: _opened(key, given, partition, account) for key, given in zip(stage.input_ids, inputs, strict=True)}
     task = TaskContext(worker, stage.query_id, stage.settings, stage.tasks_per_worker, opened, metrics)
-    in_flight = account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * worker.state.nthreads)))
-    value = stage.sink.consume(_weighed(stream(stage.root, frozenset(stage.root.columns), task), metrics), task)
-    in_flight.release()
+    with closing(account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * worker.state.nthreads)))):
+        value = stage.sink.consume(_weighed(stream(stage.root, frozenset(stage.root.columns), task), metrics), task)
     metrics.seconds = time.perf_counter() - start
     return Outcome(value, metrics)
 

@@ -1,0 +1,22 @@
+"""Keep tracebacks from holding on to a query's memory.
+
+A traceback holds its frames, and those hold rows, hash tables and files. Dask keeps some for long: a broken shuffle's
+error until its sends time out, and a broken transfer's for as long as it is in the worker's log.
+"""
+
+import logging
+
+
+def drop_frames(failure: BaseException | None) -> None:
+    """Of an exception, and of those that led to it."""
+    while failure is not None:
+        failure = failure.with_traceback(None).__context__
+
+
+def _as_text(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], OSError):
+        record.exc_text, record.exc_info = logging.Formatter().formatException(record.exc_info), None
+    return True
+
+
+logging.getLogger("distributed.worker").addFilter(_as_text)
