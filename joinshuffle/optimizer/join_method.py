@@ -40,11 +40,12 @@ class JoinPlanner:
         if any(hint.builds == "left" for hint in join.hints):
             join = join.mirrored()
         skewed = next(filter(None, (named_hot_keys(join, hint) for hint in join.hints)), None)
-        options = self._options(join, only=skewed[0] if skewed else None)
+        rows = self.estimator.of(join).rows
+        options = self._options(join, rows, only=skewed[0] if skewed else None)
         is_adaptive = self.sizing.settings["exec.enable_adaptive"]
         settled = None if is_adaptive else join.method
         if not any(hint.builds for hint in join.hints) and not settled and not join.kind.is_rigid:
-            options += self._options(join.mirrored())
+            options += self._options(join.mirrored(), rows)
         chosen, offer, why = self._choose(options, join.hints, settled)
         keys, residual = _keys_and_residual(chosen)
         build = self.estimator.of(chosen.right)
@@ -86,7 +87,7 @@ class JoinPlanner:
     def _fits(self, build: Node) -> bool:
         return self.estimator.of(build).needed_bytes <= self.sizing.memory * OPERATOR_SHARE
 
-    def _options(self, join: Join, only: JoinKey | None = None) -> list[_Option]:
+    def _options(self, join: Join, output_rows: float, only: JoinKey | None = None) -> list[_Option]:
         """With `only`, the other keys play no part in where rows go."""
         probe, build = (
             Side(self.estimator.of(s), self.distributions.of(s), isinstance(s, Staged)) for s in join.children
@@ -96,7 +97,7 @@ class JoinPlanner:
             keys=(only,) if only else _keys_and_residual(join)[0],
             probe=probe,
             build=build,
-            output_rows=self.estimator.of(join).rows,
+            output_rows=output_rows,
             workers=len(self.sizing.cluster.workers),
             threads=self.sizing.cluster.threads,
             broadcast_limit=self.sizing.broadcast_limit,

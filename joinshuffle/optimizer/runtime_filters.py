@@ -69,7 +69,7 @@ def _filters_of(join: Join, estimator: Estimator) -> Iterator[tuple[Scan, Runtim
 
 def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
     """The scans where `key` can be computed, and how."""
-    if not key.columns or not key.columns <= set(node.columns) or can_fail(without_widening(key)):
+    if not key.columns or not key.columns <= node.column_set or can_fail(without_widening(key)):
         return
     match node:
         case Scan():
@@ -90,7 +90,7 @@ def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
 def _targets_under_join(join: Join, key: Expr) -> Iterator[tuple[Scan, Expr]]:
     assert join.method is not None
     kind, bare = join.kind, without_widening(key)
-    on_left = key.columns <= set(join.left.columns)
+    on_left = key.columns <= join.left.column_set
     side, other = (join.left, join.right) if on_left else (join.right, join.left)
     is_padded = kind.keeps_unmatched_right if on_left else kind.keeps_unmatched_left
     if (kind.is_rigid and not on_left) or (is_padded and not isinstance(bare, Column)):

@@ -34,7 +34,7 @@ class Estimate:
     columns: Mapping[Column, ColumnEstimate]
     measured_bytes: float | None = None
 
-    @property
+    @cached_property
     def nbytes(self) -> float:
         if self.measured_bytes is not None:
             return self.measured_bytes

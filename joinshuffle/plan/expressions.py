@@ -29,6 +29,9 @@ class Column:
     categories: pa.Array | None = field(default=None, compare=False)  # of a declared dictionary, in their order
     id: int = field(default_factory=lambda: next(_column_ids))
 
+    def __hash__(self) -> int:
+        return self.id  # planning hashes little else, and the generated method takes three times as long
+
     @property
     def columns(self) -> frozenset[Column]:
         return frozenset((self,))

@@ -39,6 +39,10 @@ class Node:
     def columns(self) -> tuple[Column, ...]:
         raise TypeError(f"{type(self).__name__} does not say what its columns are")
 
+    @cached_property
+    def column_set(self) -> frozenset[Column]:
+        return frozenset(self.columns)
+
     @property
     def children(self) -> tuple[Node, ...]:
         return ()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Expr
@@ -12,8 +13,9 @@ from joinshuffle.plan.nodes import Node, Query
 from joinshuffle.plan.source import Source
 from joinshuffle.sql.suggestions import suggestion
 
+_Key = TypeVar("_Key")
 
-# Gives a table's registered name and its source, whatever the case of the name asked for.
+
 @dataclass(frozen=True)
 class View:
     """A query that stands for a table. Each call of `bind` makes fresh nodes and columns."""
@@ -21,6 +23,7 @@ class View:
     bind: Callable[[], Query]
 
 
+# Gives a table's registered name and its source, whatever the case of the name asked for.
 Resolver = Callable[[str], tuple[str, Source | View] | None]
 
 
@@ -64,20 +67,18 @@ class Scope:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Field]]:
-        index: dict[str, list[Field]] = {}
-        for field in self.fields:
-            index.setdefault(field.name.lower(), []).append(field)
-        return index
+        return _indexed(self.fields, lambda field: field.name.lower())
 
     def matches(self, name: str) -> Sequence[Field]:
         return self._by_name.get(name.lower(), ())
 
     @cached_property
     def _by_table(self) -> dict[str, list[Field]]:
-        index: dict[str, list[Field]] = {}
-        for field in self.qualified:
-            index.setdefault((field.table or "").lower(), []).append(field)
-        return index
+        return _indexed(self.qualified, lambda field: (field.table or "").lower())
+
+    @cached_property
+    def _by_both(self) -> dict[tuple[str, str], list[Field]]:
+        return _indexed(self.qualified, lambda field: ((field.table or "").lower(), field.name.lower()))
 
     def has_table(self, alias: str) -> bool:
         return alias.lower() in self._by_table
@@ -92,8 +93,7 @@ class Scope:
 
     def find(self, name: str, table: str | None = None) -> Field:
         candidates = self.fields if table is None else self.table(table)
-        wanted = name.lower()
-        found = self.matches(name) if table is None else [field for field in candidates if field.name.lower() == wanted]
+        found = self.matches(name) if table is None else self._by_both.get((table.lower(), name.lower()), ())
         if len(found) == 1:
             return found[0]
         written = name if table is None else f"{table}.{name}"
@@ -102,6 +102,13 @@ class Scope:
         choices = dict.fromkeys(str(field) for field in found if field.table)
         advice = f"write {' or '.join(choices)}" if len(choices) == len(found) else "give each table its own alias"
         raise Error(f'column "{written}" is ambiguous: {advice}')
+
+
+def _indexed(fields: Iterable[Field], key: Callable[[Field], _Key]) -> dict[_Key, list[Field]]:
+    index: dict[_Key, list[Field]] = {}
+    for field in fields:
+        index.setdefault(key(field), []).append(field)
+    return index
 
 
 @dataclass(frozen=True)
