@@ -29,6 +29,7 @@ def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
     if cluster is None:
         with contextlib.suppress(ValueError):
             return get_client()
+        _log_only_errors(started)
         cluster = started.enter_context(_embedded_cluster())
     try:
         client: Client = started.enter_context(Client(cluster, set_as_default=False))
@@ -48,6 +49,17 @@ def make_default(client: Client) -> None:
         _set_global_client(client)
 
 
+def _log_only_errors(until_closed: contextlib.ExitStack) -> None:
+    """Dask's `silence_logs` puts back the level that it found, which is wrong if two clusters close out of order."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    for handler in logging.getLogger("distributed").handlers:
+        handler.addFilter(is_error)
+        until_closed.callback(handler.removeFilter, is_error)
+
+
 def _embedded_cluster() -> LocalCluster:
     """One worker in this process, since starting another would run a script without a `__main__` guard again.
 
@@ -62,7 +74,7 @@ def _embedded_cluster() -> LocalCluster:
         protocol="tcp://",
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
-        silence_logs=logging.ERROR,
+        silence_logs=False,
     )
 
 
