@@ -62,7 +62,7 @@ class Draft:
                 raise Error(f"An expression must be SQL text, not {type(text).__name__}.")
             return quoted(text) if text in names else check_fragment(text)
 
-        texts = [text for item in given for text in (item if isinstance(item, list | tuple) else [item])]
+        texts = [text for item in given for text in ([item] if item is None else _listed(item))]
         return (*map(checked, texts), *(f"{checked(text)} AS {quoted(name)}" for name, text in (named or {}).items()))
 
     def joined(

@@ -31,7 +31,7 @@ from joinshuffle.plan.nodes import Query
 from joinshuffle.sources.buckets import Bucketing
 from joinshuffle.sources.files import Location
 from joinshuffle.sources.parquet_writer import FolderTransaction
-from joinshuffle.sql import Select, View, parse
+from joinshuffle.sql import Select, View, in_descending_order, parse
 from joinshuffle.tables import bucketed, by_position, named_as, whole_table
 
 if TYPE_CHECKING:
@@ -93,11 +93,11 @@ class Frame:
         return Grouped(self._from, replace(draft, groups=draft.expressions(keys)))
 
     def sort(self, *keys: str | Sequence[str], descending: bool = False) -> Frame:
-        """Without `descending`, a key may have its own DESC or NULLS FIRST."""
+        """A key may have its own ASC, DESC or NULLS FIRST. `descending` is for those that name no direction."""
         draft = self._open_for("order")
         names = [(name, quoted(name)) for name in self.schema.names]
         order = replace(draft, columns=tuple(names)).expressions(keys)
-        return self._from(replace(draft, order=tuple(f"{key} DESC" if descending else key for key in order)))
+        return self._from(replace(draft, order=tuple(map(in_descending_order, order)) if descending else order))
 
     def limit(self, count: int) -> Frame:
         if not isinstance(count, numbers.Integral) or count < 0:

@@ -105,3 +105,12 @@ def test_arguments_of_the_wrong_type(tables):
     for call in (lambda: one.alias(3), lambda: one.join(other, on=3), lambda: one.join(other, "id", how=["left"])):
         with pytest.raises(js.Error, match="must be"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [("v", [2, 1, None]), ("v DESC", [2, 1, None]), ("v asc", [1, 2, None]), ("v + 1 NULLS FIRST", [None, 2, 1])],
+)
+def test_descending_is_for_keys_without_a_direction(session, key, expected):
+    session.register("t", pa.table({"v": [1, None, 2]}))
+    assert session.table("t").sort(key, descending=True).to_arrow()["v"].to_pylist() == expected

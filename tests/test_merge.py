@@ -126,7 +126,7 @@ def test_a_chain_is_one_query_unless_a_link_was_changed():
         ({"on": "k", "validate": "m:1"}, r"right side repeats 42 \(2 rows\)"),
         ({"on": "nope"}, "nope"),
         ({"on": "k", "left_on": "k"}, "left_on"),
-        ({"left_on": "k", "right_on": "s"}, "CAST"),
+        ({"left_on": "k", "right_on": "s"}, "astype"),
         ({"how": "sideways"}, "sideways"),
     ],
 )
@@ -192,3 +192,22 @@ def test_unknown_categories_keep_their_type(keys):
 def test_sorting_is_refused():
     with pytest.raises(js.Error, match="sort_values"):
         js.merge(pd.DataFrame({"k": [1]}), pd.DataFrame({"k": [1]}), sort=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda frame: frame, lambda frame: dd.from_pandas(frame, 2)])
+def test_keys_that_cannot_be_compared_are_named(wrap):
+    left, right = pd.DataFrame({"v": [0.5], "id": [1]}), pd.DataFrame({"w": [1]}, index=pd.to_datetime(["2020-01-01"]))
+    with pytest.raises(
+        js.Error, match=r"left key 'id' \(int64\) with the right key index level 0 \(datetime64.*astype"
+    ):
+        js.merge(wrap(left), wrap(right), left_on="id", right_index=True)
+
+
+def test_a_column_of_mixed_values_is_named():
+    with pytest.raises(js.Error, match=r"column 'mixed' \(object\)"):
+        js.merge(pd.DataFrame({"k": [1, 2], "mixed": [1, "a"]}), pd.DataFrame({"k": [1]}))
+
+
+def test_labels_that_differ_only_in_case_or_type_stay_apart():
+    left, right = pd.DataFrame([[1, 2, 3, 4, 5]], columns=["k", "K", 1, "1", "'k'"]), pd.DataFrame({"K": [2]})
+    pd.testing.assert_frame_equal(js.merge(left, right).compute(), pd.merge(left, right))

@@ -124,6 +124,15 @@ session = js.connect()
 session.register("t", pa.table({"k": np.arange(3_000_000)}))
 assert session.sql("SELECT COUNT(*) AS n FROM t a JOIN [shuffle] t b USING (k)").to_pandas().n[0] == 3_000_000
 assert {c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
+frame = session.sql("SELECT 1 AS k").to_pandas()
+merged = js.merge(frame, frame)  # on a second embedded cluster, which outlives the first
+session.close()
+assert len(merged.compute()) == 1
 """)
     done = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_null_interval_is_missing_in_pandas(session):
+    frame = session.sql("SELECT * FROM (VALUES (1, INTERVAL 2 DAY), (2, NULL)) t(k, span) ORDER BY k").to_pandas()
+    assert frame.span.isna().tolist() == [False, True] and frame.span[0].days == 2

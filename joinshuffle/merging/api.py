@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -106,10 +106,10 @@ class _Merge:
 
     def bind(self) -> Query:
         sides = [operand.bind() for operand in self.operands]
-        columns = {Slot(side, int(at)): c for side, q in enumerate(sides) for at, c in q.outputs if at.isdecimal()}
+        columns = {Slot(side, int(at)): c for side, q in enumerate(sides) for at, c in q.outputs}
         marks = [Column(f"in {name}", BOOLEAN) for name in _SIDES]
         plans = [_marked(q.plan, mark) if self.has_indicator else q.plan for q, mark in zip(sides, marks, strict=True)]
-        equalities = [call("<=>", columns[ours], columns[theirs]) for ours, theirs in self.layout.keys]
+        equalities = [self._equality(pair, columns) for pair in self.layout.keys]
         join = self._hinted(Join(self.kind, plans[0], plans[1], tuple(p for e in equalities for p in conjuncts(e))))
 
         values = [_first_present([columns[slot] for slot in slots]) for slots in self.sources]
@@ -123,6 +123,16 @@ class _Merge:
         first = 0 if self.layout.index else 1  # position 0 is the index, whether or not there is one
         plan = Project(join, tuple(dict(zip(outputs, values, strict=True)).items()))
         return Query(plan, tuple((str(at), column) for at, column in enumerate(outputs, first)), text="-- js.merge")
+
+    def _equality(self, keys: Sequence[Slot], columns: Mapping[Slot, Column]) -> Expr:
+        try:
+            return call("<=>", *(columns[key] for key in keys))
+        except Error as problem:
+            ours, theirs = (self.operands[key.side].described(key.position) for key in keys)
+            raise type(problem)(
+                f"Cannot merge the left key {ours} with the right key {theirs}: their values cannot be compared. "
+                "Convert them to one plain dtype first, as with astype."
+            ) from None
 
     def _hinted(self, join: Join) -> Join:
         if not isinstance(self.broadcast, bool):

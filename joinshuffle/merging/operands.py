@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,6 +34,9 @@ class Operand:
         index = self.meta.index
         return [*(index.get_level_values(level).dtype for level in range(index.nlevels)), *self.meta.dtypes]
 
+    def described(self, position: int) -> str:
+        return f"{_field_names(self.meta)[position]} ({self.dtypes[position]})"
+
     def remember_in(self, frame: dd.DataFrame) -> None:
         """So that merging `frame` again continues this plan, unless the frame has been changed in place."""
         object.__setattr__(frame, _MARK, (frame._name, self))
@@ -51,23 +55,38 @@ def operand(engine: Engine, frame: Any, name: str, needs_index: bool) -> Operand
     if earlier and made_as == frame._name and earlier.engine is engine and (earlier.has_index or not needs_index):
         return replace(earlier, meta=meta)
     if isinstance(frame, pd.DataFrame):
-        table = open_table(_by_position(frame, needs_index))
+        table = open_table(_flattened(frame, needs_index))
     elif needs_index:
-        flat = frame.map_partitions(_by_position, True, meta=_by_position(meta, True)).clear_divisions()
+        flat = frame.map_partitions(_flattened, True, meta=_flattened(meta, True)).clear_divisions()
         table = DaskTable(flat, None, engine.client)
     else:  # a plain renaming, through which Dask can still choose columns and count rows
         flat = frame.copy()
-        flat.columns = list(_by_position(meta, False).columns)
+        flat.columns = list(_flattened(meta, False).columns)
         table = DaskTable(
             flat.rename_axis(index=None) if meta.index.name in flat.columns else flat, None, engine.client
         )
-    return Operand(meta, lambda: whole_table(name, table), engine, needs_index)
+    positions = {field: str(at) for at, field in enumerate(_field_names(meta))}
+
+    def bind() -> Query:
+        query = whole_table(name, table)
+        return replace(query, outputs=tuple((positions[field], c) for field, c in query.outputs if field in positions))
+
+    return Operand(meta, bind, engine, needs_index)
 
 
-def _by_position(frame: pd.DataFrame, with_index: bool) -> pd.DataFrame:
-    levels = frame.index.nlevels
-    flat = frame.set_axis([str(levels + at) for at in range(frame.shape[1])], axis=1).reset_index(drop=True)
-    return flat.assign(**{str(at): frame.index.get_level_values(at) for at in range(levels * with_index)})
+def _field_names(frame: pd.DataFrame) -> list[str]:
+    """Of the index levels and the columns: unique in any case, and fit for an error message."""
+    names = [*(f"index level {level}" for level in range(frame.index.nlevels)), *map(repr, frame.columns)]
+    counts = Counter(name.lower() for name in names)
+    return [
+        name if counts[name.lower()] == 1 else f"{name} #{at - frame.index.nlevels}" for at, name in enumerate(names)
+    ]
+
+
+def _flattened(frame: pd.DataFrame, with_index: bool) -> pd.DataFrame:
+    levels, names = frame.index.nlevels, _field_names(frame)
+    flat = frame.set_axis(names[levels:], axis=1).reset_index(drop=True)
+    return flat.assign(**{names[at]: frame.index.get_level_values(at) for at in range(levels * with_index)})
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ A subquery is bound to a plan that reads the outer row through parameters (`corr
 
 from joinshuffle.sql.binder import bind
 from joinshuffle.sql.commands import Alter, ShowSettings
-from joinshuffle.sql.fragments import check_fragment
+from joinshuffle.sql.fragments import check_fragment, in_descending_order
 from joinshuffle.sql.hint_text import with_block_hint, without_hint_text
 from joinshuffle.sql.parser import Explain, Select, Statement, parse
 from joinshuffle.sql.scope import Resolver, View
@@ -46,6 +46,7 @@ __all__ = [
     "View",
     "bind",
     "check_fragment",
+    "in_descending_order",
     "parse",
     "with_block_hint",
     "without_hint_text",

@@ -31,3 +31,13 @@ def check_fragment(text: str) -> str:
     if depth or not tokens:
         raise Error(f"{text!r} is not a whole expression.")
     return text[: tokens[-1].end + 1]
+
+
+def in_descending_order(key: str) -> str:
+    """A sort key with DESC, unless it has a direction of its own."""
+    tokens = tokenize(key)
+    end = len(tokens) - 2 if word(tokens, len(tokens) - 2) == "NULLS" else len(tokens)
+    if word(tokens, end - 1) in ("ASC", "DESC"):
+        return key
+    at = tokens[end - 1].end + 1
+    return f"{key[:at]} DESC{key[at:]}"
