@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_ROWS, Batch, coalesced
 from joinshuffle.execution.memory import Reservation
@@ -49,7 +50,8 @@ class HybridJoin:
             if len(valid):
                 ids[~valid] = -1
                 if self._spec.kind.keeps_unmatched_right:
-                    yield from self._spec.settle_build(batch, valid)
+                    unmatched = batch.filter(pa.array(~valid))
+                    yield from self._spec.settle_build(unmatched, np.zeros(unmatched.rows, np.bool_))
             for part, rows in split(batch, ids, self._parts):
                 if part in self._spilled:
                     self._spilled[part][1].append(rows)
