@@ -71,11 +71,17 @@ def test_hot_keys_are_split(shuffling, shape, kind):
         "SELECT COUNT(*) FROM l JOIN [shuffle] r USING (k) JOIN [shuffle] r again USING (k)",
         "SELECT COUNT(*), COUNT(v), COUNT(w) FROM l FULL JOIN [shuffle] r ON l.s = r.s AND l.k = r.k",
         "SELECT COUNT(*), COUNT(v), COUNT(w) FROM l FULL JOIN [shuffle] r ON l.k IS NOT DISTINCT FROM r.k",
+        "SELECT COUNT(*), COUNT(v), COUNT(w) FROM l FULL JOIN [shuffle] r ON l.k = r.k AND v + w = 149",
+        "SELECT COUNT(*), COUNT(v), COUNT(w) FROM l RIGHT JOIN [shuffle] r ON l.k = r.k AND v < w",
         "SELECT w, EXISTS (SELECT 1 FROM l WHERE l.k = r.k AND v < w), COUNT(*) FROM r GROUP BY 1, 2",
         "SELECT COUNT(*) FROM r WHERE NOT EXISTS (SELECT 1 FROM l WHERE l.k = r.k AND v < w)",
     ],
 )
-@pytest.mark.parametrize("setting", [{}, {"planner.enable_hashjoin": False}], ids=["hash", "merge"])
+@pytest.mark.parametrize(
+    "setting",
+    [{}, {"planner.enable_hashjoin": False}, {"exec.max_hash_table_size": 300}],
+    ids=["hash", "merge", "spilling"],
+)
 def test_what_follows_a_split_join_is_right(shuffling, sql, setting):
     register(shuffling, SHAPES["probe"], partitions=3)
     configure(shuffling, setting | {"planner.join_strategy": "shuffle"})

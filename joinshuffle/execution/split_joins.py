@@ -5,8 +5,8 @@
         its hot rows, wherever they are, joined with a broadcast copy of the other side's rows of those keys
         if the join keeps or marks that other side's rows: the copies, settled once
 
-In the common case, where only the probe side has hot keys and no build row is kept unmatched, one join does: its build
-side is the cold rows and the copies, and the probe side is read just once.
+In the common case, where only the probe side has hot keys and its rows are emitted, one join does: its build side is
+the cold rows and the copies, and the probe side is read just once.
 
 No task knows by itself whether a copy has a match, so a stage before the join asks every partition.
 """
@@ -29,12 +29,13 @@ from joinshuffle.execution.operators.join import join as join_streams
 from joinshuffle.execution.operators.matching import JoinSpec
 from joinshuffle.expressions import call, literal
 from joinshuffle.plan.distribution import Replicated
-from joinshuffle.plan.expressions import Column, Expr
-from joinshuffle.plan.nodes import Exchange, Filter, Join, JoinKind, Nary, Node, new_node_id
-from joinshuffle.plan.types import BIGINT
+from joinshuffle.plan.expressions import FALSE, TRUE, Column, Expr
+from joinshuffle.plan.nodes import Exchange, Filter, Join, JoinKind, Nary, Node, Project, new_node_id
+from joinshuffle.plan.types import BIGINT, BOOLEAN
 
 _BITS = Column("matched", pa.uint8(), id=-1000)
 _NUMBER = Column("copy", BIGINT, id=-1001)
+_IS_COPY = Column("is a copy", BOOLEAN, id=-1002)
 _WITHOUT_BUILD_ROWS = {JoinKind.FULL: JoinKind.LEFT, JoinKind.RIGHT: JoinKind.INNER}
 
 
@@ -155,8 +156,8 @@ def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> Sp
         copied = Filter(oriented.right, (_among(copied_keys, hashes),), id=-1 - 2 * join.id - position)
         copies = Exchange(copied, Replicated(partitions))
         spec, first = JoinSpec.of(oriented, frozenset(oriented.columns)), len(parts)
-        if not position and not split.build_hashes and not spec.tracks_build:
-            parts = [replace(plain, right=WithCopies((cold[1], copies)), id=new_node_id())]
+        if not position and not split.build_hashes and plain.kind.emits_left:
+            parts = [_with_copies(plain, cold[1], copies)]
         elif oriented.kind.emits_left:
             kind = _WITHOUT_BUILD_ROWS.get(oriented.kind, oriented.kind)
             parts.append(replace(oriented.with_children([hot, copies]), kind=kind, id=new_node_id()))
@@ -164,6 +165,15 @@ def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> Sp
             parts.append(SettledCopies((copies, run_first(MatchedCopies((hot, copies), spec)), hot), spec))
         mirrored |= {part.id for part in parts[first:] if position}
     return SplitJoin(tuple(parts), join.columns, frozenset(mirrored), id=join.id)
+
+
+def _with_copies(join: Join, cold: Node, copies: Node) -> Join:
+    assert join.method is not None
+    if not join.kind.keeps_unmatched_right:
+        return replace(join, right=WithCopies((cold, copies)), id=new_node_id())
+    kept = tuple((column, column) for column in cold.columns)
+    marked = Project(cold, (*kept, (_IS_COPY, FALSE))), Project(copies, (*kept, (_IS_COPY, TRUE)))
+    return replace(join, right=WithCopies(marked), method=replace(join.method, is_copy=_IS_COPY), id=new_node_id())
 
 
 def _among(keys: Sequence[Expr], hashes: Set[int]) -> Expr:

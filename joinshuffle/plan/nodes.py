@@ -272,6 +272,7 @@ class JoinMethod:
     expected_bytes: float  # the memory that one task's build side should need
     split: KeySplit | None = None
     cost: float = 0.0  # of the strategy, in bytes moved
+    is_copy: Column | None = None  # true in the rows of a side that other tasks have too, and so are not unmatched here
 
 
 @dataclass(frozen=True, eq=False)

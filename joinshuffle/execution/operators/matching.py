@@ -34,11 +34,12 @@ class JoinSpec:
     build_input: tuple[Column, ...]
     bounds: tuple[Bound, ...] = ()
     mark: Column | None = None
+    is_copy: Column | None = None
 
     @staticmethod
     def of(join: Join, needed: Set[Column]) -> JoinSpec:
         assert join.method is not None
-        method, used = join.method, needed | columns_of(join.conditions)
+        method, used = join.method, needed | columns_of(join.conditions) | {join.method.is_copy}
         probe_output, build_output = (tuple(c for c in side.columns if c in needed) for side in join.children)
         probe_input, build_input = (tuple(c for c in side.columns if c in used) for side in join.children)
         return JoinSpec(
@@ -51,18 +52,19 @@ class JoinSpec:
             build_input,
             method.bounds,
             join.mark,
+            method.is_copy,
         )
 
     def mirrored(self) -> JoinSpec:
         keys, bounds = tuple(k.mirrored() for k in self.keys), tuple(b.mirrored() for b in self.bounds)
         sides = self.build_output, self.probe_output, self.build_input, self.probe_input
-        return JoinSpec(self.kind.mirrored, keys, self.residual, *sides, bounds, self.mark)
+        return JoinSpec(self.kind.mirrored, keys, self.residual, *sides, bounds, self.mark, self.is_copy)
 
     @property
     def build_kept(self) -> list[Column]:
         """The build side's columns that are still read once its keys are in a table."""
         wanted = columns_of(self.residual).union(self.build_output)
-        return [column for column in self.build_input if column in wanted]
+        return [column for column in self.build_input if column in wanted or column == self.is_copy]
 
     @property
     def emits_pairs(self) -> bool:
@@ -79,14 +81,18 @@ class JoinSpec:
 
     def settle_probe(self, batch: Batch, matched: Array) -> Iterator[Batch]:
         """What these probe rows give, once every build row has had its chance to match them."""
-        return self._settled(batch.select(self.probe_output), matched, self.build_output)
+        return self._settled(batch, matched, self.probe_output, self.build_output)
 
     def settle_build(self, batch: Batch, matched: Array) -> Iterator[Batch]:
-        return self._settled(batch.select(self.build_output), matched, self.probe_output)
+        return self._settled(batch, matched, self.build_output, self.probe_output)
 
-    def _settled(self, batch: Batch, matched: Array, missing: tuple[Column, ...]) -> Iterator[Batch]:
+    def _settled(
+        self, batch: Batch, matched: Array, shown: tuple[Column, ...], missing: tuple[Column, ...]
+    ) -> Iterator[Batch]:
+        if self.is_copy and self.is_copy.id in batch.arrays:
+            matched = matched | flags(batch[self.is_copy])
         is_semi, start = self.kind in (JoinKind.LEFT_SEMI, JoinKind.RIGHT_SEMI), 0
-        for piece in batch.pieces():
+        for piece in batch.select(shown).pieces():
             marks = matched[start : start + piece.rows]
             start += piece.rows
             if self.mark:
