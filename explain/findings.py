@@ -13,7 +13,7 @@ from joinshuffle.explain.measurements import Measurements, key_text, skew, unsta
 from joinshuffle.expressions import render
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.metrics import Mode
-from joinshuffle.plan.nodes import Aggregate, Exchange, Join, JoinKind, JoinMethod, Node, Sort, tables_under
+from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, JoinKind, JoinMethod, Node, Sort, tables_under
 from joinshuffle.settings import AUTO, MAX_PARTITIONS, SETTINGS
 from joinshuffle.sql import with_block_hint
 
@@ -112,10 +112,16 @@ class _Diagnosis:
 
     def spill(self, node: Node) -> Iterator[Finding]:
         spilled, measured = self._measured.spilled_bytes(node), self._measured
-        if not spilled or not isinstance(node, Join | Aggregate | Sort):
+        if not spilled or not isinstance(node, Join | Aggregate | Sort | GroupLimit):
             return
         tasks, peak = measured.of(node), measured.peak_bytes(node)
-        name = f"join of {describe(node)}" if isinstance(node, Join) else type(node).__name__.lower()
+        name = (
+            f"join of {describe(node)}"
+            if isinstance(node, Join)
+            else "aggregate"
+            if isinstance(node, Aggregate)
+            else "sort"
+        )
         message = (
             f"The {name} spilled {format_bytes(spilled)} in {sum(task.spilled_bytes > 0 for task in tasks)} of "
             f"{len(tasks)} tasks ({measured.mode(node).name.lower()}, depth {measured.depth(node)}), "

@@ -10,6 +10,7 @@ from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
     Filter,
+    GroupLimit,
     Join,
     JoinKind,
     Limit,
@@ -116,6 +117,8 @@ def _label(node: Node) -> str:
             return f"{name}[{'LOCAL_SORT' if node.phase is Phase.LOCAL else 'MERGE_SORT'}]"
         case Limit():
             return f"PhysicalLimit[{_phase(node.phase)}]"
+        case GroupLimit():
+            return f"PhysicalPartitionTopN[{_phase(node.phase)}]"
         case Union():
             return "PhysicalUnion"
         case OneRow():

@@ -251,3 +251,12 @@ def test_slices_are_not_charged_for_their_whole_dictionary():
     entries = pa.array([f"{n:0100}" for n in range(3000)], pa.large_string())
     batch = Batch({0: pa.DictionaryArray.from_arrays(np.arange(6000, dtype=np.int32) // 2, entries)}, 6000)
     assert 3 <= len(list(batch.pieces(100_000))) <= 10
+
+
+@pytest.mark.parametrize("groups", [3, 50_000])
+def test_a_limit_for_each_row_spills(session, sides, groups):
+    register(session, sides, partitions=2)
+    session.set(BUDGET, "1MiB")
+    sql = f"""SELECT g.k, v, pad FROM (SELECT DISTINCT k % {groups} AS k FROM r) g,
+              LATERAL (SELECT v, pad FROM l WHERE l.k % {groups} = g.k ORDER BY v, pad LIMIT 9000 OFFSET 2)"""
+    assert "spill" in [finding["kind"] for finding in check(session, sides, sql)["findings"]]

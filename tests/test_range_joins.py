@@ -5,7 +5,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import check, configure, register
+from support import check, configure, register, rows
 
 TYPES = {
     "integer": lambda n: pa.array(n),
@@ -75,3 +75,25 @@ def test_large_sides_in_little_memory(session, join):
     configure(session, {"planner.memory.max_query_memory_per_node": "4MiB"})
     (measured,) = check(session, tables, f"SELECT COUNT(*), COUNT(lo), SUM(t - lo) FROM l {join}")["joins"]
     assert measured["spilled_bytes"] > 0
+
+
+def test_an_asof_join_takes_the_same_of_tied_rows_under_every_plan(session):
+    session.register("l", pa.table({"g": [1], "t": [5]}))
+    sql, found = "SELECT z FROM l ASOF JOIN [{}] r ON l.g = r.g AND l.t >= r.t", set()
+    for seed, strategy in enumerate(["shuffle", "broadcast", "gather"] * 2):
+        tied = {"g": [1] * 9, "t": [3] * 9, "z": np.random.default_rng(seed).permutation(9)}
+        session.register("r", pa.table(tied), partitions=3)
+        found.update(session.sql(sql.format(strategy)).to_arrow()["z"].to_pylist())
+    assert len(found) == 1
+
+
+def test_an_asof_join_that_is_read_twice_agrees_with_itself(session):
+    session.register("l", pa.table({"t": [5]}))
+    session.register("r", pa.table({"t": [3] * 20, "z": range(20), "y": range(20)}), partitions=2)
+    joined = "SELECT z, y FROM l ASOF JOIN r USING (t)"
+    for sql in (
+        f"WITH j AS ({joined}) SELECT a.z, b.y FROM j a, j b",
+        f"SELECT y, (SELECT COUNT(*) FROM r WHERE r.z < j.z) FROM ({joined}) j",
+    ):
+        ((first, second),) = rows(session.sql(sql).to_arrow())
+        assert first == second

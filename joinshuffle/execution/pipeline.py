@@ -11,13 +11,27 @@ from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.fragments import Branches, Read, Receive
 from joinshuffle.execution.joining import JoinTask
 from joinshuffle.execution.operators.aggregate import aggregate, aggregate_locally
+from joinshuffle.execution.operators.group_limit import group_limit
 from joinshuffle.execution.operators.sort import limit, sort, top
 from joinshuffle.execution.operators.stream_aggregate import stream_aggregate
 from joinshuffle.execution.scan import scan
 from joinshuffle.execution.split_joins import MatchedCopies, SettledCopies, SplitJoin, WithCopies
 from joinshuffle.expressions import evaluate_all, mask
 from joinshuffle.plan.expressions import Call, Column, columns_of
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, OneRow, Phase, Project, Shared, Sort, Values
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Filter,
+    GroupLimit,
+    Join,
+    Limit,
+    Node,
+    OneRow,
+    Phase,
+    Project,
+    Shared,
+    Sort,
+    Values,
+)
 from joinshuffle.plan.types import is_bytes
 
 _TRIAL_ROWS = 256
@@ -126,3 +140,8 @@ def _sort(node: Sort, needed: Set[Column], task: TaskContext) -> Iterator[Batch]
 @_run.register
 def _limit(node: Limit, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     return limit(stream(node.child, needed, task), node.count, node.offset)
+
+
+@_run.register
+def _group_limit(node: GroupLimit, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    return group_limit(node, stream(node.child, needed | set(node.keys), task), task.workspace(node.id))

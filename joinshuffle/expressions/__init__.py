@@ -9,6 +9,7 @@ from joinshuffle.expressions.building import call, fold, interval, user_call
 from joinshuffle.expressions.casts import cast
 from joinshuffle.expressions.coercion import common_type, unify
 from joinshuffle.expressions.evaluator import Evaluator, evaluate, evaluate_all, mask
+from joinshuffle.expressions.failures import needs_guard
 from joinshuffle.expressions.literals import literal, number
 from joinshuffle.expressions.rendering import render
 
@@ -24,6 +25,7 @@ __all__ = [
     "interval",
     "literal",
     "mask",
+    "needs_guard",
     "number",
     "rejects_nulls",
     "render",

@@ -16,6 +16,7 @@ from joinshuffle.expressions import (
     dates,
     extremes,
     internal,
+    intervals,
     logic,
     mathematics,
     placement,
@@ -29,7 +30,7 @@ from joinshuffle.expressions import (
 from joinshuffle.expressions.signatures import takes
 from joinshuffle.expressions.values import Scope, Value
 from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.types import BIGINT, BOOLEAN, DOUBLE, INTEGER, MOMENTS, TEXT
+from joinshuffle.plan.types import BIGINT, BLOB, BOOLEAN, DOUBLE, INTEGER, INTERVAL, MOMENTS, TEXT
 
 MANY = 2**31
 Runner = Callable[[Call, Sequence[Value]], pa.Array]
@@ -162,6 +163,8 @@ FUNCTIONS: dict[str, Function] = {
         (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=_always
     ),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
+    "sortable_interval": Function((1, 1), takes(INTERVAL, gives=BLOB), _arrow(intervals.to_sortable)),
+    "sorted_interval": Function((1, 1), takes(BLOB, gives=INTERVAL), _arrow(intervals.from_sortable)),
 }
 
 ALIASES = {
@@ -183,7 +186,7 @@ ALIASES = {
 }
 
 _NOT_CALLED_BY_NAME = ("and", "or", "not", "in", "is_null", "case", "negate", "like", "ilike", "interval")
-INTERNAL_NAMES = ("single_row", "squared_deviations")
+INTERNAL_NAMES = ("single_row", "squared_deviations", "sortable_interval", "sorted_interval")
 PUBLIC_NAMES = frozenset(filter(str.isidentifier, [*FUNCTIONS, *ALIASES])).difference(
     _NOT_CALLED_BY_NAME, INTERNAL_NAMES
 )

@@ -8,16 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, values
+from joinshuffle.columns.encodings import from_values, plain, values
 from joinshuffle.errors import Error
 from joinshuffle.expressions import decimals
 from joinshuffle.expressions.domains import DAY_SECONDS, MONTH_DAYS, bounds, scale, ticks_of
 from joinshuffle.expressions.values import Value, as_arrays, only_where
 from joinshuffle.kernels.compiler import empty
-from joinshuffle.plan.types import BIGINT, INTEGER, INTERVAL, MAX_PRECISION
+from joinshuffle.plan.types import BIGINT, BLOB, INTEGER, INTERVAL, MAX_PRECISION
 
 SECOND = 10**9  # nanoseconds
 SECONDS = pa.decimal128(MAX_PRECISION, 9)
+_SORTABLE = pa.binary(32)
 _LAYOUT = np.dtype([("months", np.int32), ("days", np.int32), ("nanoseconds", np.int64)])
 
 
@@ -157,3 +158,16 @@ def spell(interval: pa.Scalar) -> str:
         clock = f"{'-' if nanoseconds < 0 else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
         words.append(clock + f".{fraction:09}".rstrip("0").rstrip("."))
     return " ".join(words)
+
+
+def to_sortable(array: pa.Array) -> pa.Array:
+    """Bytes that compare as the intervals do: the length with its sign bit flipped, and then the fields."""
+    length = values(plain(to_seconds(array), SECONDS), np.uint8).reshape(-1, 16)[:, ::-1]
+    record = np.hstack([length, values(array, np.uint8).reshape(-1, 16)])
+    record[:, 0] ^= 0x80
+    return from_values(record, _SORTABLE, array).cast(BLOB)
+
+
+def from_sortable(array: pa.Array) -> pa.Array:
+    record = values(array.cast(_SORTABLE), np.uint8).reshape(-1, 32)
+    return from_values(record[:, 16:].copy(), INTERVAL, array)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from joinshuffle.optimizer.anti_joins import find_anti_joins
 from joinshuffle.optimizer.empty_relations import propagate_empty_relations
 from joinshuffle.optimizer.factor_ors import factor_ors
+from joinshuffle.optimizer.guard_keys import guard_keys
 from joinshuffle.optimizer.implied_keys import imply_keys
 from joinshuffle.optimizer.infer_filters import infer_filters
 from joinshuffle.optimizer.join_hints import attach_table_hints, judge_join_hints
@@ -25,6 +26,7 @@ RULES = (
     factor_ors,
     simplify_outer_joins,  # before filters move, since more can pass an inner join
     push_filters,  # turns WHERE into join conditions
+    guard_keys,
     imply_keys,
     judge_join_hints,  # once kinds and keys are final, and before an unused hint could hold a rule back
     infer_filters,

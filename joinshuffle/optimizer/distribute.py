@@ -13,7 +13,8 @@ from joinshuffle.optimizer.runtime_filters import place_runtime_filters
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.optimizer.verifier import groups_are_whole, verify
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged
-from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Limit, Node, OneRow, Phase, Query, Scan, Sort
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, Limit, Node, OneRow, Phase, Query, Scan, Sort
 from joinshuffle.strategies.offer import table_bytes
 
 _GATHERED_GROUP_BYTES = 4 << 20  # fewer groups than this are finished sooner by one task
@@ -48,6 +49,8 @@ class _Planner:
                 return self._joins.plan(node)
             case Aggregate() if node.phase is not Phase.LOCAL:
                 return self._aggregate(node)
+            case GroupLimit() if node.phase is not Phase.LOCAL:
+                return self._group_limit(node)
             case OneRow() if self._distributions.of(node.child).partitions > 1:
                 return replace(node, child=Exchange(node.child, Gathered()))
             case Sort(limit=None):
@@ -67,10 +70,20 @@ class _Planner:
         partial = node.child
         if node.phase is Phase.WHOLE:
             partial = Aggregate(node.child, node.keys, node.measures, Phase.LOCAL, by_sorting)
-        size = table_bytes(self._estimator.of(partial))
-        few = not node.keys or (size <= _GATHERED_GROUP_BYTES and self._sizing.fixed_partitions is None)
-        target = Gathered() if few else Hashed.on(node.keys, self._sizing.partitions(size))
-        return replace(node, child=Exchange(partial, target), phase=Phase.GLOBAL)
+        return replace(node, child=self._by_group(partial, node.keys), phase=Phase.GLOBAL)
+
+    def _group_limit(self, node: GroupLimit) -> Node:
+        if groups_are_whole(self._distributions.of(node.child), node.groups):
+            return node
+        partial = node.child
+        if node.phase is Phase.WHOLE and node.count is not None:
+            partial = GroupLimit(partial, node.groups, node.order, node.count + node.offset, phase=Phase.LOCAL)
+        return replace(node, child=self._by_group(partial, node.groups), phase=Phase.GLOBAL)
+
+    def _by_group(self, rows: Node, keys: tuple[Column, ...]) -> Exchange:
+        size = table_bytes(self._estimator.of(rows))
+        few = not keys or (size <= _GATHERED_GROUP_BYTES and self._sizing.fixed_partitions is None)
+        return Exchange(rows, Gathered() if few else Hashed.on(keys, self._sizing.partitions(size)))
 
     def _sort(self, node: Sort) -> Node:
         placed, size = self._distributions.of(node.child), self._estimator.of(node.child)

@@ -8,7 +8,7 @@ Only the query's text makes a relation empty here, never a table's statistics. A
 from dataclasses import replace
 
 from joinshuffle.optimizer.push_filters import no_rows
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, Project, Query, Sort, Union, Values
+from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Join, Limit, Node, Project, Query, Sort, Union, Values
 
 
 def propagate_empty_relations(query: Query) -> Node:
@@ -20,7 +20,7 @@ def _propagate(node: Node) -> Node:
     if not any(map(_is_empty, node.children)) or any(isinstance(inner, Join) and inner.hints for inner in node.walk()):
         return node
     match node:
-        case Filter() | Project() | Sort() | Limit():
+        case Filter() | Project() | Sort() | Limit() | GroupLimit():
             return no_rows(node)
         case Aggregate() if node.keys:
             return no_rows(node)

@@ -14,11 +14,13 @@ from joinshuffle.plan.expressions import Column, Expr
 from joinshuffle.plan.nodes import (
     Aggregate,
     Filter,
+    GroupLimit,
     Join,
     JoinKind,
     Limit,
     Node,
     OneRow,
+    Phase,
     Project,
     Scan,
     Sort,
@@ -71,6 +73,9 @@ class Estimator:
                 return _of_aggregate(node, child)
             case Sort(limit=int(count)) | Limit(count=int(count)):
                 return Estimate(min(child.rows, count), child.columns)
+            case GroupLimit(count=int(count)) if node.phase is not Phase.LOCAL:
+                groups = distinct_among([child.columns[column] for column in node.groups], child.rows)
+                return Estimate(min(child.rows, groups * count), child.columns)
             case OneRow():
                 return Estimate(1, child.columns)
         return child

@@ -10,7 +10,20 @@ from collections.abc import Set
 from dataclasses import replace
 
 from joinshuffle.plan.expressions import Column, columns_of
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Node, Project, Query, Scan, Shared, Sort, Union, Values
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Filter,
+    GroupLimit,
+    Join,
+    Node,
+    Project,
+    Query,
+    Scan,
+    Shared,
+    Sort,
+    Union,
+    Values,
+)
 
 
 def prune_columns(query: Query) -> Node:
@@ -60,4 +73,6 @@ def _at_least(node: Node, needed: Set[Column]) -> Node:
             return replace(node, child=child if in_order else Project(child, tuple((c, c) for c in node.outputs)))
         case Sort():
             return replace(node, child=_exactly(node.child, needed | {key.column for key in node.keys}))
+        case GroupLimit():
+            return replace(node, child=_exactly(node.child, needed | set(node.keys)))
     return node.map_children(lambda child: _exactly(child, needed))

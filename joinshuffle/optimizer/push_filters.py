@@ -18,7 +18,20 @@ import pyarrow as pa
 
 from joinshuffle.expressions import can_fail, fold
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, stays_small, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Query, Sort, Union, Values
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Filter,
+    GroupLimit,
+    Hinted,
+    Join,
+    JoinKind,
+    Node,
+    Project,
+    Query,
+    Sort,
+    Union,
+    Values,
+)
 
 
 def push_filters(query: Query) -> Node:
@@ -63,8 +76,8 @@ def pushed(node: Node, given: Sequence[Expr]) -> Node:
             return filtered(node.with_children(inputs), above)
         case Sort(limit=None) | Hinted():
             return replace(node, child=pushed(node.child, conditions))
-        case Aggregate() if node.keys:
-            below, above = _split(conditions, node.keys, safe_only=True)
+        case Aggregate(keys=groups) | GroupLimit(groups=groups) if groups:
+            below, above = _split(conditions, groups, safe_only=True)
             return filtered(replace(node, child=pushed(node.child, below)), above)
         case Join():
             return _push_into_join(node, conditions)

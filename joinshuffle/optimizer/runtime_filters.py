@@ -19,6 +19,7 @@ from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
     Filter,
+    GroupLimit,
     Join,
     JoinKind,
     Node,
@@ -78,7 +79,7 @@ def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
             yield from _targets(node.child, substitute(key, dict(node.items)))
         case Filter() | Exchange() | Sort(limit=None):
             yield from _targets(node.child, key)
-        case Aggregate() if key.columns <= set(node.keys):
+        case Aggregate(keys=groups) | GroupLimit(groups=groups) if key.columns <= set(groups):
             yield from _targets(node.child, key)
         case Union():
             for branch, sources in zip(node.inputs, node.sources, strict=True):

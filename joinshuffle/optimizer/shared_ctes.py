@@ -5,7 +5,7 @@
 
 Each use holds a copy of the plan, so either choice gives the same rows. Sharing stores the rows, and keeps each use's
 filters out, so it is for an aggregate or a join whose output is small beside its input. Copies that could disagree
-(in which rows a limit takes, or in the last digits of a floating-point sum) are shared at any size.
+(in which rows a limit or an ASOF join takes, or in the last digits of a floating-point sum) are shared at any size.
 """
 
 from collections import Counter
@@ -13,7 +13,7 @@ from collections import Counter
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.prune_columns import prune_columns
 from joinshuffle.optimizer.push_filters import push_filters
-from joinshuffle.plan.nodes import Aggregate, Join, Limit, Node, Project, Query, Scan, Shared
+from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Limit, Node, Project, Query, Scan, Shared
 from joinshuffle.plan.types import DOUBLE, MOMENTS
 
 _SMALL_SHARE = 0.25  # of the rows scanned
@@ -56,7 +56,7 @@ def _pays(use: Shared) -> bool:
 def _may_vary(node: Node) -> bool:
     if isinstance(node, Aggregate):
         return any(m.function in ("sum", "moments") and m.column.type in (DOUBLE, MOMENTS) for m in node.measures)
-    return isinstance(node, Limit)
+    return isinstance(node, Limit) or (isinstance(node, Join) and node.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT))
 
 
 def _keeping(node: Node, keys: set[int]) -> Node:

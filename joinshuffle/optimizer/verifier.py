@@ -9,6 +9,7 @@ from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
     Filter,
+    GroupLimit,
     Join,
     JoinKind,
     Limit,
@@ -57,6 +58,8 @@ def _problem(node: Node, distributions: Distributions) -> str | None:
         return "lacks rows"
     if isinstance(node, Sort) and node.limit is None and placed[0] == Ranged(placed[0].partitions, node.keys):
         return None
+    if isinstance(node, GroupLimit) and node.phase is not Phase.LOCAL:
+        return None if groups_are_whole(placed[0], node.groups) else "lacks rows"
     if isinstance(node, Aggregate | Sort | Limit) and node.phase is not Phase.LOCAL:
         return None if groups_are_whole(placed[0], node.keys if isinstance(node, Aggregate) else ()) else "lacks rows"
     return None
@@ -74,6 +77,8 @@ def _reads(node: Node) -> frozenset[Column]:
             return columns_of([*node.keys, *(measure.argument for measure in node.measures if measure.argument)])
         case Sort():
             return columns_of(key.column for key in node.keys)
+        case GroupLimit():
+            return frozenset(node.keys)
         case Union():
             return columns_of(column for sources in node.sources for column in sources)
         case Shared():

@@ -4,7 +4,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from joinshuffle.plan.expressions import Column, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Measure, Node, Project, Scan, Shared, Sort, Union, Values
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Filter,
+    GroupLimit,
+    Join,
+    Measure,
+    Node,
+    Project,
+    Scan,
+    Shared,
+    Sort,
+    Union,
+    Values,
+)
 
 
 def fresh_copy(plan: Node) -> tuple[Node, dict[Column, Column]]:
@@ -44,6 +57,9 @@ def _renamed(node: Node, new: Mapping[Column, Column]) -> Node:
             return replace(node, keys=each(node.keys), measures=measures)
         case Sort():
             return replace(node, keys=tuple(replace(key, column=new[key.column]) for key in node.keys))
+        case GroupLimit():
+            order = tuple(replace(key, column=new[key.column]) for key in node.order)
+            return replace(node, groups=each(node.groups), order=order)
         case Union():
             return replace(node, outputs=each(node.outputs), sources=tuple(map(each, node.sources)))
         case Shared():

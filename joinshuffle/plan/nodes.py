@@ -358,6 +358,21 @@ class Limit(Unary):
 
 
 @dataclass(frozen=True, eq=False)
+class GroupLimit(Unary):
+    """A limit on each group, as a correlated LIMIT needs. `order` leaves no tie between rows that can be told apart."""
+
+    groups: tuple[Column, ...]
+    order: tuple[SortKey, ...]
+    count: int | None
+    offset: int = 0
+    phase: Phase = Phase.WHOLE
+
+    @property
+    def keys(self) -> tuple[Column, ...]:
+        return (*self.groups, *(key.column for key in self.order))
+
+
+@dataclass(frozen=True, eq=False)
 class OneRow(Unary):
     """A scalar subquery's rows. No row becomes a row of NULLs, and a second row is an error."""
 

@@ -17,7 +17,7 @@ from joinshuffle.plan.nodes import Aggregate, Limit, Node, Query, Sort
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.correlation import Context, row_columns
 from joinshuffle.sql.grouping import Grouping
-from joinshuffle.sql.projection import Projection, require_comparable, reuse
+from joinshuffle.sql.projection import Projection, require_comparable, reuse, sortable
 from joinshuffle.sql.scalars import ScalarBinder
 from joinshuffle.sql.scope import Field, Relation, Scope
 from joinshuffle.sql.subqueries import filtered, projected
@@ -140,7 +140,7 @@ class _Block:
         for key in node.expressions:
             expect_only(key, "this", "desc", "nulls_first")
             by_all = isinstance(key.this, exp.Var) and len(node.expressions) == 1
-            for value in [item.value for item in self.items] if by_all else [self._sort_value(key.this)]:
+            for value in map(sortable, [item.value for item in self.items] if by_all else [self._sort_value(key.this)]):
                 require_comparable(value, "ORDER BY")
                 order.append(_Ordering(value, bool(key.args.get("desc")), bool(key.args.get("nulls_first"))))
         return order

@@ -7,11 +7,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pyarrow as pa
+
 from joinshuffle.expressions import call, can_fail, literal
 from joinshuffle.plan.copying import fresh_copy
-from joinshuffle.plan.expressions import Column, Expr, columns_of, conjuncts, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Sort, Union
-from joinshuffle.plan.types import BIGINT
+from joinshuffle.plan.expressions import Column, Expr, SortKey, columns_of, conjuncts, substitute
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Filter,
+    GroupLimit,
+    Hinted,
+    Join,
+    JoinKind,
+    Limit,
+    Node,
+    Project,
+    Shared,
+    Sort,
+    Union,
+)
+from joinshuffle.plan.types import BIGINT, BOOLEAN
 from joinshuffle.sql.correlation import Arguments, columns_read, expressions_of
 from joinshuffle.sql.limits import check_plan
 from joinshuffle.sql.projection import Projection, require_comparable
@@ -37,6 +52,29 @@ def follows_left(kind: JoinKind) -> bool:
 
 def follows_right(kind: JoinKind) -> bool:
     return not kind.is_rigid and follows_left(kind.mirrored)
+
+
+def as_group_limit(node: Limit | GroupLimit) -> GroupLimit:
+    """Of one group so far. Among ties it takes the least rows, so that they do not depend on the plan."""
+    if isinstance(node, GroupLimit):
+        return node
+    rows, written = (node.child.child, node.child.keys) if isinstance(node.child, Sort) else (node.child, ())
+    below = rows
+    while isinstance(below, Project | Filter | Limit | Hinted | Shared):
+        below = below.child
+    if isinstance(below, Sort | GroupLimit) and not written:
+        raise unsupported("a correlated LIMIT or OFFSET whose ORDER BY is in an inner query")
+    others = [column for column in rows.columns if column not in {key.column for key in written}]
+    for column in others:
+        require_comparable(column, "a correlated LIMIT or OFFSET over")
+    return GroupLimit(rows, (), (*written, *map(SortKey, others)), node.count, node.offset)
+
+
+def with_signs(arguments: Arguments) -> Arguments:
+    """0.0 equals -0.0, but a subquery can tell them apart. So the domain must too."""
+    floats = [value for value in arguments.values() if pa.types.is_floating(value.type)]
+    signs = (call("<", call("/", literal(1.0), value), literal(0)) for value in floats)
+    return {**arguments, **{Column("is negative", BOOLEAN): sign for sign in signs}}
 
 
 def zero_if_missing(count: Expr) -> Expr:
@@ -95,11 +133,15 @@ class Domain:
                 return replace(node, child=child), carriers
             case Aggregate():
                 return self._aggregate(node)
+            case Limit() | GroupLimit():
+                limit = as_group_limit(node)
+                child, carriers = self._push(limit.child)
+                return replace(limit, child=child, groups=limit.groups + _columns(carriers)), carriers
             case Join():
                 return self._join(node)
             case Union():
                 return self._union(node)
-        raise unsupported("LIMIT or OFFSET in a correlated subquery")
+        raise unsupported(f"a correlation below {type(node).__name__}")
 
     def _aggregate(self, node: Aggregate) -> _Pushed:
         child, carriers = self._push(node.child)

@@ -1,17 +1,17 @@
 """Turn a plan that reads parameters into a join that reads none.
 
 Most often the correlated conditions can move up, out of the plan and into the join. That fails at an outer join, a
-UNION, an aggregate over anything but equalities, or an expression that they guard, and `domain` takes over.
+UNION, an aggregate or a limit over anything but equalities, or an expression that they guard, and `domain` takes over.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from joinshuffle.expressions import needs_guard
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of, conjuncts
-from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Sort
+from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Hinted, Join, JoinKind, Limit, Node, Project, Sort
 from joinshuffle.sql.correlation import Arguments, inlined
-from joinshuffle.sql.domain import Domain, correlated_nodes, follows_left, follows_right
-from joinshuffle.sql.failures import needs_guard
+from joinshuffle.sql.domain import Domain, as_group_limit, correlated_nodes, follows_left, follows_right, with_signs
 from joinshuffle.sql.projection import Projection, reuse
 from joinshuffle.sql.sharing import repeatable
 
@@ -41,7 +41,7 @@ def flatten(outer: Node, inner: Node, arguments: Arguments, *, omit_empty: bool 
         plan, conditions = _Puller(frozenset(arguments), correlated, optional).pull(inner)
     except _StuckError:
         outer = repeatable(outer)
-        return Flat(outer, *Domain(outer, arguments, correlated, optional).join_into(inner))
+        return Flat(outer, *Domain(outer, with_signs(arguments), correlated, optional).join_into(inner))
     return Flat(outer, plan, tuple(inlined(condition, arguments) for condition in conditions))
 
 
@@ -86,6 +86,8 @@ class _Puller:
                 return self._join(node)
             case Aggregate() if node.keys or node is self.optional:
                 return self._aggregate(node)
+            case Limit() | GroupLimit():
+                return self._limit(as_group_limit(node))
         raise _StuckError
 
     def _is_correlated(self, value: Expr) -> bool:
@@ -108,17 +110,26 @@ class _Puller:
         return replace(node, left=left, right=right, conditions=staying), from_left + from_right + leaving
 
     def _aggregate(self, node: Aggregate) -> _Pulled:
-        """`inner = outer` picks whole groups once `inner` is a key."""
-        child, pulled = self.pull(node.child)
+        child, keys, pulled = self._in_whole_groups(node.child, node.keys)
+        return replace(node, child=child, keys=keys), pulled
+
+    def _limit(self, node: GroupLimit) -> _Pulled:
+        child, groups, pulled = self._in_whole_groups(node.child, node.groups)
+        return replace(node, child=child, groups=groups), pulled
+
+    def _in_whole_groups(
+        self, rows: Node, groups: tuple[Column, ...]
+    ) -> tuple[Node, tuple[Column, ...], tuple[Expr, ...]]:
+        """`inner = outer` picks whole groups once `inner` is a key. Gives the rows, the keys and the conditions."""
+        child, pulled = self.pull(rows)
         available = frozenset(child.columns)
         inputs = Projection(child.columns)
-        keys: dict[Expr, Column] = {key: key for key in node.keys}
+        keys: dict[Expr, Column] = {key: key for key in groups}
         for condition in pulled:
-            if not condition.columns & available <= set(node.keys):
+            if not condition.columns & available <= set(groups):
                 inner = self._inner_side(condition, available)
                 keys[inner] = inputs.add(inner)
-        grouped = replace(node, child=inputs.over(child), keys=tuple(keys.values()))
-        return grouped, tuple(reuse(condition, keys) for condition in pulled)
+        return inputs.over(child), tuple(keys.values()), tuple(reuse(condition, keys) for condition in pulled)
 
     def _inner_side(self, condition: Expr, available: frozenset[Column]) -> Expr:
         if isinstance(condition, Call) and condition.name in ("=", "<=>"):

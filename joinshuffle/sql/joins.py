@@ -24,6 +24,7 @@ from joinshuffle.sql.hint_binding import HintBinder
 from joinshuffle.sql.limits import TableCount
 from joinshuffle.sql.scalars import ScalarBinder
 from joinshuffle.sql.scope import Field, Relation, Resolver, Scope, View
+from joinshuffle.sql.single_rows import lateral
 from joinshuffle.sql.subqueries import answered, filtered
 from joinshuffle.sql.suggestions import suggestion
 from joinshuffle.sql.syntax import expect_only, name_of, offset, unsupported, unsupported_node
@@ -54,9 +55,9 @@ class FromBinder:
         result = self._chain(first, joins[: ends[0]])
         for comma, end in zip(commas, ends[1:], strict=True):
             expect_only(joins[comma], "this")
-            binder, lateral = self._to_the_right_of(result)
+            binder, outer = self._to_the_right_of(result)
             right = binder._chain(binder._item(joins[comma].this), joins[comma + 1 : end])
-            product = flatten(result.plan, right.plan, lateral.arguments(right.plan)).join(JoinKind.INNER)
+            product = lateral(result.plan, right.plan, outer.arguments(right.plan)).join(JoinKind.INNER)
             result = Relation(self.hints.join(product, None), result.scope + right.scope)
         return result
 
@@ -66,8 +67,8 @@ class FromBinder:
         return left
 
     def _to_the_right_of(self, left: Relation) -> tuple[FromBinder, Outer]:
-        lateral = ScalarBinder(left.scope, "FROM", self.context).as_outer()
-        return replace(self, context=replace(self.context, outer=lateral)), lateral
+        outer = ScalarBinder(left.scope, "FROM", self.context).as_outer()
+        return replace(self, context=replace(self.context, outer=outer)), outer
 
     def _item(self, node: exp.Expr) -> Relation:
         if isinstance(node, exp.Values):
@@ -114,15 +115,17 @@ class FromBinder:
     def _join(self, node: exp.Join, left: Relation) -> Relation:
         expect_only(node, "this", "method", "side", "kind", "on", "using")
         kind = _kind(node)
-        binder, lateral = self._to_the_right_of(left)
+        binder, outer = self._to_the_right_of(left)
         right = binder._item(node.this)
-        arguments = lateral.arguments(right.plan)
+        arguments = outer.arguments(right.plan)
         if arguments and (kind.is_rigid or not follows_left(kind)):
             raise unsupported("a RIGHT, FULL or ASOF join whose right side reads its left side")
         condition, scope = self._condition(node, kind, left.scope, right.scope)
         if not (kind.emits_left and kind.emits_right):
             scope = left.scope if kind.emits_left else right.scope
-        join = self.hints.join(flatten(left.plan, right.plan, arguments).join(kind), offset(node))
+        is_plain = kind is JoinKind.INNER or (kind is JoinKind.LEFT and condition == TRUE)
+        flat = (lateral if is_plain else flatten)(left.plan, right.plan, arguments)
+        join = self.hints.join(flat.join(kind), offset(node))
         return Relation(_joined_on(join, condition), scope)
 
     def _condition(self, node: exp.Join, kind: JoinKind, left: Scope, right: Scope) -> tuple[Expr, Scope]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from joinshuffle.expressions import render
+from joinshuffle.expressions import call, render
 from joinshuffle.plan.expressions import Call, Column, Expr
 from joinshuffle.plan.nodes import Node, Project
-from joinshuffle.plan.types import is_comparable, sql_name
+from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name
 from joinshuffle.sql.correlation import Subquery, is_stand_in
 from joinshuffle.sql.syntax import unsupported
 
@@ -35,6 +35,11 @@ def reuse(value: Expr, computed: Mapping[Expr, Column]) -> Expr:
     if isinstance(value, Call):
         return Call(value.name, tuple(reuse(arg, computed) for arg in value.args), value.type)
     return value.map_inputs(lambda part: reuse(part, computed)) if isinstance(value, Subquery) else value
+
+
+def sortable(value: Expr) -> Expr:
+    """Intervals have an order, but not as Arrow stores them."""
+    return call("sortable_interval", value) if value.type == INTERVAL else value
 
 
 def require_comparable(value: Expr, use: str) -> None:

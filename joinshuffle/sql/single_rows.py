@@ -24,7 +24,7 @@ from joinshuffle.plan.nodes import (
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.correlation import Arguments, Subquery, inlined, parameters_in
 from joinshuffle.sql.domain import correlated_nodes, zero_if_missing
-from joinshuffle.sql.flattening import flatten
+from joinshuffle.sql.flattening import Flat, flatten
 from joinshuffle.sql.limits import check_expression, check_plan
 from joinshuffle.sql.projection import require_comparable
 from joinshuffle.sql.sharing import may_vary
@@ -74,6 +74,14 @@ def join_single_row(outer: Node, peeled: Peeled, arguments: Arguments) -> tuple[
     return outer, [inlined(value, replacements) for value in peeled.values], is_kept
 
 
+def lateral(left: Node, right: Node, arguments: Arguments) -> Flat:
+    """For a join that pads no row. A SELECT without FROM only names expressions, which the left rows then compute."""
+    if arguments and (peeled := Peeled.of(right, right.columns)).has_no_table and not peeled.conditions:
+        named = zip(right.columns, (inlined(value, arguments) for value in peeled.values), strict=True)
+        return Flat(Project(left, (*((column, column) for column in left.columns), *named)), peeled.core, ())
+    return flatten(left, right, arguments)
+
+
 def _join_group(outer: Node, group: Aggregate, arguments: Arguments) -> tuple[Node, dict[Column, Expr]]:
     """An outer row with no group gets NULLs, which is right for every measure but a count."""
     if not correlated_nodes(group, arguments):
@@ -107,7 +115,7 @@ def _as_one_group(plan: Node, output: Column) -> Peeled:
 
 
 def _first_value(plan: Node, output: Column) -> tuple[Node, str] | None:
-    """The input and the aggregate that do the work of `[ORDER BY ...] LIMIT 1`."""
+    """The input and the aggregate that do the work of `[ORDER BY ...] LIMIT 1` without a sort."""
     if isinstance(plan, Project) and plan.items == ((output, output),):
         plan = plan.child  # it only drops the sort keys
     if not isinstance(plan, Limit) or (plan.count, plan.offset) != (1, 0):

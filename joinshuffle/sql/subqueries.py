@@ -8,15 +8,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from joinshuffle.expressions import call, literal
+from joinshuffle.expressions import call, literal, needs_guard
 from joinshuffle.plan.expressions import FALSE, TRUE, Call, Column, Expr, columns_of, conjuncts
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Limit, Measure, Node, Project
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 from joinshuffle.sql.correlation import Subquery, Use, inlined, parameters_in, row_columns, subqueries_in
-from joinshuffle.sql.failures import needs_guard
 from joinshuffle.sql.flattening import flatten
 from joinshuffle.sql.limits import check_expression, check_plan
-from joinshuffle.sql.projection import Projection
+from joinshuffle.sql.projection import Projection, require_comparable
 from joinshuffle.sql.sharing import repeatable
 from joinshuffle.sql.single_rows import Peeled, join_scalar, join_single_row
 
@@ -150,6 +149,7 @@ def _by_summary(plan: Node, subquery: Subquery, found: Expr) -> tuple[Node, Expr
     rows, values = Column("count(*)", BIGINT), Column(f"count({output.name})", BIGINT)
     measures = [Measure(rows, "count", None), Measure(values, "count", output)]
     for function in _EXTREMES.get(subquery.operator, ()):
+        require_comparable(output, "ANY or ALL over")
         extreme = Column(f"{function}({output.name})", output.type)
         measures.append(Measure(extreme, function, output))
         found = call("or", found, call(subquery.operator, subject, extreme))

@@ -22,3 +22,7 @@ HAVING COUNT(*) > (SELECT COUNT(*) FROM customers);
 -- In ON, and to the right of what they read
 SELECT c.id, o.id FROM customers c LEFT JOIN orders o ON c.id = customer AND o.id IN (SELECT order_id FROM items);
 SELECT id, n FROM customers c, LATERAL (SELECT COUNT(*) AS n FROM orders WHERE customer = c.id);
+-- A limit for each outer row
+SELECT c.id, o.id FROM customers c, LATERAL (SELECT id FROM orders WHERE customer = c.id ORDER BY total DESC, id LIMIT 2) o;
+SELECT c.id, o.total FROM customers c LEFT JOIN LATERAL (SELECT total FROM orders WHERE region = c.region ORDER BY total LIMIT 3 OFFSET 2) o ON TRUE;
+SELECT c.id, o.id FROM customers c, LATERAL (SELECT id FROM orders WHERE total > credit ORDER BY total - credit, id LIMIT 2) o;

@@ -54,6 +54,21 @@ SELECT * FROM l FULL JOIN r ON l.k = r.k AND a IN (SELECT c FROM m) AND b <= (SE
 SELECT * FROM l, r JOIN m ON a = c AND b = c
 SELECT * FROM l, r RIGHT JOIN m ON a = c AND b = c
 SELECT * FROM l LEFT JOIN LATERAL (SELECT b + a AS x FROM r WHERE r.k = l.k) ON x > 2
+SELECT * FROM l, LATERAL (SELECT a + 1 AS x) p LEFT JOIN LATERAL (SELECT x * k AS y, 1 AS z) q ON TRUE
+SELECT * FROM l LEFT JOIN LATERAL (SELECT a + 1 AS x) ON x > 2 JOIN LATERAL (SELECT x + k AS y) ON y > 6
+SELECT k, x FROM l, LATERAL (SELECT a AS x WHERE k > 1)
+SELECT k, (SELECT SUM(x) FROM r, LATERAL (SELECT a + b AS x)) FROM l
+SELECT k, (SELECT b FROM r WHERE b >= a ORDER BY b DESC LIMIT 1 OFFSET 1) FROM l
+SELECT k, (SELECT b FROM r WHERE r.k >= l.k ORDER BY b NULLS FIRST LIMIT 1) FROM l
+SELECT k, a IN (SELECT b FROM r WHERE r.k <= l.k ORDER BY b LIMIT 2) FROM l
+SELECT k, EXISTS (SELECT 1 FROM r WHERE r.k = l.k OFFSET 1) FROM l
+SELECT * FROM l, LATERAL (SELECT b FROM r WHERE a > 1 ORDER BY b LIMIT 2)
+SELECT * FROM l, LATERAL (SELECT MAX(b), COUNT(*) FROM r WHERE r.k = l.k LIMIT 1)
+SELECT * FROM l, LATERAL (SELECT * FROM (SELECT b FROM r WHERE b > a ORDER BY b LIMIT 2) ORDER BY b DESC LIMIT 1)
+SELECT * FROM l, LATERAL (SELECT * FROM (SELECT b FROM r WHERE r.k = l.k ORDER BY b LIMIT 1) WHERE b > a)
+SELECT k, (SELECT SUM(b) FROM m, LATERAL (SELECT b FROM r WHERE r.k <= c AND b >= a ORDER BY b LIMIT 2)) FROM l
+SELECT s, (SELECT COUNT(*) FROM r WHERE t.s <> 'x' AND b = CAST(t.s AS INT)) FROM (VALUES ('x'), ('2')) t(s)
+SELECT a FROM l WHERE NOT EXISTS (SELECT 1 FROM r WHERE a <> 0 AND b = 4 // a)
 """
 
 UNCORRELATED = """
@@ -67,6 +82,8 @@ SELECT k FROM l WHERE (k, a) IN ((1, 1), (2, 4)) OR (k, a) IS NOT DISTINCT FROM 
 SELECT k FROM l UNION SELECT 9 INTERSECT SELECT k FROM r UNION ALL VALUES (1.5)
 SELECT k, k FROM l EXCEPT SELECT k, b FROM r
 SELECT NULL UNION SELECT NULL
+SELECT k, MIN(INTERVAL (a - 2) MONTH + INTERVAL 1 HOUR), MAX(INTERVAL (a - 2) DAY) FROM l GROUP BY k
+SELECT k FROM (SELECT k FROM l ORDER BY INTERVAL (3 - k) MONTH + INTERVAL (29 * k) DAY DESC LIMIT 3)
 SELECT k FROM l UNION SELECT b FROM r ORDER BY b OFFSET 1 ROW FETCH NEXT 2 ROWS ONLY
 (SELECT k FROM l ORDER BY k LIMIT 4) ORDER BY k DESC FETCH FIRST ROW ONLY
 SELECT * FROM ((SELECT c FROM m) ORDER BY c LIMIT 1) x, (VALUES (2), (1) ORDER BY 1 LIMIT 1) y
@@ -150,3 +167,14 @@ SELECT i, (SELECT i + 1 FROM b WHERE b.i = a.i ORDER BY j DESC, -i LIMIT 1) FROM
 def test_answers_on_messy_tables_are_duckdbs(session, sql):
     register(session, MESSY, partitions=2)
     check(session, MESSY, sql)
+
+
+def test_a_subquery_tells_the_two_zeros_apart(session):
+    session.register("f", pa.table({"x": [-0.0, 0.0]}))
+    sql = "SELECT x::VARCHAR, (SELECT MAX(y / x) FROM (VALUES (1), (2)) v(y)) FROM f"
+    assert sorted(rows(session.sql(sql).to_arrow())) == [("-0.0", float("-inf")), ("0.0", float("inf"))]
+
+
+def test_laterals_that_name_expressions_read_the_table_once(session, tables):
+    steps = "".join(f", LATERAL (SELECT t{n}.k + 1 AS k) t{n + 1}" for n in range(20))
+    assert len(check(session, tables, f"SELECT t20.k FROM l t0{steps}")["scans"]) == 1

@@ -1,8 +1,8 @@
-"""Which expressions must not see the rows that a correlated condition drops."""
+"""Which expressions must not see the rows that another condition drops."""
 
 from collections.abc import Iterable
 
-from joinshuffle.expressions import can_fail
+from joinshuffle.expressions.analysis import can_fail
 from joinshuffle.expressions.functions import FUNCTIONS
 from joinshuffle.plan.expressions import Call, Expr
 from joinshuffle.plan.types import TEXT
