@@ -16,7 +16,7 @@ from distributed import Client, KilledWorker
 
 from joinshuffle.catalog import Catalog
 from joinshuffle.clusters import ClusterLink, Survey, make_default, open_client
-from joinshuffle.errors import Error, deep_recursion
+from joinshuffle.errors import Error, TableLostError, deep_recursion
 from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.execution.lazy import lazy_graph
 from joinshuffle.execution.local_tables import LocalTables
@@ -98,7 +98,10 @@ class Engine:
             except Exception as problem:
                 explained = _explained(problem, lost_a_worker)
                 report(run.metrics(), "failed", str(explained))
-                raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
+                try:
+                    raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
+                finally:
+                    del explained  # or this frame and the exception would keep each other, and the query's tables
             report(metrics := run.metrics(), "finished")
             return result, Profile(metrics)
 
@@ -161,7 +164,7 @@ _engine_on = functools.lru_cache(maxsize=4)(Engine)
 
 
 def _explained(problem: Exception, lost_a_worker: Callable[[], bool]) -> Error | Interrupted:
-    if isinstance(problem, Interrupted | CancelledError | KilledWorker):
+    if isinstance(problem, Interrupted | TableLostError | CancelledError | KilledWorker):
         return Interrupted(str(problem))
     if not isinstance(problem, Error):
         time.sleep(_NOTICE_SECONDS)

@@ -15,6 +15,10 @@ class UnsupportedError(Error):
     """Valid SQL that is not implemented."""
 
 
+class TableLostError(Error):
+    """A worker took part of a held table with it."""
+
+
 @contextlib.contextmanager
 def deep_recursion() -> Iterator[None]:
     """Plans and expressions are trees, and the largest that SQL's limits allow are deeper than Python's default.

@@ -1,10 +1,15 @@
 """joinshuffle on the scheduler: it answers clients, keeps the ALTER SYSTEM settings and serves the Joins page."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from dask.typing import Key
 from distributed import Scheduler, SchedulerPlugin, Status
 
+from joinshuffle import recovery
 from joinshuffle.dashboard.history import History
+
+_MOST_KEPT_BYTES = 16 << 20
 
 
 class JoinshufflePlugin(SchedulerPlugin):
@@ -13,6 +18,7 @@ class JoinshufflePlugin(SchedulerPlugin):
 
     def __init__(self) -> None:
         self._settings: dict[str, Any] = {}
+        self._first_values: dict[str, bytes] = {}  # the least recently used first
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         self._scheduler = scheduler
@@ -22,6 +28,8 @@ class JoinshufflePlugin(SchedulerPlugin):
             joinshuffle_survey=self.survey,
             joinshuffle_alter=self.alter,
             joinshuffle_report=self.report,
+            joinshuffle_first_value=self.first_value,
+            joinshuffle_cut_lineage=self.cut_lineage,
             joinshuffle_dashboard_prefix=self.dashboard_prefix,
         )
         prefix = self.dashboard_prefix()
@@ -45,6 +53,19 @@ class JoinshufflePlugin(SchedulerPlugin):
             if worker.status in (Status.running, Status.paused)
         }
         return {"workers": workers, "settings": dict(self._settings)}
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, *, stimulus_id: str, **kwargs: Any) -> None:
+        recovery.discard_stale_results(scheduler, stimulus_id)
+
+    def cut_lineage(self, keys: Sequence[Key]) -> bool:
+        return recovery.cut_lineage(self._scheduler, keys)
+
+    def first_value(self, name: str, value: bytes) -> bytes:
+        """The first that was given under this name."""
+        first = self._first_values[name] = self._first_values.pop(name, value)
+        while sum(map(len, self._first_values.values())) > _MOST_KEPT_BYTES:
+            del self._first_values[next(iter(self._first_values))]
+        return first
 
     def report(self, snapshot: str) -> None:
         self._history.record(snapshot)

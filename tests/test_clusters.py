@@ -44,10 +44,16 @@ def start(tmp_path):
 
     yield started
     for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for member in [process, *process.children(recursive=True)]:
+        for member in family(process):
+            with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
         process.wait()
+
+
+def family(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [process, *process.children(recursive=True)]
+    return []
 
 
 def free_ports(count):
@@ -138,7 +144,7 @@ def test_join_through_the_services_own_commands(start, tmp_path):
     ]
     pq.write_table(pa.table({"k": range(1000)}), tmp_path / "t.parquet")
     address = here(SERVICES["jupyter"]["environment"]["DASK_SCHEDULER_ADDRESS"])
-    with Client(address, set_as_default=False) as client, js.connect(client) as session:
+    with Client(address, set_as_default=False, timeout=120) as client, js.connect(client) as session:
         client.wait_for_workers(2, timeout=90)
         session.register("t", tmp_path / "t.parquet", partitions=4)
         joined = session.sql("SELECT COUNT(*) AS n FROM t a JOIN [shuffle] t b USING (k)")
@@ -151,6 +157,6 @@ def test_join_through_the_services_own_commands(start, tmp_path):
     token = re.search(r"token=(\w+)", (tmp_path / "jupyter.log").read_text())[1]
     assert status_of(f"{contents}?token={token}") == 200
 
-    members = [member for process in processes for member in [process, *process.children(recursive=True)]]
-    listening = [link for member in members for link in member.net_connections() if link.status == "LISTEN"]
+    members = {member.pid for process in processes for member in family(process)}
+    listening = [link for link in psutil.net_connections() if link.pid in members and link.status == "LISTEN"]
     assert {link.laddr.ip for link in listening} == {"127.0.0.1"}

@@ -1,6 +1,8 @@
 """Dask DataFrames go in and come out without passing through the client."""
 
+import os
 import re
+import tempfile
 
 import dask.dataframe as dd
 import numpy as np
@@ -10,6 +12,9 @@ import pytest
 from support import assert_same_rows, check, duck, register, shop
 
 import joinshuffle as js
+from joinshuffle.execution import lazy
+from joinshuffle.optimizer import distribute
+from joinshuffle.sources import dask_table
 
 SHOP = shop()
 
@@ -34,9 +39,9 @@ def test_to_dask(session, request, sql, transport):
         request.getfixturevalue("p2p")
     register(session, SHOP, partitions=3)
     with session.client.as_current():
-        lazy = session.sql(sql).to_dask()
-        got = lazy.compute()
-        assert list(got.dtypes) == list(lazy.dtypes) and len(lazy) == len(got)
+        frame = session.sql(sql).to_dask()
+        got = frame.compute()
+        assert list(got.dtypes) == list(frame.dtypes) and len(frame) == len(got)
     assert_same_rows(cells(got), duck(SHOP).sql(re.sub(r"\[.*\]", "", sql)).fetchall(), ordered="ORDER BY" in sql)
 
 
@@ -56,3 +61,20 @@ def test_failures_reach_whoever_computes(session):
     )
     with session.client.as_current(), pytest.raises(js.Error, match="not as its meta says"):
         session.table("t").to_dask().compute()
+
+
+@pytest.mark.parametrize("order", ["", "ORDER BY k"])
+def test_partitions_computed_one_by_one_add_up(session, monkeypatch, tmp_path, order):
+    def in_another_order(_):
+        tempfile.mkdtemp(dir=tmp_path)
+        return pd.DataFrame({"k": np.random.default_rng(len(os.listdir(tmp_path))).permutation(300_000)})
+
+    monkeypatch.setattr(lazy, "_PARTITION_BYTES", 1 << 30 if order else 1 << 20)
+    monkeypatch.setattr(distribute, "_GATHERED_SORT_BYTES", 100)
+    monkeypatch.setattr(dask_table, "_ROWS_PER_PARTITION", 300_000)
+    session.register("t", dd.from_map(in_another_order, [0], meta={"k": "int64"}))
+    session.register("u", pa.table({"k": np.arange(300_000)}))
+    with session.client.as_current():
+        frame = session.sql(f"SELECT k FROM t JOIN [broadcast] u USING (k) {order}").to_dask()
+        keys = pd.concat([part.compute() for part in frame.partitions]).k
+    assert frame.npartitions > 1 and (list(keys) if order else sorted(keys)) == list(range(300_000))

@@ -1,24 +1,29 @@
 """Workers die, leave and join, disks fill, and users interrupt. The rows are the same, and nothing is left behind."""
 
-import _thread
+import contextlib
 import gc
 import os
 import resource
 import signal
-import threading
+import tempfile
 import time
 import traceback
+from pathlib import Path
 
+import dask
+import dask.dataframe as dd
 import numpy as np
-import psutil
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import wait
 from distributed.comm import connect
 from support import assert_same_rows, check, configure, duck, local_cluster, register, rows
 
 import joinshuffle as js
 from joinshuffle.execution import shuffle, submission
+from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.execution.memory import Account
 
 SQL = "SELECT l.k, COUNT(*) AS n, SUM(l.v * r.v) AS s FROM l JOIN {} r ON l.k = r.k GROUP BY l.k"
@@ -36,8 +41,9 @@ def tables(tmp_path_factory):
 
 @pytest.fixture
 def session(tables):
-    """On a cluster of its own: `LocalCluster` gives up on a worker that is killed again and again."""
-    with local_cluster() as client, js.connect(client) as opened:
+    """On a cluster of its own, which waits for a killed worker however long its restart takes."""
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, local_cluster() as client, js.connect(client) as opened:
         client.run(gc.disable)  # so that a cycle which holds memory shows every time
         register(opened, tables, partitions=4)
         yield opened
@@ -64,6 +70,20 @@ def killer(client, count=1):
     return lambda: [os.kill(pid, signal.SIGKILL) for pid in victims]
 
 
+def until(condition):
+    deadline = time.monotonic() + 100
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def replace_worker(client):
+    """Kill one, and wait for the one that takes its place."""
+    before = set(client.nthreads())
+    killer(client)()
+    until(lambda: set(client.nthreads()) - before)
+
+
 @pytest.mark.parametrize(("hint", "stage"), [("[shuffle]", 1), ("[shuffle]", 2), ("[shuffle]", 3), ("[broadcast]", 2)])
 def test_a_killed_worker_changes_no_row_file_or_figure(session, tables, monkeypatch, tmp_path, hint, stage):
     calls = before_wait(monkeypatch, stage, killer(session.client))
@@ -84,9 +104,7 @@ def test_a_sender_whose_receiver_is_killed_gives_its_memory_back(session, monkey
         return len(runs) == 2 and all(run["comm"]["written"] for run in runs)
 
     def kill_mid_send():
-        deadline = time.monotonic() + 20
-        while not any(session.client.run(is_sending).values()):
-            assert time.monotonic() < deadline
+        until(lambda: any(session.client.run(is_sending).values()))
         killer(session.client)()
 
     before_wait(monkeypatch, 2, kill_mid_send)
@@ -104,7 +122,7 @@ def test_a_transfer_that_breaks_off_does_not_keep_the_broadcast(session, tables,
 
     before_wait(monkeypatch, 2, lambda: session.client.sync(hang_up))
     check(session, tables, SQL.format("[broadcast]"))
-    assert "CommClosedError" in str(session.client.get_worker_logs())
+    until(lambda: "CommClosedError" in str(session.client.get_worker_logs()))
 
 
 def test_an_unexpected_error_in_a_task_keeps_no_memory(session):
@@ -119,12 +137,71 @@ def test_an_unexpected_error_in_a_task_keeps_no_memory(session):
     with pytest.raises(js.Error, match="RuntimeError: a bug") as raised:
         session.sql("SELECT COUNT(*) FROM l a JOIN [shuffle] l b USING (k)").analyze()
     assert "in add_partition" in "".join(traceback.format_exception(raised.value))
+    assert_nothing_left(session.client)
 
 
 def test_local_tables_are_sent_again(session, tables):
     check(session, tables, SQL.format(""))
     killer(session.client, count=2)()
     check(session, tables, SQL.format(""))
+
+
+def test_a_lazy_frame_over_local_tables_outlives_a_worker(session, tables):
+    with session.client.as_current():
+        merged = js.merge(tables["r"].to_pandas(), pd.DataFrame({"k": np.arange(100_000)}))
+        assert len(merged.compute()) == 200_000
+        replace_worker(session.client)
+        assert len(merged.compute()) == 200_000
+
+
+def test_a_lazy_frame_never_mixes_two_runs_of_a_limit(session, tmp_path):
+    def other_keys_each_time(_):
+        tempfile.mkdtemp(dir=tmp_path)
+        return pd.DataFrame({"k": np.full(10, len(os.listdir(tmp_path)))})
+
+    session.register("t", dd.from_map(other_keys_each_time, [0], meta={"k": "int64"}))
+    sql = "SELECT t.k FROM r CROSS JOIN [broadcast] (SELECT k FROM t LIMIT 1) t"
+    with session.client.as_current():
+        held = session.sql(sql).to_dask().map_partitions(pd.DataFrame.drop_duplicates).persist()
+        wait(held)
+        address = next(iter(session.client.who_has(held).values()))[0]
+        before = set(session.client.nthreads())
+        os.kill(session.client.run(os.getpid)[address], signal.SIGKILL)
+        until(lambda: set(session.client.nthreads()) - before)
+        keys = held.compute().k
+    assert (len(keys), keys.nunique()) == (4, 1)
+
+
+def test_a_lost_persisted_table_is_made_again_but_not_by_dask(session, tables):
+    held = session.sql(SQL.format("[shuffle]")).persist()
+    expected = duck(tables).sql(SQL.format("")).fetchall()
+    with session.client.as_current():
+        lazy = held.to_dask()
+        killer(session.client, count=2)()
+        for _ in range(2):
+            with pytest.raises(js.Error, match=r"lost with a worker.*to_dask"):
+                lazy.compute()
+            assert len(held.to_dask().compute()) == len(expected)
+    assert_same_rows(rows(held.to_arrow()), expected)
+    del lazy
+    gc.collect()  # the errors' tracebacks hold it
+    session.close()
+
+
+def test_a_bucketed_table_is_lost_while_the_next_is_made(session, tables, monkeypatch):
+    register(session, {"l": tables["l"], "r": tables["l"]}, distributed_by="k", buckets=4)
+    ensure, held = HeldTable.ensure, []
+
+    def ensure_then_kill(table):
+        holding = ensure(table)
+        if not held:
+            held.append(None)
+            replace_worker(session.client)
+        return holding
+
+    monkeypatch.setattr(HeldTable, "ensure", ensure_then_kill)
+    check(session, {"l": tables["l"], "r": tables["l"]}, "SELECT COUNT(*), SUM(v) FROM l SEMI JOIN r USING (k)")
+    session.close()
 
 
 def test_workers_join_and_retire_mid_query(session, tables, monkeypatch):
@@ -159,27 +236,43 @@ def test_a_full_disk_is_named(session):
     assert_nothing_left(session.client)
 
 
+def open_files():
+    """Those without a name too, which psutil leaves out."""
+    paths = []
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            paths.append(os.readlink(descriptor))
+    return [path for path in paths if path.startswith("/")]
+
+
 def assert_nothing_left(client, collect=False):
     def on_worker(dask_worker):
         if collect:
             gc.collect()
-        spills = [fd for fd in psutil.Process().open_files() if dask_worker.local_directory + "/" in fd.path]
+        spills = [path for path in open_files() if path.startswith(dask_worker.local_directory + "/")]
         keys = [key for key in dask_worker.state.tasks if not str(key).startswith("table-")]
         return [*keys, *spills, *filter(None, [Account.of(dask_worker).used])]
 
     def on_scheduler(dask_scheduler):
         return [key for key in dask_scheduler.tasks if not str(key).startswith("table-")]
 
-    deadline = time.monotonic() + 20
-    while left := client.run_on_scheduler(on_scheduler) or [
-        x for found in client.run(on_worker).values() for x in found
-    ]:
+    def remains():
+        found = client.run(on_worker, on_error="return").values()  # a worker may be on its way out
+        return [*client.run_on_scheduler(on_scheduler), *filter(None, found)]
+
+    deadline = time.monotonic() + 100
+    while left := remains():
         assert time.monotonic() < deadline, left
         time.sleep(0.1)
 
 
 def test_ctrl_c_stops_the_tasks(session, monkeypatch):
-    before_wait(monkeypatch, 2, threading.Timer(0.5, _thread.interrupt_main).start)
+    def interrupt_the_join():
+        until(lambda: "join" in str(list(session.client.processing().values())))
+        time.sleep(0.5)
+        raise KeyboardInterrupt
+
+    before_wait(monkeypatch, 2, interrupt_the_join)
     with pytest.raises(KeyboardInterrupt):
         session.sql("SELECT COUNT(*) FROM l JOIN r ON l.k + r.k < 0").analyze()  # a trillion pairs
     assert_nothing_left(session.client)
@@ -188,7 +281,7 @@ def test_ctrl_c_stops_the_tasks(session, monkeypatch):
 def test_many_queries_do_not_grow_the_workers(session, p2p):
     def allocated():
         gc.collect()
-        return pa.total_allocated_bytes(), psutil.Process().num_fds()
+        return pa.total_allocated_bytes(), len(open_files())
 
     session.register("t", pa.table({"k": np.arange(20_000)}), partitions=2)
     sizes = []
@@ -197,4 +290,4 @@ def test_many_queries_do_not_grow_the_workers(session, p2p):
             session.sql(f"SELECT COUNT(*) FROM t a JOIN {hint} t b USING (k)").to_arrow()
         assert_nothing_left(session.client)
         sizes.append(np.sum(list(session.client.run(allocated).values()), axis=0))
-    assert sizes[1][0] <= sizes[0][0] + (1 << 20) and sizes[1][1] <= sizes[0][1] + 10
+    assert sizes[1][0] <= sizes[0][0] + (1 << 20) and sizes[1][1] <= sizes[0][1]

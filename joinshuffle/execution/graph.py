@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
@@ -18,7 +19,7 @@ from joinshuffle.execution.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
 from joinshuffle.execution.split_joins import expand
 from joinshuffle.execution.transport import FixedTransport, Transport
 from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.plan.distribution import Ranged, Scattered
+from joinshuffle.plan.distribution import Hashed, Ranged, Scattered
 from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
 from joinshuffle.sources.dask_table import DaskTable
 
@@ -104,11 +105,18 @@ class Graph:
             self._staged[child.id] = self.add_parking(child)
             child = Staged(child, 0, 0, id=child.id)
         samples = self.add_stage(child, TakeSample(target))
-        bounds = self.add(Task(self.name("bounds"), tasks.choose_bounds, target, *samples))
+        name, is_fixed = self.name("bounds"), isinstance(self.transport, FixedTransport)
+        choose = partial(tasks.choose_bounds_once, name) if is_fixed else tasks.choose_bounds
+        bounds = self.add(Task(name, choose, target, *samples))
         return self._add_shuffle(child, Send("", target), bounds)
 
     def add_parking(self, root: Node, max_bytes: float = math.inf) -> Output:
         return self._add_shuffle(root, Send("", Scattered(self._distributions.of(root).partitions), max_bytes))
+
+    def add_parking_in_parts(self, root: Node, parts: Hashed) -> Output:
+        """Each partition becomes several, by the hash of some columns."""
+        target = Scattered(self._distributions.of(root).partitions * parts.partitions)
+        return self._add_shuffle(root, Send("", target, parts=parts))
 
     def _add_shuffle(self, root: Node, send: Send, sink_input: TaskRef | None = None) -> Output:
         self.has_shuffle = True

@@ -49,7 +49,7 @@ class HeldTable:
 
     def ensure(self) -> Holding:
         if self._holding is None or any(future.status != "finished" for future in self._holding.futures):
-            self.release()
+            self._holding = None  # not released: a Dask frame that reads it is to fail with the reason
             self._holding = self._compute(self._origin)
         return self._holding
 

@@ -25,8 +25,12 @@ from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Query
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, Project, Query, Sort
+from joinshuffle.plan.types import is_comparable
+from joinshuffle.plan.variation import varies
+from joinshuffle.recovery import ALL_OR_NOTHING
 from joinshuffle.settings import Settings
 
 _PARTITION_BYTES = 128 << 20
@@ -54,14 +58,34 @@ def lazy_graph(
     estimator = Estimator()
     plan = distribute(query, sizing, estimator, memory_wins=True).plan
     transport = FixedTransport(sizing, estimator)
-    graph = Graph(uuid.uuid4().hex[:12], itertools.count(1), plan, transport, {}, local_tables.splits_of)
     partitions = Distributions().of(plan).partitions
     parts = math.ceil(estimator.of(plan).nbytes / partitions / min(_PARTITION_BYTES, sizing.block_bytes))
-    if (parts := min(parts, _MOST_PARTS)) > 1:
+    parts, columns = min(parts, _MOST_PARTS), _columns_to_cut_by(plan)
+    may_differ = any(varies(node) or isinstance(node, Sort) for node in plan.walk()) or (parts > 1 and not columns)
+    query_id = (ALL_OR_NOTHING if may_differ else "") + uuid.uuid4().hex[:12]
+    graph = Graph(query_id, itertools.count(1), plan, transport, {}, local_tables.lasting_splits_of)
+    if parts <= 1:
+        blocks = graph.add_stage(plan, Keep(math.inf))
+    elif columns:
+        parked = graph.add_parking_in_parts(plan, Hashed.on(columns, parts))
+        blocks = read_parts(graph, parked, [(partition, 0, 1) for partition in range(partitions * parts)])
+    else:
         wanted = [(partition, part, parts) for partition in range(partitions) for part in range(parts)]
         blocks = read_parts(graph, graph.add_parking(plan), wanted)
-    else:
-        blocks = graph.add_stage(plan, Keep(math.inf))
     name, finish = graph.name("to_pandas"), DataNode(None, _Finish(query.outputs, query.schema, convert))
     ends = [graph.add(Task((name, at), _Finish.__call__, finish, block)) for at, block in enumerate(blocks)]
     return graph.tasks, [end.key for end in ends]
+
+
+def _columns_to_cut_by(plan: Node) -> list[Column]:
+    """A part must have the same rows in every run, but the order that joins and groups give depends on what spills.
+
+    None, to cut by position, if the rows are sorted or come in the order of their table.
+    """
+    top = plan
+    while isinstance(top, Project | Filter | Limit):
+        top = top.child
+    if isinstance(top, Sort) or not any(isinstance(node, Join | Aggregate) for node in plan.walk()):
+        return []
+    has_sums = any(isinstance(node, Aggregate) and varies(node) for node in plan.walk())
+    return [c for c in plan.columns if is_comparable(c.type) and not (has_sums and pa.types.is_floating(c.type))]

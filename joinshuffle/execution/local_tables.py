@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, cast
 
+import dask
+from dask.task_spec import DataNode
 from distributed import Client, Future
 
 from joinshuffle.execution.held_tables import HeldTable
@@ -19,6 +21,7 @@ class LocalTables:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._sent: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
+        self._lasting: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
 
     def splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
         """The table's splits, or futures that stand for them."""
@@ -29,6 +32,22 @@ class LocalTables:
         if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):
             sent = self._sent[table] = self._send(table.splits(scan.partitions), workers)
         return sent
+
+    def lasting_splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
+        """For a graph that runs without us. The scheduler keeps a copy, as of `from_pandas`, to replace a lost one."""
+        table = cast(Table, scan.source)
+        if not table.local or isinstance(table, HeldTable):
+            return table.splits(scan.partitions)
+        sent = self._lasting.get(table, [])
+        if len(sent) != scan.partitions or any(future.status in ("cancelled", "error") for future in sent):
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+                sent = self._lasting[table] = [self._submit(split) for split in table.splits(scan.partitions)]
+        return sent
+
+    def _submit(self, split: Any) -> Future[Any]:
+        key = f"table-{uuid.uuid4().hex}"
+        future: Future[Any] = self._client.get({key: DataNode(key, split)}, key, sync=False)
+        return future
 
     def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
         """Each to the worker that its task will be placed on."""
@@ -48,3 +67,4 @@ class LocalTables:
 
     def clear(self) -> None:
         self._sent.clear()
+        self._lasting.clear()

@@ -16,7 +16,6 @@ from dask.typing import Key
 from distributed import Client, Future
 
 from joinshuffle.execution.graph import Graph, Output
-from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.execution.local_tables import LocalTables
 from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.execution.sinks import Overflow, Sink
@@ -27,8 +26,9 @@ from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.metrics import RunMetrics, StageProgress, TaskMetrics
-from joinshuffle.plan.nodes import Exchange, Limit, Node, Project, Query, Scan, Shared, Sort, Staged
+from joinshuffle.plan.nodes import Exchange, Node, Project, Query, Shared, Staged
 from joinshuffle.plan.skew import merged_hot_keys
+from joinshuffle.plan.variation import varies
 
 _Result = TypeVar("_Result")
 _CHECK_SECONDS = 0.5
@@ -61,8 +61,8 @@ class Run:
         self._running: list[TaskMetrics] = []  # the finished tasks of the graph that is running
         self._stage_numbers = itertools.count(1)
         self._has_shuffled = False
-        # Which rows pass a limit may differ when its task runs again, and some readers would have had the old ones.
-        self._is_reproducible = not any(_cannot_be_repeated(node) for node in query.plan.walk())
+        # If a task may give other rows when it runs again, some of its readers would have had the old ones.
+        self._is_reproducible = not any(map(varies, query.plan.walk()))
 
     def __enter__(self) -> Run:
         return self
@@ -122,7 +122,10 @@ class Run:
         return _senders(outcomes, root)
 
     def detach(self, graph: Graph, refs: Sequence[TaskRef]) -> list[Future[Any]]:
-        """Run these tasks, and leave their results on the cluster for as long as the futures live."""
+        """Run these tasks, and leave their results on the cluster for as long as the futures live.
+
+        Dask cannot make one again by itself: their stages were planned for workers and hot keys that may not recur.
+        """
         graph.fragment_tasks += refs
         self._compute(graph, (), refs, None, math.inf)
         return self._submissions.detach([ref.key for ref in refs])
@@ -196,9 +199,3 @@ def _senders(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:
     """Parked rows pass through several stages, and count once."""
     tasks = {task.partition: task for outcome in outcomes if (task := outcome.metrics) and task.root_id == root.id}
     return [tasks[partition] for partition in sorted(tasks)]
-
-
-def _cannot_be_repeated(node: Node) -> bool:
-    if isinstance(node, Scan):  # a lost part of it could not be made again by Dask alone
-        return isinstance(node.source, HeldTable)
-    return isinstance(node, Limit) or (isinstance(node, Sort) and node.limit is not None)

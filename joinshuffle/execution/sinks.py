@@ -83,6 +83,7 @@ class Send:
     max_bytes: float = math.inf
     watch: SkewWatch | None = None
     expected_rows: float = 0.0  # of one task
+    parts: Hashed | None = None  # into which each parked partition is cut
 
     def consume(self, batches: Iterator[Batch], task: TaskContext) -> shuffle.Receipt:
         routed = self._routed(_at_most(self.max_bytes, batches, task), task)
@@ -98,6 +99,11 @@ class Send:
         elif isinstance(target, Ranged):
             for batch in chunks:
                 yield split(batch, ranges.range_partitions(batch, task.inputs[SINK_INPUT].batches[0], target), count)
+        elif self.parts:
+            parts = self.parts.partitions
+            for batch in coalesced(batches, 2 * BATCH_BYTES, rows=parts * _SHARD_ROWS):
+                pieces = split(batch, hash_partitions(batch, self.parts), parts)
+                yield ((task.partition + part * (count // parts), rows) for part, rows in pieces)
         else:
             partition = task.partition if isinstance(target, Scattered) else 0
             partition = shuffle.EVERY_PARTITION if isinstance(target, Replicated) else partition

@@ -15,6 +15,7 @@ from distributed import Client, Future
 
 from joinshuffle.execution import tasks
 from joinshuffle.execution.graph import Graph
+from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.execution.tasks import Outcome
 
 _POLL_SECONDS = 0.25
@@ -80,6 +81,9 @@ class Submissions:
 
     def detach(self, keys: Sequence[Key]) -> list[Future[Any]]:
         """These outlive the query."""
+        scheduler: Any = self._client.scheduler
+        if not self._client.sync(scheduler.joinshuffle_cut_lineage, keys=list(keys)):
+            raise Interrupted("a worker left")
         return [self._futures.pop(key) for key in keys]
 
     def has_lost(self, keys: Collection[Key]) -> bool:

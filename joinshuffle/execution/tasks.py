@@ -16,6 +16,7 @@ from typing import Any
 
 from dask.context import thread_state
 from distributed import get_worker
+from distributed.utils import sync
 
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
 from joinshuffle.columns.wire import Block
@@ -115,6 +116,15 @@ def finish_shuffle(shuffle_id: str, *sent: Outcome) -> Outcome:
 
 def choose_bounds(target: Ranged, *samples: Outcome) -> Outcome:
     return _attempt(samples, lambda: Outcome(ranges.bounds([outcome.value for outcome in samples], target)))
+
+
+def choose_bounds_once(name: str, target: Ranged, *samples: Outcome) -> Outcome:
+    """For a graph that may run many times, even a partition at a time, and whose sample may then differ."""
+    chosen, worker = choose_bounds(target, *samples), get_worker()
+    if chosen.failure or not chosen.value.batches:
+        return chosen
+    first = sync(worker.loop, worker.scheduler.joinshuffle_first_value, name=name, value=pickle.dumps(chosen.value))
+    return Outcome(pickle.loads(first))
 
 
 def read_parked(barrier: Outcome, partition: int, part: int, parts: int) -> Outcome:

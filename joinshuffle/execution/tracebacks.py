@@ -9,8 +9,10 @@ import logging
 
 def drop_frames(failure: BaseException | None) -> None:
     """Of an exception, and of those that led to it."""
-    while failure is not None:
-        failure = failure.with_traceback(None).__context__
+    if failure is not None and failure.__traceback__ is not None:
+        failure.__traceback__ = None
+        drop_frames(failure.__context__)
+        drop_frames(failure.__cause__)
 
 
 def _as_text(record: logging.LogRecord) -> bool:

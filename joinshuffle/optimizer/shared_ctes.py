@@ -13,8 +13,8 @@ from collections import Counter
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.prune_columns import prune_columns
 from joinshuffle.optimizer.push_filters import push_filters
-from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Limit, Node, Project, Query, Scan, Shared
-from joinshuffle.plan.types import DOUBLE, MOMENTS
+from joinshuffle.plan.nodes import Aggregate, Join, Node, Project, Query, Scan, Shared
+from joinshuffle.plan.variation import varies
 
 _SMALL_SHARE = 0.25  # of the rows scanned
 
@@ -45,18 +45,12 @@ def _repeated(plan: Node, skip: set[int]) -> set[int]:
 
 def _pays(use: Shared) -> bool:
     nodes = list(use.child.walk())
-    if any(map(_may_vary, nodes)):
+    if any(map(varies, nodes)):
         return True
     if not any(isinstance(node, Aggregate | Join) for node in nodes):
         return False
     alone = prune_columns(Query(push_filters(Query(use.child, ())), ()))
     return Estimator().of(alone).rows <= _SMALL_SHARE * sum(n.source.rows for n in nodes if isinstance(n, Scan))
-
-
-def _may_vary(node: Node) -> bool:
-    if isinstance(node, Aggregate):
-        return any(m.function in ("sum", "moments") and m.column.type in (DOUBLE, MOMENTS) for m in node.measures)
-    return isinstance(node, Limit) or (isinstance(node, Join) and node.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT))
 
 
 def _keeping(node: Node, keys: set[int]) -> Node:

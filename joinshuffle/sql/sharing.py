@@ -2,8 +2,8 @@
 
 import itertools
 
-from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Limit, Node, Shared
-from joinshuffle.plan.types import DOUBLE, MOMENTS
+from joinshuffle.plan.nodes import Node, Shared
+from joinshuffle.plan.variation import varies
 from joinshuffle.sql.correlation import parameters_in
 from joinshuffle.sql.syntax import unsupported
 
@@ -26,13 +26,4 @@ def repeatable(plan: Node) -> Node:
 
 
 def may_vary(node: Node) -> bool:
-    if isinstance(node, Shared):
-        return False
-    if isinstance(node, Limit):
-        return bool(node.columns)
-    if isinstance(node, Join) and node.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
-        return True
-    measures = node.measures if isinstance(node, Aggregate) else ()
-    if any(m.function in ("sum", "moments") and m.column.type in (DOUBLE, MOMENTS) for m in measures):
-        return True
-    return any(may_vary(child) for child in node.children)
+    return not isinstance(node, Shared) and (varies(node) or any(map(may_vary, node.children)))
