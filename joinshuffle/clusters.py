@@ -53,7 +53,8 @@ def _log_only_errors(until_closed: contextlib.ExitStack) -> None:
     """Dask's `silence_logs` puts back the level that it found, which is wrong if two clusters close out of order."""
 
     def is_error(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
+        is_closing = "scheduler during heartbeat" in str(record.msg)  # one that was under way, in this same process
+        return record.levelno >= logging.ERROR and not is_closing
 
     for handler in logging.getLogger("distributed").handlers:
         handler.addFilter(is_error)

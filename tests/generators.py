@@ -103,6 +103,7 @@ def _subquery_test(draw, aliases, outer, depth=2):
         f"{x}.k {comparison} ALL (SELECT {y}.j {body})",
         f"{x}.j {comparison} (SELECT {measure} {body})",
         f"{x}.j IN (SELECT {measure} {body} GROUP BY {y}.s)",
+        f"{x}.j IN (SELECT {y}.j {body} ORDER BY {y}.k DESC, 1 LIMIT 2 OFFSET 1)",
     ]
     return draw(st.sampled_from(tests))
 

@@ -291,3 +291,17 @@ def test_many_queries_do_not_grow_the_workers(session, p2p):
         assert_nothing_left(session.client)
         sizes.append(np.sum(list(session.client.run(allocated).values()), axis=0))
     assert sizes[1][0] <= sizes[0][0] + (1 << 20) and sizes[1][1] <= sizes[0][1]
+
+
+def test_local_and_persisted_tables_go_with_their_last_user(session):
+    with session.client.as_current():
+        session.table("r").persist().to_dask().compute()
+        session.table("r").to_dask().compute()
+        session.table("r").persist().analyze()
+    session.register("r", pa.table({"k": [1]}))
+
+    def keys():
+        gc.collect()
+        return session.client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+
+    until(lambda: not keys())

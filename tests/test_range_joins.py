@@ -97,3 +97,11 @@ def test_an_asof_join_that_is_read_twice_agrees_with_itself(session):
     ):
         ((first, second),) = rows(session.sql(sql).to_arrow())
         assert first == second
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_of_tied_rows_the_greatest_matches(session, order):
+    session.register("l", pa.table({"t": [5]}))
+    session.register("r", pa.table({"t": [3, 3], "x": [None, 1], "y": [1, None], "nested": [[7], [7]]}).take(order))
+    for selected, expected in {"x, y": (1, None), "COUNT(*)": (1,), "l.t": (5,), "nested": ([7],)}.items():
+        assert rows(session.sql(f"SELECT {selected} FROM l ASOF JOIN r USING (t)").to_arrow()) == [expected]

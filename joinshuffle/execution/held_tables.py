@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Future
 
 from joinshuffle.columns.batch import Batch
@@ -62,13 +62,17 @@ class HeldTable:
     def _held(self) -> Holding:
         return self._holding or self.ensure()
 
+    @property
+    def futures(self) -> Sequence[Future[Outcome]]:
+        return self._held.futures
+
     def splits(self, partitions: int) -> Sequence[Any]:
         """Nodes of a Dask graph, which give the splits."""
         held = self._held
         if len(held.futures) != partitions:
             raise Error("A persisted table changed while the query ran. Run it again.")
         ids = DataNode(None, {field: column.id for field, column in held.columns.items()})
-        return [Task(None, _HeldSplit, future, ids) for future in held.futures]
+        return [Task(None, _HeldSplit, TaskRef(future.key), ids) for future in held.futures]
 
     @property
     def bucket_fields(self) -> tuple[str, ...]:

@@ -7,11 +7,13 @@ import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from dask.task_spec import DataNode, Task
 from dask.typing import Key
+from distributed import Future
 
 from joinshuffle.columns.boundary import to_table
 from joinshuffle.errors import Error
@@ -63,7 +65,8 @@ def lazy_graph(
     parts, columns = min(parts, _MOST_PARTS), _columns_to_cut_by(plan)
     may_differ = any(varies(node) or isinstance(node, Sort) for node in plan.walk()) or (parts > 1 and not columns)
     query_id = (ALL_OR_NOTHING if may_differ else "") + uuid.uuid4().hex[:12]
-    graph = Graph(query_id, itertools.count(1), plan, transport, {}, local_tables.lasting_splits_of)
+    needed: list[Future[Any]] = []
+    graph = Graph(query_id, itertools.count(1), plan, transport, {}, partial(local_tables.lasting_splits_of, needed))
     if parts <= 1:
         blocks = graph.add_stage(plan, Keep(math.inf))
     elif columns:
@@ -74,7 +77,7 @@ def lazy_graph(
         blocks = read_parts(graph, graph.add_parking(plan), wanted)
     name, finish = graph.name("to_pandas"), DataNode(None, _Finish(query.outputs, query.schema, convert))
     ends = [graph.add(Task((name, at), _Finish.__call__, finish, block)) for at, block in enumerate(blocks)]
-    return graph.tasks, [end.key for end in ends]
+    return graph.tasks | {future.key: future for future in needed}, [end.key for end in ends]
 
 
 def _columns_to_cut_by(plan: Node) -> list[Column]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import dask
-from dask.task_spec import DataNode
+from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future
 
 from joinshuffle.execution.held_tables import HeldTable
@@ -24,25 +24,30 @@ class LocalTables:
         self._lasting: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
 
     def splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
-        """The table's splits, or futures that stand for them."""
+        """The table's splits, or keys that stand for them. A future in a task would live on in the scheduler's log."""
         table = cast(Table, scan.source)
         if not table.local or isinstance(table, HeldTable):
             return table.splits(scan.partitions)
         sent = self._sent.get(table, [])
         if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):
             sent = self._sent[table] = self._send(table.splits(scan.partitions), workers)
-        return sent
+        return [TaskRef(future.key) for future in sent]
 
-    def lasting_splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
-        """For a graph that runs without us. The scheduler keeps a copy, as of `from_pandas`, to replace a lost one."""
+    def lasting_splits_of(self, needed: list[Future[Any]], scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
+        """For a graph that runs without us, and must keep the futures that this adds to `needed`.
+
+        The scheduler keeps a copy of each split, as it does for `from_pandas`, to replace one that is lost.
+        """
         table = cast(Table, scan.source)
         if not table.local or isinstance(table, HeldTable):
+            needed += table.futures if isinstance(table, HeldTable) else ()
             return table.splits(scan.partitions)
         sent = self._lasting.get(table, [])
         if len(sent) != scan.partitions or any(future.status in ("cancelled", "error") for future in sent):
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
                 sent = self._lasting[table] = [self._submit(split) for split in table.splits(scan.partitions)]
-        return sent
+        needed += sent
+        return [TaskRef(future.key) for future in sent]
 
     def _submit(self, split: Any) -> Future[Any]:
         key = f"table-{uuid.uuid4().hex}"

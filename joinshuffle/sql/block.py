@@ -140,8 +140,8 @@ class _Block:
         for key in node.expressions:
             expect_only(key, "this", "desc", "nulls_first")
             by_all = isinstance(key.this, exp.Var) and len(node.expressions) == 1
-            for value in map(sortable, [item.value for item in self.items] if by_all else [self._sort_value(key.this)]):
-                require_comparable(value, "ORDER BY")
+            for value in [item.value for item in self.items] if by_all else [self._sort_value(key.this)]:
+                require_comparable(sortable(value), "ORDER BY")
                 order.append(_Ordering(value, bool(key.args.get("desc")), bool(key.args.get("nulls_first"))))
         return order
 
@@ -216,7 +216,7 @@ def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[
 
     keys: dict[Expr, SortKey] = {}
     for key in order:
-        keys.setdefault(key.value, SortKey(projection.add(key.value), key.descending, key.nulls_first))
+        keys.setdefault(key.value, SortKey(projection.add(sortable(key.value)), key.descending, key.nulls_first))
     plan = projected(plan, projection)
     if keys:
         plan = Sort(plan, tuple(keys.values()))

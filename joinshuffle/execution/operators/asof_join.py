@@ -20,12 +20,11 @@ from joinshuffle.plan.types import is_comparable
 def asof_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
     (bound,) = spec.bounds
     ours, theirs = [*(key.left for key in spec.keys), bound.probe], [*(key.right for key in spec.keys), bound.build]
-    # Of build rows that tie, the one with the greatest hash matches, whichever came first.
-    told = sorted((column for column in spec.build_output if is_comparable(column.type)), key=lambda column: column.id)
-    theirs.append(call("hash", *told))
-    *groups, time, tie = key_columns(theirs)
+    *groups, time = key_columns(ours)
     keys = [*map(SortKey, groups), SortKey(time, descending=not bound.is_upper)]
-    right = sorted_side(build, theirs, [*keys, SortKey(tie)], work.halved())
+    # Of build rows that tie, the greatest matches, whichever came first.
+    told = sorted((column for column in spec.build_output if is_comparable(column.type)), key=lambda column: column.id)
+    right = sorted_side(build, theirs, keys, work.halved(), [SortKey(column, nulls_first=True) for column in told])
     left = sorted_side(probe, ours, keys, work.halved())
     # The row before may belong to another key, so each candidate must pass the join's conditions too.
     equalities = tuple(call("<=>" if key.null_safe else "=", key.left, key.right) for key in spec.keys)

@@ -42,12 +42,18 @@ def key_columns(values: Sequence[Expr]) -> list[Column]:
     return [Column("key", value.type, id=-1 - position) for position, value in enumerate(values)]
 
 
-def sorted_side(batches: Iterable[Batch], values: Sequence[Expr], keys: Sequence[SortKey], work: Workspace) -> Cursor:
+def sorted_side(
+    batches: Iterable[Batch],
+    values: Sequence[Expr],
+    keys: Sequence[SortKey],
+    work: Workspace,
+    ties: Sequence[SortKey] = (),
+) -> Cursor:
     def keyed(batch: Batch) -> Batch:
         arrays = {key.column.id: array for key, array in zip(keys, evaluate_all(values, batch), strict=True)}
         return batch.beside(Batch(arrays, batch.rows))
 
-    return Cursor(sort(map(keyed, batches), keys, work), keys)
+    return Cursor(sort(map(keyed, batches), [*keys, *ties], work), keys)
 
 
 def _unmatched(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch]) -> Iterator[Batch]:
