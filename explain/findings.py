@@ -115,13 +115,8 @@ class _Diagnosis:
         if not spilled or not isinstance(node, Join | Aggregate | Sort | GroupLimit):
             return
         tasks, peak = measured.of(node), measured.peak_bytes(node)
-        name = (
-            f"join of {describe(node)}"
-            if isinstance(node, Join)
-            else "aggregate"
-            if isinstance(node, Aggregate)
-            else "sort"
-        )
+        kind = "aggregate" if isinstance(node, Aggregate) else "sort"
+        name = f"join of {describe(node)}" if isinstance(node, Join) else kind
         message = (
             f"The {name} spilled {format_bytes(spilled)} in {sum(task.spilled_bytes > 0 for task in tasks)} of "
             f"{len(tasks)} tasks ({measured.mode(node).name.lower()}, depth {measured.depth(node)}), "

@@ -78,3 +78,14 @@ def test_partitions_computed_one_by_one_add_up(session, monkeypatch, tmp_path, o
         frame = session.sql(f"SELECT k FROM t JOIN [broadcast] u USING (k) {order}").to_dask()
         keys = pd.concat([part.compute() for part in frame.partitions]).k
     assert frame.npartitions > 1 and (list(keys) if order else sorted(keys)) == list(range(300_000))
+
+
+@pytest.mark.parametrize("ending", ["", "OFFSET 5", "LIMIT 299990 OFFSET 5"])
+def test_sorted_rows_stay_in_order_when_cut_into_parts(session, monkeypatch, ending):
+    monkeypatch.setattr(lazy, "_PARTITION_BYTES", 1 << 18)
+    monkeypatch.setattr(distribute, "_GATHERED_SORT_BYTES", 100)
+    tables = {"t": pa.table({"k": np.random.default_rng(0).permutation(300_000)})}
+    register(session, tables, partitions=2)
+    sql = f"SELECT k FROM t a JOIN t b USING (k) ORDER BY k {ending}"
+    with session.client.as_current():
+        assert cells(session.sql(sql).to_dask().compute()) == duck(tables).sql(sql).fetchall()

@@ -29,7 +29,7 @@ from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Node, Project, Query, Sort
+from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Project, Query, Shared, Sort
 from joinshuffle.plan.types import is_comparable
 from joinshuffle.plan.variation import varies
 from joinshuffle.recovery import ALL_OR_NOTHING
@@ -86,7 +86,7 @@ def _columns_to_cut_by(plan: Node) -> list[Column]:
     None, to cut by position, if the rows are sorted or come in the order of their table.
     """
     top = plan
-    while isinstance(top, Project | Filter | Limit):
+    while isinstance(top, Project | Filter | Limit | Exchange | Shared):
         top = top.child
     if isinstance(top, Sort) or not any(isinstance(node, Join | Aggregate) for node in plan.walk()):
         return []
