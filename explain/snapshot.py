@@ -10,7 +10,6 @@ from joinshuffle.explain.measurements import Measurements
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.shape import shape_lines
 from joinshuffle.plan.metrics import RunMetrics
-from joinshuffle.plan.nodes import Join
 
 _MOST_BARS = 125
 _MOST_ITEMS = {"joins": 30, "stages": 100, "findings": 5, "workers": 100}
@@ -20,11 +19,11 @@ _MOST_OTHER_CHARACTERS = 200
 
 def snapshot(run: RunMetrics, state: str, error: str = "") -> dict[str, Any]:
     """`state` is running, finished, failed or cancelled. Of a running query, the tasks that have finished count."""
-    measured, profile = Measurements(run), Profile(run).to_dict()
-    nodes = [node for _, node in measured.outline if isinstance(node, Join)]
+    whole = Profile(run)
+    measured, profile = whole._measured, whole.to_dict()
     joins = [
         {"number": number, "title": describe(node), **_join(figures, measured.partitions(node))}
-        for number, (node, figures) in enumerate(zip(nodes, profile["joins"], strict=True), start=1)
+        for number, (node, figures) in enumerate(zip(measured.joins, profile["joins"], strict=True), start=1)
     ]
     # Each with the most telling first.
     lists = {

@@ -6,6 +6,7 @@ import pyarrow as pa
 from wcwidth import wcswidth
 
 from joinshuffle.cell_text import as_text
+from joinshuffle.plan.types import is_numeric
 
 _MOST_ROWS = 100
 _MOST_CHARACTERS = 80
@@ -28,11 +29,7 @@ def boxed_rows(table: pa.Table) -> str:
     count = "1 row" if len(table) == 1 else f"{len(table):,} rows"
     if len(table) > _MOST_ROWS:
         count += f", the first {_MOST_ROWS} shown. A pipe or --output gets them all."
-    return f"{_box(columns, [_is_number(kind) for kind in table.schema.types])}\n{count}"
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+    return f"{_box(columns, [is_numeric(kind) for kind in table.schema.types])}\n{count}"
 
 
 def _cell(text: str | None) -> str:

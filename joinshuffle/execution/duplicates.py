@@ -78,7 +78,8 @@ class DuplicateWatch:
             self._copies = self._build_copies(sample)
         known, copies = self._copies
         found: Counter[tuple[Any, ...]] = self._metrics.duplicated_keys or Counter()
-        arrays, hashes = evaluate_all(self._ours, probe), _hashes(self._ours, probe)
+        arrays = evaluate_all(self._ours, probe)
+        hashes = row_hashes(arrays, [key.type for key in self._ours], probe.rows)
         valid = all_valid([array for array, key in zip(arrays, self._keys, strict=True) if not key.null_safe])
         rows = np.flatnonzero(np.isin(hashes, known) & (valid if len(valid) else True))
         distinct, firsts, counts = np.unique(hashes[rows], return_index=True, return_counts=True)

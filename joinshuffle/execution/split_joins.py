@@ -171,8 +171,7 @@ def _with_copies(join: Join, cold: Node, copies: Node) -> Join:
     assert join.method is not None
     if not join.kind.keeps_unmatched_right:
         return replace(join, right=WithCopies((cold, copies)), id=new_node_id())
-    kept = tuple((column, column) for column in cold.columns)
-    marked = Project(cold, (*kept, (_IS_COPY, FALSE))), Project(copies, (*kept, (_IS_COPY, TRUE)))
+    marked = Project.adding(cold, (_IS_COPY, FALSE)), Project.adding(copies, (_IS_COPY, TRUE))
     return replace(join, right=WithCopies(marked), method=replace(join.method, is_copy=_IS_COPY), id=new_node_id())
 
 

@@ -21,7 +21,7 @@ from joinshuffle.merging.layout import Layout, Slot, trace
 from joinshuffle.merging.operands import Assembly, Operand, meta_of, operand
 from joinshuffle.plan.expressions import TRUE, Column, Expr, conjuncts
 from joinshuffle.plan.hints import Hint
-from joinshuffle.plan.nodes import Join, JoinKind, Node, Project, Query, Scan
+from joinshuffle.plan.nodes import Join, JoinKind, Project, Query, Scan
 from joinshuffle.plan.types import BOOLEAN
 
 _KINDS = {
@@ -108,7 +108,10 @@ class _Merge:
         sides = [operand.bind() for operand in self.operands]
         columns = {Slot(side, int(at)): c for side, q in enumerate(sides) for at, c in q.outputs}
         marks = [Column(f"in {name}", BOOLEAN) for name in _SIDES]
-        plans = [_marked(q.plan, mark) if self.has_indicator else q.plan for q, mark in zip(sides, marks, strict=True)]
+        plans = [
+            Project.adding(q.plan, (mark, TRUE)) if self.has_indicator else q.plan
+            for q, mark in zip(sides, marks, strict=True)
+        ]
         equalities = [self._equality(pair, columns) for pair in self.layout.keys]
         join = self._hinted(Join(self.kind, plans[0], plans[1], tuple(p for e in equalities for p in conjuncts(e))))
 
@@ -151,10 +154,6 @@ class _Merge:
             return None
         pads = (self.kind.keeps_unmatched_right, self.kind.keeps_unmatched_left)
         return nullable(dtypes[0]) if all(pads[slot.side] for slot in slots) and len(slots) == 1 else dtypes[0]
-
-
-def _marked(plan: Node, mark: Column) -> Node:
-    return Project(plan, (*((column, column) for column in plan.columns), (mark, TRUE)))
 
 
 def _first_present(columns: Sequence[Column]) -> Expr:

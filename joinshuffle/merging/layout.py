@@ -49,13 +49,13 @@ def key_slots(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) 
             sides.append([Slot(side, _position(meta, label, name)) for label in (labels if is_many else [labels])])
     pairs = list(zip(*sides, strict=False))  # pandas refuses unequal lengths, in `trace`
     for pair in pairs:
-        _check_periods([_dtype(metas[slot.side], slot.position) for slot in pair])
+        _check_periods([dtypes_of(metas[slot.side])[slot.position] for slot in pair])
     return pairs
 
 
-def _dtype(meta: pd.DataFrame, position: int) -> Any:
-    levels = meta.index.nlevels
-    return meta.index.get_level_values(position).dtype if position < levels else meta.dtypes.iloc[position - levels]
+def dtypes_of(meta: pd.DataFrame) -> list[Any]:
+    """By `Slot.position`."""
+    return [*(meta.index.get_level_values(level).dtype for level in range(meta.index.nlevels)), *meta.dtypes]
 
 
 def _check_periods(dtypes: Sequence[Any]) -> None:

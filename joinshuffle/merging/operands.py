@@ -14,6 +14,7 @@ import pyarrow as pa
 from joinshuffle.columns.pandas_io import to_series
 from joinshuffle.engine import Engine
 from joinshuffle.errors import Error
+from joinshuffle.merging.layout import dtypes_of
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sources import open_table
 from joinshuffle.sources.dask_table import DaskTable
@@ -31,8 +32,7 @@ class Operand:
 
     @property
     def dtypes(self) -> list[Any]:
-        index = self.meta.index
-        return [*(index.get_level_values(level).dtype for level in range(index.nlevels)), *self.meta.dtypes]
+        return dtypes_of(self.meta)
 
     def described(self, position: int) -> str:
         return f"{_field_names(self.meta)[position]} ({self.dtypes[position]})"

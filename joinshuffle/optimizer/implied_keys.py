@@ -47,7 +47,7 @@ def _equal_values(root: Join) -> list[list[Expr]]:
 
 
 def _keys(join: Join, classes: Sequence[list[Expr]]) -> Iterator[Expr]:
-    sides = [frozenset(side.columns) for side in join.children]
+    sides = [side.column_set for side in join.children]
     for members in classes:
         ours, theirs = ([member for member in members if member.columns <= side] for side in sides)
         if ours and theirs:

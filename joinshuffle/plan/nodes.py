@@ -159,6 +159,11 @@ class Project(Unary):
 
     items: tuple[tuple[Column, Expr], ...]
 
+    @staticmethod
+    def adding(child: Node, *items: tuple[Column, Expr]) -> Project:
+        """All the child's columns, and then these."""
+        return Project(child, (*((column, column) for column in child.columns), *items))
+
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return tuple(column for column, _ in self.items)

@@ -59,6 +59,11 @@ def is_bytes(kind: pa.DataType) -> bool:
     return kind in (TEXT, BLOB)
 
 
+def is_numeric(kind: pa.DataType) -> bool:
+    """Also the decimals that the engine only carries."""
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
 def is_comparable(kind: pa.DataType) -> bool:
     """Whether values of this engine type can be keys: of a join, a group or a sort."""
     if pa.types.is_decimal(kind):

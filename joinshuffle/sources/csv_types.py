@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.errors import Error
-from joinshuffle.plan.types import DOUBLE, MAX_PRECISION, TEXT
+from joinshuffle.plan.types import DOUBLE, MAX_PRECISION, TEXT, is_numeric
 from joinshuffle.sources.csv_options import CsvOptions, option
-from joinshuffle.sources.csv_values import Spelling, is_number, parsed, present
+from joinshuffle.sources.csv_values import Spelling, parsed, present
 
 _WHOLE = Spelling(pa.int64())
 _LONG_WHOLE = Spelling(pa.decimal128(MAX_PRECISION, 0))
@@ -62,14 +62,14 @@ class ColumnSurvey:
                 f"the option decimal or date_format, or {option('null_values', [value])}."
             )
         if self.spellings and self.spellings[0].notation and not self._marked:
-            self._marked = first("[.,]" if is_number(self.spellings[0].kind) else ".")
+            self._marked = first("[.,]" if is_numeric(self.spellings[0].kind) else ".")
         if not self._stated and not self._long and any(spelling.kind == DOUBLE for spelling in self.spellings):
             self._long = first(_BEYOND_DOUBLE) if pc.max(pc.binary_length(texts)).as_py() > 15 else None
 
     def _fitting(self, texts: pa.Array) -> list[Spelling]:
         spellings = self.spellings
         if not self._stated:
-            if numbers := [spelling for spelling in spellings if is_number(spelling.kind)]:
+            if numbers := [spelling for spelling in spellings if is_numeric(spelling.kind)]:
                 if pc.match_substring_regex(texts, _CODE).true_count:
                     spellings = [spelling for spelling in spellings if spelling not in numbers]
                 elif _fits(texts, _WHOLE):  # the usual case, and then so does every other spelling of a number
@@ -103,7 +103,7 @@ class ColumnSurvey:
             if commas_delimit and "," not in self._marked.value:
                 habits = habits | {"."}
             if len(usual := [reading for reading in readings if _habit(reading) in habits]) != 1:
-                name = "decimal" if is_number(readings[0].kind) else "date_format"
+                name = "decimal" if is_numeric(readings[0].kind) else "date_format"
                 raise Error(
                     f"{self._marked.place}: {self._marked.value!r} in column {self._name} can be read in two ways. "
                     f"Pass {' or '.join(option(name, reading.notation) for reading in readings)}."
@@ -132,7 +132,7 @@ def _habit(spelling: Spelling) -> str:
 def _candidates(stated: pa.DataType | None, options: CsvOptions) -> list[Spelling]:
     marks = options.decimal or ".,"
     formats = ("", options.date_format) if options.date_format else ("", *_DATE_FORMATS)
-    if stated and is_number(stated):
+    if stated and is_numeric(stated):
         return [Spelling(stated, mark) for mark in marks]
     if stated:
         has_date = pa.types.is_date(stated) or pa.types.is_timestamp(stated)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.plan.types import TEXT
+from joinshuffle.plan.types import TEXT, is_numeric
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")  # NULL, except in a column of text
 
@@ -25,10 +25,6 @@ class Spelling(NamedTuple):
     notation: str = ""  # a number's decimal mark or a date's format; "" for bare digits and ISO 8601
 
 
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
 def present(texts: pa.Array) -> pa.Array:
     """Trimmed, and NULL where they say that there is no value."""
     trimmed = pc.utf8_trim_whitespace(texts)
@@ -41,7 +37,7 @@ def values_of(texts: pa.Array, spelling: Spelling) -> pa.Array:
     kind = spelling.kind
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return texts
-    if is_number(kind) and spelling.notation != ",":
+    if is_numeric(kind) and spelling.notation != ",":
         with contextlib.suppress(pa.ArrowInvalid):  # most numbers need no cleaning
             return texts.cast(kind)
     return parsed(present(texts), spelling)
@@ -52,7 +48,7 @@ def parsed(texts: pa.Array, spelling: Spelling) -> pa.Array:
     kind, notation = spelling
     if texts.null_count == len(texts):
         return pa.nulls(len(texts), kind)
-    if is_number(kind):
+    if is_numeric(kind):
         return _bare_numbers(texts, spelling).cast(kind)
     if pa.types.is_time(kind):
         _require(texts, r"\d\d:\d\d:\d\d(\.\d+)?")

@@ -78,7 +78,7 @@ def lateral(left: Node, right: Node, arguments: Arguments) -> Flat:
     """For a join that pads no row. A SELECT without FROM only names expressions, which the left rows then compute."""
     if arguments and (peeled := Peeled.of(right, right.columns)).has_no_table and not peeled.conditions:
         named = zip(right.columns, (inlined(value, arguments) for value in peeled.values), strict=True)
-        return Flat(Project(left, (*((column, column) for column in left.columns), *named)), peeled.core, ())
+        return Flat(Project.adding(left, *named), peeled.core, ())
     return flatten(left, right, arguments)
 
 
