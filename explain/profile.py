@@ -1,11 +1,11 @@
 """A plan after it has run."""
 
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
 from dask.utils import format_bytes, format_time
 
+from joinshuffle.caching import cached_property
 from joinshuffle.explain import markup, plan_view
 from joinshuffle.explain.estimates import Estimates
 from joinshuffle.explain.explanation import hint_log_lines

@@ -1,5 +1,7 @@
 """A session's tables, by name."""
 
+import threading
+
 from joinshuffle.errors import Error
 from joinshuffle.sources.table import Table
 from joinshuffle.sql import View
@@ -10,11 +12,13 @@ Entry = tuple[str, Table | View]  # under its name as it was registered
 class Catalog:
     def __init__(self) -> None:
         self._tables: dict[str, Entry] = {}
+        self._lock = threading.RLock()
 
     def register(self, name: str, table: Table | View) -> None:
         if not isinstance(name, str) or not name:
             raise Error(f"A table's name must be text, not {name!r}.")
-        self._tables[name.lower()] = (name, table)
+        with self._lock:
+            self._tables[name.lower()] = (name, table)
 
     def find(self, name: str) -> Entry | None:
         """Names are case-insensitive."""
@@ -23,13 +27,16 @@ class Catalog:
     def refresh(self, name: str, table: Table) -> Table:
         """The table as it is now. If it is still registered, the catalog keeps that too."""
         fresh = table.refreshed()
-        if (found := self.find(name)) and found[1] is table:
-            self.register(found[0], fresh)
+        with self._lock:
+            if (found := self.find(name)) and found[1] is table:
+                self.register(found[0], fresh)
         return fresh
 
     @property
     def names(self) -> list[str]:
-        return [name for name, _ in self._tables.values()]
+        with self._lock:
+            return [name for name, _ in self._tables.values()]
 
     def clear(self) -> None:
-        self._tables.clear()
+        with self._lock:
+            self._tables.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
@@ -154,11 +155,13 @@ class Engine:
 
 def shared_engine() -> Engine:
     """For calls that have no session: on the current Dask client, or else on an embedded cluster that stays."""
-    client = open_client(None, _started_for_good)
-    make_default(client)
-    return _engine_on(client)
+    with _starting:
+        client = open_client(None, _started_for_good)
+        make_default(client)
+        return _engine_on(client)
 
 
+_starting = threading.Lock()  # or each of several threads would start a cluster
 _started_for_good = contextlib.ExitStack()
 _engine_on = functools.lru_cache(maxsize=4)(Engine)
 

@@ -134,8 +134,11 @@ class Session:
         if command.is_system:
             self._engine.link.alter_system(changes)
         else:
-            merged = self._engine.session_settings | changes
-            self._engine.session_settings = {name: value for name, value in merged.items() if value is not None}
+            for name, value in changes.items():  # in place, so that what another thread sets meanwhile is kept
+                if value is None:
+                    self._engine.session_settings.pop(name, None)
+                else:
+                    self._engine.session_settings[name] = value
         return list(changes)
 
     def _settings_table(self, names: list[str]) -> Frame:

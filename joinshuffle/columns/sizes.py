@@ -1,10 +1,9 @@
 """How many bytes each row takes, for operators that repeat rows and so cannot go by a batch's total."""
 
-from functools import cached_property
-
 import numpy as np
 import pyarrow as pa
 
+from joinshuffle.caching import cached_property
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import offsets_and_bytes
 from joinshuffle.kernels.compiler import Array

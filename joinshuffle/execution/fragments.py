@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.caching import cached_property
 from joinshuffle.optimizer.bucket_pruning import wanted_buckets
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.plan.distribution import Distribution

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,12 +47,14 @@ class HeldTable:
         self.schema = schema
         self._compute, self._origin, self._bucketing = compute, origin, bucketing
         self._holding: Holding | None = None
+        self._lock = threading.Lock()  # a second holding would release the first, which another thread may be reading
 
     def ensure(self) -> Holding:
-        if self._holding is None or any(future.status != "finished" for future in self._holding.futures):
-            self._holding = None  # not released: a Dask frame that reads it is to fail with the reason
-            self._holding = self._compute(self._origin)
-        return self._holding
+        with self._lock:
+            if self._holding is None or any(future.status != "finished" for future in self._holding.futures):
+                self._holding = None  # not released: a Dask frame that reads it is to fail with the reason
+                self._holding = self._compute(self._origin)
+            return self._holding
 
     def release(self) -> None:
         for future in self._holding.futures if self._holding else ():

@@ -1,6 +1,7 @@
 """Tables that live in the client's memory are sent to the cluster once, and again only if the cluster loses them."""
 
 import sys
+import threading
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -15,11 +16,15 @@ from joinshuffle.plan.nodes import Scan
 from joinshuffle.sources.table import Table
 
 _MESSAGE_BYTES = 32 << 20
+# Dask's configuration is the process's, so threads that change it for a while must take turns.
+_configuration_lock = threading.Lock()
 
 
 class LocalTables:
     def __init__(self, client: Client) -> None:
         self._client = client
+        # A second copy of a table would release the first, whose keys another thread's query is about to use.
+        self._lock = threading.Lock()
         self._sent: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
         self._lasting: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
 
@@ -28,9 +33,10 @@ class LocalTables:
         table = cast(Table, scan.source)
         if not table.local or isinstance(table, HeldTable):
             return table.splits(scan.partitions)
-        sent = self._sent.get(table, [])
-        if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):
-            sent = self._sent[table] = self._send(table.splits(scan.partitions), workers)
+        with self._lock:
+            sent = self._sent.get(table, [])
+            if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):
+                sent = self._sent[table] = self._send(table.splits(scan.partitions), workers)
         return [TaskRef(future.key) for future in sent]
 
     def lasting_splits_of(self, needed: list[Future[Any]], scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
@@ -44,7 +50,7 @@ class LocalTables:
             return table.splits(scan.partitions)
         sent = self._lasting.get(table, [])
         if len(sent) != scan.partitions or any(future.status in ("cancelled", "error") for future in sent):
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+            with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
                 sent = self._lasting[table] = [self._submit(split) for split in table.splits(scan.partitions)]
         needed += sent
         return [TaskRef(future.key) for future in sent]

@@ -16,11 +16,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from joinshuffle.caching import cached_property
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import values
 from joinshuffle.execution.context import TaskContext

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
+from joinshuffle.caching import cached_property
 from joinshuffle.plan.expressions import Column
 
 

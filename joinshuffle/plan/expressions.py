@@ -8,10 +8,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import pyarrow as pa
 
+from joinshuffle.caching import cached_property
 from joinshuffle.plan.types import BOOLEAN
 
 _MOST_INLINED_TERMS = 48

@@ -12,11 +12,11 @@ import enum
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import pyarrow as pa
 
+from joinshuffle.caching import cached_property
 from joinshuffle.plan.distribution import Distribution, Hashed
 from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.hints import Hint, HintLog

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.caching import cached_property
 from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.columns.boundary import categories_of, codes_and_entries, is_indirect, to_engine, to_plain
 from joinshuffle.columns.encodings import concatenated, decoded, nulls

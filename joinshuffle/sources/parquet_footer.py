@@ -7,13 +7,13 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from joinshuffle.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, bound_of, nanoseconds_in
 from joinshuffle.sources.table import Range

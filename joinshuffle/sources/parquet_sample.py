@@ -7,7 +7,6 @@ stretch of the table. Every column is read at the same rows.
 import bisect
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.caching import cached_property
 from joinshuffle.columns.boundary import to_engine
 from joinshuffle.columns.encodings import concatenated, decoded, nulls
 from joinshuffle.kernels.compiler import Array

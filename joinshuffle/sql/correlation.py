@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from sqlglot import exp
 
+from joinshuffle.caching import cached_property
 from joinshuffle.expressions import fold, render
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of

@@ -5,10 +5,10 @@ Those values, the domain, are joined in at the bottom of the plan and carried up
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import pyarrow as pa
 
+from joinshuffle.caching import cached_property
 from joinshuffle.expressions import call, can_fail, literal
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, SortKey, columns_of, conjuncts, substitute

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
+from joinshuffle.caching import cached_property
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import Node, Query
