@@ -5,7 +5,7 @@
     lexer        splits it into tokens
     hints        lifts the hints out; `block_hints` reads those after SELECT
     commands     reads SET and its kin
-    dialect      respells what sqlglot would misread
+    dialect      marks and rewords what sqlglot would misread
     grammar      refuses what sqlglot would let pass
     parentheses  unnests long chains of AND and OR
     parser       has sqlglot build the tree
@@ -16,7 +16,7 @@
     joins        FROM: tables and joins, and the `scope` of names that they give
     hint_binding puts hints on joins and tables; `leading` reorders the joins for LEADING
     block        the other clauses of a query block
-    scalars      expressions, with `comparisons`
+    scalars      expressions, with `comparisons` and `keyword_calls`
     grouping     aggregates, and what may be used after them; `measures` plans them
 
 A subquery is bound to a plan that reads the outer row through parameters (`correlation`), and then becomes a join:

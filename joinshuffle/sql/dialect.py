@@ -1,15 +1,15 @@
-"""Respell tokens so that sqlglot reads them as DuckDB does.
+"""Prepare tokens so that sqlglot reads them as DuckDB does.
 
-sqlglot rewrites the functions that it knows, and guesses at intervals and typed literals. So every call is hidden
-behind a mark, and the special forms become plain ones:
+sqlglot rewrites the functions that it knows, so a call is hidden behind a mark. Those with keywords among their
+arguments, such as TRIM, are left for it to parse, and `keyword_calls` reads their trees. It also guesses at intervals
+and typed literals, so these forms become plain ones:
 
-    EXTRACT(year FROM d)        date_part('year', d)
-    SUBSTRING(s FROM 1 FOR 2)   substring(s, 1, 2)
-    TRIM(LEADING 'x' FROM s)    ltrim(s, 'x')
-    POSITION('x' IN s)          strpos(s, 'x')
-    FETCH FIRST 3 ROWS ONLY     LIMIT 3
     INTERVAL 3 DAY              interval(3, 'day')
     DATE '2020-01-01'           '2020-01-01'::DATE
+    FETCH FIRST 3 ROWS ONLY     LIMIT 3
+
+A rule here may read the neighbouring tokens, and skip a pair of parentheses. It never looks inside an expression for a
+keyword, since only the parser can tell what that belongs to.
 
 Syntax that is valid but not implemented is refused here if it cannot be told from an alias or a mistake later.
 """
@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.sql.grammar import ENDS_OPERAND, NAMES
+from joinshuffle.sql.grammar import ENDS_OPERAND, NAMES, SEPARATORS, TRIM_SIDE
 from joinshuffle.sql.lexer import closing, place, unexpected, word
 from joinshuffle.sql.type_names import TYPE_TOKENS
 
@@ -63,7 +63,9 @@ _CASTS = ("CAST", "TRY_CAST")
 _NOT_BARE_ALIASES = ("AT", "BY", "CAST", "ESCAPE", "EXCLUDE", "EXISTS", "FILTER", "ONLY")
 _STAR_MODIFIERS = ("EXCLUDE", "REPLACE", "RENAME")
 _KEYWORDS_BEFORE_PARENTHESIS = {"EXISTS": TokenType.EXISTS, "VALUES": TokenType.VALUES}
-_TRIMS = {"BOTH": "trim", "LEADING": "ltrim", "TRAILING": "rtrim"}
+_TRIM_SIDES = ("BOTH", "LEADING", "TRAILING")
+_AFTER_AN_ITEM = (None, TokenType.COMMA, TokenType.FROM, TokenType.R_PAREN)
+_KEYWORDS_TO_SQLGLOT = ("IF", "MAP", "CONNECT_BY_ROOT")  # which it would take for the start of a call
 _ROWS = ("ROW", "ROWS")
 _UNIT_NAMES = "millennium century decade year quarter month week day hour minute second millisecond microsecond"
 _INTERVAL_UNITS = {(unit + plural).upper(): unit for unit in _UNIT_NAMES.split() for plural in ("", "s")} | {
@@ -119,7 +121,7 @@ class _Respeller:
         caller = self.callers[-1] if self.callers else ""
         if previous == "::" or (previous == "AS" and caller in _CASTS):
             return self._type_name()
-        if current.isidentifier() and (previous == "." or (previous == "AS" and self._word(1) in (",", "FROM"))):
+        if current.isidentifier() and (previous == "." or (previous == "AS" and self._kind(1) in _AFTER_AN_ITEM)):
             self._emit(TokenType.IDENTIFIER)  # here, even a keyword is a name
             return 1
         self._refuse_unsupported()
@@ -128,10 +130,11 @@ class _Respeller:
                 raise unexpected(self.text, self._token(1), f"BY after {current}")
             self._emit(token.token_type, f"{current} BY")
             return 2
-        if caller == "SUBSTRING" and current in ("FROM", "FOR"):
-            if (current == "FOR") != (self._last_separator() == "FROM"):
-                raise self._unsupported("SUBSTRING in another form than (text FROM start [FOR length])")
-            self._emit(TokenType.COMMA)
+        if (caller, current) == ("SUBSTRING", "FOR"):
+            self._emit(TokenType.FOR)
+            return 1
+        if (caller, previous) == ("TRIM", "(") and current in _TRIM_SIDES:
+            self._emit(TRIM_SIDE)
             return 1
         if current in ("ALL", "SOME") and previous in _COMPARISONS and self._word(1) == "(":
             return self._quantifier()
@@ -156,17 +159,6 @@ class _Respeller:
             self.output.append(self.tokens[self.index])
         return 1
 
-    def _last_separator(self) -> str:
-        """The last separator among the arguments of the innermost open call."""
-        depth = 0
-        for token in reversed(self.output):
-            depth += {TokenType.R_PAREN: 1, TokenType.L_PAREN: -1}.get(token.token_type, 0)
-            if depth < 0:
-                break
-            if not depth and token.token_type == TokenType.COMMA:
-                return token.text.upper()
-        return ""
-
     def _refuse_unsupported(self) -> None:
         current = self._word()
         if current in _UNSUPPORTED_STARTS:
@@ -187,8 +179,6 @@ class _Respeller:
             if following != "(":
                 raise self._unsupported("LATERAL before anything but a subquery")
             return 1  # every derived table is lateral
-        if current in _ROWS and self._word(-2) == "OFFSET":
-            return 1
         if current == "INTERVAL" and (following == "(" or self._kind(1) in (TokenType.STRING, TokenType.NUMBER)):
             return self._interval()
         if (length := self._type_length()) and self._kind(length) == TokenType.STRING:
@@ -205,6 +195,8 @@ class _Respeller:
             raise unexpected(self.text, self._token(), "AS before it if it is an alias")
         elif current == "UNKNOWN" and (self._word(-1) == "IS" or (self._word(-2), self._word(-1)) == ("IS", "NOT")):
             self._emit(TokenType.NULL)
+        elif current in _KEYWORDS_TO_SQLGLOT:
+            self._emit(TokenType.IDENTIFIER)
         else:
             self.output.append(self.tokens[self.index])
         return 1
@@ -225,48 +217,21 @@ class _Respeller:
 
     def _follows_star(self) -> bool:
         """A star that stands for columns, and not for a product."""
-        return self._word(-1) == "*" and self._word(-2) in ("SELECT", "DISTINCT", "ALL", ",", ".", "(")
+        return self._word(-1) == "*" and (
+            self.index == 1 or self._word(-2) in ("SELECT", "DISTINCT", "ALL", ",", ".", "(")
+        )
 
     def _call(self) -> int:
         current, previous = self._word(), self._word(-1)
-        if current == "EXTRACT" and self._word(3) == "FROM" and self._kind(2) in (TokenType.VAR, TokenType.STRING):
-            self._open_call("date_part")
-            self._emit(TokenType.STRING, self.tokens[self.index + 2].text.lower())
-            self._emit(TokenType.COMMA, ",")
-            self.callers.append(current)
-            return 4
-        if current == "POSITION" and self._swap_arguments("IN"):
-            self._emit(TokenType.VAR, "strpos" + CALL_MARK)
-        elif current == "TRIM":
-            self._trim()
-        elif current in _KEYWORDS_BEFORE_PARENTHESIS:
+        if current in _KEYWORDS_BEFORE_PARENTHESIS:
             self._emit(_KEYWORDS_BEFORE_PARENTHESIS[current])
         elif (previous, current) == (")", "FILTER"):
             self._emit(TokenType.FILTER)
-        elif current in _CASTS or current == "MATERIALIZED" or (current in _STAR_MODIFIERS and self._follows_star()):
+        elif current in (*_CASTS, *SEPARATORS, "MATERIALIZED") or (current in _STAR_MODIFIERS and self._follows_star()):
             self._emit(TokenType.VAR)
         else:
             self._emit(TokenType.VAR, self.tokens[self.index].text + CALL_MARK)
         return 1
-
-    def _trim(self) -> None:
-        name = _TRIMS.get(self._word(2))
-        if name:
-            del self.tokens[self.index + 2]
-        self._swap_arguments("FROM")
-        self._emit(TokenType.VAR, (name or "trim") + CALL_MARK)
-
-    def _swap_arguments(self, separator: str) -> bool:
-        """Turn `f(a separator b)` into `f(b, a)`, and `f(separator b)` into `f(b)`, if the call has that form."""
-        start, end = self.index + 2, closing(self.tokens, self.index + 1) or 0
-        depth = 0
-        for middle in range(start, end):
-            depth += {"(": 1, ")": -1}.get(word(self.tokens, middle), 0)
-            if not depth and word(self.tokens, middle) == separator:
-                before, after = self.tokens[start:middle], self.tokens[middle + 1 : end]
-                self.tokens[start:end] = [*after, self._new(TokenType.COMMA, ","), *before] if before else after
-                return True
-        return False
 
     def _open_call(self, name: str) -> None:
         self._emit(TokenType.VAR, name + CALL_MARK)

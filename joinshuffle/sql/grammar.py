@@ -45,11 +45,21 @@ _STARTS_TABLE = NAMES | _kinds("L_PAREN STRING VALUES")
 _STARTS_QUERY = _kinds("SELECT WITH VALUES FROM L_PAREN")
 _STAR = _kinds("STAR")
 _DIRECTIONS = _kinds("ASC DESC")
+TRIM_SIDE = TokenType.OPTION  # of BOTH, LEADING and TRAILING, which sqlglot knows by their text
+_OPENS_TRIM = (TRIM_SIDE, TokenType.FROM)
+
+# The calls that have keywords among their arguments, and each way in which those may be separated.
+SEPARATORS = {
+    "EXTRACT": [("FROM",)],
+    "POSITION": [("IN",), (",",)],
+    "SUBSTRING": [("FROM", "FOR"), ("FOR",), (",", ",")],
+    "TRIM": [("FROM",), (",",)],
+}
 
 # What may follow each token that cannot end a statement.
 _FOLLOWERS = {
     **dict.fromkeys(_OPERATORS | _kinds("LIKE ILIKE"), _STARTS_OPERAND | _kinds("ANY ALL")),
-    **dict.fromkeys(_kinds("WHERE HAVING ON WHEN THEN ELSE BETWEEN OFFSET"), _STARTS_OPERAND),
+    **dict.fromkeys(_kinds("WHERE HAVING ON WHEN THEN ELSE BETWEEN OFFSET FOR"), _STARTS_OPERAND),
     **dict.fromkeys(_kinds("GROUP_BY ORDER_BY LIMIT"), _STARTS_OPERAND | _kinds("ALL")),
     **dict.fromkeys(_SET_OPERATIONS, _STARTS_QUERY | _kinds("ALL DISTINCT")),
     TokenType.SELECT: _STARTS_OPERAND | _STAR | _kinds("DISTINCT ALL"),
@@ -58,6 +68,7 @@ _FOLLOWERS = {
     TokenType.JOIN: _STARTS_TABLE,
     TokenType.COMMA: _STARTS_OPERAND | _STAR,
     TokenType.L_PAREN: _STARTS_OPERAND | _STARTS_QUERY | _STAR | _kinds("R_PAREN DISTINCT ALL WHERE"),
+    TRIM_SIDE: _STARTS_OPERAND | _kinds("FROM"),
     TokenType.NOT: _STARTS_OPERAND | _kinds("IN LIKE ILIKE BETWEEN DISTINCT"),
     TokenType.IS: _kinds("NOT NULL TRUE FALSE DISTINCT"),
     TokenType.IN: NAMES | _kinds("L_PAREN"),
@@ -94,6 +105,8 @@ class _Level:
     awaited: list[tuple[str, ...]] = field(default_factory=list)
     in_condition: bool = False  # after the ON of a join
     in_row_count: bool = False  # inside the value of a LIMIT or OFFSET
+    call: str = ""  # the word before the parenthesis, if that is one of SEPARATORS
+    separators: tuple[str, ...] = ()  # of that call's arguments, so far
 
 
 class _Checker:
@@ -117,8 +130,10 @@ class _Checker:
         kind, following = self.tokens[index].token_type, self._kind(index + 1)
         if (kind, following) == (TokenType.COMMA, TokenType.FROM) and self.levels[-1].clause == TokenType.SELECT:
             return  # a select list may end with a comma
-        if kind == TokenType.STAR and self._kind(index - 1) in ENDS_OPERAND:
+        if self._is_between_arguments(index) or (kind == TokenType.STAR and self._kind(index - 1) in ENDS_OPERAND):
             allowed = following in _STARTS_OPERAND
+        elif kind == TokenType.L_PAREN and self.levels[-1].call:
+            allowed = following in _STARTS_OPERAND or (self.levels[-1].call == "TRIM" and following in _OPENS_TRIM)
         elif kind == TokenType.L_PAREN and word(self.tokens, index - 1) in ("USING", "EXCLUDE"):
             allowed = following in NAMES
         elif (kind, self._kind(index - 1)) == (TokenType.ALL, TokenType.SELECT):
@@ -152,7 +167,11 @@ class _Checker:
         elif kind in _ONLY_AS_SEQUEL:
             raise unexpected(self.text, token, " or ".join(level.awaited[-1]) if level.awaited else "")
 
-        if kind == TokenType.JOIN:
+        if self._is_between_arguments(index):
+            level.separators += (word(self.tokens, index),)
+            if not any(form[: len(level.separators)] == level.separators for form in SEPARATORS[level.call]):
+                raise unexpected(self.text, token)
+        elif kind == TokenType.JOIN:
             self._join(index)
         elif kind == TokenType.WITH:
             if previous not in (None, TokenType.L_PAREN):
@@ -163,12 +182,22 @@ class _Checker:
             level.awaited.append(_SEQUELS[kind])
         elif kind == TokenType.L_PAREN:
             in_row_count = level.in_row_count or level.clause in (TokenType.LIMIT, TokenType.OFFSET)
-            self.levels.append(_Level(TokenType.TABLE if self._expects_table() else None, in_row_count=in_row_count))
+            if self._expects_table():
+                self.levels.append(_Level(TokenType.TABLE, in_row_count=in_row_count))
+            else:
+                name = word(self.tokens, index - 1)
+                is_call = name in SEPARATORS and level.clause != TokenType.WITH  # there it is a CTE's name
+                self.levels.append(_Level(in_row_count=in_row_count, call=name if is_call else ""))
         elif kind == TokenType.COMMA or kind in ENDS_SELECT_LIST:
             self._check_nothing_awaited(token)
             self._separator(token)
         elif kind == TokenType.STAR and self._expects_table() and previous in ENDS_OPERAND:
             raise unexpected(self.text, token)
+
+    def _is_between_arguments(self, index: int) -> bool:
+        """A keyword inside a CASE belongs to that."""
+        level = self.levels[-1]
+        return bool(level.call) and not level.awaited and word(self.tokens, index) in (",", "FROM", "FOR", "IN")
 
     def _expects_table(self) -> bool:
         level = self.levels[-1]

@@ -16,7 +16,7 @@ _QUERY_WORDS = {TokenType.WITH, TokenType.VALUES, TokenType.DISTINCT}
 
 @dataclass
 class _Group:
-    """What stands directly inside one pair of parentheses."""
+    """What stands directly inside one pair of parentheses, or between a CASE and its END."""
 
     start: int
     preceded_by: TokenType | None
@@ -38,8 +38,10 @@ def without_redundant_parentheses(tokens: Sequence[Token]) -> list[Token]:
     dropped: set[int] = set()
     for index, kind in enumerate(kinds):
         group = groups[-1]
-        if kind == TokenType.L_PAREN:
+        if kind in (TokenType.L_PAREN, TokenType.CASE):
             groups.append(_Group(index, kinds[index - 1]))
+        elif kind == TokenType.END:
+            groups.pop()
         elif kind == TokenType.R_PAREN:
             groups.pop()
             if group.is_redundant(kinds[index + 1]):

@@ -13,7 +13,7 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, interval, literal, number, user_call
 from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
 from joinshuffle.plan.types import BOOLEAN
-from joinshuffle.sql import comparisons
+from joinshuffle.sql import comparisons, keyword_calls
 from joinshuffle.sql.correlation import Context, Outer, Parameter, Subquery, row_columns
 from joinshuffle.sql.grouping import AGGREGATES, Grouping
 from joinshuffle.sql.limits import check_expression, check_expression_depth
@@ -254,6 +254,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
     **dict.fromkeys(comparisons.COMPARISONS, comparisons.comparison),
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
     **dict.fromkeys(_CONNECTIVES, _connective),
+    **keyword_calls.BINDERS,
     exp.Column: lambda binder, node: binder.lookup(node).value,
     exp.Literal: _number_or_text,
     exp.Null: lambda binder, node: literal(None),
