@@ -49,7 +49,7 @@ TRIM_SIDE = TokenType.OPTION  # of BOTH, LEADING and TRAILING, which sqlglot kno
 _OPENS_TRIM = (TRIM_SIDE, TokenType.FROM)
 
 # The calls that have keywords among their arguments, and each way in which those may be separated.
-SEPARATORS = {
+SEPARATORS: dict[str, list[tuple[str, ...]]] = {
     "EXTRACT": [("FROM",)],
     "POSITION": [("IN",), (",",)],
     "SUBSTRING": [("FROM", "FOR"), ("FOR",), (",", ",")],
