@@ -1,7 +1,6 @@
 """From a block of whole rows to columns of text. The client and the workers both use this, so they count alike."""
 
 import contextlib
-import functools
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ import pyarrow.csv
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import TEXT
-from joinshuffle.sources.csv_layout import Layout, Row, rows_of
+from joinshuffle.sources.csv_layout import Layout
 from joinshuffle.sources.csv_options import option
+from joinshuffle.sources.csv_rows import Row, rows_of
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,10 @@ class Block:
     line: int
 
     def columns(self, null_values: Sequence[str]) -> list[pa.Array]:
-        """Empty cells are NULL, and rows of nothing but delimiters are left out."""
+        """Empty cells are NULL, and empty lines are left out."""
         columns = self._parsed()
         if self.layout.trims:
             columns = [_null_if(pc.utf8_trim_whitespace(column), [""]) for column in columns]
-        if len(columns) > 1 and all(column.null_count for column in columns):
-            filled = functools.reduce(pc.or_, (column.is_valid() for column in columns))
-            columns = [column.filter(filled) for column in columns]
         return [_null_if(column, null_values) for column in columns] if null_values else columns
 
     def _parsed(self) -> list[pa.Array]:
@@ -38,8 +35,9 @@ class Block:
         if not (self.layout.trims and b' "' in self.data):
             with contextlib.suppress(pa.ArrowInvalid):
                 return self._parsed_by_arrow()
-        rows = [self._fitted(row) for row in self._rows() if row.filled or row.cells == [""]]
-        return [pa.array([cells[at] or None for cells in rows], TEXT) for at in range(len(self.layout.names))]
+        width = len(self.layout.names)
+        rows = [self._fitted(row) for row in self._rows() if row.used_width or len(row.cells) == width]
+        return [pa.array([cells[at] or None for cells in rows], TEXT) for at in range(width)]
 
     def _parsed_by_arrow(self) -> list[pa.Array]:
         names = [str(at) for at in range(len(self.layout.names))]
@@ -60,9 +58,7 @@ class Block:
     def _fitted(self, row: Row) -> list[str]:
         """A delimiter at the end of the header alone, or of the rows alone, adds nothing."""
         names = self.layout.names
-        if not row.filled:
-            return [""] * len(names)
-        if row.filled > len(names) or any(names[len(row.cells) :]):
+        if row.used_width > len(names) or any(names[len(row.cells) :]):
             raise Error(
                 f"{self.origin}, line {row.line}: {self.layout.delimiter.join(row.cells)[:80]!r} has {len(row.cells)} "
                 f"fields, and the header has {len(names)}. Correct the line, or pass the option delimiter (it is "
@@ -77,7 +73,7 @@ class Block:
         return f"{self.origin}, line {next(lines, self.line)}"
 
     def last_place(self) -> str:
-        return f"{self.origin}, line {max(row.line for row in self._rows() if row.filled)}"
+        return f"{self.origin}, line {max(row.line for row in self._rows() if row.used_width)}"
 
 
 def _null_if(column: pa.Array, texts: Sequence[str]) -> pa.Array:

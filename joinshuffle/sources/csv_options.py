@@ -43,7 +43,7 @@ class CsvOptions:
     date_format: str | None = None
     skip_rows: int | None = None
     skip_footer: int | None = None
-    header: int | None = None  # how many rows; the first has the names
+    header: int = 1  # how many rows; the first has the names
     trim: bool | None = None
     null_values: Sequence[str] = ()
     types: Mapping[str, pa.DataType] = field(default_factory=dict)  # by name in lower case

@@ -1,8 +1,8 @@
 """The one pass over a table's CSV files that finds their types, their rows, where to cut them, and a sample."""
 
 import functools
-import re
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +14,13 @@ from joinshuffle.sources.csv_layout import Layout, find_layout
 from joinshuffle.sources.csv_options import CsvOptions, option
 from joinshuffle.sources.csv_split import Extent
 from joinshuffle.sources.csv_text import open_text, row_blocks
+from joinshuffle.sources.csv_totals import LastRow, is_row_of_totals
 from joinshuffle.sources.csv_types import ColumnSurvey, chosen_spellings
 from joinshuffle.sources.csv_values import Spelling
 from joinshuffle.sources.files import File, Location
 from joinshuffle.sources.sampling import SAMPLE_ROWS, generator
-from joinshuffle.sources.schemas import checked_schema
 
 _SAMPLE_BYTES = 16 << 20
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 
 
 class CsvSurvey:
@@ -29,7 +28,6 @@ class CsvSurvey:
         self._location, self._options = location, options
         self._columns: dict[str, ColumnSurvey] = {}
         self._spelled: dict[str, str] = {}  # each name as the first file has it, by its lower case
-        self._unnamed: set[str] = set()
         self.layouts: dict[File, Layout] = {}
         self.fields: dict[File, tuple[str, ...]] = {}
         self.extents: list[Extent] = []
@@ -42,51 +40,64 @@ class CsvSurvey:
             raise Error(f"the csv option types names {unknown[0]}, but the columns are {', '.join(self._columns)}")
 
     def spellings(self) -> dict[str, Spelling]:
-        """A column with neither a name nor a value is only a delimiter at the end of each line."""
-        kept = {
-            name: column for name, column in self._columns.items() if column.has_values or name not in self._unnamed
-        }
-        return chosen_spellings(kept, all(layout.delimiter == "," for layout in self.layouts.values()))
+        return chosen_spellings(self._columns, all(layout.delimiter == "," for layout in self.layouts.values()))
 
     def _read(self, file: File) -> None:
+        last: tuple[Block, LastRow] | None = None
+        empty_rows = 0  # at the file's end
+        for offset, block in self._blocks(file):
+            columns = block.columns(self._options.null_values)
+            if rows := len(columns[0]):
+                for position, name in enumerate(self.fields[file]):
+                    self._columns[name].add(columns[position], functools.partial(block.place_of, position))
+                self.extents.append(Extent(file, offset, len(block.data), block.line, rows))
+                self.reservoir.add(file, pa.table(columns, self.fields[file]))
+            if row := LastRow.of(columns):
+                last, empty_rows = (block, row), row.empty_rows_below
+            else:
+                empty_rows += rows
+        if last and self._options.skip_footer is None:
+            self._refuse_totals(file, *last, footer_rows=1 + empty_rows)
+
+    def _blocks(self, file: File) -> Iterator[tuple[int, Block]]:
+        """The file's data, each block with its offset. The layout and the fields are noted before the first block."""
         origin, options = self._location.shown(file), self._options
         with open_text(self._location, file, options.encoding) as text:
             if not (found := find_layout(text, options, origin)):
                 return
-            layout, first_line, offset, pending = found
-            self.layouts[file], self.fields[file] = layout, self._fields_of(layout, origin)
-            last = None
-            footer = options.skip_footer or 0
-            for line, data in row_blocks(text, pending, layout.delimiter, layout.trims, footer, origin, first_line):
-                block = Block(data, layout, origin, line)
-                columns = block.columns(options.null_values)
-                if rows := len(columns[0]):
-                    for position, name in enumerate(self.fields[file]):
-                        self._columns[name].add(columns[position], functools.partial(block.place_of, position))
-                    self.extents.append(Extent(file, offset, len(data), line, rows))
-                    self.reservoir.add(file, pa.table(columns, self.fields[file]))
-                    last = block, columns
+            layout, head = found
+            self.layouts[file], self.fields[file] = layout, self._fields_of(layout)
+            pending, offset, footer = "".join(head.lines).encode(), head.offset, options.skip_footer or 0
+            for line, data in row_blocks(text, pending, layout.delimiter, layout.trims, footer, origin, head.line):
+                yield offset, Block(data, layout, origin, line)
                 offset += len(data)
-        if last and options.skip_footer is None:
-            _check_for_total(*last)
 
-    def _fields_of(self, layout: Layout, origin: str) -> tuple[str, ...]:
-        names = [name or f"column{at + 1}" for at, name in enumerate(layout.names)]
-        fields = tuple(self._spelled.setdefault(name.lower(), name) for name in names)
-        checked_schema(pa.schema([(field, pa.null()) for field in fields]), origin)
-        self._unnamed.update(field for field, name in zip(fields, layout.names, strict=True) if not name)
+    def _refuse_totals(self, file: File, block: Block, row: LastRow, footer_rows: int) -> None:
+        second_pass = (again.columns(self._options.null_values) for _, again in self._blocks(file))
+        if is_row_of_totals(row.cells, second_pass):
+            raise Error(
+                f"{block.last_place()}: {next(filter(None, row.cells))!r} is a row of totals. Pass "
+                f"{option('skip_footer', footer_rows)} to leave it out, or {option('skip_footer', 0)} if it is data."
+            )
+
+    def _fields_of(self, layout: Layout) -> tuple[str, ...]:
+        """The table's name for each column of a file. Files may differ in the letter case of a name."""
+        fields = tuple(self._spelled.setdefault(name.lower(), name) for name in _unique_names(layout.names))
         self._columns |= {field: ColumnSurvey(field, self._options) for field in fields if field not in self._columns}
         return fields
 
 
-def _check_for_total(block: Block, columns: Sequence[pa.Array]) -> None:
-    """Read as data, a spreadsheet's last row would double every sum."""
-    cells = [cell.strip() for column in columns if (cell := column[-1].as_py())]
-    if len(cells) > 1 and _TOTAL.fullmatch(cells[0]):
-        raise Error(
-            f"{block.last_place()}: {cells[0]!r} looks like a row of totals. "
-            f"Pass {option('skip_footer', 1)} to leave it out, or {option('skip_footer', 0)} if it is data."
-        )
+def _unique_names(header: Sequence[str]) -> list[str]:
+    """An unnamed third column becomes column3, and a second `a` becomes a_1, or a_2 if the header has an a_1."""
+    written = {name.lower() for name in header}
+    names: dict[str, str] = {}  # by lower case, since SQL does not tell `a` from `A`
+    for at, given in enumerate(header):
+        name = stem = given or f"column{at + 1}"
+        numbers = itertools.count(1)
+        while name.lower() in names or (name != given and name.lower() in written):
+            name = f"{stem}_{next(numbers)}"
+        names[name.lower()] = name
+    return list(names.values())
 
 
 class Reservoir:

@@ -45,7 +45,7 @@ class CsvTable:
         self._sampled = self._typed(survey.reservoir.parts())
 
     def _schema_of(self, file: File) -> pa.Schema:
-        stored = [(name, self._spellings[name].kind) for name in self._fields[file] if name in self._spellings]
+        stored = [(name, self._spellings[name].kind) for name in self._fields[file]]
         return with_constants(pa.schema(stored), self._constants[file])
 
     def _typed(self, parts: Sequence[tuple[File, pa.Table]]) -> MemoryTable:

@@ -1,65 +1,33 @@
 """From a file's bytes to UTF-8 text, in blocks of whole rows."""
 
-import bz2
-import gzip
 import io
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
-
-import pyarrow as pa
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.csv_options import option
 from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.formats import decompressor
 
 ENCODING_ADVICE = f"Pass its encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
 BLOCK_BYTES = 2 << 20
 _MAX_ROW_BYTES = 64 << 20  # so that a quote that never closes does not pull the whole file into memory
-_SUFFIXES = ("csv", "tsv", "psv", "tab", "txt")
-
-
-def _only_member(stream: Any) -> Any:
-    archive = zipfile.ZipFile(stream)
-    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
-    if len(names) != 1:
-        raise zipfile.BadZipFile(f"the archive must hold one file, and holds {len(names)}")
-    return archive.open(names[0])
-
-
-_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    "gz": gzip.open,
-    "bz2": bz2.open,
-    "xz": lzma.open,
-    "zip": _only_member,
-    "zst": lambda stream: pa.CompressedInputStream(stream, "zstd"),
-    "lz4": lambda stream: pa.CompressedInputStream(stream, "lz4"),
-}
-
-
-def _suffix(location: Location, file: File) -> str:
-    return location.shown(file).rpartition(".")[2].lower()
-
-
-def is_csv(location: Location, file: File) -> bool:
-    """By its name. Parquet files are compressed inside, so a compressed file is text."""
-    return _suffix(location, file) in (*_SUFFIXES, *_DECOMPRESSORS)
 
 
 def is_seekable(location: Location, file: File, encoding: str) -> bool:
     """Whether a position in the text is the same position in the file."""
-    return encoding == "utf-8" and _suffix(location, file) not in _DECOMPRESSORS
+    return encoding == "utf-8" and not decompressor(location.shown(file))
 
 
 @contextmanager
 def open_text(location: Location, file: File, encoding: str) -> Iterator[io.TextIOWrapper]:
     with location.open(file) as stream:
         try:
-            decompress = _DECOMPRESSORS.get(_suffix(location, file))
+            decompress = decompressor(location.shown(file))
             yield io.TextIOWrapper(decompress(stream) if decompress else stream, encoding, newline="")
         except UnicodeError as problem:
             raise Error(f"{location.shown(file)} is not {encoding} text{_near(problem)}. {ENCODING_ADVICE}") from None
@@ -114,4 +82,4 @@ def _end_of_rows(data: bytes, whole_rows: re.Pattern[bytes]) -> int:
 
 
 def _before_last_lines(data: bytes, count: int) -> int:
-    return sum(map(len, data.rstrip().splitlines(keepends=True)[:-count]))
+    return sum(map(len, data.rstrip(b" \r\n").splitlines(keepends=True)[:-count]))

@@ -38,13 +38,11 @@ class ColumnSurvey:
         self._stated = options.types.get(name.lower())
         self._is_text = self._stated in (pa.string(), TEXT)
         self.spellings = [] if self._is_text else _candidates(self._stated, options)  # the preferred come first
-        self.has_values = False
         self._is_blank = True  # no value but those that stand for a missing one
         self._marked: _Sighting | None = None  # the first value that two spellings might read differently
         self._long: _Sighting | None = None
 
     def add(self, texts: pa.Array, place_of: Callable[[str], str]) -> None:
-        self.has_values = self.has_values or texts.null_count < len(texts)
         if not self.spellings or not len(texts := present(texts).drop_null()):
             return
         self._is_blank = False

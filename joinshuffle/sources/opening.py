@@ -12,7 +12,7 @@ from joinshuffle.columns.pandas_io import from_pandas
 from joinshuffle.errors import Error
 from joinshuffle.sources.csv_options import CsvOptions
 from joinshuffle.sources.csv_table import CsvTable
-from joinshuffle.sources.csv_text import is_csv
+from joinshuffle.sources.formats import CSV, PARQUET, format_of
 from joinshuffle.sources.listing import Listing
 from joinshuffle.sources.memory import MemoryTable
 from joinshuffle.sources.parquet_table import ParquetTable
@@ -55,13 +55,21 @@ def open_table(
 def _open_files(listing: Listing, partitions: int | None, csv: Mapping[str, Any] | None) -> Table:
     options = CsvOptions.checked({} if csv is None else csv)
     location, files = listing.location, listing.files()
-    example_of = {is_csv(location, file): location.shown(file) for file in files}
+    example_of = {format_of(path): path for path in map(location.shown, files)}
+    # With `csv`, the user says what a misnamed file holds. Beside files that are named as CSV, it is a stray.
+    if csv is None or CSV in example_of:
+        for name, path in example_of.items():
+            if name not in (CSV, PARQUET):
+                raise Error(
+                    f"{path} is named as {name}, and only Parquet and CSV files can be read. "
+                    "Convert it, or choose the table's files with a glob, such as *.parquet or *.csv"
+                )
     if csv is None and len(example_of) > 1:
         raise Error(
-            f"{example_of[True]} is named as a CSV file, and {example_of[False]} is not. "
+            f"{example_of[CSV]} is named as a CSV file, and {example_of[PARQUET]} is not. "
             "Choose the table's files with a glob, such as *.parquet or *.csv"
         )
-    if csv is not None or True in example_of:
+    if csv is not None or CSV in example_of:
         return CsvTable(listing, files, options, partitions)
     return ParquetTable.open(listing, files, partitions)
 

@@ -10,6 +10,7 @@ import zipfile
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from source_samples import collected, fields_of, split_rows
 
@@ -55,9 +56,13 @@ def zipped(data):
         CLEAN.replace(",", ";").replace(".", ","),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace(",", ", ").replace("Köln", '"Köln"'),
-        CLEAN.replace("\n", ",\n"),
-        CLEAN.replace("\n", ",\n", 1),
-        CLEAN.replace("\n", "\n\n   \n,,\n"),
+        CLEAN.replace("\n", ",\n").replace("amount,", "amount"),
+        CLEAN.replace("\n", "\n\n   \n,\n"),
+        "# Exported: 2024-01-01\n# Source: shop\n" + CLEAN.replace(",", ";"),
+        "Sales\n\n" + CLEAN.replace(",", "\t"),
+        "Sales\n,,\n" + CLEAN,
+        ",,\n" + CLEAN,
+        "Sales,,\n,,\nAuthor,Ana,\n,,\n" + CLEAN,
         "Sales\n" + CLEAN,
         "Sales,,\n,,\n" + CLEAN,
         "Sales, by city\nExported,2024-01-01\n\n" + CLEAN,
@@ -113,10 +118,9 @@ def test_values(table_of, texts, expected):
         ("x\n0.5\n9007199254740993\n", "line 3.*types", {"types": {"X": "decimal(20, 1)"}}, [0.5, 2**53 + 1]),
         ("k,x\na,1\nb,2\n2 rows\n\n", "line 4: '2 rows'.*skip_footer", {"skip_footer": 1}, [1, 2]),
         ("k,x\na,1\nTotal,1\n", "line 3: 'Total'.*skip_footer", {"skip_footer": 0}, [1, 1]),
-        ("x,2024\na,1\n", "line 1: '2024'.*header", {"header": True}, ["a"]),
-        ("x,y\nkg,m\n1,2\n3,4\n", "line 2: 'kg'.*header", {"header": 2}, [1, 3]),
-        ("x\na|b\nc|d\n", "line 1: 'x'.*delimiter", {"delimiter": ","}, ["a|b", "c|d"]),
-        ("Title\nk,x\na,b\n", "line 1: 'Title'.*skip_rows", {"skip_rows": 1}, ["b"]),
+        ("x\n1,5\n2,5\n", "line 2: '1,5'.*delimiter", {"delimiter": ";"}, [1.5, 2.5]),
+        ("Title\nk,x\na,b\n", "line 2: 'k,x'.*skip_rows", {"skip_rows": 1}, ["b"]),
+        ("k\tx\na\t1\nTotal\t1\n\t\n\t\n", 'line 3.*"skip_footer": 3', {"skip_footer": 3}, [1]),
         ("x\nKöln\n".encode("cp1252"), "encoding", {"encoding": "cp1252"}, ["Köln"]),
         ("x\nKöln\n".encode("utf-16"), "encoding", {"encoding": "utf-16"}, ["Köln"]),
         ("x\nBonn\n".encode("utf-16-le"), "encoding", {"encoding": "utf-16-le"}, ["Bonn"]),
@@ -147,7 +151,8 @@ def test_options(table_of):
         ("a,b\nx,y,z\nx,y,z\nx,y,z\n", {}, "line 2"),
         ("a,b\n" + "x,y\n" * 500 + "x\n", {}, "line 502"),
         ('a,b\nx,y\nx,"y\nx,y\n', {}, "line 3: a quote is never closed"),
-        ("a,A\nx,y\n", {}, "duplicate column"),
+        ("a,b\nx,y,z\nx,1,2\nx,3,4\n", {}, "line 2"),
+        ("a;b\nx;y\nx\n", {}, "line 3"),
         ("\n \n", {}, "empty"),
         ("a\n1\nx\n2\n", {"types": {"a": "integer"}}, "line 3: 'x' in column a"),
         ("a\n1\n", {"types": {"b": "text"}}, "names b"),
@@ -171,6 +176,8 @@ def test_refusals(table_of, small_blocks, text, options, message):
         ("t.csv.bz2", lambda text: bz2.compress(text.encode()), {}),
         ("t.csv.xz", lambda text: lzma.compress(text.encode()), {}),
         ("t.csv.zst", lambda text: pa.compress(text.encode(), "zstd", asbytes=True), {}),
+        ("t.csv.lz4", lambda text: pa.compress(text.encode(), "lz4", asbytes=True), {}),
+        ("t.gzip", lambda text: gzip.compress(text.encode()), {}),
         ("t.zip", zipped, {}),
     ],
 )
@@ -184,9 +191,104 @@ def test_splits_are_right_under_quoted_line_breaks(table_of, small_blocks, name,
     assert split_rows(table) == pytest.approx([200 / 7] * 7, abs=3)
 
 
-def test_a_truncated_archive_is_named(table_of):
-    with pytest.raises(js.Error, match=r"cannot read .*t\.csv\.gz"):
-        table_of(gzip.compress(CLEAN.encode())[:-12], "t.csv.gz")
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("lz4", "lz4")])
+def test_a_truncated_archive_is_named(table_of, suffix, codec):
+    with pytest.raises(js.Error, match=rf"cannot read .*t\.csv\.{suffix}"):
+        table_of(pa.compress(CLEAN.encode(), codec, asbytes=True)[:-12], f"t.csv.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        *((name, "named as JSON") for name in ("t.jsonl.gz", "t.json", "t.NDJSON.zst", "t.json.zip")),
+        *((name, "holds JSON") for name in ("t.gz", "t.txt", "t.csv")),
+        ("t.tar.gz", "an archive"),
+        ("t.xlsx", "a spreadsheet"),
+        ("t.avro.gz", "Avro"),
+    ],
+)
+def test_other_formats_are_refused(table_of, name, message):
+    lines = b'{"id":0,"v":1}\n{"id":1,"v":2}\n'
+    with pytest.raises(js.Error, match=message):
+        table_of(gzip.compress(lines) if name.endswith(".gz") else lines, name)
+
+
+def test_csv_options_overrule_a_name_but_not_for_a_stray_file(table_of, tmp_path):
+    assert collected(table_of(CLEAN, "t.xls", header=True)).to_pydict() == EXPECTED
+    table_of(CLEAN)
+    with pytest.raises(js.Error, match=r"t\.xls is named as a spreadsheet"):
+        open_table(tmp_path, csv={"header": True})
+
+
+@pytest.mark.parametrize("name", ["t.parquet.gz", "t.gz.parquet", "t.parquet.gzip", "t.PARQUET.zst", "t.json.parquet"])
+def test_parquet_may_be_named_after_its_codec(tmp_path, name):
+    pq.write_table(pa.table(EXPECTED), tmp_path / name, compression="gzip")
+    assert collected(open_table(tmp_path / name)).to_pydict() == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("name,\nana,paris\n", {}, {"name": ["ana"], "column2": ["paris"]}),
+        ("name;\nana;x\nbo;1\ncy;2\n", {}, {"name": ["ana", "bo", "cy"], "column2": ["x", "1", "2"]}),
+        ("name,\n,\nana,paris\n", {}, {"name": [None, "ana"], "column2": [None, "paris"]}),
+        (",a\n0,x\n", {}, {"column1": [0], "a": ["x"]}),
+        ("a,\nx,\n", {}, {"a": ["x"], "column2": [None]}),
+        (
+            "a,a,A,a_1,,column5\n1,2,3,4,5,6\n",
+            {},
+            {"a": [1], "a_2": [2], "A_3": [3], "a_1": [4], "column5_1": [5], "column5": [6]},
+        ),
+        ("country,2020\nchad,1.5\n", {}, {"country": ["chad"], "2020": [1.5]}),
+        ("Title\n\ncountry;2020\nchad;1\n", {}, {"country": ["chad"], "2020": [1]}),
+        ("Staff,,\n,,\na,b,c\nx,y,z\n", {}, {"a": ["x"], "b": ["y"], "c": ["z"]}),
+        ("Staff,\n,\na,b\nx,y\n", {"skip_rows": 1}, {"a": ["x"], "b": ["y"]}),
+        (
+            "Staff,,\n,,\na,b,c\n",
+            {"skip_rows": 0},
+            {"Staff": [None, "a"], "column2": [None, "b"], "column3": [None, "c"]},
+        ),
+        (",Sales,\n,,\n,a,b\n,x,1\n,y,2\n", {}, {"column1": [None, None], "a": ["x", "y"], "b": [1, 2]}),
+        ("x,y\nkg,m\n1,2\n", {"header": 2}, {"x": [1], "y": [2]}),
+        ("x\na|b\nc|d\n", {}, {"x": ["a|b", "c|d"]}),
+        ("x\n\na;b\nc\nd;e\n", {}, {"x": ["a;b", "c", "d;e"]}),
+    ],
+)
+def test_headers(table_of, text, options, expected):
+    assert collected(table_of(text, **options)).to_pydict() == expected
+
+
+def test_the_name_settles_which_of_two_delimiters_divides(table_of):
+    text = "city, state\tn\nAustin, TX\t5\n"
+    assert collected(table_of(text, "t.tsv")).to_pydict() == {"city, state": ["Austin, TX"], "n": [5]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "are_totals"),
+    [
+        ("a;4;\nb;9;\nsum;13;", True),
+        ("a;4;1\nb;9;2\nGrand Total:;13;1,5", True),
+        ("a;1.000,5;x\nb;2,25;y\nSumme;1.002,75;", True),
+        ("a;$1,000.50;\nb;($0.25);\nTotal;$1,000.25;", True),
+        ("a;33.33;NA\nb;33.33;1\nc;33.33;2\nTOTAL;100.00;3", True),
+        ("1;a;4\n;Subtotal;4\n2;b;9\n;Subtotal;9\n;Total;13", True),
+        ("a;1;2\n" * 100 + "Total;100;200", True),
+        ("a;4;\nb;9;\nsum;2;", False),
+        ("a;4;1\nb;9;2\nsum;5;3", False),
+        ("a;4000;\nb;9000;\nTotal;13001;", False),
+        ("a;2020;\nb;1.5;\nTotal;2020;", False),
+        ("a;4;\nb;9;\nc;13;", False),
+        ("a;x;y\nTotal;oil;gas", False),
+        ("Total;1;2", False),
+    ],
+)
+def test_a_last_row_stops_the_reading_only_if_it_has_the_totals(table_of, small_blocks, rows, are_totals):
+    text, count = f"k;x;y\n{rows}\n", rows.count("\n") + 1
+    if are_totals:
+        with pytest.raises(js.Error, match=f"line {count + 1}: .* is a row of totals"):
+            table_of(text)
+    else:
+        assert table_of(text).rows == count
 
 
 def test_a_late_value_decides_the_type(table_of, small_blocks):
