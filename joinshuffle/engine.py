@@ -17,6 +17,7 @@ from distributed import Client, KilledWorker
 
 from joinshuffle.catalog import Catalog
 from joinshuffle.clusters import ClusterLink, Survey, make_default, open_client
+from joinshuffle.columns.boundary import empty_table
 from joinshuffle.errors import Error, TableLostError, deep_recursion
 from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.execution.lazy import lazy_graph
@@ -115,7 +116,7 @@ class Engine:
         tasks, keys = lazy_graph(
             optimize(query), self._sizing(self._survey(), query.settings), self._local_tables, convert
         )
-        meta = convert(query.schema.empty_table())
+        meta = convert(empty_table(query.schema))
         for position, dtype in enumerate(meta.dtypes):
             if dtype == "category" and not len(dtype.categories):
                 meta.isetitem(position, dd.utils.clear_known_categories(meta.iloc[:, position]))

@@ -27,7 +27,7 @@ def write_csv(table: pa.Table, stream: BinaryIO) -> None:
     """
     stream.write(_lines([pa.array([name], TEXT) for name in table.column_names]))
     for batch in table.to_batches(_BATCH_ROWS):
-        stream.write(_lines([as_text(column) for column in batch.columns]))
+        stream.write(_lines(list(map(as_text, batch.columns, batch.schema))))
 
 
 def _lines(columns: Sequence[pa.Array]) -> bytes:

@@ -23,8 +23,8 @@ def boxed_plan(plan: pa.Table) -> str:
 
 def boxed_rows(table: pa.Table) -> str:
     columns = [
-        [_cell(name), *(_cell(text) for chunk in column.chunks for text in as_text(chunk).to_pylist())]
-        for name, column in zip(table.column_names, table.slice(0, _MOST_ROWS).columns, strict=True)
+        [_cell(field.name), *(_cell(text) for chunk in column.chunks for text in as_text(chunk, field).to_pylist())]
+        for field, column in zip(table.schema, table.slice(0, _MOST_ROWS).columns, strict=True)
     ]
     count = "1 row" if len(table) == 1 else f"{len(table):,} rows"
     if len(table) > _MOST_ROWS:

@@ -3,12 +3,14 @@
 Nested arrays are rebuilt here level by level, since Arrow's casts cover only some of the pairs that this needs.
 """
 
+import uuid
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns import periods
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
 from joinshuffle.columns.encodings import (
     MAX_DICTIONARY_VALUE_BYTES,
@@ -26,7 +28,18 @@ from joinshuffle.errors import Error
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import MAX_CATEGORIES
-from joinshuffle.plan.types import engine_type, is_bytes, is_comparable
+from joinshuffle.plan.types import (
+    BLOB,
+    INTERVAL,
+    TEXT,
+    UUID,
+    engine_type,
+    is_bytes,
+    is_comparable,
+    is_period,
+    logical_type,
+    stored,
+)
 
 _MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # every slice of a batch carries all of it
 _SHOWN_LENGTH = 200
@@ -34,7 +47,7 @@ _SMALL_DICTIONARY = 1024  # entries; a larger one is kept only if the array has 
 
 
 def to_engine(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
-    """The same values in one of the encodings that the engine type `kind` allows."""
+    """The same values in one of the encodings that `kind` allows."""
     if isinstance(array, pa.ChunkedArray):
         chunks = [to_engine(chunk, kind) for chunk in array.chunks if len(chunk)]
         return concatenated(chunks) if chunks else nulls(0, kind)
@@ -65,8 +78,8 @@ def _with_distinct_values(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As an array whose type is the engine type `kind`, which may be wider than the array's own."""
-    if array.type == kind:
+    """As an array whose type is the engine type of `kind`, which may be wider than the array's own."""
+    if array.type == (kind := stored(kind)):
         return array
     if isinstance(array.type, pa.BaseExtensionType):
         return to_plain(array.storage, kind)
@@ -77,7 +90,18 @@ def to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return to_plain(entries, kind).take(codes)
     if pa.types.is_nested(array.type):
         return _rebuilt(array, kind, to_plain)
+    if kind == INTERVAL and pa.types.is_fixed_size_binary(array.type):
+        return _from_parquet_intervals(array)
     return array.cast(kind, safe=not pa.types.is_date64(array.type))  # some writers leave a time of day in a date64
+
+
+def _from_parquet_intervals(array: pa.Array) -> pa.Array:
+    """Arrow leaves each as its 12 bytes: the months, the days and the milliseconds."""
+    given = values(array, np.uint32).reshape(-1, 3)
+    records = np.empty((len(array), 2), np.int64)
+    records.view(np.uint32)[:, :2] = given[:, :2]
+    records[:, 1] = given[:, 2].astype(np.int64) * 10**6
+    return from_values(records, INTERVAL, array)
 
 
 def is_indirect(kind: pa.DataType) -> bool:
@@ -99,12 +123,38 @@ def categories_of(chunks: Sequence[pa.Array]) -> pa.Array | None:
     if not chunks or not all(pa.types.is_dictionary(chunk.type) for chunk in chunks):
         return None
     kind = engine_type(chunks[0].type)
-    if not is_comparable(kind) or pa.types.is_null(kind) or max(len(c.dictionary) for c in chunks) > MAX_CATEGORIES:
+    is_usable = (is_comparable(kind) and not pa.types.is_null(kind)) or _is_record(kind)
+    if not is_usable or max(len(chunk.dictionary) for chunk in chunks) > MAX_CATEGORIES:
         return None
-    entries = pa.chunked_array([to_plain(chunk.dictionary, kind) for chunk in chunks]).unique().drop_null()
+    entries = _codes_and_distinct(pa.concat_arrays([to_plain(chunk.dictionary, kind) for chunk in chunks]))[1]
     index = chunks[0].type.index_type
     most = min(MAX_CATEGORIES, 2 ** (index.bit_width - pa.types.is_signed_integer(index)))
     return entries if len(entries) <= most and entries.nbytes <= _MAX_DICTIONARY_BYTES else None
+
+
+def _is_record(kind: pa.DataType) -> bool:
+    """A struct of numbers or times, such as the ends of the intervals that `pandas.cut` makes."""
+    if not pa.types.is_struct(kind) or not kind.num_fields:
+        return False
+    return all(pa.types.is_primitive(field.type) and not pa.types.is_null(field.type) for field in kind)
+
+
+def _hashable(array: pa.Array) -> pa.Array:
+    """Arrow cannot hash a struct, so a record becomes the bytes of its fields."""
+    if not _is_record(array.type):
+        return array
+    fields = [part.cast(pa.int8()) if pa.types.is_boolean(part.type) else part for part in array.flatten()]
+    parts = [part.view(pa.binary(part.type.byte_width)).cast(BLOB) for part in fields]
+    marks = [part.is_valid().cast(TEXT).cast(BLOB) for part in fields]
+    joined = pc.binary_join_element_wise(*marks, *parts, pa.scalar(b"", BLOB), null_handling="replace")
+    return pc.if_else(array.is_valid(), joined, pa.scalar(None, BLOB))
+
+
+def _codes_and_distinct(array: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The values that are not NULL, in the order first met, and each row's place among them."""
+    hashable = _hashable(array)
+    codes, entries = codes_and_entries(hashable.dictionary_encode())
+    return codes, entries if hashable is array else array.take(pc.index_in(entries, hashable))
 
 
 def offsets_and_items(array: pa.Array) -> tuple[Array, pa.Array]:
@@ -118,18 +168,25 @@ def offsets_and_items(array: pa.Array) -> tuple[Array, pa.Array]:
     return np.concatenate([[0], np.cumsum(lengths)]), array.flatten()
 
 
-def shown_value(array: pa.Array) -> object:
-    """The first value of a plain array, for people to read: as Python has it, or else as text, and never long."""
+def shown_value(array: pa.Array, kind: pa.DataType | None = None) -> object:
+    """The first value of an array, for people to read: as Python has it, or else as text, and never long.
+
+    An array from a batch needs its column's type, `kind`. One from a result tells its own.
+    """
+    array, kind = (array, logical_type(array.type)) if kind is None else (plain(array, kind), kind)
+    array = periods.spell(to_plain(array, kind), kind) if is_period(kind) else to_plain(array, kind)
     try:
         value = array[0].as_py()
     except (ValueError, OverflowError):  # such as a date after the year 9999
         return array.to_string(indent=0, skip_new_lines=True)[1:-1]
+    if kind == UUID and value is not None:
+        return uuid.UUID(bytes=value)
     return value[:_SHOWN_LENGTH] if isinstance(value, str | bytes) else value
 
 
 def to_table(batch: Batch, outputs: Sequence[tuple[str, Column]]) -> pa.Table:
     """The batch as part of a result, with the types that the columns' tables declared."""
-    schema = pa.schema([(name, column.declared or column.type) for name, column in outputs])
+    schema = pa.schema([column.result_field(name) for name, column in outputs])
     columns = [
         pa.chunked_array(_restored_chunks(batch[column], column, field.type), field.type)
         for (_, column), field in zip(outputs, schema, strict=True)
@@ -137,12 +194,19 @@ def to_table(batch: Batch, outputs: Sequence[tuple[str, Column]]) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
+def empty_table(schema: pa.Schema) -> pa.Table:
+    """Arrow's own refuses an extension type inside a list, a struct or a dictionary."""
+    return pa.Table.from_arrays(
+        [_restored(pa.nulls(0, engine_type(kind)), kind) for kind in schema.types], schema=schema
+    )
+
+
 def _restored_chunks(array: pa.Array, column: Column, declared: pa.DataType) -> list[pa.Array]:
     """Halves the array until narrow offsets, indices and run ends can count each part."""
     try:
         whole = plain(array, column.type)
         if column.categories is not None:
-            codes = pc.index_in(whole, column.categories)
+            codes = pc.index_in(_hashable(whole), _hashable(column.categories))
             if codes.null_count == whole.null_count:
                 return [_dictionary(codes, column.categories, declared)]
         return [_restored(whole, declared)]
@@ -171,10 +235,10 @@ def _restored(array: pa.Array, declared: pa.DataType) -> pa.Array:
 
 
 def _as_dictionary(array: pa.Array, declared: pa.DataType) -> pa.Array:
-    if pa.types.is_nested(array.type) or pa.types.is_null(array.type):  # Arrow cannot hash these
+    if (pa.types.is_nested(array.type) and not _is_record(array.type)) or pa.types.is_null(array.type):  # no hash
         codes, entries = from_values(np.arange(len(array)), pa.int64(), array), array
     else:
-        codes, entries = codes_and_entries(array.dictionary_encode())
+        codes, entries = _codes_and_distinct(array)
     return _dictionary(codes, entries, declared)
 
 

@@ -1,6 +1,6 @@
 """The forms that a column may take in a batch. Each batch chooses for itself, so code must accept them all.
 
-- Any column: an array of its engine type.
+- Any column: an array of its engine type, which for a logical type is its storage.
 - Text and blobs: also a dictionary array with int32 codes, whose values are short and never NULL.
 - Decimals: also an int64 array of the unscaled values.
 """
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.kernels.compiler import Array, empty, frozen
+from joinshuffle.plan.types import stored
 
 MAX_DICTIONARY_VALUE_BYTES = 256  # so that decoding a batch cannot take unbounded memory
 _FEW_ENTRIES = 1024
@@ -66,8 +67,8 @@ def decoded(array: pa.Array) -> pa.Array:
 
 
 def plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As an array of the engine type `kind`."""
-    if array.type == pa.int64() and pa.types.is_decimal(kind):
+    """As an array of the engine type of `kind`."""
+    if array.type == pa.int64() and pa.types.is_decimal(kind := stored(kind)):
         low = values(array, np.int64)
         words = empty(2 * len(low), np.int64)
         words[::2] = low
@@ -110,8 +111,8 @@ def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
 
 
 def nulls(count: int, kind: pa.DataType) -> pa.Array:
-    """A column of NULLs, in the cheapest encoding of the engine type `kind`."""
-    return narrowed(pa.nulls(count, kind))
+    """A column of NULLs, in the cheapest encoding that `kind` allows."""
+    return narrowed(pa.nulls(count, stored(kind)))
 
 
 def row_numbers(rows: Array) -> pa.Array:

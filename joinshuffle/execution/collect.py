@@ -10,7 +10,7 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import format_bytes
 from distributed.system import MEMORY_LIMIT
 
-from joinshuffle.columns.boundary import to_table
+from joinshuffle.columns.boundary import empty_table, to_table
 from joinshuffle.columns.wire import Block
 from joinshuffle.errors import Error
 from joinshuffle.execution import tasks
@@ -39,7 +39,7 @@ def collect(run: Run, query: Query) -> pa.Table:
                     tables.append(to_table(batch, query.outputs))
                     if (size := size + tables[-1].nbytes) > room:
                         raise Overflow(plan.id, size)
-            return pa.concat_tables(tables) if tables else query.schema.empty_table()
+            return pa.concat_tables(tables) if tables else empty_table(query.schema)
         except Overflow as overflow:
             if overflow.node_id != plan.id or overflow.nbytes <= room:
                 raise

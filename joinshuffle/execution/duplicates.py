@@ -13,7 +13,7 @@ import numpy as np
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.boundary import shown_value
-from joinshuffle.columns.encodings import plain, row_numbers
+from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.execution.operators.matching import JoinSpec
 from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels.compiler import Array
@@ -86,8 +86,8 @@ class DuplicateWatch:
         pairs = counts * weight * copies[np.searchsorted(known, distinct)]
         for position in np.argsort(-pairs)[:_MOST_KEYS]:
             row = int(rows[firsts[position]])
-            values = (plain(array.slice(row, 1), key.type) for array, key in zip(arrays, self._ours, strict=True))
-            found[tuple(map(shown_value, values))] += int(pairs[position])
+            values = (shown_value(array.slice(row, 1), key.type) for array, key in zip(arrays, self._ours, strict=True))
+            found[tuple(values)] += int(pairs[position])
         self._metrics.duplicated_keys = Counter(dict(found.most_common(_MOST_KEYS)))
 
     def _build_copies(self, sample: KeySample) -> tuple[Array, Array]:

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.boundary import shown_value
-from joinshuffle.columns.encodings import plain
 from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, frozen
@@ -84,8 +83,7 @@ class HotKeyFinder:
             self._rows[word] += int(hits[position] * weight)
             is_hot = self._rows[word] > self._threshold or word in self._spread
             if is_hot and word not in self._values and len(self._values) < _MOST_KEYS:
-                values = [plain(array.slice(row, 1), kind) for array, kind in zip(arrays, self._types, strict=True)]
-                self._values[word] = tuple(map(shown_value, values))
+                self._values[word] = tuple(map(shown_value, (array.slice(row, 1) for array in arrays), self._types))
                 if self._watch.spreads:
                     self._start_spreading(word)
 

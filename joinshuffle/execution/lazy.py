@@ -15,7 +15,7 @@ from dask.task_spec import DataNode, Task
 from dask.typing import Key
 from distributed import Future
 
-from joinshuffle.columns.boundary import to_table
+from joinshuffle.columns.boundary import empty_table, to_table
 from joinshuffle.errors import Error
 from joinshuffle.execution.collect import read_parts
 from joinshuffle.execution.graph import Graph
@@ -30,7 +30,7 @@ from joinshuffle.optimizer.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Project, Query, Shared, Sort
-from joinshuffle.plan.types import is_comparable
+from joinshuffle.plan.types import is_comparable, stored
 from joinshuffle.plan.variation import varies
 from joinshuffle.recovery import ALL_OR_NOTHING
 from joinshuffle.settings import Settings
@@ -49,7 +49,7 @@ class _Finish:
         if outcome.failure:
             raise outcome.failure if isinstance(outcome.failure, Error) else Error(str(outcome.failure))
         tables = [to_table(batch, self.outputs) for batch in outcome.value.batches]
-        return self.convert(pa.concat_tables(tables) if tables else self.schema.empty_table())
+        return self.convert(pa.concat_tables(tables) if tables else empty_table(self.schema))
 
 
 def lazy_graph(
@@ -91,4 +91,6 @@ def _columns_to_cut_by(plan: Node) -> list[Column]:
     if isinstance(top, Sort) or not any(isinstance(node, Join | Aggregate) for node in plan.walk()):
         return []
     has_sums = any(isinstance(node, Aggregate) and varies(node) for node in plan.walk())
-    return [c for c in plan.columns if is_comparable(c.type) and not (has_sums and pa.types.is_floating(c.type))]
+    return [
+        c for c in plan.columns if is_comparable(stored(c.type)) and not (has_sums and pa.types.is_floating(c.type))
+    ]

@@ -96,7 +96,7 @@ def _range(wanted: RuntimeFilter, keys: KeyFilter, fields: dict[Column, str]) ->
     column = without_widening(wanted.probe_key)
     if keys.bounds is None or not isinstance(column, Column):
         return None
-    alike: Sequence[pa.DataType] = (column.type, keys.kind)
-    if column.type == keys.kind or all(map(pa.types.is_integer, alike)):
+    alike: Sequence[pa.DataType] = (column.type, wanted.build_key.type)
+    if alike[0] == alike[1] or all(map(pa.types.is_integer, alike)):
         return Range(fields[column], *keys.bounds)
     return None

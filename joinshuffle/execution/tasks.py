@@ -16,6 +16,7 @@ from typing import Any
 
 from dask.context import thread_state
 from distributed import get_worker
+from distributed.protocol.pickle import dumps  # it also takes a class of a notebook, such as an extension type
 from distributed.utils import sync
 
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
@@ -49,7 +50,7 @@ class Stage:
 
     def pickled(self) -> bytes:
         """Once, so that the scheduler passes it on unopened. Children go first, which keeps pickle's stack shallow."""
-        return pickle.dumps((list(self.root.walk())[::-1], self))
+        return bytes(dumps((list(self.root.walk())[::-1], self)))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts import cast
 from joinshuffle.expressions.evaluator import evaluate
 from joinshuffle.expressions.functions import ALIASES, FUNCTIONS, INTERNAL_NAMES, MANY, PUBLIC_NAMES
-from joinshuffle.expressions.literals import TypedLiteral, is_null, literal
+from joinshuffle.expressions.literals import TypedLiteral, is_null, literal, null
 from joinshuffle.plan.expressions import Call, Expr
 from joinshuffle.plan.types import INTERVAL
 
@@ -52,11 +52,11 @@ def fold(expression: Expr) -> Expr:
     if not isinstance(expression, Call):
         return expression
     if FUNCTIONS[expression.name].strict and any(map(is_null, expression.args)):
-        return TypedLiteral(literal(None, expression.type).scalar)
+        return TypedLiteral.of(null(expression.type).scalar, expression.type)
     if any(arg.columns for arg in expression.args):
         return expression
     try:
-        return TypedLiteral(plain(evaluate(expression, Batch({}, 1)), expression.type)[0])
+        return TypedLiteral.of(plain(evaluate(expression, Batch({}, 1)), expression.type)[0], expression.type)
     except Error:
         return expression
 

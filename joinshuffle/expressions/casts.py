@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import from_values, nulls, plain, values
 from joinshuffle.errors import Error, UnsupportedError
-from joinshuffle.expressions import decimals, from_text, intervals, to_text
+from joinshuffle.expressions import decimals, from_text, intervals, to_text, uuids
 from joinshuffle.expressions.domains import (
     DAY_SECONDS,
     bounds,
@@ -31,6 +31,7 @@ from joinshuffle.expressions.values import Value, only_where
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import (
     BIGINT,
+    BLOB,
     BOOLEAN,
     DATE,
     DOUBLE,
@@ -40,8 +41,11 @@ from joinshuffle.plan.types import (
     MAX_PRECISION,
     NULL,
     TEXT,
-    engine_type,
+    UUID,
+    is_utc_time,
+    logical_type,
     sql_name,
+    stored,
 )
 
 Conversion = Callable[[pa.Array, pa.DataType, pa.DataType], pa.Array]  # of an array, from a type, to a type
@@ -49,9 +53,9 @@ Conversion = Callable[[pa.Array, pa.DataType, pa.DataType], pa.Array]  # of an a
 
 def cast(expression: Expr, type: pa.DataType, safe: bool = False) -> Expr:
     """CAST, or TRY_CAST if `safe`."""
-    source, target = expression.type, engine_type(type)
+    source, target = expression.type, logical_type(type)
     if isinstance(expression, Literal) and not expression.scalar.is_valid:
-        return TypedLiteral(pa.scalar(None, target))
+        return TypedLiteral.of(pa.scalar(None, stored(target)), target)
     if source == target:
         adapts = is_text_literal(expression) or written_integer(expression) is not None
         return TypedLiteral(expression.scalar) if adapts and isinstance(expression, Literal) else expression
@@ -59,7 +63,7 @@ def cast(expression: Expr, type: pa.DataType, safe: bool = False) -> Expr:
     call = Call("try_cast" if safe else "cast", (expression,), target)
     if isinstance(expression, Literal):
         with contextlib.suppress(Error):  # a CASE may guard it
-            return TypedLiteral(plain(run(call, [pa.repeat(expression.scalar, 1)]), target)[0])
+            return TypedLiteral.of(plain(run(call, [pa.repeat(expression.scalar, 1)]), target)[0], target)
     return call
 
 
@@ -72,8 +76,8 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
     result = _conversion(source, call.type)(array, source, call.type)
     if call.name == "cast" and result.null_count > array.null_count:
         row = pc.index(pc.and_(result.is_null(), array.is_valid()), True).as_py()
-        value = render(Literal(plain(array.slice(row, 1), source)[0]))
-        cause = "" if source == TEXT else ": overflow, the value is out of range"
+        value = render(Literal.of(plain(array.slice(row, 1), source)[0], source))
+        cause = {TEXT: "", BLOB: ": it is not 16 bytes long"}.get(source, ": overflow, the value is out of range")
         raise Error(f"Cannot cast {value} to {sql_name(call.type)}{cause}")
     return result
 
@@ -84,7 +88,7 @@ def can_fail(call: Call) -> bool:
         return True  # even TRY_CAST refuses some spellings
     if source == TEXT:
         return call.name == "cast" or target == INTERVAL or pa.types.is_time(target)
-    if call.name == "try_cast" or source == NULL or target in (TEXT, BOOLEAN, DOUBLE):
+    if call.name == "try_cast" or source in (NULL, UUID) or target in (TEXT, BOOLEAN, DOUBLE):
         return False
     if is_counted(source) and is_counted(target):
         return not covers(target, source)
@@ -100,6 +104,12 @@ def _conversion(source: pa.DataType, target: pa.DataType) -> Conversion:
         return lambda array, _, kind: from_text.parse(array, kind)
     if target == TEXT and to_text.can_spell(source):
         return lambda array, kind, _: to_text.spell(array, kind)
+    if (source, target) == (UUID, BLOB):
+        return lambda array, _, __: array
+    if (source, target) == (BLOB, UUID):
+        return lambda array, _, __: uuids.from_blobs(array)
+    if is_utc_time(source) and pa.types.is_time(target):
+        return lambda array, _, kind: _other_unit(array, array.type, kind)
     if source == BOOLEAN and is_number(target):
         return lambda array, _, kind: _number(array.cast(pa.int8()), pa.int8(), kind)
     if is_number(source) and target == BOOLEAN:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.expressions import from_text, to_text
 from joinshuffle.expressions.casts import cast, seconds_type
 from joinshuffle.expressions.domains import (
     covers,
@@ -29,6 +30,7 @@ from joinshuffle.expressions.rendering import render
 from joinshuffle.plan.expressions import Expr, Literal
 from joinshuffle.plan.types import (
     BIGINT,
+    BLOB,
     BOOLEAN,
     DATE,
     DOUBLE,
@@ -38,8 +40,12 @@ from joinshuffle.plan.types import (
     MAX_PRECISION,
     NULL,
     TEXT,
+    UUID,
+    LogicalType,
     is_comparable,
+    is_utc_time,
     sql_name,
+    stored,
 )
 
 FLOAT = pa.float32()
@@ -67,13 +73,27 @@ def _common_pair(first: pa.DataType, second: pa.DataType) -> pa.DataType:
         return _common_instant(first, second)
     if same_family(first, second):
         return INTERVAL if INTERVAL in (first, second) else max(first, second, key=scale)
+    times = [stored(kind) if is_utc_time(kind) else kind for kind in (first, second)]
+    if all(map(pa.types.is_time, times)):  # UTC is the session's time zone
+        return max(times, key=scale)
+    raise _mismatch(first, second)
+
+
+def _mismatch(first: pa.DataType, second: pa.DataType) -> Error:
+    """It advises only casts that exist."""
     problem = f"Cannot compare or combine {sql_name(first)} and {sql_name(second)}"
-    if TEXT in (first, second):
-        other = sql_name(second if first == TEXT else first)
-        raise Error(f"{problem}: write CAST(... AS {other}) on the text, or CAST(... AS VARCHAR) on the other side")
     if pa.types.is_nested(first) and pa.types.is_nested(second):
-        raise UnsupportedError(f"{problem}: casts between nested types are not supported")
-    raise Error(problem)
+        return UnsupportedError(f"{problem}: casts between nested types are not supported")
+    advice = []
+    if TEXT in (first, second):
+        other = second if first == TEXT else first
+        if from_text.can_parse(other) and (other == UUID or not isinstance(other, LogicalType)):  # SQL names no other
+            advice.append(f"CAST(... AS {sql_name(other)}) on the text")
+        if to_text.can_spell(other):
+            advice.append("CAST(... AS VARCHAR) on the other side")
+    elif {first, second} == {UUID, BLOB}:
+        advice.append("CAST(... AS UUID) on the blob")
+    return Error(f"{problem}: write {', or '.join(advice)}" if advice else problem)
 
 
 def _common_instant(first: pa.DataType, second: pa.DataType) -> pa.DataType:
@@ -125,6 +145,8 @@ def adapt_literals(expressions: Sequence[Expr]) -> list[Expr]:
 
 def _read_as(text: Expr, kind: pa.DataType) -> Expr:
     kind = INTERVAL if is_span(kind) else kind
+    if isinstance(kind, LogicalType) and not from_text.can_parse(kind):
+        raise _mismatch(TEXT, kind)
     result = cast(text, kind)
     if not isinstance(result, Literal):
         raise Error(f"Cannot cast {render(text)} to {sql_name(kind)}, the type that it is compared or combined with")
@@ -141,7 +163,8 @@ def comparable(expressions: Sequence[Expr]) -> list[Expr]:
     elif kind == INTERVAL or ((is_instant(kind) or is_span(kind)) and not _same_unit(types)):
         kind = seconds_type(*types)  # the finer unit does not reach as far as the coarser one
     if not is_comparable(kind):
-        raise UnsupportedError(f"Comparing values of type {sql_name(kind)} is not supported")
+        advice = ": to compare their text, write CAST(... AS VARCHAR)" if to_text.can_spell(kind) else ""
+        raise UnsupportedError(f"Comparing values of type {sql_name(kind)} is not supported{advice}")
     variable_types = {expression.type for expression in adapted if not isinstance(expression, Literal)}
     if len(variable_types) == 1 and (own := variable_types.pop()) not in (kind, INTERVAL, NULL):
         recast = [_giving_way(expression, own, kind) for expression in adapted]

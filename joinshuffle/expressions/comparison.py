@@ -13,7 +13,7 @@ from joinshuffle.expressions.coercion import comparable
 from joinshuffle.expressions.literals import is_null, null
 from joinshuffle.expressions.values import Scope, Value, is_true, only_where, per_call, through_dictionary
 from joinshuffle.plan.expressions import TRUE, Call, Expr, Literal
-from joinshuffle.plan.types import BIGINT, BOOLEAN, NULL
+from joinshuffle.plan.types import BIGINT, BOOLEAN, NULL, stored
 
 _KERNELS = {
     "=": pc.equal,
@@ -98,7 +98,7 @@ class _Members:
 
 @per_call
 def _members(call: Call) -> _Members:
-    kind = call.args[0].type
+    kind = stored(call.args[0].type)
     scalars = [item.scalar for item in call.args[1:] if isinstance(item, Literal)]
     listed = pa.array(scalars, kind)
     members, unscaled, has_nan = listed.drop_null(), None, False

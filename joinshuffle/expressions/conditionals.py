@@ -12,7 +12,7 @@ from joinshuffle.expressions.domains import is_decimal
 from joinshuffle.expressions.literals import TypedLiteral, is_null, null
 from joinshuffle.expressions.values import Scope, Value, is_true, repeated
 from joinshuffle.plan.expressions import TRUE, Call, Expr, Literal
-from joinshuffle.plan.types import INTEGER, NULL, is_bytes
+from joinshuffle.plan.types import INTEGER, NULL, is_bytes, stored
 
 
 def bind_case(name: str, args: Sequence[Expr]) -> Expr:
@@ -44,7 +44,7 @@ def bind_nullif(name: str, args: Sequence[Expr]) -> Expr:
 
 
 def _typed(expression: Expr) -> Expr:
-    return TypedLiteral(expression.scalar) if isinstance(expression, Literal) else expression
+    return TypedLiteral.of(expression.scalar, expression.type) if isinstance(expression, Literal) else expression
 
 
 def run_case(call: Call, scope: Scope) -> Value:
@@ -84,7 +84,7 @@ def _choose(taken: Sequence[pa.Array], results: Sequence[Value], kind: pa.DataTy
     """For each row, the result of the first branch that takes it, or else the last result."""
     if not taken:
         return results[0]
-    if is_decimal(kind):
+    if is_decimal(kind := stored(kind)):
         results = decimals.aligned(results, kind)
     elif is_bytes(kind):
         if all(_is_codable(result, len(taken[0])) for result in results):

@@ -17,7 +17,7 @@ from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values import Value, repeated, wrong_types
 from joinshuffle.kernels.compiler import empty
 from joinshuffle.plan.expressions import Call, Expr, Literal
-from joinshuffle.plan.types import BIGINT, DATE, DOUBLE, INTERVAL, NULL, TEXT, sql_name
+from joinshuffle.plan.types import BIGINT, DATE, DOUBLE, INTERVAL, NULL, TEXT, is_utc_time, sql_name, stored
 
 Counts = npt.NDArray[np.int64]
 
@@ -77,6 +77,8 @@ def bind(name: str, args: Sequence[Expr]) -> Expr:
     unit = _SYNONYMS.get(unit, unit)
     if subject.type == NULL or is_span(subject.type):
         subject = implicit_cast(subject, DATE if subject.type == NULL else INTERVAL)
+    if is_utc_time(subject.type):
+        subject = implicit_cast(subject, stored(subject.type))
     if not pa.types.is_temporal(subject.type):
         raise wrong_types(name, [subject])
     if unit not in (*_CLOCK, *_other_parts(subject.type)):

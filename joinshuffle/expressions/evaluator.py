@@ -18,7 +18,7 @@ from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values import Value, is_true, repeated, through_dictionary
 from joinshuffle.kernels.compiler import full
 from joinshuffle.plan.expressions import TRUE, Call, Column, Expr, Literal, conjuncts
-from joinshuffle.plan.types import BOOLEAN, sql_name
+from joinshuffle.plan.types import BOOLEAN, sql_name, stored
 
 _FEW_ROWS = 0.25  # the share of a batch below which it pays to copy rows out for a costly function
 
@@ -90,14 +90,14 @@ def _identity(expression: Expr, value: Value) -> Hashable:
     if isinstance(value, pa.Array):
         return id(value), expression.type
     # As scalars, 0.0 and -0.0 are equal.
-    return (repr(value.as_py()), value.type) if pa.types.is_floating(value.type) else value
+    return (repr(value.as_py()), value.type) if pa.types.is_floating(value.type) else (value, expression.type)
 
 
 def _apply(call: Call, args: Sequence[Value]) -> Value:
     function = FUNCTIONS[call.name]
     assert function.run is not None
     if function.strict and any(isinstance(arg, pa.Scalar) and not arg.is_valid for arg in args):
-        return pa.scalar(None, call.type)
+        return pa.scalar(None, stored(call.type))
     arrays = [arg for arg in args if isinstance(arg, pa.Array)]
     if not arrays:
         return plain(function.run(call, [pa.repeat(args[0], 1), *args[1:]]), call.type)[0]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from joinshuffle.expressions.analysis import can_fail
 from joinshuffle.expressions.functions import FUNCTIONS
 from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.types import TEXT
+from joinshuffle.plan.types import BLOB, TEXT
 
 _PARTIAL = ("//", "%", "strptime", "single_row")
 
@@ -15,7 +15,7 @@ def needs_guard(values: Iterable[Expr]) -> bool:
     pending = [value for value in values if can_fail(value)]
     while pending:
         if isinstance(part := pending.pop(), Call):
-            reads_text = part.name == "cast" and part.args[0].type == TEXT
+            reads_text = part.name == "cast" and part.args[0].type in (TEXT, BLOB)
             if (reads_text or part.name in _PARTIAL) and FUNCTIONS[part.name].can_fail(part):
                 return True
             pending += part.args

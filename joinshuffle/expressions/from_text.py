@@ -14,12 +14,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns import periods
 from joinshuffle.columns.encodings import plain
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.expressions import decimals, intervals
+from joinshuffle.expressions import decimals, intervals, uuids
 from joinshuffle.expressions.domains import DAY_SECONDS, from_ticks, is_exact, is_instant, scale, whole_digits
 from joinshuffle.expressions.values import only_where, per_distinct
-from joinshuffle.plan.types import BLOB, BOOLEAN, DATE, INTERVAL, MAX_PRECISION, TEXT, sql_name
+from joinshuffle.plan.types import (
+    BLOB,
+    BOOLEAN,
+    DATE,
+    INTERVAL,
+    MAX_PRECISION,
+    TEXT,
+    UUID,
+    is_period,
+    is_utc_time,
+    sql_name,
+    stored,
+)
 
 _SPACE = " \t\n\v\f\r"
 _DIGITS = r"\d+(?:_\d+)*"
@@ -37,8 +50,9 @@ _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
 
 
 def can_parse(kind: pa.DataType) -> bool:
-    return kind in (BOOLEAN, BLOB, INTERVAL) or any(
-        member(kind) for member in (is_exact, is_instant, pa.types.is_floating, pa.types.is_time)
+    return kind in (BOOLEAN, BLOB, INTERVAL, UUID) or any(
+        member(kind)
+        for member in (is_exact, is_instant, pa.types.is_floating, pa.types.is_time, is_utc_time, is_period)
     )
 
 
@@ -46,6 +60,12 @@ def parse(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if kind == BOOLEAN:
         positions = pc.index_in(pc.ascii_lower(text), pa.array(_BOOLEANS.keys(), TEXT))
         return pa.array(_BOOLEANS.values()).take(positions)
+    if kind == UUID:
+        return uuids.parse(text)
+    if is_period(kind):
+        return per_distinct(text, lambda value: periods.parse(value.as_py(), kind), stored(kind))
+    if is_utc_time(kind):
+        return per_distinct(text, lambda value: _read_utc_time(value.as_py(), stored(kind)), stored(kind))
     pattern, read = _spellings(kind)
     usual = pa.nulls(len(text), kind)
     # A few texts are read sooner than a pattern is compiled. If Arrow meets 30 February, Python reads them all.
@@ -142,6 +162,12 @@ def _read_time(text: str, kind: pa.DataType) -> pa.Scalar | None:
     if seconds == DAY_SECONDS:
         raise UnsupportedError("The time 24:00:00 is not supported")
     return None if seconds is None else from_ticks(int(seconds * 10 ** scale(kind)), kind)
+
+
+def _read_utc_time(text: str, kind: pa.DataType) -> pa.Scalar | None:
+    match = _TIME.fullmatch(text.strip(_SPACE))
+    is_elsewhere = match and (match["zone"] or int(match["zone_hour"] or 0) or int(match["zone_minute"] or 0))
+    return None if is_elsewhere else _read_time(text, kind)
 
 
 def _days(match: re.Match[str]) -> int | None:

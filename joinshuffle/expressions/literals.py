@@ -2,14 +2,27 @@
 
 import datetime
 import re
+import uuid
 from decimal import Decimal
 
 import pyarrow as pa
 
+from joinshuffle.columns.boundary import to_plain
 from joinshuffle.errors import Error
 from joinshuffle.expressions.domains import from_ticks
 from joinshuffle.plan.expressions import Expr, Literal
-from joinshuffle.plan.types import BIGINT, DOUBLE, HUGEINT, INTEGER, INTERVAL, MAX_PRECISION, TEXT, engine_type
+from joinshuffle.plan.types import (
+    BIGINT,
+    DOUBLE,
+    HUGEINT,
+    INTEGER,
+    INTERVAL,
+    MAX_PRECISION,
+    TEXT,
+    UUID,
+    logical_type,
+    stored,
+)
 
 _NUMBER = re.compile(r"[+-]?(?=\.?\d)(\d*)(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 
@@ -18,7 +31,7 @@ class TypedLiteral(Literal):
     """A constant that was cast or computed. It keeps its type, so `small * CAST(100 AS INTEGER)` does not overflow."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Literal) and bool(self.scalar == other.scalar)
+        return isinstance(other, Literal) and bool(self.scalar == other.scalar and self.logical == other.logical)
 
     __hash__ = Literal.__hash__
 
@@ -29,18 +42,22 @@ def literal(value: object, type: pa.DataType | None = None) -> Literal:
         return _integer(value)
     if type is None and isinstance(value, Decimal) and value.is_finite():
         return number(f"{value:f}")
+    if value is None and type is not None:
+        return null(logical_type(type))
+    if isinstance(value, uuid.UUID) and type is None:
+        return Literal(pa.scalar(value.bytes, stored(UUID)), UUID)
     if isinstance(value, datetime.timedelta) and type is None:
         type = INTERVAL
     try:
         scalar = value if isinstance(value, pa.Scalar) else pa.scalar(value, type)
-        kind = engine_type(scalar.type if type is None else type)
-        return Literal(scalar if scalar.type == kind else scalar.cast(kind))
+        kind = logical_type(scalar.type if type is None else type)
+        return Literal.of(scalar if scalar.type == kind else to_plain(pa.repeat(scalar, 1), kind)[0], kind)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise Error(f"Cannot use {value!r} as a constant: {error}") from None
 
 
 def null(kind: pa.DataType) -> Literal:
-    return Literal(pa.scalar(None, kind))
+    return Literal.of(pa.scalar(None, stored(kind)), kind)
 
 
 def number(text: str) -> Literal:

@@ -17,7 +17,7 @@ def render(expression: Expr) -> str:
     if isinstance(expression, Column):
         return expression.name if expression.table is None else f"{expression.table}.{expression.name}"
     if isinstance(expression, Literal):
-        return _constant(expression.scalar)
+        return _constant(expression.scalar, expression.type)
     name = expression.name
     args = list(map(render, expression.args))
     match name:
@@ -45,8 +45,7 @@ def render(expression: Expr) -> str:
     return f"{name}({', '.join(args)})"
 
 
-def _constant(scalar: pa.Scalar) -> str:
-    kind = scalar.type
+def _constant(scalar: pa.Scalar, kind: pa.DataType) -> str:
     if not scalar.is_valid:
         return "NULL"
     if kind == TEXT:

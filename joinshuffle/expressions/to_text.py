@@ -4,19 +4,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns import periods
 from joinshuffle.columns.encodings import values
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.expressions import decimals, intervals
+from joinshuffle.expressions import decimals, intervals, uuids
 from joinshuffle.expressions.domains import DAY_SECONDS, is_counted, is_instant, is_span, scale, tick, ticks_of
 from joinshuffle.expressions.values import only_where, per_distinct
-from joinshuffle.plan.types import BLOB, BOOLEAN, DOUBLE, INTERVAL, TEXT
+from joinshuffle.plan.types import BLOB, BOOLEAN, DOUBLE, INTERVAL, JSON, TEXT, UUID, is_period, is_utc_time
 
 _YEAR_1 = -719_162 * DAY_SECONDS
 _YEAR_10000 = 2_932_897 * DAY_SECONDS
 
 
 def can_spell(kind: pa.DataType) -> bool:
-    return kind in (BOOLEAN, BLOB, INTERVAL) or is_counted(kind) or pa.types.is_floating(kind)
+    return kind in (BOOLEAN, BLOB, INTERVAL, UUID, JSON) or any(
+        member(kind) for member in (is_counted, pa.types.is_floating, is_utc_time, is_period)
+    )
 
 
 def spell(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -30,6 +33,12 @@ def spell(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return _without_trailing_zeros(array.cast(TEXT))
     if is_span(kind):
         return per_distinct(array if kind == INTERVAL else intervals.from_duration(array), intervals.spell, TEXT)
+    if kind == UUID:
+        return uuids.spell(array)
+    if is_period(kind):
+        return periods.spell(array, kind)
+    if is_utc_time(kind):
+        return _joined(spell(array, array.type), "+00")
     if kind == BLOB:
         return per_distinct(array, _blob, TEXT)
     return array.cast(TEXT)

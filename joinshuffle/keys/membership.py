@@ -13,7 +13,7 @@ from joinshuffle.kernels import bitmap, bloom
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.placement import row_hashes
 from joinshuffle.keys.words import is_word, ordered_words_of, words_of
-from joinshuffle.plan.types import is_bytes
+from joinshuffle.plan.types import is_bytes, stored
 
 _BITMAP_BITS_PER_KEY = 256
 _SMALL_BITMAP_BITS = 1 << 24
@@ -56,7 +56,7 @@ class KeyCollector:
     """Gathers a build side's keys for a `KeyFilter`. Past `max_bytes` it keeps only their range."""
 
     def __init__(self, kind: pa.DataType, max_bytes: int) -> None:
-        self._kind, self._room = kind, max_bytes
+        self._kind, self._room = stored(kind), max_bytes
         self._words: list[Array] | None = []
         self._extremes: list[pa.Array] = []
         self._count = 0

@@ -4,6 +4,7 @@ A key's hash starts at 0. Each value in turn is hashed with XXH64, seeded with t
 A value is hashed in a canonical form, so that equal values of different types agree:
 
 - text and blobs: their bytes;
+- logical types: as their storage, so a UUID is its 16 bytes and a period is its ordinal;
 - floats: the 8 bytes of the double, with one zero and one NaN;
 - all else is a decimal number: booleans are 0 and 1, dates and timestamps are seconds since 1970 in UTC, and times and
   durations are seconds. A whole number that fits a signed 64 bits is those 8 bytes. Any other number is 16 bytes of
@@ -20,16 +21,16 @@ from joinshuffle.columns.encodings import decoded, offsets_and_bytes, row_number
 from joinshuffle.kernels import pairs, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.words import is_wide, validity, wide_words_of, words_of
-from joinshuffle.plan.types import UNIT_DIGITS, is_bytes
+from joinshuffle.plan.types import UNIT_DIGITS, is_bytes, stored
 
 BUCKET_BITS = 20
 _SECONDS_PER_DAY = 86_400
 
 
 def row_hashes(arrays: Sequence[pa.Array], types: Sequence[pa.DataType], rows: int, seed: int = 0) -> Array:
-    """uint64 hashes of columns of the engine types `types`. Any seed but 0 gives a hash unrelated to placement."""
+    """uint64 hashes of columns of the types `types`. Any seed but 0 gives a hash unrelated to placement."""
     hashes = full(rows, seed, np.uint64)
-    for array, kind in zip(arrays, types, strict=True):
+    for array, kind in zip(arrays, map(stored, types), strict=True):
         valid = validity(array)
         scale = kind.scale if pa.types.is_decimal(kind) else UNIT_DIGITS.get(getattr(kind, "unit", ""), 0)
         if is_bytes(kind):

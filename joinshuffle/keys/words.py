@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from joinshuffle.columns.encodings import flags, from_values, narrowed, valid_flags, values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
-from joinshuffle.plan.types import BLOB, is_bytes
+from joinshuffle.plan.types import BLOB, is_bytes, stored
 
 NO_NULLS = frozen(np.empty(0, np.bool_))
 _SIGN = np.int64(-(2**63))
@@ -13,7 +13,7 @@ _SIGN = np.int64(-(2**63))
 
 def is_wide(kind: pa.DataType) -> bool:
     """Whether a value may need two words."""
-    return bool(pa.types.is_decimal(kind) and kind.precision > 18)
+    return bool(pa.types.is_decimal(kind := stored(kind)) and kind.precision > 18)
 
 
 def is_word(kind: pa.DataType) -> bool:

@@ -14,8 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
-import pyarrow as pa
-
+from joinshuffle.columns.encodings import nulls
 from joinshuffle.expressions import can_fail, fold
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, stays_small, substitute
 from joinshuffle.plan.nodes import (
@@ -50,7 +49,7 @@ def filtered(node: Node, conditions: Iterable[Expr]) -> Node:
 
 def no_rows(node: Node) -> Values:
     """The empty relation with the columns of `node`."""
-    return Values(tuple((column, pa.nulls(0, column.type)) for column in node.columns), 0)
+    return Values(tuple((column, nulls(0, column.type)) for column in node.columns), 0)
 
 
 def pushed(node: Node, given: Sequence[Expr]) -> Node:

@@ -8,11 +8,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import pyarrow as pa
 
 from joinshuffle.caching import cached_property
-from joinshuffle.plan.types import BOOLEAN
+from joinshuffle.plan.types import BOOLEAN, result_field
 
 _MOST_INLINED_TERMS = 48
 _column_ids = itertools.count()
@@ -36,14 +37,23 @@ class Column:
     def columns(self) -> frozenset[Column]:
         return frozenset((self,))
 
+    def result_field(self, name: str) -> pa.Field:
+        natural = result_field(name, self.type)
+        return natural if self.declared is None else natural.with_type(self.declared)
+
 
 @dataclass(frozen=True)
 class Literal:
-    scalar: pa.Scalar
+    scalar: pa.Scalar  # of an engine type
+    logical: pa.DataType | None = None  # its type, if that is not the scalar's
+
+    @classmethod
+    def of(cls, scalar: pa.Scalar, kind: pa.DataType) -> Self:
+        return cls(scalar, None if kind == scalar.type else kind)
 
     @property
     def type(self) -> pa.DataType:
-        return self.scalar.type
+        return self.scalar.type if self.logical is None else self.logical
 
     @property
     def columns(self) -> frozenset[Column]:

@@ -22,7 +22,7 @@ from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.skew import HotKey, SkewWatch
 from joinshuffle.plan.source import Source
-from joinshuffle.plan.types import engine_type
+from joinshuffle.plan.types import logical_type
 
 _node_ids = itertools.count()
 
@@ -121,7 +121,7 @@ class Scan(Node):
 
         def column(field: pa.Field) -> Column:
             categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
-            return Column(field.name, engine_type(field.type), alias, field.type, categories)
+            return Column(field.name, logical_type(field), alias, field.type, categories)
 
         return Scan(table, alias, source, tuple((column(field), field.name) for field in source.schema))
 
@@ -453,7 +453,7 @@ class Query:
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([(name, column.declared or column.type) for name, column in self.outputs])
+        return pa.schema([column.result_field(name) for name, column in self.outputs])
 
 
 def tables_under(root: Node) -> list[str]:

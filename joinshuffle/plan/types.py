@@ -1,5 +1,16 @@
-"""The engine's types: Arrow types, less the differences that are only storage."""
+"""The engine's types: Arrow types, less the differences that are only storage.
 
+An array in a batch has an *engine type*. A column or an expression has a *logical type*, which is the same except where
+values mean more than their storage says. A `LogicalType` then stands in that place, and no function takes it for
+its storage.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+
+import cloudpickle
 import pyarrow as pa
 
 NULL = pa.null()
@@ -18,9 +29,16 @@ MOMENTS = pa.struct({"count": BIGINT, "mean": DOUBLE, "squared_deviations": DOUB
 
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
+# The names of extension types. Arrow has none for the first two, which are Parquet's.
+UTC_TIME_NAME = "parquet.utc_time"
+BSON_NAME = "parquet.bson"
+VARIANT_NAME = "arrow.parquet.variant"
+GEOMETRY_NAME = "geoarrow.wkb"
+_NAME, _PARAMETERS = b"ARROW:extension:name", b"ARROW:extension:metadata"
+
 
 def engine_type(declared: pa.DataType) -> pa.DataType:
-    """The type that the engine computes with for a column that a table declares as `declared`."""
+    """The type of the arrays that the engine holds for a column that a table declares as `declared`."""
     kind = pa.types
     if kind.is_dictionary(declared) or kind.is_run_end_encoded(declared):
         return engine_type(declared.value_type)
@@ -40,23 +58,133 @@ def engine_type(declared: pa.DataType) -> pa.DataType:
         return DATE
     if kind.is_time32(declared):
         return pa.time64("us")
-    if kind.is_struct(declared):
-        return pa.struct([_engine_field(field) for field in declared])
-    if kind.is_map(declared):
-        return pa.map_(engine_type(declared.key_type), engine_type(declared.item_type))
-    if kind.is_union(declared):
-        return pa.union([_engine_field(field) for field in declared], declared.mode, declared.type_codes)
-    if kind.is_nested(declared) and hasattr(declared, "value_field"):
-        return pa.large_list(_engine_field(declared.value_field))
+    if kind.is_nested(declared):
+        return _nested(declared, lambda field: pa.field(field.name, engine_type(field.type)))
     return declared
 
 
-def _engine_field(field: pa.Field) -> pa.Field:
-    return pa.field(field.name, engine_type(field.type))
+def _nested(declared: pa.DataType, convert: Callable[[pa.Field], pa.Field]) -> pa.DataType:
+    """A nested type in the engine's layout, with its fields converted."""
+    if pa.types.is_struct(declared):
+        return pa.struct(map(convert, declared))
+    if pa.types.is_map(declared):
+        key, item = convert(declared.key_field), convert(declared.item_field)
+        return pa.map_(key.with_name("key").with_nullable(False), item.with_name("value"))
+    if pa.types.is_union(declared):
+        return pa.union(list(map(convert, declared)), declared.mode, declared.type_codes)
+    return pa.large_list(convert(declared.value_field))
+
+
+class LogicalType(pa.ExtensionType):  # type: ignore[misc]
+    """An Arrow extension type, whether or not this process has its class. It never leaves the plan.
+
+    Two are equal if their names, parameters and values' types are. `declared` is how a result presents it.
+    """
+
+    def __init__(self, declared: pa.Field) -> None:
+        self.declared = bare_field(declared)
+        kind, metadata = declared.type, declared.metadata or {}
+        if isinstance(kind, pa.BaseExtensionType):
+            self.name, values = kind.extension_name, kind.storage_type
+            is_python = isinstance(kind, pa.ExtensionType)  # Arrow's own types show their parameters only in their text
+            shown = str(kind).removeprefix(f"extension<{self.name}").removesuffix(">")
+            self.parameters = kind.__arrow_ext_serialize__() if is_python else shown.encode()
+        else:
+            self.name, values = metadata[_NAME].decode(errors="replace"), kind
+            self.parameters = metadata.get(_PARAMETERS, b"")
+        self._identity = self.name, self.parameters, logical_type(values)
+        super().__init__(engine_type(values), "joinshuffle.logical")
+
+    def __arrow_ext_serialize__(self) -> bytes:
+        """Arrow rebuilds a type from this, in a task or inside a nested type. A user's class may be a local one."""
+        return bytes(cloudpickle.dumps(self.declared))
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage_type: pa.DataType, serialized: bytes) -> LogicalType:
+        return cls(cloudpickle.loads(serialized))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LogicalType) and self._identity == other._identity
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+def tagged(field: pa.Field, name: str, parameters: str = "") -> pa.Field:
+    """The field as one of an extension type that has no class, in the way that Arrow records those."""
+    return field.with_metadata({_NAME: name, _PARAMETERS: parameters})
+
+
+def tag_of(field: pa.Field) -> bytes | None:
+    """The name of the field's extension type, if only its metadata tells."""
+    return (field.metadata or {}).get(_NAME) or None
+
+
+def bare_field(field: pa.Field) -> pa.Field:
+    """Its name and type, and the metadata that is part of its type."""
+    kept = (
+        {key: value for key, value in field.metadata.items() if key in (_NAME, _PARAMETERS)} if tag_of(field) else None
+    )
+    return pa.field(field.name, field.type, metadata=kept)
+
+
+def logical_type(declared: pa.Field | pa.DataType) -> pa.DataType:
+    """The type of a column that a table declares so."""
+    field = declared if isinstance(declared, pa.Field) else pa.field("", declared)
+    kind = field.type
+    if isinstance(kind, LogicalType):
+        return kind
+    if tag_of(field) or (isinstance(kind, pa.BaseExtensionType) and kind.extension_name != "arrow.bool8"):
+        return LogicalType(field)
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return logical_type(kind.value_type)
+    if pa.types.is_nested(kind):
+        return _nested(kind, lambda child: pa.field(child.name, logical_type(child)))
+    return engine_type(kind)
+
+
+def stored(kind: pa.DataType) -> pa.DataType:
+    """The engine type of the arrays that hold values of a logical type."""
+    if isinstance(kind, LogicalType):
+        return kind.storage_type
+    return engine_type(kind) if kind.num_fields else kind
+
+
+def result_field(name: str, kind: pa.DataType) -> pa.Field:
+    """How values of a logical type leave the engine."""
+    if isinstance(kind, LogicalType):
+        return kind.declared.with_name(name)
+    if pa.types.is_nested(kind):
+        return pa.field(name, _nested(kind, lambda child: result_field(child.name, child.type)))
+    return pa.field(name, kind)
+
+
+UUID = logical_type(pa.uuid())
+JSON = logical_type(pa.json_())
+
+
+def _is_named(kind: pa.DataType, name: str) -> bool:
+    return isinstance(kind, LogicalType) and kind.name == name
+
+
+def is_period(kind: pa.DataType) -> bool:
+    return _is_named(kind, "pandas.period")
+
+
+def frequency_of(period: pa.DataType) -> str:
+    return str(json.loads(period.parameters)["freq"])
+
+
+def is_utc_time(kind: pa.DataType) -> bool:
+    return _is_named(kind, UTC_TIME_NAME)
 
 
 def is_bytes(kind: pa.DataType) -> bool:
-    return kind in (TEXT, BLOB)
+    """Whether the values are stored as text or as blobs."""
+    return stored(kind) in (TEXT, BLOB)
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -65,7 +193,9 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def is_comparable(kind: pa.DataType) -> bool:
-    """Whether values of this engine type can be keys: of a join, a group or a sort."""
+    """Whether values of this type can be keys: of a join, a group or a sort."""
+    if isinstance(kind, LogicalType):  # these are equal, and in order, exactly when their storage is
+        return kind == UUID or is_period(kind) or is_utc_time(kind)
     if pa.types.is_decimal(kind):
         return pa.types.is_decimal128(kind) and bool(0 <= kind.scale <= kind.precision)
     return not pa.types.is_nested(kind) and kind != INTERVAL
@@ -89,10 +219,24 @@ _SQL_NAMES = {
     DATE: "DATE",
     INTERVAL: "INTERVAL",
 }
+_LOGICAL_NAMES = {
+    UUID.name: "UUID",
+    JSON.name: "JSON",
+    UTC_TIME_NAME: "TIMETZ",
+    BSON_NAME: "BSON",
+    VARIANT_NAME: "VARIANT",
+    GEOMETRY_NAME: "GEOMETRY",
+}
+_SHOWN_PARAMETERS = 80  # characters; a geometry's may be pages long
 
 
 def sql_name(kind: pa.DataType) -> str:
-    """The type as a user would write it in a CAST."""
+    """The type as a user would write it in a CAST, or else as its library calls it."""
+    if is_period(kind):
+        return f"period[{frequency_of(kind)}]"
+    if isinstance(kind, LogicalType):
+        parameters = kind.parameters.decode(errors="replace")[:_SHOWN_PARAMETERS]
+        return _LOGICAL_NAMES.get(kind.name, str(kind.name)) + ("" if parameters == "{}" else parameters)
     if pa.types.is_decimal(kind):
         return f"DECIMAL({kind.precision}, {kind.scale})"
     if pa.types.is_timestamp(kind):
@@ -101,4 +245,4 @@ def sql_name(kind: pa.DataType) -> str:
         return "TIME"
     if pa.types.is_duration(kind):
         return "INTERVAL"
-    return _SQL_NAMES.get(kind, str(kind))
+    return _SQL_NAMES.get(kind) or str(result_field("", kind).type)

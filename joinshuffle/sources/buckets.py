@@ -15,7 +15,7 @@ import pyarrow as pa
 from xxhash import xxh64_hexdigest
 
 from joinshuffle.errors import Error
-from joinshuffle.plan.types import engine_type, is_comparable
+from joinshuffle.plan.types import is_comparable, logical_type, sql_name
 from joinshuffle.settings import MAX_PARTITIONS
 from joinshuffle.sources.files import File, Location
 
@@ -55,8 +55,8 @@ def key_fields(schema: pa.Schema, names: Any) -> tuple[str, ...]:
         found = [field for field in schema if field.name.lower() == name.lower()]
         if len(found) != 1:
             raise Error(f'{"ambiguous" if found else "unknown"} column "{name}": there are {", ".join(schema.names)}')
-        if not is_comparable(engine_type(found[0].type)):
-            raise Error(f'column "{name}" is a {found[0].type}, which cannot be a key')
+        if not is_comparable(kind := logical_type(found[0])):
+            raise Error(f'column "{name}" is a {sql_name(kind)}, which cannot be a key')
         fields.append(found[0].name)
     return tuple(fields)
 

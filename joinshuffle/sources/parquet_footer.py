@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from joinshuffle.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, bound_of, nanoseconds_in
+from joinshuffle.sources.parquet_annotations import annotated
 from joinshuffle.sources.table import Range
 
 _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
@@ -34,7 +35,7 @@ class Footer:
     def __init__(self, stream: Any) -> None:
         reader = open_reader(stream)
         self.metadata: pq.FileMetaData = reader.metadata
-        self.schema: pa.Schema = reader.schema_arrow
+        self.schema: pa.Schema = annotated(reader.schema_arrow, self.metadata)
         self.leaves: dict[str, list[int]] = {}  # the stored columns of each field; a nested one may have several
         for leaf, path in enumerate(reader.column_paths):
             self.leaves.setdefault(path[0], []).append(leaf)

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from joinshuffle.columns.batch import Batch, coalesced
-from joinshuffle.columns.boundary import to_table
+from joinshuffle.columns.boundary import empty_table, to_table
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query
@@ -79,7 +79,7 @@ class FolderTransaction:
             raise Error(f'Two columns are named "{repeated[0]}", which Parquet readers refuse. Rename one with AS.')
         with _reporting(self._target):
             self._check_target()
-            pq.write_table(self._schema.empty_table(), pa.MockOutputStream())  # refuses types that Parquet lacks
+            pq.write_table(empty_table(self._schema), pa.MockOutputStream())  # refuses types that Parquet lacks
             if self._files.async_impl:  # an object store has no folders, and `makedirs` would create a mistyped bucket
                 self._files.pipe_file(f"{self.writer.folder}/started", b"")
             else:
@@ -101,7 +101,7 @@ class FolderTransaction:
     def commit(self, written: Sequence[Sequence[str]], bucketing: Bucketing | None) -> None:
         """`written` has each partition's files. An empty result is one file with no rows, which keeps the schema."""
         files = [(partition, file) for partition, own in enumerate(written) for file in own]
-        files = files or [(0, self.writer.write_file(self._schema.empty_table()))]
+        files = files or [(0, self.writer.write_file(empty_table(self._schema)))]
         done, path, old = f"{self.writer.folder}/done", self._target.path, f"{self._hidden}.replaced"
         with _reporting(self._target, f"the files that the workers wrote are not here. {SHARED_PATHS}"):
             self._files.invalidate_cache()

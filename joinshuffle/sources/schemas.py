@@ -1,12 +1,22 @@
 """A table's schema, from those of its parts."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from joinshuffle.errors import Error
-from joinshuffle.plan.types import DOUBLE, MAX_PRECISION, UNIT_DIGITS, engine_type
+from joinshuffle.plan.types import (
+    DOUBLE,
+    MAX_PRECISION,
+    UNIT_DIGITS,
+    LogicalType,
+    bare_field,
+    logical_type,
+    result_field,
+    sql_name,
+    tag_of,
+)
 
 
 def checked_schema(schema: pa.Schema, origin: str) -> pa.Schema:
@@ -16,35 +26,70 @@ def checked_schema(schema: pa.Schema, origin: str) -> pa.Schema:
     for name, count in Counter(schema.names).items():
         if count > 1:
             raise Error(f"{origin} has a duplicate column name: {name}")
-    return pa.schema([(field.name, field.type) for field in schema])
+    return pa.schema([_with_classes(bare_field(field)) for field in schema])
+
+
+def _with_classes(field: pa.Field) -> pa.Field:
+    """Extension types that only metadata names get their classes, if this process has them."""
+    if not (tags := list(_tags(field))):
+        return field
+    if any(tag.startswith(b"pandas.") for tag in tags):
+        import pandas.core.arrays.arrow.extension_types  # noqa: F401  (pandas registers its types only on first use)
+    try:
+        return bare_field(pa.ipc.read_schema(pa.schema([field]).serialize()).field(0))
+    except (ValueError, KeyError) as problem:
+        raise Error(f"column {field.name} is not of the extension type that its metadata names: {problem}") from None
+
+
+def _tags(field: pa.Field) -> Iterator[bytes]:
+    if tag := tag_of(field):
+        yield tag
+    for index in range(field.type.num_fields):
+        yield from _tags(field.type.field(index))
 
 
 def united_schema(files: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
     """Every column of every file, in a type that holds all its values. It is NULL in a file that lacks it."""
-    types: dict[str, pa.DataType] = {}
+    fields: dict[str, pa.Field] = {}
     previous = None
     for path, schema in files:
-        if previous is not None and schema.equals(previous):
+        # As bytes, since equal schemas may still differ in the parameters of their extension types.
+        if (serialized := schema.remove_metadata().serialize().to_pybytes()) == previous:
             continue
-        previous = schema
-        absent = {name.casefold(): name for name in types.keys() - set(schema.names)}
+        previous = serialized
+        absent = {name.casefold(): name for name in fields.keys() - set(schema.names)}
         for field in checked_schema(schema, path):
-            if field.name not in types and (other := absent.get(field.name.casefold())):
+            if field.name not in fields and (other := absent.get(field.name.casefold())):
                 raise Error(f"column {field.name} of {path} is spelled {other} in the files before it")
-            known = types.get(field.name, field.type)
-            if (wider := _wider(known, field.type)) is None:
-                raise Error(f"column {field.name} is {field.type} in {path}, but {known} in the files before it")
-            types[field.name] = wider
-    return pa.schema(types.items())
+            known = fields.get(field.name, field)
+            if (wider := _wider_field(known, field)) is None:
+                raise Error(
+                    f"column {field.name} is {_type_name(field)} in {path}, "
+                    f"but {_type_name(known)} in the files before it"
+                )
+            fields[field.name] = wider
+    return pa.schema(fields.values())
+
+
+def _type_name(field: pa.Field) -> str:
+    kind = logical_type(field)
+    return sql_name(kind) if isinstance(kind, LogicalType) else str(field.type)
+
+
+def _wider_field(first: pa.Field, second: pa.Field) -> pa.Field | None:
+    if first is second or pa.types.is_null(second.type):
+        return first
+    if pa.types.is_null(first.type):
+        return second
+    kinds = logical_type(first), logical_type(second)
+    if kinds[0] == kinds[1] and first.type == second.type:
+        return first
+    return None if (kind := _wider(*kinds)) is None else result_field(first.name, kind)
 
 
 def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
     """Reading checks each cast, so the rare value that does not fit (2**53 + 1 as a double) is an error there."""
-    if first == second or pa.types.is_null(second):
-        return first
-    if pa.types.is_null(first):
-        return second
-    pair = first, second = engine_type(first), engine_type(second)
+    pair = first, second
     if first == second:
         return first
     if all(map(pa.types.is_integer, pair)):

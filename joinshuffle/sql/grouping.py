@@ -11,7 +11,7 @@ from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.nodes import Node
 from joinshuffle.sql.correlation import row_columns
 from joinshuffle.sql.measures import Computation, aggregated, only_where
-from joinshuffle.sql.projection import Projection, require_comparable, reuse, sortable
+from joinshuffle.sql.projection import Projection, require_comparable, reuse
 from joinshuffle.sql.subqueries import projected
 from joinshuffle.sql.syntax import unsupported
 
@@ -60,7 +60,7 @@ class Grouping:
         if name in _OF_CONDITIONS:
             argument = cast(argument, types.BOOLEAN)
         if name in _EXTREMES and argument.type == types.INTERVAL:
-            return call("sorted_interval", self.aggregate(name, [sortable(argument)]))
+            return call("sorted_interval", self.aggregate(name, [call("sortable_interval", argument)]))
         if name in _EXTREMES:
             require_comparable(argument, f"{name.upper()} of")
             return self._measure(_EXTREMES[name], argument, argument.type)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from joinshuffle.expressions import call, render
+from joinshuffle.expressions import cast, render
+from joinshuffle.expressions.intervals import SECONDS
 from joinshuffle.plan.expressions import Call, Column, Expr
 from joinshuffle.plan.nodes import Node, Project
 from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name
@@ -38,8 +39,8 @@ def reuse(value: Expr, computed: Mapping[Expr, Column]) -> Expr:
 
 
 def sortable(value: Expr) -> Expr:
-    """Intervals have an order, but not as Arrow stores them."""
-    return call("sortable_interval", value) if value.type == INTERVAL else value
+    """Intervals sort by their length, so that 2 days ties with 48 hours."""
+    return cast(value, SECONDS) if value.type == INTERVAL else value
 
 
 def require_comparable(value: Expr, use: str) -> None:

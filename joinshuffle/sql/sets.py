@@ -54,7 +54,7 @@ def values(rows: Sequence[Sequence[Expr]], tables: TableCount) -> Query:
     if constants:
         tables.add()
         arrays = [pa.array(scalars, scalars[0].type) for scalars in zip(*constants, strict=True)]
-        outputs = [Column(name, array.type) for name, array in zip(names, arrays, strict=True)]
+        outputs = [Column(name, column[0].type) for name, column in zip(names, columns, strict=True)]
         plan = Values(tuple(zip(outputs, arrays, strict=True)), len(constants))
         operands.insert(0, Query(plan, tuple(zip(names, outputs, strict=True))))
     return operands[0] if len(operands) == 1 else union(operands, distinct=False)

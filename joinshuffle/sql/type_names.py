@@ -34,6 +34,7 @@ _NAMES = {
     "TIMESTAMP_NS": pa.timestamp("ns"),
     "TIMESTAMPTZ, TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
     "INTERVAL": types.INTERVAL,
+    "UUID": types.UUID,
 }
 _TYPES = {names.split(", ")[0]: kind for names, kind in _NAMES.items()}
 TYPE_TOKENS = {name: TokenType[names.split(", ")[0]] for names in _NAMES for name in names.split(", ")}

@@ -124,7 +124,7 @@ def test_syntax_errors_point_at_the_mark(marked):
         ("SELECT a FROM main.l", "schema"),
         ("SELECT * FROM range(3)", "table function"),
         ("SELECT no_such_function(a) FROM l", "no_such_function"),
-        ("SELECT a::UUID FROM l", "UUID"),
+        ("SELECT a::BIT FROM l", "BIT"),
         ("SELECT a & 1 FROM l", "&"),
         ("SELECT items[1] FROM kinds", "subscript"),
         ("SELECT items FROM kinds GROUP BY items", "GROUP BY"),

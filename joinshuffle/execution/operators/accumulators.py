@@ -32,7 +32,7 @@ from joinshuffle.keys.words import (
     words_of,
 )
 from joinshuffle.plan.nodes import Measure
-from joinshuffle.plan.types import MOMENTS, is_bytes
+from joinshuffle.plan.types import MOMENTS, is_bytes, stored
 
 
 class Accumulator(ABC):
@@ -231,7 +231,7 @@ class BytesExtreme(Accumulator):
 
 def accumulator(measure: Measure, merging: bool) -> Accumulator:
     """When `merging`, its input is what accumulators of the same measure gave."""
-    kind = measure.column.type
+    kind = stored(measure.column.type)
     if measure.function == "count":
         return PlainSum(kind) if merging else Count()
     if measure.function == "moments":

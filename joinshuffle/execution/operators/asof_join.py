@@ -14,7 +14,7 @@ from joinshuffle.execution.workspace import Workspace
 from joinshuffle.expressions import call
 from joinshuffle.keys.ordering import comparable_words
 from joinshuffle.plan.expressions import SortKey
-from joinshuffle.plan.types import is_comparable
+from joinshuffle.plan.types import is_comparable, stored
 
 
 def asof_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
@@ -23,7 +23,7 @@ def asof_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], wo
     *groups, time = key_columns(ours)
     keys = [*map(SortKey, groups), SortKey(time, descending=not bound.is_upper)]
     # Of build rows that tie, the greatest matches, whichever came first.
-    told = sorted((column for column in spec.build_output if is_comparable(column.type)), key=lambda column: column.id)
+    told = sorted((c for c in spec.build_output if is_comparable(stored(c.type))), key=lambda column: column.id)
     right = sorted_side(build, theirs, keys, work.halved(), [SortKey(column, nulls_first=True) for column in told])
     left = sorted_side(probe, ours, keys, work.halved())
     # The row before may belong to another key, so each candidate must pass the join's conditions too.
