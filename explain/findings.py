@@ -15,7 +15,6 @@ from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.metrics import Mode
 from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, JoinKind, JoinMethod, Node, Sort, tables_under
 from joinshuffle.settings import AUTO, MAX_PARTITIONS, SETTINGS
-from joinshuffle.sql import with_block_hint
 
 _SKEWED = 1.5  # the largest partition, over the mean
 _FEWEST_EXCESS_ROWS = 5_000  # in that partition
@@ -191,13 +190,7 @@ class _Diagnosis:
             yield Finding("costly_hint", message, suggestions.without_join_hints(self._query))
 
     def _pin(self, join: Join, build: Node, strategy: str | None) -> str | None:
-        """A new hint would lose to one that the join has, so then it is the whole statement, without the old hints."""
-        pin = suggestions.pinning(self._query, join, build, strategy)
-        if not join.hints or not self._query.text:
-            return pin
-        plain = suggestions.without_join_hints(self._query)
-        is_needed = strategy and pin and pin.startswith("/*+")
-        return with_block_hint(plain, pin[4:-3]) if pin and is_needed else plain
+        return suggestions.pinning(self._query, join, build, strategy)
 
     def _replanning(self, join: Join) -> str | None:
         """For a side that no hint can name."""

@@ -1,8 +1,9 @@
-"""SQL for a user to paste, written from a plan."""
+"""Text for a user to paste, written from a plan: SQL for a statement, and Python for a chain of Frame methods."""
 
 import re
 from collections.abc import Sequence
 
+from joinshuffle.explain.calls import FrameQuery, call_text, chain_text
 from joinshuffle.explain.measurements import unstaged
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.expressions import Column, Expr, columns_of
@@ -21,8 +22,8 @@ def quoted(name: str) -> str:
     return name if is_plain else '"' + name.replace('"', '""') + '"'
 
 
-def hint(text: str) -> str:
-    return f"/*+ {text} */"
+def hint(query: Query, text: str) -> str:
+    return f".{call_text('hint', text)}" if isinstance(query, FrameQuery) else f"/*+ {text} */"
 
 
 def set_var(name: str, value: object) -> str:
@@ -30,17 +31,26 @@ def set_var(name: str, value: object) -> str:
 
 
 def setting(query: Query, name: str, value: object) -> str:
-    """A SET statement. If the query's own SET_VAR would override that, the whole statement with one more."""
+    """What changes a setting. If the query's own SET_VAR would override that, the whole query with one more."""
     if name in query.settings and query.text:
-        return with_block_hint(query.text, set_var(name, value))
+        return _whole(query, set_var(name, value), keeps_hints=True)
+    if isinstance(query, FrameQuery):
+        return call_text("session.set", name, value)
     return f"SET {name} = {_constant(value)}"
 
 
-def without_join_hints(query: Query) -> str:
-    """The statement keeps its settings, which may be what bounds its memory."""
+def without_join_hints(query: Query, new_hint: str | None = None) -> str:
+    """The query keeps its settings, which may be what bounds its memory."""
     kept = [set_var(name, value) for name, value in query.settings.items() if name != "planner.join_strategy"]
-    plain = without_hint_text(query.text)
-    return with_block_hint(plain, " ".join(kept)) if kept else plain
+    return _whole(query, " ".join(filter(None, [*kept, new_hint])), keeps_hints=False)
+
+
+def _whole(query: Query, new_hint: str, *, keeps_hints: bool) -> str:
+    if isinstance(query, FrameQuery):
+        calls = query.calls if keeps_hints else query.unhinted_calls
+        return chain_text([*calls, call_text("hint", new_hint)] if new_hint else calls)
+    text = query.text if keeps_hints else without_hint_text(query.text)
+    return with_block_hint(text, new_hint) if new_hint else text
 
 
 def _constant(value: object) -> str:
@@ -50,14 +60,20 @@ def _constant(value: object) -> str:
 
 
 def pinning(query: Query, join: Join, build: Node, strategy: str | None) -> str | None:
-    """What makes `build` the build side of `join`, with that strategy if one is given. None if nothing can name it."""
+    """What makes `build` the build side of `join`, with that strategy if one is given. None if nothing can name it.
+
+    A new hint would lose to one that the join has, so then it is the whole query, without the old hints.
+    """
+    joins, pin = [node for _, node in outline(query.plan) if isinstance(node, Join)], None
     if isinstance(table := _operand(build), Scan):
-        return hint(f"{_RELATION_HINTS[strategy]}({quoted(table.alias)})")
-    joins = [node for _, node in outline(query.plan) if isinstance(node, Join)]
-    if len(joins) == 1:
+        pin = f"{_RELATION_HINTS[strategy]}({quoted(table.alias)})"
+    elif len(joins) > 1 and (order := _order(joins[0], {join.id: (build, strategy)})):
+        pin = f"LEADING({order})"
+    if join.hints and query.text:
+        return without_join_hints(query, strategy and pin)
+    if pin is None and len(joins) == 1:
         return strategy and setting(query, "planner.join_strategy", strategy)
-    order = _order(joins[0], {join.id: (build, strategy)})
-    return order and hint(f"LEADING({order})")
+    return pin and hint(query, pin)
 
 
 def leading(plan: Node) -> str | None:
@@ -87,7 +103,7 @@ def _operand(node: Node) -> Node:
 
 
 def one_row_per_key(query: Query, side: Node, keys: Sequence[Expr]) -> tuple[str, str] | None:
-    """The alias of the table that `keys` come from, and a subquery to put in its place."""
+    """The alias of the table that `keys` come from, and a subquery or a Frame to put in its place."""
     nodes = [node for _, node in outline(side)]
     wanted: frozenset[Column] = columns_of(keys)
     for node in nodes:
@@ -97,9 +113,17 @@ def one_row_per_key(query: Query, side: Node, keys: Sequence[Expr]) -> tuple[str
     scan = next((node for node in nodes if isinstance(node, Scan) and wanted.intersection(node.columns)), None)
     if scan is None:
         return None
-    grouped = ", ".join(quoted(name) for column, name in scan.fields if column in wanted)
+    read = {name: column for column, name in scan.fields}
+    grouped = [name for name, column in read.items() if column in wanted]
     # The text may name columns that the plan has no use for.
-    read, words = {name: column for column, name in scan.fields}, {t.text.lower() for t in tokenize(query.text)}
-    names = [name for name in scan.source.schema.names if name in read or name.lower() in words]
-    others = "".join(f", ANY_VALUE({quoted(n)}) AS {quoted(n)}" for n in names if read.get(n) not in wanted)
-    return scan.alias, f"(SELECT {grouped}{others} FROM {quoted(scan.table)} GROUP BY {grouped}) {quoted(scan.alias)}"
+    names = [name for name in scan.source.schema.names if name not in grouped]
+    if isinstance(query, FrameQuery):
+        values = {
+            name: f"ANY_VALUE({quoted(name)})" for name in names if name in read or name.lower() in query.text.lower()
+        }
+        calls = [call_text("session.table", scan.table), call_text("group_by", *grouped), call_text("agg", **values)]
+        return scan.alias, ".".join(calls if scan.alias == scan.table else [*calls, call_text("alias", scan.alias)])
+    words = {token.text.lower() for token in tokenize(query.text)}
+    others = "".join(f", ANY_VALUE({quoted(n)}) AS {quoted(n)}" for n in names if n in read or n.lower() in words)
+    by = ", ".join(map(quoted, grouped))
+    return scan.alias, f"(SELECT {by}{others} FROM {quoted(scan.table)} GROUP BY {by}) {quoted(scan.alias)}"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from joinshuffle.binding import Binding
+from joinshuffle.chains import Chain
 from joinshuffle.engine import Engine
 from joinshuffle.errors import Error
 from joinshuffle.execution.checksums import Checksum, SumUp
@@ -18,7 +19,7 @@ from joinshuffle.explain.comparison import Comparison, Trial
 from joinshuffle.explain.profile import Profile
 from joinshuffle.plan.nodes import Join, Limit, Node, Project, Query, Sort
 from joinshuffle.settings import checked
-from joinshuffle.sql import Select, parse, with_block_hint, without_hint_text
+from joinshuffle.sql import Select, bare_hint, parse
 
 Variants = Sequence[Any] | Mapping[str, Any]
 
@@ -36,13 +37,12 @@ _NAME_WIDTH = 60
 class _Variant:
     query: Query
     hint: str
+    name: str = ""  # for a variant that is given none
 
 
-def compare(
-    engine: Engine, bind: Callable[[], Query], given: Variants | None, query_of: Callable[[object], Query | None]
-) -> Comparison:
+def compare(chain: Chain, given: Variants | None, query_of: Callable[[object], Query | None]) -> Comparison:
     """`query_of` gives the query of a Frame, and None for anything else."""
-    maker = _VariantMaker(engine, bind, query_of)
+    engine, maker = chain.engine, _VariantMaker(chain, query_of)
     variants, skipped = maker.strategies() if given is None else (maker.of_all(given), {})
     # Checking comes first, so that no timed run pays for compiling kernels or for sending tables.
     same_rows, verdict = _check_rows(engine, {name: variant.query for name, variant in variants.items()})
@@ -51,14 +51,13 @@ def compare(
 
 
 class _VariantMaker:
-    def __init__(self, engine: Engine, bind: Callable[[], Query], query_of: Callable[[object], Query | None]) -> None:
-        self._engine, self._query, self._query_of = engine, bind(), query_of
-        self._tables = bind.tables if isinstance(bind, Binding) else {}
+    def __init__(self, chain: Chain, query_of: Callable[[object], Query | None]) -> None:
+        self._chain, self._engine, self._query, self._query_of = chain, chain.engine, chain.bind(), query_of
         self._is_hinted = bool(self._query.hint_log)
 
     def strategies(self) -> tuple[dict[str, _Variant], dict[str, str]]:
         """The variants with a plan of their own, and why each other one is left out."""
-        plain = self._bound(without_hint_text(self._query.text)) if self._is_hinted else self._query
+        plain = self._chain.with_only_hint("") if self._is_hinted else self._query
         plain = replace(plain, settings=self._query.settings)
         candidates = {_AS_WRITTEN: self._as_it_is(self._query)}
         if self._is_hinted:
@@ -91,8 +90,8 @@ class _VariantMaker:
             return variants | {str(name): self._of(value) for name, value in given.items()}
         for position, value in enumerate(given, 1):
             variant = self._of(value)
-            name = " ".join(variant.hint.removeprefix("/*+").removesuffix("*/").split())
-            is_usable = 0 < len(name) <= _NAME_WIDTH and name not in variants and not _STATEMENT.match(name)
+            name = " ".join(variant.name.split())
+            is_usable = 0 < len(name) <= _NAME_WIDTH and name not in variants
             variants[name if is_usable else f"variant {position}"] = variant
         return variants
 
@@ -105,12 +104,12 @@ class _VariantMaker:
             raise Error(f"A variant is SQL text, a hint, a Frame or a dict of settings, not {type(value).__name__}.")
         if _STATEMENT.match(value):
             return _Variant(self._bound(value), value)
-        text = value.strip().removeprefix("/*+").removesuffix("*/").strip()
-        query = self._hinted(text)
+        text = bare_hint(value)
+        query = self._chain.with_only_hint(text)
         log = self._engine.explain(query).hint_log
         if problems := [*log.syntax_error, *(f"{entry}: {why}" for entry, why in log.reasons.items())]:
             raise Error(f"The variant {value!r} would not be used. {'; '.join(problems)}")
-        return _Variant(query, suggestions.hint(text))
+        return _Variant(query, suggestions.hint(query, text), text)
 
     def _as_it_is(self, query: Query) -> _Variant:
         """With its own hints, or else with a LEADING that gives the same plan, if there is one."""
@@ -120,26 +119,20 @@ class _VariantMaker:
         leading = suggestions.leading(explanation.plan) if query.text else None
         if leading is None:
             return _Variant(query, "")
-        pinned = self._engine.explain(replace(self._hinted(leading), settings=query.settings))
+        pinned = self._engine.explain(replace(self._chain.with_only_hint(leading), settings=query.settings))
         pins = pinned.hint_log.used and pinned.shape == explanation.shape
-        return _Variant(query, suggestions.hint(leading) if pins else "")
+        return _Variant(query, suggestions.hint(query, leading) if pins else "")
 
     def _under(self, query: Query, changes: Mapping[str, Any]) -> _Variant:
         settings = {**query.settings, **changes}
         hint = " ".join(suggestions.set_var(name, value) for name, value in settings.items())
-        return _Variant(replace(query, settings=settings), suggestions.hint(hint) if hint else "")
-
-    def _hinted(self, hint: str) -> Query:
-        """The query with this hint in the place of its own."""
-        if not self._query.text:
-            raise Error("Hints can be compared only on a Frame that was made from SQL.")
-        return self._bound(with_block_hint(without_hint_text(self._query.text), hint))
+        return _Variant(replace(query, settings=settings), suggestions.hint(query, hint) if hint else "", hint)
 
     def _bound(self, text: str) -> Query:
         """Against the query's own tables, whatever has been registered under their names since."""
         if not isinstance(statement := parse(text), Select):
             raise Error(f"A variant must be a query: {textwrap.shorten(text, _NAME_WIDTH)}")
-        return Binding(self._engine, statement, text, self._tables)()
+        return Binding(self._engine, statement, text, self._chain.tables)()
 
 
 def _timed(engine: Engine, query: Query) -> Profile:

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from joinshuffle.binding import Binding
+from joinshuffle.chains import Chain, HintStep, JoinStep, Step
 from joinshuffle.columns.boundary import shown_value
 from joinshuffle.columns.pandas_io import to_pandas, to_partition
 from joinshuffle.comparing import Variants, compare
-from joinshuffle.drafts import Draft, quoted
-from joinshuffle.engine import Engine
 from joinshuffle.errors import Error
 from joinshuffle.execution.collect import collect
 from joinshuffle.execution.held_tables import HeldTable, Holding
 from joinshuffle.execution.holding import hold
 from joinshuffle.execution.sinks import Discard, Write
+from joinshuffle.explain.calls import call_text
 from joinshuffle.explain.comparison import Comparison
 from joinshuffle.explain.distribution import KeyDistribution
 from joinshuffle.explain.explanation import Explanation
@@ -31,7 +30,7 @@ from joinshuffle.plan.nodes import Query
 from joinshuffle.sources.buckets import Bucketing
 from joinshuffle.sources.files import Location
 from joinshuffle.sources.parquet_writer import FolderTransaction
-from joinshuffle.sql import Select, View, in_descending_order, parse
+from joinshuffle.sql import View, bare_hint, methods
 from joinshuffle.tables import bucketed, by_position, named_as, whole_table
 
 if TYPE_CHECKING:
@@ -42,14 +41,10 @@ if TYPE_CHECKING:
 class Frame:
     """A query that runs each time its rows are asked for."""
 
-    def __init__(
-        self, engine: Engine, bind: Callable[[], Query], schema: pa.Schema | None = None, draft: Draft | None = None
-    ) -> None:
-        """`bind` makes the plan afresh, so that each run sees the files as they are then."""
-        self._engine = engine
-        self._bind = bind
-        self._draft = draft
-        self.schema: pa.Schema = bind().schema if schema is None else schema
+    def __init__(self, chain: Chain) -> None:
+        self._chain, self._engine = chain, chain.engine
+        self._bind = chain.bind  # makes the plan afresh, so that each run sees the files as they are then
+        self.schema: pa.Schema = chain.schema
         self.profile: Profile | None = None  # of the last run
 
     @property
@@ -60,7 +55,7 @@ class Frame:
         """The same rows, under a name that a join's condition can use."""
         if not isinstance(name, str) or not name:
             raise Error(f"An alias must be a name, not {name!r}.")
-        return self._from(self._as_table(name))
+        return self._then(Step(call_text("alias", name), lambda rows, _: methods.aliased(rows, name), alias=name))
 
     def join(
         self,
@@ -76,55 +71,55 @@ class Frame:
         """`how` is inner, left, right, full, semi, anti or cross. `on` is SQL's USING."""
         if not isinstance(other, Frame):
             raise Error(f"Only a Frame can be joined, not a {type(other).__name__}. Register it first.")
-        left, name = self._open_for("source"), other._name or "r"
-        while name.lower() in left.tables:
-            name += "_right"
-        return self._from(left.joined(other._as_table(name), how, on, left_on, right_on, condition, hint))
+        written = {"on": on, "left_on": left_on, "right_on": right_on}
+        keys = {name: _texts(given) for name, given in written.items() if given is not None}
+        spec = methods.JoinSpec(how, condition=_text(condition) if condition else None, hint=hint, **keys)
+        return self._then(JoinStep(other._chain, spec))
 
     def filter(self, condition: str) -> Frame:
-        draft = self._open_for("where")
-        return self._from(replace(draft, where=(*draft.where, *(f"({c})" for c in draft.expressions([condition])))))
+        text = _text(condition)
+        return self._then(Step(call_text("filter", text), lambda rows, read: methods.filtered(rows, text, read)))
 
     def select(self, /, *expressions: str | Sequence[str], **named: str) -> Frame:
-        return self.group_by().agg(*expressions, **named)
+        return self._selected("select", (), expressions, named)
 
     def group_by(self, *keys: str | Sequence[str]) -> Grouped:
-        draft = self._open_for("items")
-        return Grouped(self._from, replace(draft, groups=draft.expressions(keys)))
+        return Grouped(self, _texts(*keys))
 
     def sort(self, *keys: str | Sequence[str], descending: bool = False) -> Frame:
         """A key may have its own ASC, DESC or NULLS FIRST. `descending` is for those that name no direction."""
-        draft = self._open_for("order")
-        names = [(name, quoted(name)) for name in self.schema.names]
-        order = replace(draft, columns=tuple(names)).expressions(keys)
-        return self._from(replace(draft, order=tuple(map(in_descending_order, order)) if descending else order))
+        texts = _texts(*keys)
+        call = call_text("sort", *texts, **({"descending": True} if descending else {}))
+        return self._then(Step(call, lambda rows, read: methods.in_order(rows, texts, bool(descending), read)))
 
     def limit(self, count: int) -> Frame:
-        if not isinstance(count, numbers.Integral) or count < 0:
+        if not isinstance(count, numbers.Integral) or not 0 <= count < 2**63:
             raise Error(f"A limit must be a whole number of rows, not {count!r}.")
-        return self._from(replace(self._open_for("limit"), limit=f"LIMIT {int(count)}"))
+        return self._then(Step(call_text("limit", int(count)), lambda rows, _: methods.limited(rows, int(count))))
+
+    def hint(self, hint: str) -> Frame:
+        """Takes what a hint comment after SELECT does, such as `BUILD(t)`, for the last joins of the chain."""
+        if not isinstance(hint, str):
+            raise Error(f"A hint must be text, not {type(hint).__name__}.")
+        return self._then(HintStep(bare_hint(hint)))
 
     def head(self, count: int = 5) -> pd.DataFrame:
         """Run, and collect the first rows."""
         return self.limit(count).to_pandas()
 
-    @property
-    def _name(self) -> str | None:
-        """Of its one table."""
-        return self._draft.alias if self._draft else None
+    def _selected(self, method: str, keys: Sequence[str], items: Sequence[object], named: dict[str, str]) -> Frame:
+        texts = _texts(*items)
+        pairs = [*((None, text) for text in texts), *((name, _text(text)) for name, text in named.items())]
+        if not keys and not pairs:
+            raise Error("Give at least one expression.")
+        if "" in named:
+            raise Error("A column's name cannot be empty.")
+        call = call_text(method, *texts, **named)
+        call = call if method == "select" else f"{call_text('group_by', *keys)}.{call}"
+        return self._then(Step(call, lambda rows, read: methods.selected(rows, keys, pairs, read)))
 
-    def _as_table(self, name: str) -> Draft:
-        is_bare = self._draft and self._name and self._draft.can_take("source")
-        entry = next(iter(self._draft.tables.values())) if self._draft and is_bare else (name, self.view)
-        return Draft.over(name, entry, self.schema.names)
-
-    def _open_for(self, clause: str) -> Draft:
-        return self._draft if self._draft and self._draft.can_take(clause) else self._as_table(self._name or "l")
-
-    def _from(self, draft: Draft) -> Frame:
-        select = parse(draft.sql)
-        assert isinstance(select, Select)
-        return Frame(self._engine, Binding(self._engine, select, draft.sql, draft.tables), draft=draft)
+    def _then(self, step: Step | JoinStep | HintStep) -> Frame:
+        return Frame(self._chain.then(step))
 
     def to_arrow(self) -> pa.Table:
         """Run, and collect the rows."""
@@ -162,7 +157,10 @@ class Frame:
 
         table = self._engine.own(HeldTable(query.schema, compute))
         table.ensure()
-        return Frame(self._engine, lambda: named_as(whole_table("persisted", table), self.schema))
+        schema = self.schema
+        return Frame(
+            Chain.of_result(self._engine, lambda: named_as(whole_table("persisted", table), schema), "persisted")
+        )
 
     def distribution(self, columns: str | Sequence[str], partitions: int | None = None) -> KeyDistribution:
         """How the rows would spread if they were hashed on `columns`."""
@@ -171,12 +169,15 @@ class Frame:
         )
         assert hashed is not None
 
-        def rows(query: Query) -> list[tuple[Any, ...]]:
-            table = Frame(self._engine, lambda: query).to_arrow().combine_chunks()
+        own = self._bind()
+
+        def rows(counting: Query) -> list[tuple[Any, ...]]:
+            query = replace(own, plan=counting.plan, outputs=counting.outputs)
+            table = self._engine.run(query, lambda run: collect(run, query))[0].combine_chunks()
             return [tuple(shown_value(c.chunk(0).slice(row, 1)) for c in table.columns) for row in range(len(table))]
 
-        counts = dict(rows(rows_per_partition(self._bind(), hashed.fields, hashed.count)))
-        commonest = [(row[:-1], row[-1]) for row in rows(commonest_keys(self._bind(), hashed.fields))]
+        counts = dict(rows(rows_per_partition(own, hashed.fields, hashed.count)))
+        commonest = [(row[:-1], row[-1]) for row in rows(commonest_keys(own, hashed.fields))]
         return KeyDistribution(
             hashed.fields, [counts.get(partition, 0) for partition in range(hashed.count)], commonest
         )
@@ -204,7 +205,7 @@ class Frame:
 
         A variant is SQL text, a hint, a Frame or a dict of settings. A dict of variants gives them names.
         """
-        return compare(self._engine, self._bind, variants, Frame._query_of)
+        return compare(self._chain, variants, Frame._query_of)
 
     @staticmethod
     def _query_of(value: object) -> Query | None:
@@ -232,13 +233,21 @@ class Frame:
 
 @dataclass(frozen=True)
 class Grouped:
-    _make: Callable[[Draft], Frame]
-    _draft: Draft
+    _frame: Frame
+    _keys: tuple[str, ...]
 
     def agg(self, /, *aggregates: str | Sequence[str], **named: str) -> Frame:
         """The keys, and then these."""
-        items = self._draft.groups + self._draft.expressions(aggregates, named)
-        if not items:
-            raise Error("Give at least one expression.")
-        ordinals = tuple(str(position + 1) for position in range(len(self._draft.groups)))
-        return self._make(replace(self._draft, items=items, groups=ordinals))
+        return self._frame._selected("agg", self._keys, aggregates, named)
+
+
+def _text(expression: object) -> str:
+    if not isinstance(expression, str):
+        raise Error(f"An expression must be SQL text, not {type(expression).__name__}.")
+    return str(expression)
+
+
+def _texts(*given: object) -> tuple[str, ...]:
+    """Each argument is one expression, or a list of them."""
+    lists = [item if isinstance(item, Iterable) and not isinstance(item, str) else [item] for item in given]
+    return tuple(_text(text) for texts in lists for text in texts)

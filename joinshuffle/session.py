@@ -10,10 +10,11 @@ import pyarrow as pa
 from distributed import Client
 
 from joinshuffle.binding import Binding
+from joinshuffle.chains import Chain
 from joinshuffle.clusters import open_client
-from joinshuffle.drafts import Draft, quoted
 from joinshuffle.engine import Engine
 from joinshuffle.errors import Error
+from joinshuffle.explain.calls import call_text
 from joinshuffle.frame import Frame
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query, Values
@@ -108,22 +109,17 @@ class Session:
         self._engine.catalog.register(name, table)
 
     def table(self, name: str) -> Frame:
-        text = f"SELECT * FROM {quoted(name)}"
-        select = parse(text)
-        assert isinstance(select, Select)
-        binding = Binding(self._engine, select, text)
-        schema, (entry,) = binding().schema, binding.tables.values()
-        return Frame(self._engine, binding, schema, Draft.over(entry[0], entry, schema.names))
+        return Frame(Chain.of_table(self._engine, name))
 
     def sql(self, text: str) -> Frame:
         """One statement. A query does not run until its rows are asked for."""
         statement = parse(text)
         if isinstance(statement, Explain):
-            return self._explained(statement.mode, self._query(statement.select, text))
+            return self._explained(statement.mode, self._query(statement.select, text), text)
         if isinstance(statement, Alter):
-            return self._settings_table(self._alter(statement))
+            return self._settings_table(self._alter(statement), text)
         if isinstance(statement, ShowSettings):
-            return self._settings_table(list(SETTINGS))
+            return self._settings_table(list(SETTINGS), text)
         return self._query(statement, text)
 
     def _alter(self, command: Alter) -> list[str]:
@@ -141,7 +137,7 @@ class Session:
                     self._engine.session_settings[name] = value
         return list(changes)
 
-    def _settings_table(self, names: list[str]) -> Frame:
+    def _settings_table(self, names: list[str], statement: str) -> Frame:
         def text(value: Any) -> str:
             return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -152,12 +148,12 @@ class Session:
             "default": [text(SETTINGS[name].default) for name in names],
             "meaning": [SETTINGS[name].meaning for name in names],
         }
-        return Frame(self._engine, lambda: _text_table(columns))
+        return Frame(Chain.of_result(self._engine, lambda: _text_table(columns), call_text("session.sql", statement)))
 
     def _query(self, select: Select, text: str) -> Frame:
-        return Frame(self._engine, Binding(self._engine, select, text))
+        return Frame(Chain.of_statement(self._engine, Binding(self._engine, select, text)))
 
-    def _explained(self, mode: str, frame: Frame) -> Frame:
+    def _explained(self, mode: str, frame: Frame, statement: str) -> Frame:
         texts: dict[str, Callable[[], object]] = {
             "shape": frame.explain,
             "plain": lambda: frame.explain().details(),
@@ -167,7 +163,8 @@ class Session:
         def bound() -> Query:
             return _text_table({_EXPLAIN_COLUMN: str(texts[mode]()).splitlines()})
 
-        return Frame(self._engine, bound, pa.schema({_EXPLAIN_COLUMN: TEXT}))
+        text = call_text("session.sql", statement)
+        return Frame(Chain.of_result(self._engine, bound, text, like=_text_table({_EXPLAIN_COLUMN: []})))
 
     def close(self) -> None:
         self._engine.close()

@@ -89,3 +89,18 @@ def test_a_limit_may_keep_different_rows(session):
     assert not unordered.same_rows and "LIMIT without ORDER BY" in str(unordered)
     with pytest.raises(js.Error, match="different rows"):
         compared("SELECT k FROM {} ORDER BY k LIMIT 3", "(SELECT k + 1 AS k FROM down)")
+
+
+def test_a_chain_of_methods_is_compared_and_pinned_in_python(shop_session):
+    def chain(hint=None):
+        orders, customers = shop_session.table("orders"), shop_session.table("customers")
+        return orders.join(customers, left_on="customer", right_on="id", hint=hint).select("name", "total")
+
+    table = chain("gather").compare().to_pandas()
+    assert set(table["strategies"]) == {"broadcast", "gather", "shuffle"}
+    for variant in table.itertuples():
+        text = f"frame{variant.hint}" if variant.hint.startswith(".hint(") else variant.hint
+        pinned = eval(text, {"frame": chain(), "session": shop_session})
+        assert pinned.analyze().to_dict()["joins"][0]["strategy"] == variant.strategies
+    table = chain("gather").compare(["SHUFFLE_HASH(customers)", "LEADING(customers broadcast orders)"]).to_pandas()
+    assert list(table["strategies"]) == ["gather", "shuffle", "broadcast"]

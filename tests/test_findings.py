@@ -156,3 +156,21 @@ def test_one_row_per_key_keeps_a_column_that_is_named_but_never_read(session):
     assert "ANY_VALUE(w)" not in finding.suggestion
     pasted = sql.replace(f"pairs {finding.suggestion.split()[-1]} ", f"{finding.suggestion} ")
     assert session.sql(pasted).analyze().findings == []
+
+
+def test_suggestions_for_a_chain_of_methods_are_python(session, run):
+    def suggested(frame, kind):
+        return eval(finding(frame.analyze().to_dict(), kind)["suggestion"], {"session": session})
+
+    big, small, odd = (session.table(name) for name in ("big", "small", "odd name"))
+    flipped = small.join(big, on="k", hint="shuffle").select("SUM(big.v)")
+    assert suggested(flipped, "flipped_join").analyze().findings == []
+
+    unique = suggested(odd.join(odd, on="select"), "explosion")
+    assert odd.join(unique, on="select").to_arrow().shape == (3000, 3)
+
+    session.set("exec.max_hash_table_size", 50_000)
+    spilling = big.join(session.table("twin"), on="k").select("SUM(twin.v)")
+    suggested(spilling, "spill")
+    assert spilling.analyze().findings == []
+    assert suggested(spilling.hint("SET_VAR(exec.max_hash_table_size=50000)"), "spill").analyze().findings == []

@@ -1,5 +1,7 @@
 """Frame methods plan as SQL does."""
 
+import re
+
 import duckdb
 import polars
 import pyarrow as pa
@@ -7,6 +9,7 @@ import pytest
 from support import assert_same_rows, check, register, rows, shop
 
 import joinshuffle as js
+from joinshuffle.catalog import Catalog
 
 SHOP = shop()
 
@@ -90,14 +93,30 @@ def test_names_stay_names(session):
         (lambda frame: frame.filter("1 = 1) OR (TRUE"), "not an expression"),
         (lambda frame: frame.select("id FROM orders UNION SELECT 1"), "not an expression"),
         (lambda frame: frame.select("nope"), "nope"),
+        (lambda frame: frame.select(x="id, name"), "each expression in a string of its own"),
+        (lambda frame: frame.select("id, name"), "each expression in a string of its own"),
+        (lambda frame: frame.sort("id, name", descending=True), "each expression in a string of its own"),
+        (lambda frame: frame.group_by("id, name").agg(), "each expression in a string of its own"),
+        (lambda frame: frame.select(x="id AS y"), "not an expression"),
+        (lambda frame: frame.filter("id > 1;"), "not an expression"),
+        (lambda frame: frame.filter(""), "not an expression"),
+        (lambda frame: frame.filter("id > > 1"), "line 1, column 6"),
+        (lambda frame: frame.select("name").sort("id"), 'unknown column "id"'),
+        (lambda frame: frame.filter("SUM(id) > 1"), "not allowed in filter"),
+        (lambda frame: frame.sort("SUM(id)"), "not allowed in sort"),
+        (lambda frame: frame.group_by("region").agg("id"), "must be in group_by"),
+        (lambda frame: frame.join(frame, on="nope"), 'the key "nope", on the left side'),
+        (lambda frame: frame.join(frame, on="id").select("name"), "write customers.name or customers_right.name"),
+        (lambda frame: frame.select("*", id="id + 1").filter("id > 1"), "ambiguous"),
         (lambda frame: frame.join(frame), "needs on"),
         (lambda frame: frame.join(frame, on="id", hint="brodcast"), "broadcast"),
         (lambda frame: frame.limit(-1), "whole number"),
     ],
 )
 def test_refusals(tables, call, cause):
-    with pytest.raises(js.Error, match=cause):
+    with pytest.raises(js.Error, match=cause) as refusal:
         call(tables[0])
+    assert not re.search("SELECT|WHERE|USING|GROUP BY|ORDER BY", str(refusal.value).split("is not an expression")[-1])
 
 
 def test_arguments_of_the_wrong_type(tables):
@@ -114,3 +133,74 @@ def test_arguments_of_the_wrong_type(tables):
 def test_descending_is_for_keys_without_a_direction(session, key, expected):
     session.register("t", pa.table({"v": [1, None, 2]}))
     assert session.table("t").sort(key, descending=True).to_arrow()["v"].to_pylist() == expected
+
+
+def test_a_method_reads_the_columns_that_the_one_before_made(session):
+    session.register("t", pa.table({"a": [1, 2, 3, 4], "k": [1, 1, 2, 2]}))
+    t = session.table("t")
+    assert rows(t.select(a="10 - a").sort("abs(a)").limit(1).to_arrow()) == [(6,)]
+    assert rows(t.select(a="k", k="a").filter("k = 3").to_arrow()) == [(2, 3)]
+    assert rows(t.group_by("k").agg("SUM(a)").sort("sum(a) DESC").to_arrow()) == [(2, 7), (1, 3)]
+    assert rows(t.select(a="a * 10").filter("t.a < (SELECT MAX(a) * 5 FROM t)").to_arrow()) == [(10,)]
+
+
+def test_columns_get_no_suffix_but_from_an_alias(tables):
+    joined = tables[0].join(tables[1], left_on="id", right_on="customer").select("customers.id", "orders.id")
+    assert joined.sort("orders.id").limit(3).filter("customers.id > 0").schema.names == ["id", "id"]
+    assert joined.alias("j").schema.names == ["id", "id_1"]
+
+
+def test_the_order_of_a_statement_survives_a_subquery(session, tables):
+    frame = session.sql("SELECT customer FROM orders ORDER BY id DESC LIMIT 200")
+    got = frame.filter("customer IN (SELECT id FROM customers)").to_arrow()["customer"].to_pylist()
+    known = set(SHOP["customers"]["id"].drop_null().to_pylist())
+    assert got == [key for key in SHOP["orders"]["customer"].to_pylist()[:-201:-1] if key in known]
+
+
+def test_a_sort_that_decides_nothing_does_not_run(tables):
+    customers, orders, _ = tables
+    frame = orders.sort("total").filter("paid").join(customers.sort("name"), on="region").sort("day").select("COUNT(*)")
+    assert "Sort" not in str(frame.explain())
+
+
+def test_the_hints_of_a_chain_are_logged_as_a_statements_are(tables):
+    customers, orders, items = tables
+    first = orders.filter("paid").alias("o").join(customers, on="region", hint="shuffle[skew(o.region('north'))]")
+    frame = first.filter("total > 1").join(items, left_on="o.id", right_on="order_id", hint="broadcast")
+    log = frame.join(items, on="sku", hint="merge").hint("BILD(o)").explain().hint_log
+    assert log.used == ["[shuffle_skew]_1", "[broadcast]_2", "MERGE(items_right)"] and len(log.syntax_error) == 1
+    led = orders.join(customers, on="region").limit(5).hint("/*+ LEADING(customers shuffle orders) */")
+    assert led.explain().hint_log.used == ["leading(customers shuffle orders )"]
+
+
+def test_the_text_of_a_chain_is_python_that_builds_it(session, tables):
+    customers = session.sql('SELECT region,\n name AS "it\'s" FROM customers')
+    frame = tables[1].join(customers.alias("c"), ["region"], how="left", condition="paid", hint="gather")
+    frame = frame.group_by("it's").agg(**{"a b": "COUNT(*)"}).sort("a b", "it's", descending=True).limit(3)
+    text = frame._bind().text
+    assert text.count("SELECT") == 1 and '.sort("a b", "it\'s", descending=True)' in text
+    again = eval(text, {"session": session})
+    assert str(again.explain()) == str(frame.explain()) and again.to_arrow() == frame.to_arrow()
+
+
+def test_a_long_chain_reads_its_table_once_for_each_run(session, monkeypatch):
+    session.register("t", pa.table({"a": [1, 2, 3]}))
+    frame, reads = session.table("t"), []
+    monkeypatch.setattr(Catalog, "refresh", lambda _, name, table: reads.append(name) or table)
+    for step in range(2000):
+        frame = frame.filter(f"a <> {step + 3}")
+    for _ in range(300):
+        frame = frame.select(a="a + a - a").sort("a DESC").alias("t")
+    assert rows(frame.to_arrow()) == [(2,), (1,)] and reads == ["t"]
+
+
+def test_a_chain_past_the_limits_is_refused(session):
+    session.register("t", pa.table({"a": [1]}))
+    deep = doubled = session.table("t")
+    for _ in range(1500):
+        deep = deep.limit(1).filter("a > 0")
+    with pytest.raises(js.Error, match="too large"):
+        deep.explain()
+    with pytest.raises(js.Error, match="too many tables"):
+        for _ in range(60):
+            doubled = doubled.join(doubled, on="a")

@@ -26,13 +26,17 @@ A subquery is bound to a plan that reads the outer row through parameters (`corr
     flattening   moves correlated conditions up into the join
     domain       where they cannot move, joins the distinct outer values in
 
+The methods of a Frame parse only their expressions, and use the same parts:
+
+    methods      filter, select, sort, limit and join
+    row_order    keeps a sort through the steps above it, or drops it
+
 `limits` bounds the size of all this.
 """
 
 from joinshuffle.sql.binder import bind
 from joinshuffle.sql.commands import Alter, ShowSettings
-from joinshuffle.sql.fragments import check_fragment, in_descending_order
-from joinshuffle.sql.hint_text import with_block_hint, without_hint_text
+from joinshuffle.sql.hint_text import bare_hint, with_block_hint, without_hint_text
 from joinshuffle.sql.parser import Explain, Select, Statement, parse
 from joinshuffle.sql.scope import Resolver, View
 
@@ -44,9 +48,8 @@ __all__ = [
     "ShowSettings",
     "Statement",
     "View",
+    "bare_hint",
     "bind",
-    "check_fragment",
-    "in_descending_order",
     "parse",
     "with_block_hint",
     "without_hint_text",

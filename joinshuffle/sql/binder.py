@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 from sqlglot import exp
 
@@ -18,11 +19,13 @@ from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Query, Shared
 from joinshuffle.sql import sets
 from joinshuffle.sql.block import bind_block, bind_modifiers
+from joinshuffle.sql.block_hints import BlockHints
 from joinshuffle.sql.correlation import Context, Outer, parameters_in
 from joinshuffle.sql.hint_binding import HintBinder
+from joinshuffle.sql.hints import Hints
 from joinshuffle.sql.joins import FromBinder, renamed, table_alias
 from joinshuffle.sql.limits import TableCount, check_cte_count, check_nesting, check_plan
-from joinshuffle.sql.parser import Select
+from joinshuffle.sql.parser import Parsed, Select
 from joinshuffle.sql.scalars import ScalarBinder
 from joinshuffle.sql.scope import Relation, Resolver, Scope
 from joinshuffle.sql.sharing import new_key
@@ -39,16 +42,40 @@ def bind(
 
     `partitions` gives the number that HASHAMP counts with.
     """
-    binder = _QueryBinder(select, resolve, tuple(table_names), partitions, select.hints.new_log())
+    binder = PlanBinder(table_names, partitions)
     with deep_recursion():
-        query = binder.bind(select.tree)
-    if binder.hint_log.hints:
-        _refuse_unread_hints(select, binder.bound_blocks, binder.hint_log)
-    check_plan(query.plan)
-    return replace(query, hint_log=binder.hint_log, settings=select.hints.settings)
+        return binder.finished(binder.context(select, resolve).bind_query(select.tree, None))
 
 
-def _refuse_unread_hints(select: Select, bound_blocks: Set[int | None], log: HintLog) -> None:
+class PlanBinder:
+    """Holds what the texts that make up one plan share: the hint log, the settings and the count of tables."""
+
+    def __init__(self, table_names: Iterable[str], partitions: Callable[[], int]) -> None:
+        self.hint_log = HintLog()
+        self.settings: dict[str, Any] = {}
+        self._table_names, self._partitions, self._tables = tuple(table_names), partitions, TableCount()
+        self._hinted: list[_QueryBinder] = []
+
+    def add_hints(self, hints: Hints) -> None:
+        self.hint_log.extend(hints.new_log())
+        self.settings |= hints.settings
+
+    def context(self, parsed: Parsed, resolve: Resolver) -> Context:
+        """What binds the queries of that text."""
+        self.add_hints(parsed.hints)
+        binder = _QueryBinder(parsed, resolve, self._table_names, self._partitions, self.hint_log, tables=self._tables)
+        if parsed.hints.of_block or parsed.hints.modifiers or parsed.hints.brackets:
+            self._hinted.append(binder)
+        return Context(lambda node, outer: replace(binder, outer=outer).bind(node), None, self._partitions)
+
+    def finished(self, query: Query) -> Query:
+        for binder in self._hinted:
+            _refuse_unread_hints(binder.statement, binder.bound_blocks, self.hint_log)
+        check_plan(query.plan)
+        return replace(query, hint_log=self.hint_log, settings=self.settings)
+
+
+def _refuse_unread_hints(select: Parsed, bound_blocks: Set[int | None], log: HintLog) -> None:
     for node in select.tree.walk():
         block = node.parent_select if isinstance(node, exp.Join) else node
         if (
@@ -62,7 +89,7 @@ def _refuse_unread_hints(select: Select, bound_blocks: Set[int | None], log: Hin
 
 @dataclass(frozen=True)
 class _QueryBinder:
-    statement: Select
+    statement: Parsed
     resolve: Resolver
     table_names: tuple[str, ...]
     partitions: Callable[[], int]
@@ -126,7 +153,8 @@ class _QueryBinder:
         expect_only(node, *_CLAUSES)
         start = offset(node)  # None for the `SELECT *` that sqlglot puts around some VALUES
         written_items = ["*"] if start is None else self.statement.select_lists[start]
-        hints = HintBinder(self.statement.hints, start, self.hint_log)
+        block_hints = None if start is None else self.statement.hints.of_block.get(start)
+        hints = HintBinder(block_hints or BlockHints(), self.hint_log)
         self.bound_blocks.add(start)
         source = self._from(node, hints)
         query = bind_block(node, replace(source, plan=hints.ordered(source.plan)), written_items, self._context)
@@ -141,7 +169,9 @@ class _QueryBinder:
             return Relation(sets.no_table(), Scope())
         expect_only(source, "this")
         ctes = {name: partial(bind_cte, self.depth) for name, bind_cte in self.ctes.items()}
-        tables = FromBinder(self.resolve, self.table_names, ctes, self._context, self.tables, hints)
+        tables = FromBinder(
+            self.resolve, self.table_names, ctes, self._context, self.tables, hints, self.statement.hints
+        )
         return tables.bind(source.this, joins)
 
     def _values(self, node: exp.Values) -> Query:

@@ -25,14 +25,22 @@ from joinshuffle.sql.syntax import expect_only, name_of, unsupported, without_pa
 
 
 @dataclass(frozen=True)
-class _Ordering:
+class Ordering:
     value: Expr
     descending: bool
     nulls_first: bool
 
+    @staticmethod
+    def of(value: Expr, key: exp.Expr, clause: str, descending: bool = False) -> "Ordering":
+        """In the direction of `key`. `descending` is for a key that names none."""
+        expect_only(key, "this", "desc", "nulls_first")
+        require_comparable(sortable(value), clause)
+        direction = key.args.get("desc")
+        return Ordering(value, descending if direction is None else direction, bool(key.args.get("nulls_first")))
+
 
 def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str], context: Context) -> Query:
-    block = _Block(source.scope, context)
+    block = Block(source.scope, context)
     for item, written in zip(node.expressions, written_items, strict=False):  # a last comma adds an empty text
         block.add_item(item, written)
     if not block.items:
@@ -65,18 +73,18 @@ def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ())
         known = {field.name.lower() for field in fields}
         pairs = zip(operand.outputs, items, strict=True)
         fields += [Field(name, item.value) for (name, _), item in pairs if name.lower() not in known]
-    block = _Block(Scope(tuple(fields)), None)
+    block = Block(Scope(tuple(fields)), None)
     block.items = items
     block.scalars = replace(block.scalars, clause="this ORDER BY", grouping=None)
     return _result(node, query.plan, items, block.order_by(node.args.get("order")), distinct=False)
 
 
-class _Block:
+class Block:
     """Binds each clause's expressions over the columns of FROM."""
 
-    def __init__(self, scope: Scope, context: Context | None) -> None:
+    def __init__(self, scope: Scope, context: Context | None, group_clause: str = "GROUP BY") -> None:
         self.scope = scope
-        self.grouping = Grouping()
+        self.grouping = Grouping(group_clause)
         self.items: list[Field] = []
         self.aliases: dict[str, Expr] = {}
         self.scalars = ScalarBinder(scope, "SELECT", context, self.grouping, self.aliases, subqueries={})
@@ -94,11 +102,14 @@ class _Block:
             self.items.append(self.scalars.lookup(node))
         elif isinstance(node, exp.Alias):
             expect_only(node, "this", "alias")
-            item = Field(name_of(node.args["alias"]), self.scalars.bind(node.this))
-            self.items.append(item)
-            self.aliases[item.name.lower()] = item.value
+            self.add_named(name_of(node.args["alias"]), self.scalars.bind(node.this))
         else:
             self.items.append(Field(written, self.scalars.bind(node)))
+
+    def add_named(self, name: str, value: Expr) -> None:
+        """Later expressions may use the name, where no column has it."""
+        self.items.append(Field(name, value))
+        self.aliases[name.lower()] = value
 
     def where(self, node: exp.Where | None) -> Expr | None:
         if node is None:
@@ -132,20 +143,18 @@ class _Block:
         expect_only(node, "this")
         return replace(self.scalars, prefers_aliases=True).condition(node.this)
 
-    def order_by(self, node: exp.Order | None) -> list[_Ordering]:
+    def order_by(self, node: exp.Order | None) -> list[Ordering]:
         if node is None:
             return []
         expect_only(node, "expressions")
         order = []
         for key in node.expressions:
-            expect_only(key, "this", "desc", "nulls_first")
             by_all = isinstance(key.this, exp.Var) and len(node.expressions) == 1
-            for value in [item.value for item in self.items] if by_all else [self._sort_value(key.this)]:
-                require_comparable(sortable(value), "ORDER BY")
-                order.append(_Ordering(value, bool(key.args.get("desc")), bool(key.args.get("nulls_first"))))
+            values = [item.value for item in self.items] if by_all else [self.sort_value(key.this, "ORDER BY")]
+            order += [Ordering.of(value, key, "ORDER BY") for value in values]
         return order
 
-    def _sort_value(self, node: exp.Expr) -> Expr:
+    def sort_value(self, node: exp.Expr, clause: str) -> Expr:
         """A bare name means a result column if there is one. Inside an expression, columns of FROM come first."""
         node = without_parentheses(node)
         if isinstance(node, exp.Column) and not node.table:
@@ -156,16 +165,16 @@ class _Block:
                 return values.pop()
         if isinstance(node, exp.Literal) and not node.is_int:
             raise Error(
-                f"ORDER BY the constant {node.this!r} has no effect; a column's name takes double quotes or none"
+                f"{clause} the constant {node.this!r} has no effect; a column's name takes double quotes or none"
             )
-        return self._by_ordinal(node, "ORDER BY") or self.scalars.bind(node)
+        return self._by_ordinal(node, clause) or self.scalars.bind(node)
 
     def _by_ordinal(self, node: exp.Expr, clause: str) -> Expr | None:
         if not node.is_int:
             return None
         position = int(node.to_py())
         if not 1 <= position <= len(self.items):
-            raise Error(f"{clause} {position} is out of range: the select list has columns 1 to {len(self.items)}")
+            raise Error(f"{clause} {position} is out of range: the result has columns 1 to {len(self.items)}")
         return self.items[position - 1].value
 
 
@@ -202,7 +211,7 @@ def _is_distinct(node: exp.Select) -> bool:
     return bool(distinct)
 
 
-def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[_Ordering], *, distinct: bool) -> Query:
+def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[Ordering], *, distinct: bool) -> Query:
     projection = Projection()
     outputs = tuple((item.name, projection.add(item.value, item.name)) for item in items)
     selected = Projection(column for _, column in outputs)
@@ -214,16 +223,20 @@ def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[
         order = [replace(key, value=_after_distinct(key.value, projection)) for key in order]
         projection = Projection(plan.columns)
 
-    keys: dict[Expr, SortKey] = {}
-    for key in order:
-        keys.setdefault(key.value, SortKey(projection.add(sortable(key.value)), key.descending, key.nulls_first))
-    plan = projected(plan, projection)
-    if keys:
-        plan = Sort(plan, tuple(keys.values()))
+    plan = sorted_by(plan, projection, order)
     count, skipped = _row_count(node.args.get("limit"), "LIMIT"), _row_count(node.args.get("offset"), "OFFSET")
     if count is not None or skipped:
         plan = Limit(plan, count, skipped or 0)
     return Query(selected.over(plan), outputs)
+
+
+def sorted_by(plan: Node, projection: Projection, order: Sequence[Ordering]) -> Node:
+    """The columns of `projection`, which gains those of the keys, in that order."""
+    keys: dict[Expr, SortKey] = {}
+    for key in order:
+        keys.setdefault(key.value, SortKey(projection.add(sortable(key.value)), key.descending, key.nulls_first))
+    plan = projected(plan, projection)
+    return Sort(plan, tuple(keys.values())) if keys else plan
 
 
 def _after_distinct(value: Expr, selected: Projection) -> Expr:

@@ -94,7 +94,14 @@ _CLAUSES_WITHOUT_COMMAS = _kinds("WHERE HAVING LIMIT OFFSET")
 
 
 def check_grammar(text: str, tokens: Sequence[Token]) -> None:
-    _Checker(text, tokens).run()
+    _Checker(text, tokens, None).run()
+
+
+def check_expression_grammar(text: str, tokens: Sequence[Token], is_sort_key: bool) -> None:
+    """Of one expression that stands alone."""
+    if not tokens or tokens[0].token_type not in _STARTS_OPERAND | _STAR:
+        raise unexpected(text, tokens[0] if tokens else None)
+    _Checker(text, tokens, TokenType.ORDER_BY if is_sort_key else TokenType.SELECT, is_expression=True).run()
 
 
 @dataclass
@@ -110,10 +117,13 @@ class _Level:
 
 
 class _Checker:
-    def __init__(self, text: str, tokens: Sequence[Token]) -> None:
+    def __init__(
+        self, text: str, tokens: Sequence[Token], clause: TokenType | None, is_expression: bool = False
+    ) -> None:
         self.text = text
         self.tokens = tokens
-        self.levels = [_Level()]
+        self.levels = [_Level(clause)]
+        self.is_expression = is_expression
 
     def run(self) -> None:
         for index in range(len(self.tokens)):
@@ -222,6 +232,9 @@ class _Checker:
     def _separator(self, token: Token) -> None:
         kind, level = token.token_type, self.levels[-1]
         level.in_condition = False
+        if self.is_expression and len(self.levels) == 1:
+            is_list = kind == TokenType.COMMA
+            raise unexpected(self.text, token, "each expression in a string of its own" if is_list else "")
         if kind == TokenType.R_PAREN:
             self.levels.pop()
             allowed = bool(self.levels)

@@ -25,7 +25,8 @@ AGGREGATES = {"count", "sum", "avg", "mean", *_EXTREMES, *_OF_CONDITIONS, *_LOST
 class Grouping:
     """Expressions are bound over the block's input and its measures, and then moved above the Aggregate by `lift`."""
 
-    def __init__(self) -> None:
+    def __init__(self, clause: str) -> None:
+        self._clause = clause  # what errors call the keys
         self.keys: dict[Expr, Column] = {}
         self._inputs = Projection()
         self._measures: dict[Computation, Column] = {}
@@ -34,8 +35,8 @@ class Grouping:
         return bool(self.keys or self._measures)
 
     def add_key(self, value: Expr, name: str | None = None) -> None:
-        self.refuse_aggregates(value, "GROUP BY")
-        require_comparable(value, "GROUP BY")
+        self.refuse_aggregates(value, self._clause)
+        require_comparable(value, self._clause)
         self.keys[value] = self._inputs.add(value, name)
 
     def has_aggregate(self, value: Expr) -> bool:
@@ -98,7 +99,7 @@ class Grouping:
         lifted = reuse(value, self.keys)
         if ungrouped := row_columns(lifted).difference(self.keys.values(), self._measures.values()):
             column = min(ungrouped, key=lambda column: column.id)
-            raise Error(f'column "{render(column)}" must be in GROUP BY or inside an aggregate')
+            raise Error(f'column "{render(column)}" must be in {self._clause} or inside an aggregate')
         return lifted
 
 

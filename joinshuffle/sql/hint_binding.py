@@ -6,7 +6,6 @@ from dataclasses import replace
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.nodes import Hinted, Join, Node, Scan
 from joinshuffle.sql.block_hints import BlockHints, Leading
-from joinshuffle.sql.hints import Hints
 from joinshuffle.sql.leading import IllegalOrderError, rearranged
 from joinshuffle.sql.suggestions import suggestion
 
@@ -17,9 +16,8 @@ _NO_NAME = "(a derived table with no alias)"
 class HintBinder:
     """Sees each table and join of FROM as it is bound."""
 
-    def __init__(self, statement: Hints, select: int | None, log: HintLog) -> None:
-        self._statement, self._log = statement, log
-        self._block = BlockHints() if select is None else statement.of_block.get(select, BlockHints())
+    def __init__(self, block: BlockHints, log: HintLog) -> None:
+        self._block, self._log = block, log
         self._tables: list[tuple[str, Node]] = []
         self._join_ids: set[int] = set()
         self._written: list[Hint] = []  # on the joins themselves
@@ -34,9 +32,8 @@ class HintBinder:
         self._tables = [*(table for table in self._tables if table[1] not in inside), (name or _NO_NAME, plan)]
         return plan
 
-    def join(self, join: Join, start: int | None) -> Join:
-        """`start` is the offset of its JOIN. A comma has none."""
-        own = self._statement.at(start)
+    def join(self, join: Join, own: tuple[Hint, ...] = ()) -> Join:
+        """`own` are the hints that are written on the join itself."""
         self._join_ids.add(join.id)
         self._written += own
         return replace(join, hints=(self._block.ordered, *own) if self._block.ordered else own)

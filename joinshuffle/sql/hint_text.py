@@ -9,9 +9,14 @@ from joinshuffle.sql.hints import lift_hints
 from joinshuffle.sql.lexer import closing, tokenize, word
 
 
+def bare_hint(hint: str) -> str:
+    """The hint without its `/*+ */`, if it has that."""
+    return hint.strip().removeprefix("/*+").removesuffix("*/").strip()
+
+
 def with_block_hint(text: str, hint: str) -> str:
     """`hint`, with or without its `/*+ */`, goes last into the hint comment of the outermost SELECT."""
-    hint = hint.strip().removeprefix("/*+").removesuffix("*/").strip()
+    hint = bare_hint(hint)
     tokens, index = tokenize(text), 0
     while index < len(tokens) and word(tokens, index) != "SELECT":
         opens_cte = word(tokens, index) == "(" and word(tokens, index - 1) in ("AS", "MATERIALIZED")

@@ -17,7 +17,7 @@ from joinshuffle.sql.lexer import closing, tokenize, word
 from joinshuffle.sql.suggestions import suggestion
 
 _ALGORITHMS = {"HASH": "hash", "MERGE": "merge", "LOOP": "nested_loop"}
-_JOIN_MODIFIERS = ("DIRECTED", *_ALGORITHMS)
+JOIN_MODIFIERS = ("DIRECTED", *_ALGORITHMS)
 _SKEW_HINT = re.compile(r"shuffle\s*\[\s*skew\s*\((.*)\)\s*\]", re.IGNORECASE | re.DOTALL)
 _CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 
@@ -61,29 +61,36 @@ class Hints:
     def reject(self, written: str, why: str) -> None:
         self.syntax_errors.append(f"{' '.join(written.split())} Msg:{why}")
 
-    def read_bracket_hint(self, join: Token, content: str) -> None:
+    def read_join_hint(self, join: int, content: str, table: str) -> None:
+        """A word that would stand before JOIN, or else what would stand in brackets after it."""
+        if (name := content.strip().upper()) in JOIN_MODIFIERS:
+            self.modifiers[join] = [_modifier(name, table)]
+        else:
+            self.read_bracket_hint(join, content)
+
+    def read_bracket_hint(self, join: int, content: str) -> None:
         written, strategy = f"[{content.strip()}]", content.strip().lower()
         is_skew = re.match(r"shuffle\s*\[", strategy)
         position = len(self.brackets) + 1
         if not is_skew and strategy not in STRATEGIES:
             advice = suggestion(strategy, STRATEGIES) or f"; a join takes one of {', '.join(STRATEGIES)}"
             self.reject(written, f"unknown hint{advice}")
-        elif join.start in self.brackets:
+        elif join in self.brackets:
             self.reject(written, "one join can only have one distribution hint")
         elif is_skew:
             self._read_skew_hint(join, written, f"[shuffle_skew]_{position}")
         else:
             entry = f"[{strategy}]_{position}"
-            self.brackets[join.start] = Hint(entry, strategy, builds="right", needs_equality=strategy != "gather")
+            self.brackets[join] = Hint(entry, strategy, builds="right", needs_equality=strategy != "gather")
 
-    def _read_skew_hint(self, join: Token, written: str, entry: str) -> None:
+    def _read_skew_hint(self, join: int, written: str, entry: str) -> None:
         match = _SKEW_HINT.fullmatch(written[1:-1])
         try:
             column, values = _skew_arguments(match[1] if match else "")
         except Error:
             self.reject(written, "write [shuffle[skew(table.column(value, ...))]]")
         else:
-            self.brackets[join.start] = Hint(entry, "shuffle", builds="right", hot_column=column, hot_values=values)
+            self.brackets[join] = Hint(entry, "shuffle", builds="right", hot_column=column, hot_values=values)
 
 
 def _skew_arguments(text: str) -> tuple[tuple[str, ...], tuple[Literal, ...]]:
@@ -119,7 +126,7 @@ def lift_hints(text: str, tokens: Sequence[Token]) -> tuple[list[Token], Hints]:
         previous = word(kept, len(kept) - 1)
         if previous == "JOIN" and (found := _join_hint(text, tokens, index)):
             content, index = found
-            hints.read_bracket_hint(kept[-1], content)
+            hints.read_bracket_hint(kept[-1].start, content)
         elif token.token_type != TokenType.HINT:
             if token.token_type == TokenType.JOIN and (words := _pop_modifiers(kept)):
                 modifiers[len(kept)] = words
@@ -138,7 +145,7 @@ def lift_hints(text: str, tokens: Sequence[Token]) -> tuple[list[Token], Hints]:
 def _pop_modifiers(tokens: list[Token]) -> list[str]:
     """Take DIRECTED and its kin off the end. After AS, a dot or an operator, or as the table itself, they are names."""
     words: list[str] = []
-    while len(tokens) > 1 and word(tokens, len(tokens) - 1) in _JOIN_MODIFIERS:
+    while len(tokens) > 1 and word(tokens, len(tokens) - 1) in JOIN_MODIFIERS:
         if tokens[-2].token_type not in ENDS_OPERAND | JOIN_WORDS:
             break
         words.append(tokens.pop().text.upper())

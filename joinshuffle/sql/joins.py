@@ -16,11 +16,13 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjuncts
 from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
+from joinshuffle.plan.source import Source
 from joinshuffle.sql.asof import asof_conditions
 from joinshuffle.sql.correlation import Context, Outer, inlined, row_columns, subqueries_in
 from joinshuffle.sql.domain import follows_left
 from joinshuffle.sql.flattening import flatten
 from joinshuffle.sql.hint_binding import HintBinder
+from joinshuffle.sql.hints import Hints
 from joinshuffle.sql.limits import TableCount
 from joinshuffle.sql.scalars import ScalarBinder
 from joinshuffle.sql.scope import Field, Relation, Resolver, Scope, View
@@ -44,6 +46,7 @@ class FromBinder:
     context: Context
     tables: TableCount
     hints: HintBinder
+    written_hints: Hints
 
     def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Relation:
         return self._join_all(self._item(first), joins)
@@ -58,7 +61,7 @@ class FromBinder:
             binder, outer = self._to_the_right_of(result)
             right = binder._chain(binder._item(joins[comma].this), joins[comma + 1 : end])
             product = lateral(result.plan, right.plan, outer.arguments(right.plan)).join(JoinKind.INNER)
-            result = Relation(self.hints.join(product, None), result.scope + right.scope)
+            result = Relation(self.hints.join(product), result.scope + right.scope)
         return result
 
     def _chain(self, left: Relation, joins: Sequence[exp.Join]) -> Relation:
@@ -100,17 +103,11 @@ class FromBinder:
         if bind_cte := self.ctes.get(node.name.lower()):
             query = bind_cte()
             return Relation(query.plan, _named(alias or node.name, names, query.outputs))
-        found = self.resolve(node.name)
-        if found is None:
-            raise Error(f'unknown table "{node.name}"{suggestion(node.name, [*self.ctes, *self.table_names])}')
+        found = find_table(self.resolve, node.name, [*self.ctes, *self.table_names])
         self.tables.add()
-        table, source = found
-        alias = alias or table
-        if isinstance(source, View):
-            query = source.bind()
-            return Relation(query.plan, _named(alias, names, query.outputs))
-        scan = Scan.of(table, alias, source)
-        return Relation(scan, _named(alias, names, [(name, column) for column, name in scan.fields]))
+        alias = alias or found[0]
+        query = read_table(*found, alias)
+        return Relation(query.plan, _named(alias, names, query.outputs))
 
     def _join(self, node: exp.Join, left: Relation) -> Relation:
         expect_only(node, "this", "method", "side", "kind", "on", "using")
@@ -125,16 +122,29 @@ class FromBinder:
             scope = left.scope if kind.emits_left else right.scope
         is_plain = kind is JoinKind.INNER or (kind is JoinKind.LEFT and condition == TRUE)
         flat = (lateral if is_plain else flatten)(left.plan, right.plan, arguments)
-        join = self.hints.join(flat.join(kind), offset(node))
-        return Relation(_joined_on(join, condition), scope)
+        join = self.hints.join(flat.join(kind), self.written_hints.at(offset(node)))
+        return Relation(joined_on(join, condition), scope)
 
     def _condition(self, node: exp.Join, kind: JoinKind, left: Scope, right: Scope) -> tuple[Expr, Scope]:
         if node.method == "NATURAL":
-            return _using(kind, _common_names(left, right), left, right)
+            return using_keys(kind, _common_names(left, right), left, right)
         if using := node.args.get("using"):
-            return _using(kind, [name_of(name) for name in using], left, right)
+            return using_keys(kind, [name_of(name) for name in using], left, right)
         scope, on = left + right, node.args.get("on")
         return ScalarBinder(scope, "ON", self.context).condition(on) if on else TRUE, scope
+
+
+def find_table(resolve: Resolver, name: str, known: Sequence[str]) -> tuple[str, Source | View]:
+    if (found := resolve(name)) is None:
+        raise Error(f'unknown table "{name}"{suggestion(name, known)}')
+    return found
+
+
+def read_table(table: str, source: Source | View, alias: str) -> Query:
+    if isinstance(source, View):
+        return source.bind()
+    scan = Scan.of(table, alias, source)
+    return Query(scan, tuple((name, column) for column, name in scan.fields))
 
 
 def _has_modifiers(node: exp.Expr) -> bool:
@@ -151,7 +161,7 @@ def _query_of(node: exp.Expr) -> exp.Expr:
     return bare
 
 
-def _joined_on(join: Join, condition: Expr) -> Node:
+def joined_on(join: Join, condition: Expr) -> Node:
     """Subqueries filter an inner join afterwards. For any other join they are answered on one side beforehand."""
     if join.kind == JoinKind.INNER:
         plain = tuple(part for part in conjuncts(condition) if not subqueries_in([part]))
@@ -163,7 +173,7 @@ def _joined_on(join: Join, condition: Expr) -> Node:
         subquery = written.map_inputs(partial(inlined, replacements=answers))
         side = next((side for side in (1, 0) if row_columns(subquery) <= set(sides[side].columns)), None)
         if side is None:
-            raise unsupported("a subquery that reads both sides, in the ON of any join but an inner one,")
+            raise unsupported("a subquery that reads both sides, in the condition of any join but an inner one,")
         sides[side], answer = answered(sides[side], [subquery])
         answers |= answer
     conditions = join.conditions + conjuncts(inlined(condition, answers))
@@ -212,21 +222,28 @@ def _common_names(left: Scope, right: Scope) -> list[str]:
     return names
 
 
-def _using(kind: JoinKind, names: Sequence[str], left: Scope, right: Scope) -> tuple[Expr, Scope]:
-    """The condition, and a scope where each pair of columns is one, in the place of the left one."""
-    pairs = {_using_field(left, name, "left"): _using_field(right, name, "right") for name in names}
-    operators = ["="] * (len(pairs) - 1) + [">=" if kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT) else "="]
+def using_keys(
+    kind: JoinKind, names: Sequence[str], left: Scope, right: Scope, label: str = "USING ({})"
+) -> tuple[Expr, Scope]:
+    """The condition, and a scope where each pair of columns is one, in the place of the left one.
+
+    An error names a key by `label`.
+    """
+    pairs = {_using_field(left, name, "left", label): _using_field(right, name, "right", label) for name in names}
+    operators = ["="] * len(pairs)
+    if kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
+        operators[-1] = ">="
     tests = [call(operator, a.value, b.value) for operator, (a, b) in zip(operators, pairs.items(), strict=True)]
     fields = [_merged(kind, field, pairs[field]) if field in pairs else field for field in left.fields]
     fields += [field for field in right.fields if field not in pairs.values()]
     return conjunction(tests), Scope(tuple(fields), left.qualified + right.qualified)
 
 
-def _using_field(scope: Scope, name: str, side: str) -> Field:
+def _using_field(scope: Scope, name: str, side: str, label: str) -> Field:
     try:
         return scope.find(name)
     except Error as error:
-        raise Error(f"USING ({name}), on the {side} side of the join: {error}") from None
+        raise Error(f"{label.format(name)}, on the {side} side of the join: {error}") from None
 
 
 def _merged(kind: JoinKind, left: Field, right: Field) -> Field:

@@ -102,10 +102,10 @@ def syntax_error(text: str, offset: int, why: str) -> Error:
 
 
 def unexpected(text: str, token: Token | None, expected: str = "") -> Error:
-    """The error for a token that cannot stand where it does. None is the end of the statement."""
+    """The error for a token that cannot stand where it does. None is the end of the text."""
     advice = f", expected {expected}" if expected else ""
     if token is None:
-        return syntax_error(text, len(text.rstrip("; \t\r\n")), f"unexpected end of the statement{advice}")
+        return syntax_error(text, len(text.rstrip("; \t\r\n")), f"unexpected end of the text{advice}")
     return syntax_error(text, token.start, f'unexpected "{text[token.start : token.end + 1][:40]}"{advice}')
 
 

@@ -44,6 +44,11 @@ def check_cte_count(count: int) -> None:
         raise Error(f"the query has too many CTEs: the limit is {MAX_CTES:,}")
 
 
+def check_table_count(count: int) -> None:
+    if count > MAX_TABLES:
+        raise Error(f"the query has too many tables: the limit is {MAX_TABLES:,}, counting each use of one")
+
+
 class TableCount:
     """Counts while the binder works, since a chain of CTEs can double the tables at each step."""
 
@@ -52,8 +57,7 @@ class TableCount:
 
     def add(self) -> None:
         self._count += 1
-        if self._count > MAX_TABLES:
-            raise Error(f"the query has too many tables: the limit is {MAX_TABLES:,}, counting each use of a CTE")
+        check_table_count(self._count)
 
 
 def check_expression_depth(depth: int) -> None:

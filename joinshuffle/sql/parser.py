@@ -1,10 +1,11 @@
-"""Read one statement."""
+"""Read one statement, or one expression."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
+from textwrap import shorten
 from typing import Literal
 
 from sqlglot import exp
@@ -12,10 +13,10 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from joinshuffle.errors import Error, deep_recursion
+from joinshuffle.errors import Error, UnsupportedError, deep_recursion
 from joinshuffle.sql.commands import Alter, ShowSettings, read_command
 from joinshuffle.sql.dialect import CALL_MARK, respell
-from joinshuffle.sql.grammar import ENDS_SELECT_LIST, check_grammar
+from joinshuffle.sql.grammar import ENDS_SELECT_LIST, check_expression_grammar, check_grammar
 from joinshuffle.sql.hints import Hints, lift_hints
 from joinshuffle.sql.lexer import RESERVED, syntax_error, tokenize, unexpected, word
 from joinshuffle.sql.limits import check_length, check_parentheses
@@ -34,18 +35,28 @@ _OTHER_STATEMENTS = """
     ALTER ANALYZE ATTACH BEGIN CALL CHECKPOINT COMMENT COMMIT COPY CREATE DELETE DESC DESCRIBE DETACH DROP EXECUTE
     EXPORT GRANT IMPORT INSERT INSTALL LOAD MERGE PIVOT PRAGMA PREPARE REVOKE ROLLBACK SHOW SUMMARIZE TABLE
     TRUNCATE UNPIVOT UPDATE USE VACUUM"""
+_SHOWN_CHARACTERS = 200
 
 # The base dialect would read `a = b IS NULL` as `a = (b IS NULL)`, and `^` as XOR.
 _DIALECT = DuckDB()
 
 
 @dataclass(frozen=True, eq=False)
-class Select:
-    """A query, not yet bound. Binding does not change it."""
+class Parsed:
+    """Text that is not yet bound. Binding does not change it."""
 
     tree: exp.Expr
     hints: Hints
     select_lists: dict[int, list[str]]  # the items as written, under the offset of their SELECT
+
+
+class Select(Parsed):
+    """A query."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expression(Parsed):
+    written: str  # without comments, hints and a sort key's direction
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +82,26 @@ def parse(text: str) -> Statement:
     return _select(text, tokens, hints)
 
 
+def parse_expression(text: str, form: type[exp.Expr] = exp.Condition) -> Expression:
+    """With the `form` Expr it may have an alias, and with Ordered a direction."""
+    check_length(text)
+    try:
+        written, hints = lift_hints(text, tokenize(text))
+        tokens = respell(text, written)
+        check_expression_grammar(text, tokens, is_sort_key=form is exp.Ordered)
+        if semicolon := next((token for token in tokens if token.token_type == TokenType.SEMICOLON), None):
+            raise unexpected(text, semicolon)
+        tree, select_lists = _parsed(text, written, tokens, form)
+    except UnsupportedError:
+        raise
+    except Error as error:
+        raise Error(f"{shorten(repr(text), _SHOWN_CHARACTERS)} is not an expression: {error}") from None
+    if isinstance(tree, exp.Ordered):
+        has_nulls = word(written, len(written) - 2) == "NULLS" and word(written, len(written) - 1) in ("FIRST", "LAST")
+        written = written[: len(written) - 2 * has_nulls - (tree.args.get("desc") is not None)]
+    return Expression(tree, hints, select_lists, _spell(text, written))
+
+
 def _only_statement(text: str, tokens: list[Token]) -> list[Token]:
     end = next((index for index, token in enumerate(tokens) if token.token_type == TokenType.SEMICOLON), len(tokens))
     for token in tokens[end:]:
@@ -83,6 +114,14 @@ def _select(text: str, written: list[Token], hints: Hints) -> Select:
     _refuse_other_statements(text, written)
     tokens = respell(text, written)
     check_grammar(text, tokens)
+    tree, select_lists = _parsed(text, written, tokens, None)
+    return Select(tree, hints, select_lists)
+
+
+def _parsed(
+    text: str, written: list[Token], tokens: list[Token], form: type[exp.Expr] | None
+) -> tuple[exp.Expr, dict[int, list[str]]]:
+    """The tree and the select lists. With no `form`, the tokens are a statement."""
     tokens = without_redundant_parentheses(tokens)
     check_parentheses(tokens)
     select_lists = {}
@@ -92,9 +131,9 @@ def _select(text: str, written: list[Token], hints: Hints) -> Select:
         if token.token_type == TokenType.SELECT:
             select_lists[token.start] = _select_list(text, written, tokens, index)
     with deep_recursion():
-        tree = _build_tree(text, tokens)
+        tree = _build_tree(text, tokens, form)
     _check_names(text, tree)
-    return Select(tree, hints, select_lists)
+    return tree, select_lists
 
 
 def _refuse_other_statements(text: str, tokens: Sequence[Token]) -> None:
@@ -105,9 +144,10 @@ def _refuse_other_statements(text: str, tokens: Sequence[Token]) -> None:
         raise unexpected(text, tokens[0] if tokens else None, "SELECT")
 
 
-def _build_tree(text: str, tokens: list[Token]) -> exp.Expr:
+def _build_tree(text: str, tokens: list[Token], form: type[exp.Expr] | None) -> exp.Expr:
+    parser = _DIALECT.parser()
     try:
-        (tree,) = _DIALECT.parser().parse(tokens, text)
+        (tree,) = parser.parse_into(form, tokens, text) if form else parser.parse(tokens, text)
     except ParseError as error:
         if isinstance(error.__cause__, RecursionError):
             raise error.__cause__ from None
@@ -126,7 +166,8 @@ def _check_names(text: str, tree: exp.Expr) -> None:
         start = node.meta.get("start", 0)
         quoted = node.args.get("quoted")
         owner = node.parent
-        is_stray = node.arg_key == "alias" and owner is not None and not isinstance(owner.parent, exp.Select | exp.Star)
+        is_item = owner is None or owner is tree or isinstance(owner.parent, exp.Select | exp.Star)
+        is_stray = node.arg_key == "alias" and not is_item
         if is_stray or (not quoted and node.this.upper() in RESERVED):
             raise syntax_error(text, start, f'unexpected "{node.this.removesuffix(CALL_MARK)}"')
         if not quoted:

@@ -94,14 +94,19 @@ class Scope:
     def find(self, name: str, table: str | None = None) -> Field:
         candidates = self.fields if table is None else self.table(table)
         found = self.matches(name) if table is None else self._by_both.get((table.lower(), name.lower()), ())
-        if len(found) == 1:
+        if len({field.value for field in found}) == 1:
             return found[0]
         written = name if table is None else f"{table}.{name}"
         if not found:
             raise UnknownNameError(f'unknown column "{written}"{suggestion(name, (f.name for f in candidates))}')
-        choices = dict.fromkeys(str(field) for field in found if field.table)
-        advice = f"write {' or '.join(choices)}" if len(choices) == len(found) else "give each table its own alias"
-        raise Error(f'column "{written}" is ambiguous: {advice}')
+        choices = [self._qualified_name(field) for field in found]
+        advice = "give each table its own alias, and each of its columns its own name"
+        raise Error(f'column "{written}" is ambiguous: {"write " + " or ".join(choices) if all(choices) else advice}')
+
+    def _qualified_name(self, field: Field) -> str:
+        """One that means this field alone. It is empty if there is none."""
+        unique = (same[0] for same in self._by_both.values() if len(same) == 1)
+        return next((str(one) for one in unique if (one.name, one.value) == (field.name, field.value)), "")
 
 
 def _indexed(fields: Iterable[Field], key: Callable[[Field], _Key]) -> dict[_Key, list[Field]]:

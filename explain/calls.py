@@ -1,0 +1,37 @@
+"""A chain of Frame methods as Python text, which stands wherever a statement's SQL is shown."""
+
+import json
+import keyword
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from joinshuffle.plan.nodes import Query
+
+
+@dataclass(frozen=True, eq=False)
+class FrameQuery(Query):
+    """A query that Frame methods made. Its `text` is Python."""
+
+    calls: tuple[str, ...] = ()
+    unhinted_calls: tuple[str, ...] = ()
+
+
+class Code(str):
+    """An argument that is Python already."""
+
+
+def call_text(function: str, /, *arguments: object, **named: object) -> str:
+    if all(name.isascii() and name.isidentifier() and not keyword.iskeyword(name) for name in named):
+        keywords = [f"{name}={_literal(value)}" for name, value in named.items()]
+    else:
+        keywords = [f"**{_literal(named)}"]
+    return f"{function}({', '.join([*map(_literal, arguments), *keywords])})"
+
+
+def chain_text(calls: Sequence[str]) -> str:
+    """One expression, with a line for each call."""
+    return calls[0] if len(calls) == 1 else "(\n    " + "\n    .".join(calls) + "\n)"
+
+
+def _literal(value: object) -> str:
+    return str(value) if isinstance(value, Code | int) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,38 @@
+"""The order of a Frame's rows, which a Sort gives and the projections, filters and limits above it keep."""
+
+from collections.abc import Sequence
+
+from joinshuffle.plan.expressions import SortKey
+from joinshuffle.plan.nodes import Filter, Limit, Node, Project, Sort, Unary
+
+
+def without_sort(plan: Node) -> Node:
+    """For a step that takes its rows in any order. A sort under a limit chooses the rows, and stays."""
+    above, sort = _down_to_sort(plan)
+    if sort is None or any(isinstance(node, Limit) for node in above):
+        return plan
+    return _stacked(above, sort.child, ())
+
+
+def to_sort_again(plan: Node) -> tuple[Node, tuple[SortKey, ...]]:
+    """For a step that joins, and so loses the order: the rows with the columns of their sort keys, and those keys."""
+    above, sort = _down_to_sort(plan)
+    return (plan, ()) if sort is None else (without_sort(_stacked(above, sort, sort.keys)), sort.keys)
+
+
+def _down_to_sort(plan: Node) -> tuple[list[Unary], Sort | None]:
+    above: list[Unary] = []
+    while isinstance(plan, Project | Filter | Limit):
+        above.append(plan)
+        plan = plan.child
+    return above, plan if isinstance(plan, Sort) else None
+
+
+def _stacked(above: Sequence[Unary], plan: Node, keys: Sequence[SortKey]) -> Node:
+    """Those nodes over `plan`, with the keys' columns passed through them."""
+    for node in reversed(above):
+        if isinstance(node, Project):
+            plan = Project(plan, tuple((dict(node.items) | {key.column: key.column for key in keys}).items()))
+        else:
+            plan = node.with_children([plan])
+    return plan
