@@ -86,6 +86,10 @@ def test_a_copied_folder_is_still_bucketed(session, folders):
     assert strategy(session) == ("colocate", [])
 
 
+def part(folder, number):
+    return sorted(folder.glob("part-*.parquet"))[number]
+
+
 def swap(a, b):
     first, second = a.read_bytes(), b.read_bytes()
     a.write_bytes(second)
@@ -101,9 +105,9 @@ def edit_manifest(folder, **changes):
     "change",
     [
         lambda folder: pq.write_table(SHOP["orders"], folder / "more.parquet"),
-        lambda folder: pq.write_table(SHOP["orders"], folder / "part-00001.parquet"),
-        lambda folder: (folder / "part-00001.parquet").unlink(),
-        lambda folder: swap(folder / "part-00000.parquet", folder / "part-00001.parquet"),
+        lambda folder: pq.write_table(SHOP["orders"], part(folder, 1)),
+        lambda folder: part(folder, 1).unlink(),
+        lambda folder: swap(part(folder, 0), part(folder, 1)),
         lambda folder: edit_manifest(folder, buckets=4),
         lambda folder: edit_manifest(folder, format_version=99),
         lambda folder: (folder / "_joinshuffle.json").write_text("[1"),
@@ -118,7 +122,7 @@ def test_a_changed_folder_is_read_whole(session, folders, change):
 def test_a_file_rewritten_with_the_same_settings_is_noticed(session, tmp_path):
     session.register("t", pa.table({"k": np.arange(0, 4000, 2)}))
     session.table("t").to_parquet(tmp_path / "t", distributed_by="k", buckets=4)
-    file = tmp_path / "t" / "part-00000.parquet"
+    file = part(tmp_path / "t", 0)
     table = pq.read_table(file)
     keys = table["k"].to_numpy() + (np.arange(len(table)) == 100)
     pq.write_table(table.set_column(0, "k", pa.array(keys)), file, write_page_checksum=True)

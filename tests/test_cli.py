@@ -122,6 +122,35 @@ def test_output(sql):
     assert pq.read_table("t.parquet").to_pydict() == {"v": ["b"]}
 
 
+def test_an_overwrite_keeps_a_private_file_private_throughout(tmp_path):
+    (tmp_path / "out.csv").touch(0o600)
+
+    def compute():
+        assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+        return pa.table({"a": [1]})
+
+    exporting.export(compute, tmp_path / "out.csv", overwrite=True)
+    assert (tmp_path / "out.csv").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("overwrite", [True, False])
+def test_a_later_output_stops_an_earlier_one_and_clears_its_file(tmp_path, overwrite):
+    def overtaken():
+        exporting.export(lambda: pa.table({"later": [1]}), tmp_path / "out.csv", overwrite)
+        assert os.listdir(tmp_path) == ["out.csv"]
+        return pa.table({"earlier": [1]})
+
+    with pytest.raises(js.Error, match="began later" if overwrite else "exists already"):
+        exporting.export(overtaken, tmp_path / "out.csv", overwrite)
+    assert (tmp_path / "out.csv").read_text() == "later\n1\n"
+
+
+def test_output_into_a_delta_table_is_refused(sql):
+    os.makedirs("lake/_delta_log")
+    assert "is a Delta table" in sql(JOIN, "--output", "lake/x.parquet")[2]
+    assert os.listdir("lake") == ["_delta_log"]
+
+
 def test_a_failed_write_leaves_the_old_file(sql, monkeypatch):
     def fill_the_disk(table, stream):
         stream.write(b"half")

@@ -2,35 +2,32 @@
 
 import gzip
 import json
+import re
 import traceback
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import s3fs
-from moto.server import ThreadedMotoServer
+from object_store import KEY, SECRET, serving
 
 import joinshuffle as js
 from joinshuffle.sources import open_table
 
-KEY, SECRET = "dummy-key", "dummy-secret"
-
 
 @pytest.fixture(scope="module")
-def options():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    yield {"key": KEY, "secret": SECRET, "endpoint_url": endpoint, "client_kwargs": {"region_name": "eu-west-1"}}
-    server.stop()
+def server():
+    with serving() as running:
+        yield running
 
 
-@pytest.fixture(scope="module")
-def store(options):
-    """Another writer, which shares no cached listings with the session."""
-    store = s3fs.S3FileSystem(**options, skip_instance_cache=True, use_listings_cache=False)
-    store.mkdir("shop")
-    return store
+@pytest.fixture
+def options(server):
+    return server.options
+
+
+@pytest.fixture
+def store(server):
+    return server.files
 
 
 def put(store, path, **columns):
@@ -74,8 +71,8 @@ def test_writing_to_s3(session, store, options):
         session.table("t").to_parquet("s3://shop/out/t", storage_options=options)
     few = session.sql("SELECT k FROM t WHERE k < 50")
     few.to_parquet("s3://shop/out/t", distributed_by="k", buckets=2, overwrite=True, storage_options=options)
-    names = ["_joinshuffle.json", "part-00000.parquet", "part-00001.parquet"]
-    assert store.find("shop/out") == [f"shop/out/t/{name}" for name in names]
+    names = [re.sub("-[0-9a-f]{16}", "", path.removeprefix("shop/out/t/")) for path in store.find("shop/out")]
+    assert names == ["_joinshuffle.json", "part-00000.parquet", "part-00001.parquet"]
     session.register("out", "s3://shop/out/t", storage_options=options)
     query = session.sql("SELECT COUNT(*) FROM out a JOIN out b USING (k)")
     assert rows(query) == [(50,)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 from xxhash import xxh64_hexdigest
@@ -18,11 +18,11 @@ from joinshuffle.errors import Error
 from joinshuffle.plan.types import is_comparable, logical_type, sql_name
 from joinshuffle.settings import MAX_PARTITIONS
 from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.fingerprints import footer_fingerprint
 
 MANIFEST = "_joinshuffle.json"  # readers of Parquet folders skip names that start with _
 _FORMAT_VERSION = 1
 _HASH = "xxh64-canonical-top20-runs"
-_TRAILER_BYTES = 8  # the footer's length, and PAR1
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,6 @@ def key_fields(schema: pa.Schema, names: Any) -> tuple[str, ...]:
             raise Error(f'column "{name}" is a {sql_name(kind)}, which cannot be a key')
         fields.append(found[0].name)
     return tuple(fields)
-
-
-def fingerprint(stream: IO[bytes], size: int) -> str:
-    """Of a file's size and footer. A copy keeps it; a file that was written again does not."""
-    stream.seek(size - _TRAILER_BYTES)
-    length = min(int.from_bytes(stream.read(4), "little"), size - _TRAILER_BYTES)
-    stream.seek(size - _TRAILER_BYTES - length)
-    return xxh64_hexdigest(stream.read(length), seed=size)
 
 
 def manifest(bucketing: Bucketing, schema: pa.Schema, files: Mapping[str, tuple[int, str]]) -> bytes:
@@ -106,7 +98,7 @@ def stored_buckets(location: Location, files: Collection[File]) -> tuple[Bucketi
         return None
     for file in files:
         with location.open(file) as stream:
-            if fingerprint(stream, file.size) != listed[file.name]["fingerprint"]:
+            if footer_fingerprint(stream, file.size) != listed[file.name]["fingerprint"]:
                 return None
     bucketing = Bucketing(tuple(key["name"] for key in content["keys"]), content["buckets"])
     return bucketing, {file: listed[file.name]["bucket"] for file in files}

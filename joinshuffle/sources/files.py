@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from glob import has_magic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 import pyarrow as pa
@@ -16,12 +17,19 @@ from fsspec.implementations.local import LocalFileSystem
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.credentials import redacted, secrets_of, without_credentials
+from joinshuffle.sources.fingerprints import LocalVersion, fingerprint
 
 SHARED_PATHS = "Workers must see the client's paths: use a folder that all of them mount, or a URL such as s3://."
 
-_VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "created")  # each filesystem has its own word
+# Each filesystem has its own words. A tag changes with the content, while a time can be set back.
+_TAG_KEYS = ("ETag", "etag")
+_TIME_KEYS = ("mtime", "LastModified", "created")
+_REMOTE_REQUESTS = 16
 # Parquet's columns are read in turns, so several small blocks serve better than one long read ahead.
 _REMOTE_READS = {"cache_type": "blockcache", "block_size": 2 << 20}
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class File(NamedTuple):
@@ -30,12 +38,13 @@ class File(NamedTuple):
     name: str  # what follows the location's path: "/a/b.parquet", or "" if the location is this file
     size: int
     version: object
+    fingerprint: str | None = None  # of a remote file that has no tag
 
-    @classmethod
-    def of(cls, name: str, entry: Mapping[str, Any]) -> File:
-        version = next((entry[key] for key in _VERSION_KEYS if key in entry), None)
-        # Some filesystems give a time as a number in a listing and as a datetime elsewhere.
-        return cls(name, entry["size"], version.timestamp() if isinstance(version, datetime) else version)
+
+def _remote_version(entry: Mapping[str, Any]) -> object:
+    version = next((entry[key] for key in (*_TAG_KEYS, *_TIME_KEYS) if entry.get(key)), None)
+    # Some filesystems give a time as a number in a listing and as a datetime elsewhere.
+    return version.timestamp() if isinstance(version, datetime) else version
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +74,7 @@ class Location:
 
     @classmethod
     def for_writing(cls, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Location:
-        """Where a link points, so that it is the folder that is replaced and not the link."""
+        """Where a link points, so that the checks see the folder itself."""
         if not isinstance(path, str | os.PathLike):
             raise Error(f"the place to write must be a path, not {type(path).__name__}")
         location = cls.parse(os.fsdecode(path), storage_options)
@@ -76,6 +85,37 @@ class Location:
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, LocalFileSystem)
+
+    @property
+    def is_object_store(self) -> bool:
+        """Such a store has no folders and cannot rename."""
+        return bool(self.filesystem.async_impl)
+
+    @property
+    def is_web(self) -> bool:
+        return "://" in self.path
+
+    def at(self, path: str) -> Location:
+        return replace(self, path=path)
+
+    def map(self, call: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+        """Makes an object store's requests side by side. None is under way any more when this returns or raises."""
+        if not self.is_object_store or len(items) < 2:
+            return list(map(call, items))
+        with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
+            return list(pool.map(call, items))
+
+    def file(self, entry: Mapping[str, Any]) -> File:
+        """Describes a listed file, so that it compares as different once the file is replaced."""
+        path, size = entry["name"], entry["size"]
+        name = path[len(self.path) :]
+        if self.is_local:
+            version = LocalVersion.of(path)
+            return File(name, version.stamp.size, version)
+        if not size or any(entry.get(key) for key in _TAG_KEYS):
+            return File(name, size, _remote_version(entry))
+        with self.filesystem.open(path, "rb", **_REMOTE_READS) as stream:
+            return File(name, size, _remote_version(entry), fingerprint(stream, size))
 
     def shown(self, file: File | None = None) -> str:
         path = self.path + (file.name if file else "")
@@ -101,7 +141,7 @@ class Location:
     def open(self, file: File) -> Iterator[Any]:
         """The file for Arrow to read. Failures while it is open become errors that name it, and so does a change."""
         path = self.path + file.name
-        missing = f"the file is gone, or a worker cannot see it. {SHARED_PATHS}"
+        missing = f"the file is gone, as after an overwrite, or a worker cannot see it. {SHARED_PATHS}"
         with self.reporting(f"cannot read {self.shown(file)}", missing):
             self._check_unchanged(file)
             with pa.OSFile(path) if self.is_local else self.filesystem.open(path, "rb", **_REMOTE_READS) as stream:
@@ -110,6 +150,11 @@ class Location:
 
     def _check_unchanged(self, file: File) -> None:
         path = self.path + file.name
-        self.filesystem.invalidate_cache(path)
-        if File.of(file.name, self.filesystem.info(path)) != file:
+        if isinstance(file.version, LocalVersion):
+            is_same = file.version.describes(path)
+        else:
+            self.filesystem.invalidate_cache(path)
+            entry = self.filesystem.info(path)
+            is_same = (entry["size"], _remote_version(entry)) == (file.size, file.version)
+        if not is_same:
             raise Error(f"{self.shown(file)} changed while it was being read; run the query again")

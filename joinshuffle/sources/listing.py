@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import glob
+import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.folders import Entry, Folders, is_hidden, unless_refused, with_parents
+from joinshuffle.sources.markers import Markers, table_folders, token_of
+from joinshuffle.sources.table_formats import logged_table
 
 _DIGITS = re.compile(r"([0-9]+)")
-
-_Entry = Mapping[str, Any]
+_ATTEMPTS = 10
 
 
 class _Member(NamedTuple):
     path: str  # a file or folder, taken literally
     pattern: str  # what to match below it, or "" for everything
 
+    def shown(self, location: Location) -> str:
+        return location.at(posixpath.join(*self) if self.pattern else self.path).shown()
 
-@dataclass(frozen=True, repr=False)
+
+@dataclass(repr=False, eq=False)
 class Listing:
     location: Location  # the deepest folder that holds all members, or the one file
     members: tuple[_Member, ...]
+    _last_paths: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, paths: Sequence[str], storage_options: Mapping[str, Any] | None) -> Listing:
@@ -41,23 +50,12 @@ class Listing:
         return cls(Location(first.filesystem, root, secrets), members)
 
     def __repr__(self) -> str:
-        return ", ".join(map(self._shown, self.members[:3])) + (", ..." if len(self.members) > 3 else "")
-
-    def _shown(self, member: _Member) -> str:
-        path = posixpath.join(*member) if member.pattern else member.path
-        return replace(self.location, path=path).shown()
+        shown = [member.shown(self.location) for member in self.members[:3]]
+        return ", ".join(shown) + (", ..." if len(self.members) > 3 else "")
 
     def files(self) -> list[File]:
         """As they are now, in the table's order. Markers, hidden files and files of no bytes are left out."""
-        self.location.filesystem.invalidate_cache()
-        found: dict[str, File] = {}
-        for member in self.members:
-            with self.location.reporting(f"cannot list {self._shown(member)}", "no such file or folder"):
-                entries = [entry for match in self._matches(member) for entry in self._walk(match)]
-            if member.pattern and not entries:
-                raise Error(f"no file matches {self._shown(member)}")
-            found |= {entry["name"]: File.of(entry["name"][len(self.location.path) :], entry) for entry in entries}
-        files = sorted(found.values(), key=_natural_order)
+        files = sorted(self._settled_files(), key=_natural_order)
         if not files:
             raise Error(f"there are no Parquet files or CSV files in {self}")
         if unsized := [file for file in files if file.size is None]:
@@ -66,45 +64,139 @@ class Listing:
             raise Error(f"{self.location.shown(files[0])} is empty, so the table has no columns")
         return [file for file in files if file.size]
 
-    def _matches(self, member: _Member) -> list[_Entry]:
-        filesystem = self.location.filesystem
-        if not member.pattern:
-            return [filesystem.info(member.path)]
-        matches = filesystem.glob(posixpath.join(glob.escape(member.path), member.pattern), detail=True)
-        asks_for_hidden = _is_hidden(member.pattern)
-        return [entry for name, entry in matches.items() if asks_for_hidden or not _is_hidden(name[len(member.path) :])]
+    def _settled_files(self) -> list[File]:
+        """A write can commit while a folder is being listed, so a listing counts once it agrees with the one before."""
+        earlier: frozenset[str] | None = None
+        for _ in range(_ATTEMPTS):
+            look = _Look(self.location, self.members)
+            paths = frozenset(look.entries)
+            is_unchanged = bool(paths) and paths == self._last_paths
+            # Other programs may add files all the time, and no listing would ever agree in full.
+            if is_unchanged or (earlier is not None and earlier <= paths and not any(map(token_of, paths - earlier))):
+                look.check(is_unchanged)
+                files = self.location.map(self._described, list(look.entries.values()))
+                if None not in files:
+                    self._last_paths = paths
+                    return list(filter(None, files))
+            earlier = paths
+        raise Error(f"the files of {self} keep changing while they are listed; run the query again")
 
-    def _walk(self, entry: _Entry) -> Iterator[_Entry]:
-        filesystem, name = self.location.filesystem, entry["name"]
+    def _described(self, entry: Entry) -> File | None:
+        """Gives None if the file has gone since it was listed."""
+        reporting = self.location.reporting(f"cannot read {self.location.at(entry['name'])}", "")
+        with reporting, contextlib.suppress(FileNotFoundError):
+            return self.location.file(entry)
+        return None
+
+
+class _Look:
+    """One pass over a table's paths. `entries` has the files found, but for those that an unfinished write hides."""
+
+    def __init__(self, location: Location, members: Sequence[_Member]) -> None:
+        self._location, self._folders = location, Folders(location)
+        self._real_folder = functools.cache(self._resolved)
+        self._searched: set[str] = set()  # folders that the paths name, or that a pattern starts from
+        self._unmatched: list[_Member] = []
+        self._links: set[str] = set()
+        found: dict[str, Entry] = {}
+        for member in members:
+            with location.reporting(f"cannot list {member.shown(location)}", "no such file or folder"):
+                entries = {entry["name"]: entry for match in self._matches(member) for entry in self._walk(match)}
+                if member.pattern:
+                    self._list_between(member.path, entries)
+            if member.pattern and not entries:
+                self._unmatched.append(member)
+            found |= entries
+        # A link may lead into a folder that is being written, or into a Delta table.
+        self._aliases = {path: {path, self._real(path)} for path in found}
+        self._parents = {posixpath.dirname(alias) for aliases in self._aliases.values() for alias in aliases}
+        with location.reporting(f"cannot list {location}", "no such file or folder"):
+            hidden = set() if location.is_web else self._hidden_by_writes()
+        self.entries = {path: entry for path, entry in found.items() if path not in hidden}
+
+    def check(self, is_unchanged: bool) -> None:
+        """Refuses the files of a table with a log. A remote table's parents are asked only when its files change."""
+        folders = {*self._parents, *self._searched, *map(self._real, self._searched)}
+        candidates = with_parents(map(posixpath.normpath, folders) if self._location.is_local else folders)
+        if is_unchanged and not self._location.is_local:
+            candidates &= {*self._folders.listed, *self._searched}
+        if not self._location.is_web and (found := logged_table(self._folders, candidates, self.entries)):
+            raise Error(
+                f"{found}, which joinshuffle cannot read: as plain files, it would give deleted and replaced rows too. "
+                "Read it with that format's own library, and register the result"
+            )
+        if self._unmatched:
+            raise Error(f"no file matches {self._unmatched[0].shown(self._location)}")
+
+    def _matches(self, member: _Member) -> list[Entry]:
+        if not member.pattern:
+            entry = self._folders.entry(member.path)
+            self._searched |= {member.path} if entry["type"] == "directory" else set()
+            return [entry]
+        self._searched.add(member.path)
+        matches = self._location.filesystem.glob(posixpath.join(glob.escape(member.path), member.pattern), detail=True)
+        asks_for_hidden = is_hidden(member.pattern)
+        return [entry for name, entry in matches.items() if asks_for_hidden or not is_hidden(name[len(member.path) :])]
+
+    def _walk(self, entry: Entry) -> Iterator[Entry]:
+        name = entry["name"]
         if entry.get("islink"):  # a listing describes a link itself, while `info` follows it
-            entry = filesystem.info(name)
+            self._links.add(name)
+            entry = self._location.filesystem.info(name)
         if entry["type"] == "file":
             yield entry
         elif entry["type"] == "directory":
-            # An object store lists a whole tree at once, but `find` does not follow links.
-            children = (
-                filesystem.ls(name, detail=True)
-                if self.location.is_local
-                else filesystem.find(name, detail=True).values()
-            )
-            for child in children:
-                if (below := child["name"][len(name) :].strip("/")) and not _is_hidden(below):
-                    yield from self._walk(child)
+            for child in self._folders.entries(name):
+                if not is_hidden(child["name"][len(name) :]):
+                    try:
+                        yield from self._walk(child)
+                    except FileNotFoundError:  # a write may just have removed it, but a broken link is an error
+                        if not self._location.is_local or os.path.lexists(child["name"]):
+                            raise
+
+    def _list_between(self, root: str, files: Collection[str]) -> None:
+        """One listing of each folder that a pattern went through is cheaper than asking for each marker and log."""
+        between = with_parents(map(posixpath.dirname, files)) - with_parents([root])
+        self._location.map(self._folders.names, list(between))
+
+    def _real(self, path: str) -> str:
+        if not self._location.is_local:
+            return path
+        folder, name = posixpath.split(path)
+        return os.path.realpath(path) if path in self._links else posixpath.join(self._real_folder(folder), name)
+
+    def _resolved(self, folder: str) -> str:
+        if os.path.islink(folder) or folder == posixpath.dirname(folder):
+            return os.path.realpath(folder)
+        return self._real(folder)
+
+    def _hidden_by_writes(self) -> set[str]:
+        above = {parent: list(table_folders(parent)) for parent in self._parents}
+        folders = list({folder for own in above.values() for folder in own})
+        unfinished = {found.folder: found for found in self._location.map(self._markers, folders) if found}
+        return {
+            path
+            for path, aliases in (self._aliases.items() if unfinished else ())
+            for alias in aliases
+            for folder in above[posixpath.dirname(alias)]
+            if folder in unfinished and unfinished[folder].hides(alias)
+        }
+
+    def _markers(self, folder: str) -> Markers | None:
+        with contextlib.nullcontext() if folder in self._searched else unless_refused():
+            markers = Markers(self._folders, folder)
+            return markers if markers.writes else None
+        return None
 
 
 def _member(location: Location) -> _Member:
     """As much of the path as exists is taken literally, so a real name with * or [ in it wins over the pattern."""
     path = location.path
-    if "://" not in path:  # on the web, ? starts a query
+    if not location.is_web:  # on the web, ? starts a query
         with location.reporting(f"cannot list {location}", "no such file or folder"):
             while glob.has_magic(path) and not location.filesystem.exists(path):
                 path = posixpath.dirname(path)
     return _Member(path, location.path[len(path) :].lstrip("/"))
-
-
-def _is_hidden(path: str) -> bool:
-    """As in Spark, a partition's folder may start with _."""
-    return any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in path.split("/"))
 
 
 def _natural_order(file: File) -> tuple[list[str | int], str]:

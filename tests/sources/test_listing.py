@@ -1,17 +1,20 @@
 import datetime as dt
+import os
 import shutil
 import sys
 
 import duckdb
+import fsspec
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from object_store import serving
 from source_samples import collected
 
 import joinshuffle as js
 from joinshuffle.plan.types import TEXT
-from joinshuffle.sources import Range, open_table
+from joinshuffle.sources import Range, fingerprints, open_table
 from joinshuffle.sources.credentials import without_credentials
 
 
@@ -88,6 +91,101 @@ def test_many_small_files_are_shared_out(tmp_path):
     table = open_table(tmp_path)
     assert table.partitions(2) == 2
     assert collected(table)["n"].to_pylist() == list(range(300))
+
+
+LOGS = {
+    "Delta": "_delta_log/00000000000000000000.json",
+    "Iceberg": "metadata/00001-5f2c.metadata.json",
+    "Hudi": ".hoodie/hoodie.properties",
+    "Paimon": "snapshot/snapshot-1",
+    "DuckLake": "data/p=1/ducklake-01970f4a-6b1c-7d2e-8f30-4a5b6c7d8e9f-delete.parquet",
+}
+WAYS_IN = ["", "/t", "/t/data", "/t/data/p=1", "/t/data/p=1/x.parquet", "/**/*.parquet", "/t/data/*/*.parquet"]
+
+
+@pytest.mark.parametrize("kind", LOGS)
+def test_a_table_with_a_log_is_refused_by_name(tmp_path, kind):
+    lake = tmp_path / "lake"
+    write(lake, "t/data/p=1/x.parquet", "plain/x.parquet", "plain/metadata/x.parquet", "plain/snapshot/x.parquet")
+    registered = open_table(lake / "t/data/*/*.parquet")
+    write(lake / "t", LOGS[kind])
+    (tmp_path / "link").symlink_to(lake / "t/data")
+    ways = [f"{lake}{way}" for way in WAYS_IN if kind != "DuckLake" or "x.parquet" not in way]
+    for source in [*ways, tmp_path / "link", [lake / "plain", lake / "t/data"]]:
+        with pytest.raises(js.Error, match=f"is an? {kind} table"):
+            open_table(source)
+    with pytest.raises(js.Error, match=kind):
+        registered.refreshed()
+    assert (open_table(lake / "plain").rows, open_table(lake / "t/../*/x.parquet").rows) == (3, 1)
+
+
+@pytest.mark.parametrize("kind", ["Delta", "Iceberg"])
+def test_on_s3_a_log_is_found_as_far_as_credentials_reach(tmp_path, kind):
+    write(tmp_path, "t/data/p=1/x.parquet", f"t/{LOGS[kind]}")
+    with serving() as server:
+        server.files.put(f"{tmp_path}/", "shop/lake", recursive=True)
+        for way in WAYS_IN:
+            with pytest.raises(js.Error, match=f"s3://shop/lake/t is an? {kind} table"):
+                open_table(f"s3://shop/lake{way}", storage_options=server.options)
+        server.allow_only("shop/lake/t/data/p=1/")
+        for way in WAYS_IN[3:5]:
+            assert open_table(f"s3://shop/lake{way}", storage_options=server.options).rows == 1
+
+
+def contents(suffix):
+    """Two files of one size, with other rows."""
+    if suffix == "csv":
+        return b"n\n1\n2\n", b"n\n345\n"
+    streams = pa.BufferOutputStream(), pa.BufferOutputStream()
+    for stream, count in zip(streams, (1000, 2000), strict=True):
+        pq.write_table(pa.table({"n": [1] * count}), stream)
+    first, second = (stream.getvalue().to_pybytes() for stream in streams)
+    assert len(first) == len(second)
+    return first, second
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize("clock", ["fine", "stopped"])
+def test_a_file_rewritten_with_its_size_and_time_is_noticed(tmp_path, monkeypatch, suffix, clock):
+    file, (first, second) = tmp_path / f"t.{suffix}", contents(suffix)
+    file.write_bytes(first)
+    os.utime(file, (1, 1))
+    if clock == "stopped":
+        stamp = fingerprints._Stamp.of(file)
+        monkeypatch.setattr(fingerprints._Stamp, "of", lambda path: stamp)
+        monkeypatch.setattr(fingerprints.time, "time_ns", lambda: stamp.changed)
+    table = open_table(file)
+    file.write_bytes(second)
+    os.utime(file, (1, 1))
+    assert table.refreshed().rows == open_table(file).rows != table.rows
+    if clock == "fine":
+        with pytest.raises(js.Error, match="changed"):
+            collected(table)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_remote_file_without_a_tag_is_known_by_its_content(tmp_path, suffix):
+    files, path, (first, second) = fsspec.filesystem("memory"), f"{tmp_path}/t.{suffix}", contents(suffix)
+    files.pipe_file(path, first)
+    table, created = open_table(f"memory://{path}"), files.store[path].created
+    files.pipe_file(path, second)
+    files.store[path].created = created
+    assert table.refreshed().rows != table.rows
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_another_machine_may_have_an_equal_copy(tmp_path, monkeypatch, suffix):
+    file, (first, second) = tmp_path / f"t.{suffix}", contents(suffix)
+    file.write_bytes(first)
+    table = open_table(file)
+    monkeypatch.setattr(fingerprints.socket, "gethostname", lambda: "another")
+    file.rename(tmp_path / "original")
+    file.write_bytes(first)
+    os.utime(file, (1, 1))
+    assert len(collected(table)) == table.rows
+    file.write_bytes(second)
+    with pytest.raises(js.Error, match="changed"):
+        collected(table)
 
 
 def test_arrow_streams():

@@ -1,0 +1,82 @@
+"""Telling whether a file is still the one that was listed, though its size and time may be the same."""
+
+from __future__ import annotations
+
+import functools
+import os
+import socket
+import time
+from dataclasses import dataclass
+from typing import IO, NamedTuple
+
+from xxhash import xxh3_64, xxh64_hexdigest
+
+_PARQUET_MAGIC = b"PAR1"
+_TRAILER_BYTES = 8  # the footer's length, and PAR1
+_CHUNK_BYTES = 1 << 20
+_COARSEST_CLOCK_NS = 2 * 10**9  # FAT keeps times in steps of two seconds
+
+
+def footer_fingerprint(stream: IO[bytes], size: int) -> str:
+    """Hashes a Parquet file's size and footer. Bucketed folders store the result, so it never changes."""
+    stream.seek(size - _TRAILER_BYTES)
+    length = min(int.from_bytes(stream.read(4), "little"), size - _TRAILER_BYTES)
+    stream.seek(size - _TRAILER_BYTES - length)
+    return xxh64_hexdigest(stream.read(length), seed=size)
+
+
+def fingerprint(stream: IO[bytes], size: int) -> str:
+    """Hashes what the client plans from: the footer of a Parquet file, and all of any other file."""
+    start = stream.read(len(_PARQUET_MAGIC))
+    if start == _PARQUET_MAGIC and size > _TRAILER_BYTES:
+        return footer_fingerprint(stream, size)
+    hashed = xxh3_64(start)
+    while chunk := stream.read(_CHUNK_BYTES):
+        hashed.update(chunk)
+    return hashed.hexdigest()
+
+
+class _Stamp(NamedTuple):
+    size: int
+    modified: int
+    changed: int  # no program can set this time back
+    inode: int
+    disk: tuple[str, int]  # a device's number means something only on its own machine
+
+    @classmethod
+    def of(cls, path: str) -> _Stamp:
+        status = os.stat(path)
+        disk = socket.gethostname(), status.st_dev
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, disk)
+
+
+@dataclass(frozen=True)
+class LocalVersion:
+    """Two of these that one machine made are equal only if the file was not touched in between."""
+
+    stamp: _Stamp
+    fingerprint: str
+
+    @classmethod
+    def of(cls, path: str) -> LocalVersion:
+        stamp = _Stamp.of(path)
+        # A file that has just changed can change again within the same tick of the disk's clock.
+        is_recent = abs(time.time_ns() - stamp.changed) < _COARSEST_CLOCK_NS
+        return cls(stamp, (_read_fingerprint if is_recent else _kept_fingerprint)(path, stamp))
+
+    def describes(self, path: str) -> bool:
+        """Whether the file has this content. Another machine may see a copy, with its own inode and times."""
+        listed, now = self.stamp, _Stamp.of(path)
+        if now._replace(disk=listed.disk) == listed:
+            return True
+        if now.size != listed.size or (now.disk == listed.disk and now.modified != listed.modified):
+            return False
+        return LocalVersion.of(path).fingerprint == self.fingerprint
+
+
+def _read_fingerprint(path: str, stamp: _Stamp) -> str:
+    with open(path, "rb") as stream:
+        return fingerprint(stream, stamp.size)
+
+
+_kept_fingerprint = functools.lru_cache(maxsize=1 << 17)(_read_fingerprint)
