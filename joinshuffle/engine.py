@@ -7,7 +7,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -17,7 +17,6 @@ from distributed import Client, KilledWorker
 
 from joinshuffle.catalog import Catalog
 from joinshuffle.clusters import ClusterLink, Survey, make_default, open_client
-from joinshuffle.columns.boundary import empty_table
 from joinshuffle.errors import Error, TableLostError, deep_recursion
 from joinshuffle.execution.held_tables import HeldTable
 from joinshuffle.execution.lazy import lazy_graph
@@ -31,6 +30,7 @@ from joinshuffle.optimizer import optimize, without_hints
 from joinshuffle.optimizer.distribute import distribute
 from joinshuffle.optimizer.estimator import Estimator
 from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.progress import ProgressBar
@@ -108,18 +108,15 @@ class Engine:
             return result, Profile(metrics)
 
     @deep_recursion()
-    def to_dask(self, query: Query, convert: Callable[[pa.Table], Any]) -> Any:
-        """`convert` makes a pandas DataFrame of each partition."""
+    def to_dask(
+        self, query: Query, convert: Callable[[pa.Table], Any], meta: Any, unstable: Collection[Column] = ()
+    ) -> Any:
+        """`convert` makes a pandas DataFrame of each partition. The `unstable` columns may differ from run to run."""
         import dask.dataframe as dd  # here, since it takes a while and most programs do without
 
         self._hold_tables(query)
-        tasks, keys = lazy_graph(
-            optimize(query), self._sizing(self._survey(), query.settings), self._local_tables, convert
-        )
-        meta = convert(empty_table(query.schema))
-        for position, dtype in enumerate(meta.dtypes):
-            if dtype == "category" and not len(dtype.categories):
-                meta.isetitem(position, dd.utils.clear_known_categories(meta.iloc[:, position]))
+        sizing = self._sizing(self._survey(), query.settings)
+        tasks, keys = lazy_graph(optimize(query), sizing, self._local_tables, convert, unstable)
         make_default(self.client)
         return dd.from_graph(tasks, meta, [None] * (len(keys) + 1), keys, "joinshuffle")
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from joinshuffle.chains import Chain, HintStep, JoinStep, Step
 from joinshuffle.columns.boundary import shown_value
-from joinshuffle.columns.pandas_io import to_pandas, to_partition
+from joinshuffle.columns.pandas_io import partition_meta, to_pandas, to_partition
 from joinshuffle.comparing import Variants, compare
 from joinshuffle.errors import Error
 from joinshuffle.execution.collect import collect
@@ -188,7 +188,8 @@ class Frame:
 
     def to_dask(self) -> dd.DataFrame:
         """A lazy Dask DataFrame. Its graph is fixed: it spills, but is not planned again while it runs."""
-        frame: dd.DataFrame = self._engine.to_dask(self._bind(), to_partition)
+        query = self._bind()
+        frame: dd.DataFrame = self._engine.to_dask(query, to_partition, partition_meta(query.outputs))
         return frame
 
     def explain(self) -> Explanation:

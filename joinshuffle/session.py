@@ -22,7 +22,6 @@ from joinshuffle.plan.types import TEXT
 from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
 from joinshuffle.sources.buckets import Bucketing
-from joinshuffle.sources.dask_table import DaskTable
 from joinshuffle.sources.table import Table
 from joinshuffle.sql import Alter, Explain, Select, ShowSettings, parse
 from joinshuffle.tables import held_in_buckets, held_result
@@ -99,7 +98,9 @@ class Session:
             self._engine.catalog.register(name, held_result(self._engine, source.view.bind, bucketing))
             return
         if hasattr(source, "__dask_graph__") and hasattr(source, "columns"):
-            table: Table = DaskTable(source, partitions, self.client)
+            from joinshuffle.sources.dask_survey import open_dask_frame  # It imports pandas, which takes a while.
+
+            table: Table = open_dask_frame(source, partitions, self.client)
         else:
             table = open_table(source, partitions=partitions, storage_options=storage_options, csv=csv)
         if distributed_by is not None or buckets is not None:

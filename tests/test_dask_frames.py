@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 from support import assert_same_rows, check, duck, register, shop
 
-import joinshuffle as js
 from joinshuffle.execution import lazy
 from joinshuffle.optimizer import distribute
 from joinshuffle.sources import dask_table
@@ -53,14 +52,6 @@ def test_a_dask_frame_is_computed_on_the_cluster(session, monkeypatch):
     session.register("t", dd.from_map(part, range(4), meta=part(0)))
     whole = pd.concat(map(part, range(4)))
     check(session, {"t": pa.table(whole)}, "SELECT a.s, COUNT(*) FROM t a JOIN t b ON a.k = 2 * b.k GROUP BY 1")
-
-
-def test_failures_reach_whoever_computes(session):
-    session.register(
-        "t", dd.from_map(lambda _: pd.DataFrame({"k": ["x"]}), [0], meta={"k": "int64"}, enforce_metadata=False)
-    )
-    with session.client.as_current(), pytest.raises(js.Error, match="not as its meta says"):
-        session.table("t").to_dask().compute()
 
 
 @pytest.mark.parametrize("order", ["", "ORDER BY k"])

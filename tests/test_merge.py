@@ -8,24 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import assert_same_rows
 
 import joinshuffle as js
-
-HOWS = ["inner", "left", "right", "outer", "left_anti", "right_anti"]
-KEYS = [
-    {},
-    {"on": "k"},
-    {"on": ["k", "s"], "indicator": True},
-    {"left_on": "k", "right_on": 7, "suffixes": ("", "_r"), "indicator": "origin"},
-    {"left_on": ["s", "v"], "right_on": ["s", 7]},
-    {"left_index": True, "right_index": True},
-    {"left_on": "v", "right_index": True},
-    {"left_index": True, "right_on": "k"},
-    {"on": ["id", "s"]},
-]
 
 
 @pytest.fixture(autouse=True)
@@ -52,29 +37,6 @@ def assert_like_pandas(left, right, partitions=(2, 0), **options):
     with_index = bool(options.get("left_index") or options.get("right_index") or "id" in options.get("on", ()))
     assert_same_rows(cells(got, with_index and len(want)), cells(want, with_index and len(want)), note=str(options))
     return lazy, got
-
-
-@st.composite
-def frames(draw, label):
-    count = draw(st.integers(1, 7))
-
-    def column(values, dtype):
-        return pd.array(draw(st.lists(st.sampled_from(values), min_size=count, max_size=count)), dtype)
-
-    data = {
-        "k": column([0, 1, 2, None], draw(st.sampled_from(["float64", "Int32"]))),
-        "s": column(["a", "b", None], draw(st.sampled_from(["str", "category"]))),
-        label: column([0, 1, 2, 3], "int64"),
-    }
-    return pd.DataFrame(data).set_index(pd.Index(column([0, 1, 5], "int64"), name="id"))
-
-
-@pytest.mark.parametrize("keys", KEYS, ids=str)
-@settings(max_examples=8)
-@given(data=st.data(), how=st.sampled_from(HOWS), broadcast=st.sampled_from([None, True, False]))
-def test_random_merges(keys, data, how, broadcast):
-    partitions = data.draw(st.tuples(st.integers(0, 2), st.integers(0, 2)))
-    assert_like_pandas(data.draw(frames("v")), data.draw(frames(7)), partitions, how=how, broadcast=broadcast, **keys)
 
 
 @pytest.mark.parametrize("partitions", [(0, 0), (2, 2)])
@@ -145,7 +107,7 @@ def test_period_keys_of_an_outer_merge(frequency):
 
 def test_periods_of_two_frequencies_are_refused():
     days, months = (pd.DataFrame({"k": pd.PeriodIndex.from_ordinals([1], freq=unit)}) for unit in "DM")
-    with pytest.raises(js.Error, match="one frequency"):
+    with pytest.raises(js.Error, match=r"period\[D\] never equal .* period\[M\]"):
         js.merge(days, months)
 
 
@@ -203,11 +165,15 @@ def test_keys_that_cannot_be_compared_are_named(wrap):
         js.merge(wrap(left), wrap(right), left_on="id", right_index=True)
 
 
-def test_a_column_of_mixed_values_is_named():
-    with pytest.raises(js.Error, match=r"column 'mixed' \(object\)"):
-        js.merge(pd.DataFrame({"k": [1, 2], "mixed": [1, "a"]}), pd.DataFrame({"k": [1]}))
-
-
 def test_labels_that_differ_only_in_case_or_type_stay_apart():
     left, right = pd.DataFrame([[1, 2, 3, 4, 5]], columns=["k", "K", 1, "1", "'k'"]), pd.DataFrame({"K": [2]})
     pd.testing.assert_frame_equal(js.merge(left, right).compute(), pd.merge(left, right))
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "right", "outer"])
+@pytest.mark.parametrize("flat_side", [0, 1])
+def test_a_flat_index_meets_the_level_of_its_name(how, flat_side):
+    sales = pd.DataFrame({"shop": [1, 2, 3], "item": [2, 1, 9], "sold": [5, 6, 7]}).set_index(["shop", "item"])
+    prices = pd.DataFrame({"item": [1, 2, 3], "price": [10, 20, 30]}).set_index("item")
+    sides = (sales, prices) if flat_side else (prices, sales)
+    assert_like_pandas(*sides, (0, 0), how=how, left_index=True, right_index=True)

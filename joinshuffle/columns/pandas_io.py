@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -9,49 +10,78 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.boundary import to_plain
+from joinshuffle.columns.batch import null_batch
+from joinshuffle.columns.boundary import to_plain, to_table
+from joinshuffle.columns.python_objects import dates_as_midnights, type_of_objects
 from joinshuffle.errors import Error
-from joinshuffle.plan.types import BIGINT, HUGEINT, engine_type
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.types import BIGINT, HUGEINT, TEXT, engine_type
 
 if TYPE_CHECKING:
     import pandas as pd
 
+CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
 _UNKNOWN_CATEGORIES = "__UNKNOWN_CATEGORIES__"  # as Dask marks them
 
 
-def from_pandas(frame: pd.DataFrame, copy: bool = True) -> pa.Table:
+def from_pandas(frame: pd.DataFrame) -> pa.Table:
     """The frame's named index levels, then its columns. NaN in a NumPy-backed column is NULL."""
-    columns = [(str(label), series) for label, series in frame.items()]
-    levels = [
-        (str(name), frame.index.get_level_values(position).to_series())
-        for position, name in enumerate(frame.index.names)
-        if name is not None
-    ]
-    # set_index(drop=False) leaves the same values in both places.
-    levels = [
-        (name, level)
-        for name, level in levels
-        if not any(name == label and level.array.equals(series.array) for label, series in columns)
-    ]
-    named = levels + columns
-    return pa.Table.from_arrays([_to_arrow(name, series, copy) for name, series in named], [name for name, _ in named])
+    levels = frame.index.nlevels
+    names, arrays = [], []
+    for name, at in named_positions(frame):
+        series = frame.index.get_level_values(at).to_series() if at < levels else frame.iloc[:, at - levels]
+        names.append(name)
+        arrays.append(to_arrow(name, series.copy()))  # Arrow would share memory that the user may write to later.
+    return pa.Table.from_arrays(arrays, names)
+
+
+def named_positions(frame: pd.DataFrame) -> list[tuple[str, int]]:
+    """The name and position of each column of the frame's table. Positions count the index levels first."""
+    index = frame.index
+    columns = [(str(label), index.nlevels + at) for at, label in enumerate(frame.columns)]
+
+    def is_copied(name: str, level: int) -> bool:
+        """`set_index(drop=False)` leaves the same values in both places."""
+        values = index.get_level_values(level).array
+        return any(label == name and values.equals(frame.iloc[:, at - index.nlevels].array) for label, at in columns)
+
+    levels = [(str(name), at) for at, name in enumerate(index.names) if name is not None]
+    return [level for level in levels if not is_copied(*level)] + columns
 
 
 def has_unknown_categories(dtype: Any) -> bool:
     return bool(dtype == "category" and list(dtype.categories[:1]) == [_UNKNOWN_CATEGORIES])
 
 
-def _to_arrow(name: str, series: pd.Series, copy: bool) -> pa.Array | pa.ChunkedArray:
+def to_arrow(name: str, series: pd.Series, kind: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
+    """The column as `kind`, or else as the one type that holds all its values with their meaning."""
+    try:
+        return _converted(series, kind)
+    except CONVERSION_ERRORS as error:
+        raise Error(f"cannot convert column {name} ({series.dtype}) of the DataFrame to one type: {error}") from None
+
+
+def _converted(series: pd.Series, kind: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
     import pandas as pd
 
-    if isinstance(series.dtype, pd.CategoricalDtype) and series.dtype.categories.empty:
-        return pa.nulls(len(series))  # the type of no categories is arbitrary
-    # Arrow would share NumPy's memory, which the user may write to later.
-    own = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series.copy(deep=copy)
-    try:
-        return pa.array(own, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
-        raise Error(f"cannot convert column {name} ({series.dtype}) of the DataFrame to one type: {error}") from None
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        if series.dtype.categories.empty:
+            return pa.nulls(len(series), kind)  # The type of no categories is arbitrary.
+        entries = _converted(pd.Series(series.dtype.categories), kind)
+        entries = entries.combine_chunks() if isinstance(entries, pa.ChunkedArray) else entries
+        codes = series.cat.codes.to_numpy()
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), entries, ordered=series.dtype.ordered)
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if series.dtype == "object" and pd.api.types.infer_dtype(series, skipna=True) in ("period", "interval"):
+        series = series.infer_objects()
+    if series.dtype != "object" or pd.api.types.infer_dtype(series, skipna=True) == "string":
+        array = pa.array(series, from_pandas=True)
+        return array if kind is None else array.cast(kind)
+    objects = series.to_numpy(na_value=None)
+    kind = type_of_objects(objects) if kind is None else kind
+    return pa.array(dates_as_midnights(objects) if pa.types.is_timestamp(kind) else objects, kind, from_pandas=True)
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
@@ -64,20 +94,37 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
 
 
 def to_partition(table: pa.Table) -> pd.DataFrame:
-    """With dtypes that depend on the schema alone, as every partition of a Dask DataFrame must have the same."""
+    """A partition of a Dask DataFrame. Its dtypes depend on the schema alone, as all partitions must have the same."""
     import pandas as pd
 
-    def dtype(kind: pa.DataType) -> Any:
-        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-        return nullable(pd.api.types.pandas_dtype(kind.to_pandas_dtype())) if is_whole else None
-
-    series = [
-        pd.Series(pd.arrays.ArrowExtensionArray(c)) if c.type == HUGEINT else to_series(c, dtype(c.type))
-        for c in table.columns
-    ]
+    series = [to_series(column, _partition_dtype(column.type)) for column in table.columns]
     frame = pd.DataFrame(dict(enumerate(series)), index=pd.RangeIndex(table.num_rows))
     frame.columns = table.column_names
     return frame
+
+
+def partition_meta(outputs: Sequence[tuple[str, Column]]) -> pd.DataFrame:
+    """Dask's meta for the partitions that `to_partition` makes."""
+    from dask.dataframe.utils import clear_known_categories
+
+    meta = to_partition(to_table(null_batch([column for _, column in outputs], 0), outputs))
+    for position, (dtype, (_, column)) in enumerate(zip(meta.dtypes, outputs, strict=True)):
+        # Dask takes unknown categories for text. Those of text are left unknown, as a file may have more of them.
+        if dtype == "category" and (column.categories is None or column.type == TEXT):
+            meta.isetitem(position, clear_known_categories(meta.iloc[:, position]))
+    return meta
+
+
+def _partition_dtype(kind: pa.DataType) -> Any:
+    """Values that would become objects stay in Arrow, since Dask takes a column of objects for text."""
+    import pandas as pd
+
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return nullable(np.dtype(kind.to_pandas_dtype()))
+    if engine_type(kind) == TEXT and not pa.types.is_dictionary(kind):
+        return None
+    is_object = kind == HUGEINT or _natural_series(pa.chunked_array([], kind)).dtype == "object"
+    return pd.ArrowDtype(kind) if is_object else None
 
 
 def nullable(dtype: Any) -> Any:
@@ -86,6 +133,8 @@ def nullable(dtype: Any) -> Any:
 
     if isinstance(dtype, pd.IntervalDtype) and dtype.subtype.kind in "iu":
         return pd.IntervalDtype("float64", dtype.closed)
+    if isinstance(dtype, pd.SparseDtype) and dtype.kind in "iub":
+        return nullable(dtype.subtype)
     if not isinstance(dtype, np.dtype) or dtype.kind not in "iub":
         return dtype
     name = "boolean" if dtype.kind == "b" else f"{'U' * (dtype.kind == 'u')}Int{8 * dtype.itemsize}"
@@ -97,26 +146,8 @@ def to_series(column: pa.ChunkedArray, dtype: Any = None) -> pd.Series:
 
     if isinstance(dtype, pd.ArrowDtype):
         return pd.Series(pd.arrays.ArrowExtensionArray(column.cast(dtype.pyarrow_dtype)))
-    if has_unknown_categories(dtype):
-        dtype = pd.CategoricalDtype(ordered=dtype.ordered)
-    values = getattr(getattr(dtype, "categories", None), "dtype", dtype)
-    is_composed = isinstance(values, pd.PeriodDtype | pd.IntervalDtype) and column.type != pa.null()
-    series = _periods_or_intervals(column, values) if is_composed else _natural_series(column)
-    if isinstance(dtype, pd.CategoricalDtype) and dtype.categories is not None:
-        return series.astype("category").cat.set_categories(dtype.categories, ordered=dtype.ordered)
+    series = _natural_series(column)
     return series if dtype is None else series.astype(dtype)
-
-
-def _periods_or_intervals(column: pa.ChunkedArray, dtype: Any) -> pd.Series:
-    """From their storage: an expression drops the extension type, and pandas reads a NULL interval as (0, 0]."""
-    import pandas as pd
-
-    kind = engine_type(column.type)
-    column = pa.chunked_array([to_plain(chunk, kind) for chunk in column.chunks], kind)
-    if isinstance(dtype, pd.PeriodDtype):
-        return pd.Series(pd.arrays.PeriodArray(column.fill_null(pd.NaT.value).to_numpy().copy(), dtype=dtype))
-    left, right = (pc.struct_field(column, end).to_pandas() for end in ("left", "right"))
-    return pd.Series(pd.arrays.IntervalArray.from_arrays(left, right, closed=dtype.closed))
 
 
 def _natural_series(column: pa.ChunkedArray) -> pd.Series:
@@ -124,24 +155,52 @@ def _natural_series(column: pa.ChunkedArray) -> pd.Series:
 
     column = _simplified(column)
     kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _categorical(column)
     if column.null_count and getattr(kind, "extension_name", None) == "pandas.interval":
-        return _periods_or_intervals(column, kind.to_pandas_dtype())
+        return _intervals(column)
     if column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         dtype = nullable(np.dtype(kind.to_pandas_dtype()))
         return column.to_pandas(types_mapper=lambda _: dtype)
     try:
-        return column.to_pandas(integer_object_nulls=True)  # or integers inside lists would become floats
+        return column.to_pandas(integer_object_nulls=True)  # Otherwise integers inside lists would become floats.
     except (pa.ArrowException, OverflowError, ValueError):  # such as a union, or a date after the year 9999
         return pd.Series(pd.arrays.ArrowExtensionArray(column))
+
+
+def _categorical(column: pa.ChunkedArray) -> pd.Series:
+    """Arrow's own conversion drops the time zone or the extension type of the categories."""
+    import pandas as pd
+
+    kind = column.type
+    if pa.types.is_nested(kind.value_type):  # pandas cannot hash these.
+        return _natural_series(
+            pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks], kind.value_type)
+        )
+    entries = pa.chunked_array([chunk.dictionary for chunk in column.chunks], kind.value_type)
+    positions = np.full(len(entries) + 1, -1)  # A NULL row takes the last one.
+    positions[np.flatnonzero(entries.is_valid())], categories = pd.factorize(_natural_series(entries.drop_null()))
+    codes, start = [np.empty(0, np.intp)], 0
+    for chunk in column.chunks:
+        indices = pc.add(chunk.indices.cast(BIGINT), start).fill_null(-1)
+        codes.append(positions[indices.to_numpy()])
+        start += len(chunk.dictionary)
+    return pd.Series(pd.Categorical.from_codes(np.concatenate(codes), categories, kind.ordered))
+
+
+def _intervals(column: pa.ChunkedArray) -> pd.Series:
+    """pandas itself reads a NULL interval as (0, 0]."""
+    import pandas as pd
+
+    ends = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+    left, right = (pc.struct_field(ends, end).to_pandas() for end in ("left", "right"))
+    return pd.Series(pd.arrays.IntervalArray.from_arrays(left, right, closed=column.type.closed))
 
 
 def _simplified(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_run_end_encoded(column.type):
         kind = engine_type(column.type)
         column = pa.chunked_array([to_plain(chunk, kind) for chunk in column.chunks], kind)
-    if pa.types.is_dictionary(column.type) and column.num_chunks > 1:
-        # Together the chunks may have more categories than narrow codes can count.
-        return column.cast(pa.dictionary(pa.int32(), column.type.value_type, column.type.ordered))
     if column.type == HUGEINT:
         for integer in (BIGINT, pa.uint64()):
             with suppress(pa.ArrowInvalid):

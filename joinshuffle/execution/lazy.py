@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -53,7 +53,11 @@ class _Finish:
 
 
 def lazy_graph(
-    query: Query, sizing: Sizing, local_tables: LocalTables, convert: Callable[[pa.Table], Any]
+    query: Query,
+    sizing: Sizing,
+    local_tables: LocalTables,
+    convert: Callable[[pa.Table], Any],
+    unstable: Collection[Column],
 ) -> tuple[dict[Key, Any], list[Key]]:
     """The tasks, and the keys of those whose values are the result's partitions, each passed through `convert`."""
     sizing = Sizing(sizing.cluster, Settings(sizing.settings, {"exec.enable_adaptive": False}))
@@ -62,7 +66,7 @@ def lazy_graph(
     transport = FixedTransport(sizing, estimator)
     partitions = Distributions().of(plan).partitions
     parts = math.ceil(estimator.of(plan).nbytes / partitions / min(_PARTITION_BYTES, sizing.block_bytes))
-    parts, columns = min(parts, _MOST_PARTS), _columns_to_cut_by(plan)
+    parts, columns = min(parts, _MOST_PARTS), [c for c in _columns_to_cut_by(plan) if c not in unstable]
     may_differ = any(varies(node) or isinstance(node, Sort) for node in plan.walk()) or (parts > 1 and not columns)
     query_id = (ALL_OR_NOTHING if may_differ else "") + uuid.uuid4().hex[:12]
     needed: list[Future[Any]] = []

@@ -8,13 +8,25 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from joinshuffle.errors import Error
+from joinshuffle.plan.nodes import JoinKind
 
+SIDES = ("left", "right")
+KINDS = {
+    "inner": JoinKind.INNER,
+    "cross": JoinKind.INNER,
+    "left": JoinKind.LEFT,
+    "right": JoinKind.RIGHT,
+    "outer": JoinKind.FULL,
+    "leftsemi": JoinKind.LEFT_SEMI,
+    "left_anti": JoinKind.LEFT_ANTI,
+    "right_anti": JoinKind.RIGHT_ANTI,
+}
 _INDICATOR = "joinshuffle indicator"
 
 
@@ -27,42 +39,72 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """The keys of a merge, and its result. Each level and column takes the first of its slots that a row has."""
+
+    kind: JoinKind
     keys: list[tuple[Slot, Slot]]
-    index: list[tuple[Hashable, list[Slot]]]  # none if the result's rows are just numbered
+    index: list[tuple[Hashable, list[Slot]]]  # It is empty if the result's rows are just numbered.
     labels: pd.Index
-    columns: list[list[Slot]]  # each takes the first of its slots that is not missing
+    columns: list[list[Slot]]  # The indicator, which has no slots, is not among them.
+
+    @property
+    def has_indicator(self) -> bool:
+        return len(self.labels) > len(self.columns)
+
+    @property
+    def slots(self) -> set[Slot]:
+        """All the columns of the sides that the merge reads."""
+        return {slot for slots in [*self.keys, *(slots for _, slots in self.index), *self.columns] for slot in slots}
 
 
-def key_slots(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> list[tuple[Slot, Slot]]:
+def layout_of(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any], indicator: bool | str) -> Layout:
+    """`options` are the arguments of `pandas.merge` that name the keys and the suffixes."""
+    layout = _traced(metas, how, options)
+    if not indicator:
+        return layout
+    name = indicator if isinstance(indicator, str) else "_merge"
+    if name in layout.labels:
+        raise Error(f"Cannot name the indicator {name!r}: there is such a column already.")
+    return replace(layout, labels=layout.labels.insert(len(layout.labels), name))
+
+
+def _pairs_levels_by_name(metas: Sequence[pd.DataFrame], options: dict[str, Any]) -> bool:
+    left, right = (meta.index for meta in metas)
+    has_levels = isinstance(left, pd.MultiIndex) or isinstance(right, pd.MultiIndex)
+    return bool(options["left_index"] and options["right_index"] and has_levels and left.names != right.names)
+
+
+def _key_slots(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> list[tuple[Slot, Slot]]:
     if how == "cross":
         return []
+    if _pairs_levels_by_name(metas, options):
+        left, right = (list(meta.index.names) for meta in metas)
+        if any(left.count(name) + right.count(name) > 2 for name in left if name in right):
+            raise Error("Cannot pair index levels that have no name, or the same name. Name each with rename_axis.")
+        return [(Slot(0, at), Slot(1, right.index(name))) for at, name in enumerate(left) if name in right]
     on, has_keys = options["on"], any(options[name] is not None for name in ("on", "left_on", "right_on"))
     if not has_keys and not (options["left_index"] or options["right_index"]):
         on = [label for label in metas[0].columns if label in metas[1].columns]
     sides = []
-    for side, (name, meta) in enumerate(zip(("left", "right"), metas, strict=True)):
+    for side, (name, meta) in enumerate(zip(SIDES, metas, strict=True)):
         labels = on if on is not None else options[f"{name}_on"]
         if options[f"{name}_index"] or labels is None:
             sides.append([Slot(side, level) for level in range(meta.index.nlevels)])
         else:
             is_many = isinstance(labels, list | pd.Index) or (isinstance(labels, tuple) and labels not in meta.columns)
             sides.append([Slot(side, _position(meta, label, name)) for label in (labels if is_many else [labels])])
-    pairs = list(zip(*sides, strict=False))  # pandas refuses unequal lengths, in `trace`
-    for pair in pairs:
-        _check_periods([dtypes_of(metas[slot.side])[slot.position] for slot in pair])
-    return pairs
+    return list(zip(*sides, strict=False))  # pandas refuses unequal lengths, in `_traced`.
 
 
-def dtypes_of(meta: pd.DataFrame) -> list[Any]:
-    """By `Slot.position`."""
-    return [*(meta.index.get_level_values(level).dtype for level in range(meta.index.nlevels)), *meta.dtypes]
-
-
-def _check_periods(dtypes: Sequence[Any]) -> None:
-    """The engine compares their ordinals, which mean the same at one frequency only."""
-    ours, theirs = (dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype for dtype in dtypes)
-    if ours != theirs and any(isinstance(dtype, pd.PeriodDtype) for dtype in (ours, theirs)):
-        raise Error(f"Cannot merge {ours} with {theirs}. Make both keys periods of one frequency.")
+def _kind(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> JoinKind:
+    """When a flat index meets a level of a MultiIndex, pandas keeps no row that only the flat index has."""
+    flat = [name for name, meta in zip(SIDES, metas, strict=True) if not isinstance(meta.index, pd.MultiIndex)]
+    if how == "cross" or not flat or not _pairs_levels_by_name(metas, options):
+        return KINDS[how]
+    if how == f"{flat[0]}_anti":
+        raise Error(f"pandas finds no rows for {how} of a flat index and a MultiIndex. Call reset_index on both first.")
+    other = SIDES[flat[0] == "left"]
+    return KINDS[{flat[0]: "inner", "outer": other}.get(how, how)]
 
 
 def _position(meta: pd.DataFrame, label: Any, side: str) -> int:
@@ -79,8 +121,8 @@ def _position(meta: pd.DataFrame, label: Any, side: str) -> int:
     raise Error(f"The {side} side has no column {label!r}. It has {', '.join(map(repr, meta.columns))}.")
 
 
-def trace(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> Layout:
-    keys = key_slots(metas, how, options)
+def _traced(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> Layout:
+    kind, keys = _kind(metas, how, options), _key_slots(metas, how, options)
     shared: dict[Slot, str] = {}
     for left, right in keys:
         cell = shared.get(left) or shared.get(right) or f"key {len(shared)}"
@@ -98,8 +140,8 @@ def trace(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> L
     if how == "leftsemi":
         levels = metas[0].index.nlevels
         index = [(name, [Slot(0, at)]) for at, name in enumerate(metas[0].index.names)] if options["left_index"] else []
-        return Layout(keys, index, metas[0].columns, [[Slot(0, levels + at)] for at in range(metas[0].shape[1])])
-    is_matched = [kind == "both" for kind in kinds.iloc[:, -1]]
+        return Layout(kind, keys, index, metas[0].columns, [[Slot(0, levels + at)] for at in range(metas[0].shape[1])])
+    is_matched = [origin == "both" for origin in kinds.iloc[:, -1]]
 
     def slots(cells: Sequence[Any]) -> list[Slot]:
         """Rows without a partner tell. A column that is missing in all of them is from the other side."""
@@ -112,7 +154,7 @@ def trace(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> L
     index = [(name, slots(list(merged.index.get_level_values(at)))) for at, name in enumerate(merged.index.names)]
     columns = [slots(list(merged.iloc[:, at])) for at in range(merged.shape[1])]
     has_index = any(sources for _, sources in index) or merged.index.dtype.kind not in "iu"
-    return Layout(keys, index if has_index else [], merged.columns, columns)
+    return Layout(kind, keys, index if has_index else [], merged.columns, columns)
 
 
 def _tracer(side: int, meta: pd.DataFrame, shared: dict[Slot, str]) -> pd.DataFrame:

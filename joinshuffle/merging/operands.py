@@ -1,109 +1,138 @@
-"""The sides of a merge, and its result, as plans whose columns are known by position."""
+"""The sides of a merge. Each gives a plan with the columns that are asked of it, in the encodings that are asked."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
+from distributed import Client
 
-from joinshuffle.columns.pandas_io import to_series
-from joinshuffle.engine import Engine
 from joinshuffle.errors import Error
-from joinshuffle.merging.layout import dtypes_of
-from joinshuffle.plan.nodes import Query
-from joinshuffle.sources import open_table
-from joinshuffle.sources.dask_table import DaskTable
-from joinshuffle.tables import whole_table
+from joinshuffle.merging.carriers import Carrier, Pickled
+from joinshuffle.merging.key_families import family_of_dtype, family_of_values
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import Node, Scan
+from joinshuffle.plan.types import logical_type
+from joinshuffle.sources.dask_survey import with_known_categories
+from joinshuffle.sources.dask_table import DaskTable, Encoding, FrameColumn, known_length
+from joinshuffle.sources.memory import MemoryTable
+from joinshuffle.sources.table import Table
 
-_MARK = "_joinshuffle_operand"
+
+class Request(NamedTuple):
+    position: int  # Positions count a frame's index levels first, and then its columns.
+    encoding: Encoding
 
 
-@dataclass(frozen=True)
-class Operand:
-    meta: pd.DataFrame
-    bind: Callable[[], Query]  # its outputs are named by `Slot.position`
-    engine: Engine
-    has_index: bool = True  # among its outputs
+class Planned(NamedTuple):
+    plan: Node
+    columns: Mapping[Request, Column]  # It lacks the pickles of a column that is known to have none.
 
+
+class Operand(Protocol):
     @property
-    def dtypes(self) -> list[Any]:
-        return dtypes_of(self.meta)
+    def meta(self) -> pd.DataFrame:
+        """An empty frame with the labels and the expected dtypes."""
 
-    def described(self, position: int) -> str:
-        return f"{_field_names(self.meta)[position]} ({self.dtypes[position]})"
+    def is_known(self, position: int) -> bool:
+        """Whether the column's values are here, and not yet to be computed."""
 
-    def remember_in(self, frame: dd.DataFrame) -> None:
-        """So that merging `frame` again continues this plan, unless the frame has been changed in place."""
-        object.__setattr__(frame, _MARK, (frame._name, self))
+    def carrier(self, position: int) -> Carrier: ...
 
+    def family(self, position: int) -> str | None:
+        """The kind of values that the column has as a key, as far as that is known."""
 
-def meta_of(frame: Any, side: str) -> pd.DataFrame:
-    if not isinstance(frame, pd.DataFrame | dd.DataFrame):
-        raise Error(f"The {side} side must be a pandas or Dask DataFrame, not {type(frame).__name__}.")
-    return frame.iloc[:0] if isinstance(frame, pd.DataFrame) else frame._meta
+    def planned(self, requests: Collection[Request]) -> Planned: ...
 
 
-def operand(engine: Engine, frame: Any, name: str, needs_index: bool) -> Operand:
-    meta = meta_of(frame, name)
-    mark: tuple[str | None, Operand | None] = vars(frame).get(_MARK, (None, None))
-    made_as, earlier = mark
-    if earlier and made_as == frame._name and earlier.engine is engine and (earlier.has_index or not needs_index):
-        return replace(earlier, meta=meta)
+def dtypes_of(meta: pd.DataFrame) -> list[Any]:
+    """The dtypes by position."""
+    return [*(meta.index.get_level_values(level).dtype for level in range(meta.index.nlevels)), *meta.dtypes]
+
+
+def label_of(meta: pd.DataFrame, position: int) -> str:
+    """The column's name in messages and plans."""
+    levels = meta.index.nlevels
+    return f"index level {position}" if position < levels else repr(_plain(meta.columns[position - levels]))
+
+
+def _plain(label: Hashable) -> Hashable:
+    return label.item() if hasattr(label, "item") else label
+
+
+def operand_of(frame: Any, side: str, client: Client) -> Operand:
     if isinstance(frame, pd.DataFrame):
-        table = open_table(_flattened(frame, needs_index))
-    elif needs_index:
-        flat = frame.map_partitions(_flattened, True, meta=_flattened(meta, True)).clear_divisions()
-        table = DaskTable(flat, None, engine.client)
-    else:  # a plain renaming, through which Dask can still choose columns and count rows
-        flat = frame.copy()
-        flat.columns = list(_flattened(meta, False).columns)
-        table = DaskTable(
-            flat.rename_axis(index=None) if meta.index.name in flat.columns else flat, None, engine.client
+        return PandasOperand(frame, side)
+    if isinstance(frame, dd.DataFrame):
+        return DaskOperand(frame.copy(), side, with_known_categories(frame, client))
+    raise Error(f"The {side} side must be a pandas or Dask DataFrame, not {type(frame).__name__}.")
+
+
+class PandasOperand:
+    def __init__(self, frame: pd.DataFrame, name: str) -> None:
+        self._frame = frame.copy()  # The user may change theirs before the merge is computed.
+        self._name = name
+        self.meta = frame.iloc[:0].copy()
+        self._arrays: dict[Request, pa.Array | pa.ChunkedArray] = {}
+        self._tables: dict[tuple[Request, ...], Table] = {}  # The cluster is sent each table once.
+
+    def _series(self, position: int) -> pd.Series:
+        return FrameColumn.at(self.meta, position).of(self._frame)
+
+    def is_known(self, position: int) -> bool:
+        return True
+
+    def carrier(self, position: int) -> Carrier:
+        series = self._series(position)
+        objects = series.to_numpy() if series.dtype == "object" else ()
+        return Carrier.of(series.dtype, next((value for value in objects if pd.isna(value) is not True), ""))
+
+    def family(self, position: int) -> str | None:
+        return family_of_values(self._series(position))
+
+    def planned(self, requests: Collection[Request]) -> Planned:
+        for request in set(requests) - self._arrays.keys():
+            self._arrays[request] = request.encoding(self._series(request.position))
+        needed = tuple(
+            request
+            for request in requests
+            if not isinstance(request.encoding, Pickled) or self._arrays[request].null_count < len(self._frame)
         )
-    positions = {field: str(at) for at, field in enumerate(_field_names(meta))}
-
-    def bind() -> Query:
-        query = whole_table(name, table)
-        return replace(query, outputs=tuple((positions[field], c) for field, c in query.outputs if field in positions))
-
-    return Operand(meta, bind, engine, needs_index)
-
-
-def _field_names(frame: pd.DataFrame) -> list[str]:
-    """Of the index levels and the columns: unique in any case, and fit for an error message."""
-    names = [*(f"index level {level}" for level in range(frame.index.nlevels)), *map(repr, frame.columns)]
-    counts = Counter(name.lower() for name in names)
-    return [
-        name if counts[name.lower()] == 1 else f"{name} #{at - frame.index.nlevels}" for at, name in enumerate(names)
-    ]
-
-
-def _flattened(frame: pd.DataFrame, with_index: bool) -> pd.DataFrame:
-    levels, names = frame.index.nlevels, _field_names(frame)
-    flat = frame.set_axis(names[levels:], axis=1).reset_index(drop=True)
-    return flat.assign(**{names[at]: frame.index.get_level_values(at) for at in range(levels * with_index)})
+        if needed not in self._tables:
+            arrays = {str(at): self._arrays[request] for at, request in enumerate(needed)}
+            self._tables[needed] = MemoryTable(pa.table(arrays or {"rows": pa.nulls(len(self._frame))}))
+        return _scanned(self._name, self._tables[needed], self.meta, needed)
 
 
 @dataclass(frozen=True)
-class Assembly:
-    """Makes each partition of the result. A dtype of None is left as Arrow gives it."""
+class DaskOperand:
+    frame: dd.DataFrame
+    name: str
+    meta: pd.DataFrame  # All its categories are known.
 
-    index_names: Sequence[Hashable]
-    labels: pd.Index
-    dtypes: Sequence[Any]
+    def is_known(self, position: int) -> bool:
+        return False
 
-    def __call__(self, table: pa.Table) -> pd.DataFrame:
-        series = [to_series(column, dtype) for column, dtype in zip(table.columns, self.dtypes, strict=True)]
-        levels = len(self.index_names)
-        frame = pd.DataFrame(dict(enumerate(series[levels:])), index=pd.RangeIndex(len(table)))
-        frame.columns = self.labels
-        if levels > 1:
-            frame.index = pd.MultiIndex.from_arrays(series[:levels], names=self.index_names)
-        elif levels:
-            frame.index = pd.Index(series[0]).rename(self.index_names[0])
-        return frame
+    def carrier(self, position: int) -> Carrier:
+        return Carrier.of(dtypes_of(self.meta)[position])
+
+    def family(self, position: int) -> str | None:
+        return family_of_dtype(dtypes_of(self.meta)[position])
+
+    def planned(self, requests: Collection[Request]) -> Planned:
+        fields = {str(at): (FrameColumn.at(self.meta, r.position), r.encoding) for at, r in enumerate(requests)}
+        return _scanned(self.name, DaskTable(self.frame, fields, known_length(self.frame)), self.meta, requests)
+
+
+def _scanned(name: str, table: Table, meta: pd.DataFrame, requests: Collection[Request]) -> Planned:
+    """The table's fields are the requests, numbered in order."""
+    columns = {
+        request: Column(label_of(meta, request.position), logical_type(kind := request.encoding.type), name, kind)
+        for request in requests
+    }
+    fields = tuple((column, str(at)) for at, column in enumerate(columns.values()))
+    return Planned(Scan(name, name, table, fields), columns)

@@ -2,56 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
-from joinshuffle.columns.boundary import categories_of
-from joinshuffle.columns.pandas_io import from_pandas, has_unknown_categories
+from joinshuffle.columns.batch import Batch
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
-from joinshuffle.plan.types import TEXT, engine_type
+from joinshuffle.plan.types import engine_type
 from joinshuffle.sources.batching import fixed_width
 from joinshuffle.sources.memory import MemorySplit
-from joinshuffle.sources.schemas import checked_schema
 from joinshuffle.sources.table import Range
 
-_ROWS_PER_PARTITION = 1_000_000  # a guess, where only computing the frame would tell
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_PER_PARTITION = 1_000_000  # This is a guess, for when only computing the frame would tell.
 _TEXT_WIDTH = 32.0
-_HEAD_ROWS = 1000
+
+
+class Encoding(Protocol):
+    """Turns a pandas column into an Arrow column."""
+
+    @property
+    def type(self) -> pa.DataType: ...
+
+    def __call__(self, series: pd.Series) -> pa.Array | pa.ChunkedArray: ...
+
+
+@dataclass(frozen=True)
+class FrameColumn:
+    """Finds an index level or a column in each partition, whose columns may not be in the order of the meta."""
+
+    level: int | None = None
+    label: Hashable = None
+    repeat: int = 0  # how many columns before it have the same label
+
+    @staticmethod
+    def at(meta: pd.DataFrame, position: int) -> FrameColumn:
+        """Positions count the index levels first, and then the columns."""
+        if (at := position - meta.index.nlevels) < 0:
+            return FrameColumn(level=position)
+        labels = meta.columns
+        return FrameColumn(label=labels[at], repeat=0 if labels.is_unique else list(labels[:at]).count(labels[at]))
+
+    def of(self, frame: pd.DataFrame) -> pd.Series:
+        import pandas as pd
+
+        try:
+            if self.level is not None:
+                level = frame.index._get_level_values(self.level)  # The public method takes a number for a name.
+                return pd.Series(level.array, dtype=level.dtype, name=level.name)
+            labels = frame.columns
+            if labels.is_unique and isinstance(at := labels.get_loc(self.label), int):
+                return frame.iloc[:, at]
+            return frame.iloc[:, [at for at, label in enumerate(labels) if label == self.label][self.repeat]]
+        except (KeyError, IndexError):
+            wanted = f"column {self.label!r}" if self.level is None else f"index level {self.level}"
+            raise Error(f"A partition of the Dask DataFrame has no {wanted}, although its meta has.") from None
+
+
+Fields = Mapping[str, tuple[FrameColumn, Encoding]]
 
 
 class DaskTable:
     local = True
     bucket_fields: tuple[str, ...] = ()
 
-    def __init__(self, frame: Any, partitions: int | None, scheduler: Any) -> None:
-        """`scheduler` computes the first rows, if only they tell a type: of objects, or of unknown categories."""
-        self._frame = frame.copy() if partitions is None else frame.repartition(npartitions=partitions)
-        example = frame._meta
-        dtypes = [*example.dtypes, example.index.dtype if example.index.name else None]
-        if any(dtype == "object" or has_unknown_categories(dtype) for dtype in dtypes):
-            example = frame.head(_HEAD_ROWS, npartitions=-1, compute=False).compute(scheduler=scheduler)
-        self._example = from_pandas(example)
-        self.schema = checked_schema(
-            pa.schema([(f.name, _type(f.type)) for f in self._example.schema]), "the DataFrame"
-        )
-        self._categories = {
-            str(label): categories_of(self._example[str(label)].chunks)
-            for label, dtype in frame.dtypes.items()
-            if dtype == "category" and not has_unknown_categories(dtype)
-        }
-        counted = _known_length(frame)
-        self.is_counted = counted is not None
-        self.rows = self._frame.npartitions * _ROWS_PER_PARTITION if counted is None else counted
+    def __init__(
+        self, frame: Any, fields: Fields, rows: int | None, categories: Mapping[str, pa.Array] | None = None
+    ) -> None:
+        self._frame, self._fields, self._categories = frame, fields, categories or {}
+        self.schema = pa.schema([(name, encoding.type) for name, (_, encoding) in fields.items()])
+        self.is_counted = rows is not None
+        self.rows = frame.npartitions * _ROWS_PER_PARTITION if rows is None else rows
 
     def statistics(self, field: str) -> ColumnStatistics:
-        return ColumnStatistics(fixed_width(engine_type(self.schema.field(field).type)) or _TEXT_WIDTH)
+        encoding = self._fields[field][1]
+        return ColumnStatistics(getattr(encoding, "width", fixed_width(engine_type(encoding.type))) or _TEXT_WIDTH)
 
     def distinct(self, field: str) -> float | None:
         """Keys are taken to be unique, so that a join is not thought to explode."""
@@ -72,44 +105,38 @@ class DaskTable:
     def splits(self, partitions: int) -> Sequence[Any]:
         return self.graph(self.schema.names, partitions)[1]
 
-    def graph(self, fields: Sequence[str], partitions: int) -> tuple[Mapping[Key, Any], list[Task]]:
+    def graph(self, names: Sequence[str], partitions: int) -> tuple[Mapping[Key, Any], list[Task]]:
         """The tasks that compute just these fields, and for each partition a node that gives its split."""
-        labels = [label for label in self._frame.columns if str(label) in fields]
-        optimized = self._frame[labels or list(self._frame.columns[:1])].optimize()
-        keys = optimized.__dask_keys__()  # Dask may have merged or split partitions
+        fields = {name: self._fields[name] for name in names}
+        optimized = narrowed(self._frame, [column for column, _ in fields.values()]).optimize()
+        keys = optimized.__dask_keys__()  # Dask may have merged or split partitions.
         shares = [keys[len(keys) * at // partitions : len(keys) * (at + 1) // partitions] for at in range(partitions)]
-        schema = DataNode(None, self.schema)
-        return optimized.__dask_graph__(), [Task(None, _PandasSplit, List(*map(TaskRef, s)), schema) for s in shares]
+        wanted = DataNode(None, fields)
+        return optimized.__dask_graph__(), [Task(None, _PandasSplit, List(*map(TaskRef, s)), wanted) for s in shares]
 
 
-def _type(found: pa.DataType) -> pa.DataType:
-    """One that the other partitions fit too."""
-    if pa.types.is_dictionary(found):
-        return pa.dictionary(pa.int32(), _type(found.value_type), found.ordered)
-    if pa.types.is_decimal128(found):
-        return pa.decimal128(38, found.scale)
-    return TEXT if pa.types.is_null(found) else found
+def narrowed(frame: Any, columns: Sequence[FrameColumn]) -> Any:
+    """The frame with just these columns, so that Dask makes no others. Dask cannot choose among repeated labels."""
+    wanted = {column.label for column in columns if column.level is None}
+    labels = [label for label in frame.columns if label in wanted] or list(frame.columns[:1])
+    return frame[labels] if frame.columns.is_unique and len(labels) < len(frame.columns) else frame
 
 
-def _known_length(frame: Any) -> int | None:
+def known_length(frame: Any) -> int | None:
     """Dask simplifies a length to a literal where it knows it without computing."""
-    length = frame.index.size.simplify().expr
+    from dask.dataframe.dask_expr._reductions import Len
+
+    length = Len(frame.expr).simplify()
     return int(length.value) if type(length).__name__ == "Literal" else None
 
 
 @dataclass(frozen=True)
 class _PandasSplit:
     frames: Sequence[Any]
-    schema: pa.Schema
+    fields: Fields
 
-    def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Any]:
-        for frame in self.frames:
-            table = from_pandas(frame, copy=False)
-            try:
-                for column, name in fields:
-                    found = engine_type(table.schema.field(name).type)
-                    if len(table) and found != pa.null() and (found == TEXT) != (column.type == TEXT):
-                        raise pa.ArrowInvalid(f"column {name} is {found} there, not {column.type}")
-                yield from MemorySplit(table).read(fields, ranges)
-            except (pa.ArrowException, KeyError) as problem:
-                raise Error(f"A partition of the Dask DataFrame is not as its meta says: {problem}") from None
+    def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
+        wanted = {name: self.fields[name] for _, name in fields}
+        for frame in filter(len, self.frames):
+            arrays = {name: encoding(column.of(frame)) for name, (column, encoding) in wanted.items()}
+            yield from MemorySplit(pa.table(arrays or {"rows": pa.nulls(len(frame))})).read(fields, ranges)

@@ -1,3 +1,4 @@
+import datetime as dt
 from decimal import Decimal
 
 import numpy as np
@@ -83,3 +84,65 @@ def test_any_type_reaches_pandas(array):
     table = collected(open_table(pa.table({"x": array}), partitions=2))
     assert to_pandas(table).shape == (6, 1)
     assert to_pandas(table.slice(0, 0)).shape == (0, 1)
+
+
+NOON = dt.datetime(2024, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    ("values", "want"),
+    [
+        ([NOON.date(), NOON, np.nan], [dt.datetime(2024, 1, 1), NOON, None]),
+        ([NOON, pd.Timestamp(1)], [NOON, pd.Timestamp(1)]),
+        ([pd.Timedelta(1), None], [pd.Timedelta(1), None]),
+        ([1, np.float32(0.5), pd.NA], [1, 0.5, None]),
+        ([np.int8(1), 300], [1, 300]),
+        ([1, Decimal("0.25")], [1, Decimal("0.25")]),
+        ([{"a": 1}, {"b": [], "a": 0.5}], [{"a": 1, "b": None}, {"a": 0.5, "b": []}]),
+        ([np.array([1]), np.array([0.5]), (2,)], [[1], [0.5], [2]]),
+    ],
+)
+def test_mixed_objects_take_a_type_that_holds_them_all(values, want):
+    assert from_pandas(pd.DataFrame({"x": pd.Series(values, dtype=object)}))["x"].to_pylist() == want
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [NOON.date(), 5],
+        [NOON, 5],
+        [NOON, NOON.replace(tzinfo=dt.UTC)],
+        [NOON.replace(tzinfo=dt.UTC), NOON.date()],
+        [dt.time(1, tzinfo=dt.UTC)],
+        [dt.timedelta(1), 5],
+        [1.5, True],
+        [0.5, 2**60 + 1],
+        ["a", b"a"],
+        [[NOON.date()], [5]],
+        [[NOON.date()], [NOON]],
+        [[1], "12"],
+        [{"a": NOON.date()}, {"a": 5}],
+        [{1: 2}],
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("wrap", [lambda objects: objects, lambda objects: objects[::-1]])
+def test_mixed_objects_are_never_coerced(values, wrap):
+    with pytest.raises(js.Error, match="odd"):
+        from_pandas(pd.DataFrame({"odd": pd.Series(wrap(values), dtype=object)}))
+
+
+@pytest.mark.parametrize(
+    "categories",
+    [
+        pd.date_range("2024-03-31", periods=2, tz="Asia/Tokyo"),
+        pd.period_range("2024-01", periods=2, freq="M"),
+        pd.interval_range(0, 2),
+        pd.to_timedelta([1, 2], "s"),
+    ],
+)
+def test_categories_keep_their_meaning(categories):
+    frame = pd.DataFrame({"x": pd.Categorical.from_codes([1, -1, 0], categories)})
+    got = to_pandas(collected(open_table(frame, partitions=2)))
+    pd.testing.assert_frame_equal(got, frame, check_categorical=False)
+    assert got["x"].cat.categories.dtype == categories.dtype
