@@ -29,6 +29,7 @@ from joinshuffle.key_queries import commonest_keys, rows_per_partition
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sources.buckets import Bucketing
 from joinshuffle.sources.files import Location
+from joinshuffle.sources.parquet_outputs import for_parquet
 from joinshuffle.sources.parquet_writer import FolderTransaction
 from joinshuffle.sql import View, bare_hint, methods
 from joinshuffle.tables import bucketed, by_position, named_as, whole_table
@@ -140,7 +141,7 @@ class Frame:
 
         With `distributed_by`, the folder is a bucketed table. A run that fails leaves what was there before.
         """
-        query = self._bind()
+        query = for_parquet(self._bind())
         bucketing = Bucketing.checked(query.schema, distributed_by, buckets, self._engine.placement_partitions())
         with FolderTransaction(Location.for_writing(path, storage_options), query, overwrite) as transaction:
             sink = Write(transaction.writer)

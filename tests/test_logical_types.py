@@ -108,6 +108,9 @@ def test_uuid_keys_under_every_plan(session, oracle, partitions):
         "SELECT x.n, y.n FROM spans x JOIN spans y USING (i)",
         "SELECT n, utc::VARCHAR, plain::VARCHAR, utc::TIME, utc = '01:02:03+00', utc = plain, hour(utc) FROM times",
         "SELECT MAX(x.utc)::VARCHAR FROM times x JOIN times y USING (utc) GROUP BY utc ORDER BY utc",
+        "SELECT (SELECT j FROM odd WHERE odd.n = t.n), (SELECT ANY_VALUE(j) FROM odd) FROM times t",
+        "SELECT (SELECT j FROM odd WHERE odd.n < t.n LIMIT 1) FROM times t",
+        "SELECT (n / 2)::HUGEINT, (n * 0.5)::HUGEINT, (n / 2)::DECIMAL(38, 0), 2.5::FLOAT::HUGEINT FROM b",
         "SELECT j::VARCHAR, j IS NULL, v IS NULL, g IS NULL FROM odd WHERE j::VARCHAR LIKE '%a%'",
     ],
 )
@@ -126,6 +129,8 @@ def test_as_in_duckdb(session, oracle, sql):
         ("SELECT length(id) FROM a", "LENGTH to UUID"),
         ("SELECT * FROM times WHERE utc = '01:02:03+02'", "Cannot cast .* to TIMETZ"),
         ("SELECT * FROM odd WHERE j = '{}'", r"VARCHAR and JSON: write CAST\(... AS VARCHAR\)"),
+        ("SELECT length(g) FROM odd", "LENGTH to GEOMETRY$"),
+        ("SELECT * FROM odd WHERE v = n::VARCHAR", "VARIANT and VARCHAR$"),
         ("SELECT j::INTEGER FROM odd", "JSON to INTEGER"),
         ("SELECT v FROM odd GROUP BY v", "VARIANT"),
         ("SELECT * FROM odd x JOIN odd y USING (g)", "GEOMETRY"),
@@ -145,6 +150,13 @@ def test_the_advice_of_a_join_works(session, oracle):
     want = answer(session, "SELECT COUNT(*) FROM a JOIN b USING (id)")
     for condition in (f"a.id = {for_text.replace('...', 'b.s')}", f"{for_other.replace('...', 'a.id')} = b.s"):
         assert answer(session, f"SELECT COUNT(*) FROM a JOIN b ON {condition}") == want != [(0,)]
+
+
+def test_the_advice_keeps_nanoseconds(session):
+    session.register("t", pd.DataFrame({"t": [pd.Timestamp(1)], "s": ["1970-01-01 00:00:00.000000001"]}))
+    with pytest.raises(js.Error, match=r"CAST\(... AS TIMESTAMP_NS\) on the text"):
+        session.sql("SELECT t = s FROM t")
+    assert answer(session, "SELECT t = CAST(s AS TIMESTAMP_NS) FROM t") == [(True,)]
 
 
 def test_uuids_from_every_source_to_every_sink(session, oracle, tmp_path):
@@ -316,6 +328,22 @@ def test_payloads_keep_their_types_in_parquet(session, tmp_path):
     session.register("back", tmp_path / "out")
     got = session.sql("SELECT * FROM back UNION ALL SELECT * FROM t WHERE n < 0").to_arrow()
     assert got.to_pylist() == PAYLOADS.drop_columns("tensor").to_pylist()
+
+
+def test_categoricals_of_logical_types_in_parquet(session, tmp_path):
+    frame = pd.DataFrame(
+        {"id": IDS[:2], "month": pd.period_range("2024-01", periods=2, freq="M"), "bin": pd.interval_range(0, 2)}
+    )
+    session.register("t", frame.astype("category"))
+    session.table("t").to_parquet(tmp_path / "out")
+    pd.testing.assert_frame_equal(pq.read_table(tmp_path / "out").to_pandas(), frame)
+
+
+def test_an_interval_is_never_written_as_bytes(session, oracle, tmp_path):
+    register(session, oracle.files)
+    with pytest.raises(js.UnsupportedError, match='"record" holds an INTERVAL'):
+        session.sql("SELECT n, record FROM spans").to_parquet(tmp_path / "out")
+    assert answer(session, "SELECT COUNT(*) FROM spans WHERE i::VARCHAR::INTERVAL = i") == [(3,)]
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "blobs"])

@@ -6,7 +6,7 @@ Answers are DuckDB's, with UTC as the session's time zone.
 
 from joinshuffle.expressions.analysis import can_fail, rejects_nulls, without_widening
 from joinshuffle.expressions.building import call, fold, interval, user_call
-from joinshuffle.expressions.casts import cast
+from joinshuffle.expressions.casts import cast, to_hugeint
 from joinshuffle.expressions.coercion import common_type, unify
 from joinshuffle.expressions.evaluator import Evaluator, evaluate, evaluate_all, mask
 from joinshuffle.expressions.failures import needs_guard
@@ -29,6 +29,7 @@ __all__ = [
     "number",
     "rejects_nulls",
     "render",
+    "to_hugeint",
     "unify",
     "user_call",
     "without_widening",

@@ -42,6 +42,7 @@ from joinshuffle.plan.types import (
     NULL,
     TEXT,
     UUID,
+    LogicalType,
     is_utc_time,
     logical_type,
     sql_name,
@@ -65,6 +66,12 @@ def cast(expression: Expr, type: pa.DataType, safe: bool = False) -> Expr:
         with contextlib.suppress(Error):  # a CASE may guard it
             return TypedLiteral.of(plain(run(call, [pa.repeat(expression.scalar, 1)]), target)[0], target)
     return call
+
+
+def to_hugeint(expression: Expr, safe: bool = False) -> Expr:
+    """HUGEINT is held as a decimal, but a float is rounded to it as to any integer: halves go to the even side."""
+    is_float = pa.types.is_floating(expression.type)
+    return cast(Call("round_even", (expression,), expression.type) if is_float else expression, HUGEINT, safe)
 
 
 def bind(name: str, args: Sequence[Expr]) -> Expr:
@@ -95,6 +102,15 @@ def can_fail(call: Call) -> bool:
     if source == BOOLEAN:
         return is_decimal(target) and not whole_digits(target)
     return not (source == INTERVAL or (is_exact(source) and pa.types.is_floating(target)))
+
+
+def can_write_cast(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether an error may advise it: the cast exists, and SQL has a name for the target."""
+    try:
+        _conversion(source, target)
+    except UnsupportedError:
+        return False
+    return target == UUID or not isinstance(target, LogicalType)
 
 
 def _conversion(source: pa.DataType, target: pa.DataType) -> Conversion:

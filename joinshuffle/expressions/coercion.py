@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions import from_text, to_text
-from joinshuffle.expressions.casts import cast, seconds_type
+from joinshuffle.expressions.casts import can_write_cast, cast, seconds_type
 from joinshuffle.expressions.domains import (
     covers,
     exact_value,
@@ -87,9 +87,10 @@ def _mismatch(first: pa.DataType, second: pa.DataType) -> Error:
     advice = []
     if TEXT in (first, second):
         other = second if first == TEXT else first
-        if from_text.can_parse(other) and (other == UUID or not isinstance(other, LogicalType)):  # SQL names no other
-            advice.append(f"CAST(... AS {sql_name(other)}) on the text")
-        if to_text.can_spell(other):
+        if can_write_cast(TEXT, other):
+            name = "TIMESTAMP_NS" if other == pa.timestamp("ns") else sql_name(other)  # TIMESTAMP would round
+            advice.append(f"CAST(... AS {name}) on the text")
+        if can_write_cast(other, TEXT):
             advice.append("CAST(... AS VARCHAR) on the other side")
     elif {first, second} == {UUID, BLOB}:
         advice.append("CAST(... AS UUID) on the blob")

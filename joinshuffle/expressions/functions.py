@@ -162,9 +162,10 @@ FUNCTIONS: dict[str, Function] = {
     "single_row": Function(
         (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=_always
     ),
+    "round_even": Function((1, 1), takes(DOUBLE, gives=DOUBLE), _arrow(pc.round)),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
     "sortable_interval": Function((1, 1), takes(INTERVAL, gives=BLOB), _arrow(intervals.to_sortable)),
-    "sorted_interval": Function((1, 1), takes(BLOB, gives=INTERVAL), _arrow(intervals.from_sortable)),
+    "sorted_interval": Function((1, 1), takes(BLOB, gives=INTERVAL), _arrow(intervals.from_sortable), can_fail=_always),
 }
 
 ALIASES = {
@@ -186,7 +187,7 @@ ALIASES = {
 }
 
 _NOT_CALLED_BY_NAME = ("and", "or", "not", "in", "is_null", "case", "negate", "like", "ilike", "interval")
-INTERNAL_NAMES = ("single_row", "squared_deviations", "sortable_interval", "sorted_interval")
+INTERNAL_NAMES = ("single_row", "round_even", "squared_deviations", "sortable_interval", "sorted_interval")
 PUBLIC_NAMES = frozenset(filter(str.isidentifier, [*FUNCTIONS, *ALIASES])).difference(
     _NOT_CALLED_BY_NAME, INTERNAL_NAMES
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.expressions.casts import can_write_cast
 from joinshuffle.expressions.coercion import implicit_cast
 from joinshuffle.expressions.domains import is_number, is_whole
 from joinshuffle.expressions.literals import is_text_literal
@@ -25,7 +26,8 @@ def converted(name: str, args: Sequence[Expr], parameters: Sequence[pa.DataType]
     pairs = list(zip(args, parameters, strict=False))
     for position, (arg, kind) in enumerate(pairs, 1):
         if not _accepts(kind, arg):
-            raise Error(f"{wrong_types(name, args)}: write CAST(... AS {sql_name(kind)}) on argument {position}")
+            advice = f": write CAST(... AS {sql_name(kind)}) on argument {position}"
+            raise Error(f"{wrong_types(name, args)}{advice if can_write_cast(arg.type, kind) else ''}")
     return tuple(implicit_cast(arg, kind) for arg, kind in pairs)
 
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import offsets_and_bytes
 from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.expressions.casts import can_write_cast
 from joinshuffle.expressions.coercion import cast_all
 from joinshuffle.expressions.values import Value, only_where, repeated, wrong_types
 from joinshuffle.kernels import text as kernels
@@ -30,7 +31,8 @@ def run_concat(call: Call, args: Sequence[Value]) -> pa.Array:
 
 def bind_like(name: str, args: Sequence[Expr]) -> Expr:
     if any(arg.type not in (TEXT, NULL) for arg in args):
-        raise Error(f"{wrong_types(name, args[:2])}: write CAST(... AS VARCHAR)")
+        is_castable = all(arg.type == TEXT or can_write_cast(arg.type, TEXT) for arg in args)
+        raise Error(f"{wrong_types(name, args[:2])}{': write CAST(... AS VARCHAR)' if is_castable else ''}")
     args = cast_all(args, TEXT)
     for escape in args[2:]:
         if not isinstance(escape, Literal):

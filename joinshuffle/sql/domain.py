@@ -66,7 +66,7 @@ def as_group_limit(node: Limit | GroupLimit) -> GroupLimit:
         raise unsupported("a correlated LIMIT or OFFSET whose ORDER BY is in an inner query")
     others = [column for column in rows.columns if column not in {key.column for key in written}]
     for column in others:
-        require_comparable(column, "a correlated LIMIT or OFFSET over")
+        require_comparable(column, "a correlated LIMIT or OFFSET over", any_order=True)
     return GroupLimit(rows, (), (*written, *map(SortKey, others)), node.count, node.offset)
 
 

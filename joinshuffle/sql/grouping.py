@@ -63,7 +63,7 @@ class Grouping:
         if name in _EXTREMES and argument.type == types.INTERVAL:
             return call("sorted_interval", self.aggregate(name, [call("sortable_interval", argument)]))
         if name in _EXTREMES:
-            require_comparable(argument, f"{name.upper()} of")
+            require_comparable(argument, f"{name.upper()} of", any_order=name == "any_value")
             return self._measure(_EXTREMES[name], argument, argument.type)
         summand, total_type = _summand(name, argument)
         if name in _LOST_DEGREES:

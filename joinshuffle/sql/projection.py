@@ -6,7 +6,7 @@ from joinshuffle.expressions import cast, render
 from joinshuffle.expressions.intervals import SECONDS
 from joinshuffle.plan.expressions import Call, Column, Expr
 from joinshuffle.plan.nodes import Node, Project
-from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name
+from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name, stored
 from joinshuffle.sql.correlation import Subquery, is_stand_in
 from joinshuffle.sql.syntax import unsupported
 
@@ -43,6 +43,7 @@ def sortable(value: Expr) -> Expr:
     return cast(value, SECONDS) if value.type == INTERVAL else value
 
 
-def require_comparable(value: Expr, use: str) -> None:
-    if not is_comparable(value.type):
+def require_comparable(value: Expr, use: str, *, any_order: bool = False) -> None:
+    """With `any_order`, the use only picks among values in a repeatable way, for which their storage will do."""
+    if not is_comparable(stored(value.type) if any_order else value.type):
         raise unsupported(f"{use} {render(value)}, which is of type {sql_name(value.type)},")

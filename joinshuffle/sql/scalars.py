@@ -10,7 +10,7 @@ from typing import Any
 from sqlglot import exp
 
 from joinshuffle.errors import Error
-from joinshuffle.expressions import call, cast, interval, literal, number, user_call
+from joinshuffle.expressions import call, cast, fold, interval, literal, number, to_hugeint, user_call
 from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql import comparisons, keyword_calls
@@ -189,7 +189,8 @@ def _case(binder: ScalarBinder, node: exp.Case) -> Expr:
 
 def _cast(binder: ScalarBinder, node: exp.Cast) -> Expr:
     expect_only(node, "this", "to", "safe")
-    return cast(binder.bind(node.this), arrow_type(node.to), safe=isinstance(node, exp.TryCast))
+    value, kind, safe = binder.bind(node.this), arrow_type(node.to), isinstance(node, exp.TryCast)
+    return fold(to_hugeint(value, safe)) if node.to.this is exp.DType.INT128 else cast(value, kind, safe)
 
 
 def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:

@@ -105,7 +105,7 @@ def join_scalar(outer: Node, subquery: Subquery) -> tuple[Node, Expr]:
 
 def _as_one_group(plan: Node, output: Column) -> Peeled:
     """The least of at most one value is that value."""
-    require_comparable(output, "a correlated subquery that gives")
+    require_comparable(output, "a correlated subquery that gives", any_order=True)
     value, rows = Column(output.name, output.type), Column("count(*)", BIGINT)
     if first := _first_value(plan, output):
         source, function = first
