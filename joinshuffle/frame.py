@@ -74,7 +74,9 @@ class Frame:
             raise Error(f"Only a Frame can be joined, not a {type(other).__name__}. Register it first.")
         written = {"on": on, "left_on": left_on, "right_on": right_on}
         keys = {name: _texts(given) for name, given in written.items() if given is not None}
-        spec = methods.JoinSpec(how, condition=_text(condition) if condition else None, hint=hint, **keys)
+        spec = methods.JoinSpec(
+            how, condition=None if condition is None else _text(condition) or None, hint=hint, **keys
+        )
         return self._then(JoinStep(other._chain, spec))
 
     def filter(self, condition: str) -> Frame:

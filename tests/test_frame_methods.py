@@ -121,7 +121,13 @@ def test_refusals(tables, call, cause):
 
 def test_arguments_of_the_wrong_type(tables):
     one, other = tables[:2]
-    for call in (lambda: one.alias(3), lambda: one.join(other, on=3), lambda: one.join(other, "id", how=["left"])):
+    for call in (
+        lambda: one.join(other, condition=pa.array([True])),
+        lambda: one.hint(3),
+        lambda: one.alias(3),
+        lambda: one.join(other, on=3),
+        lambda: one.join(other, "id", how=["left"]),
+    ):
         with pytest.raises(js.Error, match="must be"):
             call()
 

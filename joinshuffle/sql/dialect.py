@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.sql.grammar import ENDS_OPERAND, NAMES, SEPARATORS, TRIM_SIDE
+from joinshuffle.sql.grammar import ENDS_OPERAND, ENDS_SELECT_LIST, NAMES, SEPARATORS, TRIM_SIDE
 from joinshuffle.sql.lexer import closing, place, unexpected, word
 from joinshuffle.sql.type_names import TYPE_TOKENS
 
@@ -64,7 +64,7 @@ _NOT_BARE_ALIASES = ("AT", "BY", "CAST", "ESCAPE", "EXCLUDE", "EXISTS", "FILTER"
 _STAR_MODIFIERS = ("EXCLUDE", "REPLACE", "RENAME")
 _KEYWORDS_BEFORE_PARENTHESIS = {"EXISTS": TokenType.EXISTS, "VALUES": TokenType.VALUES}
 _TRIM_SIDES = ("BOTH", "LEADING", "TRAILING")
-_AFTER_AN_ITEM = (None, TokenType.COMMA, TokenType.FROM, TokenType.R_PAREN)
+_AFTER_AN_ITEM = {None, TokenType.COMMA, *ENDS_SELECT_LIST}
 _KEYWORDS_TO_SQLGLOT = ("IF", "MAP", "CONNECT_BY_ROOT")  # which it would take for the start of a call
 _ROWS = ("ROW", "ROWS")
 _UNIT_NAMES = "millennium century decade year quarter month week day hour minute second millisecond microsecond"
@@ -124,15 +124,15 @@ class _Respeller:
         if current.isidentifier() and (previous == "." or (previous == "AS" and self._kind(1) in _AFTER_AN_ITEM)):
             self._emit(TokenType.IDENTIFIER)  # here, even a keyword is a name
             return 1
+        if (caller, current) == ("SUBSTRING", "FOR"):
+            self._emit(TokenType.FOR)
+            return 1
         self._refuse_unsupported()
         if current in ("GROUP", "ORDER"):
             if self._word(1) != "BY":
                 raise unexpected(self.text, self._token(1), f"BY after {current}")
             self._emit(token.token_type, f"{current} BY")
             return 2
-        if (caller, current) == ("SUBSTRING", "FOR"):
-            self._emit(TokenType.FOR)
-            return 1
         if (caller, previous) == ("TRIM", "(") and current in _TRIM_SIDES:
             self._emit(TRIM_SIDE)
             return 1
@@ -161,7 +161,8 @@ class _Respeller:
 
     def _refuse_unsupported(self) -> None:
         current = self._word()
-        if current in _UNSUPPORTED_STARTS:
+        is_column = current in ("IGNORE", "RESPECT") and not self._follows_operand()  # as in ORDER BY ignore NULLS LAST
+        if current in _UNSUPPORTED_STARTS and not is_column:
             for length in range(1, _LONGEST_PHRASE):
                 if construct := _UNSUPPORTED.get(self._phrase(length)):
                     raise self._unsupported(construct)
@@ -191,7 +192,7 @@ class _Respeller:
             self._emit(TokenType.ESCAPE)
         elif current == "EXCLUDE" and self._follows_star() and self._kind(1) not in NAMES:
             raise unexpected(self.text, self._token(1), "the columns to exclude")
-        elif self._kind(-1) in ENDS_OPERAND and self._needs_as():
+        elif self._follows_operand() and self._needs_as():
             raise unexpected(self.text, self._token(), "AS before it if it is an alias")
         elif current == "UNKNOWN" and (self._word(-1) == "IS" or (self._word(-2), self._word(-1)) == ("IS", "NOT")):
             self._emit(TokenType.NULL)
@@ -214,6 +215,10 @@ class _Respeller:
         """Whether this word is more likely a slip than an alias, as in `date + 1 DAY`."""
         is_unit = self._word() in _INTERVAL_UNITS and self._kind(-1) == TokenType.NUMBER
         return is_unit or self._word() in _NOT_BARE_ALIASES
+
+    def _follows_operand(self) -> bool:
+        """It goes by the output, in which the BY of ORDER BY cannot pass for a name."""
+        return bool(self.output) and self.output[-1].token_type in ENDS_OPERAND
 
     def _follows_star(self) -> bool:
         """A star that stands for columns, and not for a product."""

@@ -162,6 +162,8 @@ SELECT EXTRACT('month' FROM CASE WHEN i IS DISTINCT FROM 1 THEN DATE '2024-03-04
 SELECT if + 1, map, connect_by_root - 1 FROM (SELECT 1 AS if, 2 AS map, 3 AS connect_by_root, 4 AS order)
 WITH t(a, b, c) AS (SELECT 1, 2, 3) SELECT * FROM t, (VALUES (1, 2, 3)) position(d, e, f)
 SELECT i FROM s ORDER BY i OFFSET (1 + 1) ROWS
+SELECT filter, SUBSTRING('abc' FOR update) FROM (SELECT 1 AS filter, 2 AS update) GROUP BY filter, update
+SELECT * FROM (SELECT 1 AS ignore, 2 AS left UNION SELECT 3, 4) ORDER BY ignore NULLS FIRST
 """
 
 FIRST_ROWS = """
