@@ -44,6 +44,14 @@ def objects(*values):
         ([series([1]), series([0.5])], None, "float64"),
         ([series([2**60 + 1]), series([2**60 + 3, None], "Int64")], None, "Int64"),
         ([series([True]), objects(False, None)], None, "object"),
+        ([series([1]), series([2**60 + 1])], "float64", "int64"),
+        ([series([1], "uint8"), series([2], "uint8")], "float64", "uint8"),
+        ([series([1]), series([0.5])], "float64", "float64"),
+        ([series([True]), series([False])], object, "bool"),
+        ([series([0.5, None]), series([2.0])], object, "float64"),
+        ([series([2**60 + 1, None], "Int64")], object, "Int64"),
+        ([series([ZONED, None])], object, series([ZONED]).dtype),
+        ([series([1]), objects("a")], object, "object"),
         ([series([ZONED]), series([ZONED])], "datetime64[ns]", series([ZONED]).dtype),
         ([series(["red"], "category"), series(["tan", "blue"], "category")], None, "category"),
         ([series(["a"], "string").astype("category"), series(["b"], "string").astype("category")], None, "category"),
@@ -58,6 +66,38 @@ def test_a_merge_gives_the_values_and_the_dtype_of_the_partitions(columns, meta,
     got = js.merge(frame, IDS, on="id", broadcast=broadcast).compute()
     assert described_rows([got]) == described_rows(dask.compute(*frame.to_delayed()))
     assert got["v"].dtype == dtype
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "right"])
+def test_integers_that_dask_takes_for_floats_match_exactly(how):
+    events = pd.DataFrame({"id": [2**60, 2**60 + 1, 2**60 + 2], "paid": [True, False, True], "at": "2024-01-01"})
+    users = pd.DataFrame({"id": [2**60 + 1, 2**60 + 2], "name": ["a", "b"]})
+    frame = dd.from_pandas(events, npartitions=2)
+    frame = frame.assign(at=dd.to_datetime(frame["at"]))
+    got, expected = js.merge(frame, users, how=how, validate="1:1").compute(), frame.compute().merge(users, how=how)
+    assert described_rows([got]) == described_rows([expected])
+    assert (got["id"].dtype, got["paid"].dtype) == ("int64", "bool")
+
+
+@pytest.mark.parametrize("how", ["inner", "outer"])
+def test_integers_meet_real_floats_as_floats(how):
+    floats = pd.DataFrame({"id": [2.0**60, 3.0, None], "v": [1, 2, 3]})
+    users = pd.DataFrame({"id": [2**60 + 1, 7], "name": ["a", "b"]})
+    got = js.merge(partitions(floats), users, how=how).compute()
+    assert described_rows([got[["v", "name"]]]) == described_rows([floats.merge(users, how=how)[["v", "name"]]])
+
+
+@pytest.mark.parametrize("labels", [[False, True], [np.nan, 1.5], ["a", np.nan]])
+def test_the_labels_that_a_pivot_makes_find_their_columns(session, labels):
+    frame = partitions(pd.DataFrame([[1, 2]], columns=labels))
+    session.register("t", frame)
+    assert [session.sql(f'SELECT "{label}" FROM t').to_pandas().iloc[0, 0] for label in labels] == [1, 2]
+    assert js.merge(frame, IDS[:1], how="cross").compute().to_numpy().tolist() == [[1, 2, 0]]
+
+
+def test_missing_labels_may_repeat():
+    frame = pd.DataFrame([[1, 2, 3]], columns=["id", np.nan, np.nan])
+    assert js.merge(frame, IDS, on="id").compute().to_numpy().tolist() == [[1, 2, 3]]
 
 
 def test_a_merge_computes_nothing_until_asked(tmp_path):

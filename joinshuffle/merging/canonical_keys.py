@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from joinshuffle.errors import Error
 from joinshuffle.merging.carriers import expanded
-from joinshuffle.plan.types import BLOB, TEXT
+from joinshuffle.plan.types import BIGINT, BLOB, TEXT
 
 _Words = np.ndarray[Any, Any]
 
@@ -111,6 +111,20 @@ class Canonical:
         kind = _SPAN if is_span else _ZONED if time.tzinfo else _NAIVE
         nanoseconds = int(time.asm8.view(np.int64)) * _NANOSECONDS[time.unit]
         return struct.pack("<BBqq", 0xFF, kind, *divmod(nanoseconds, _SECOND))
+
+
+@dataclass(frozen=True)
+class Unrounded:
+    """Encodes a key as its bits in a partition of integers, and as NULL in any other."""
+
+    @property
+    def type(self) -> pa.DataType:
+        return BIGINT
+
+    def __call__(self, series: pd.Series) -> pa.Array:
+        if (kind := series.dtype.kind) not in "iu":
+            return pa.nulls(len(series), BIGINT)
+        return pa.array(series.to_numpy(f"{kind}8", na_value=0).view(np.int64), mask=series.isna().to_numpy())
 
 
 def _number(key: Any) -> bytes:

@@ -1,7 +1,8 @@
 """How a pandas column travels through a join and comes back as it was.
 
 A Dask DataFrame's dtypes are only a guess, and an object column may hold anything. So a column travels as two Arrow
-columns: the values that the Arrow type of its dtype holds exactly, and the pickles of all others.
+columns: the values that the Arrow type of its dtype holds exactly, and the pickles of all others. Where the guess is
+wider than a partition's own dtype, the name of that dtype comes before each pickle, or in its place.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from joinshuffle.sources.batching import CODE_BYTES
 # An object of exactly one of these classes comes back from that Arrow type as it was.
 _CLASSES: dict[pa.DataType, type] = {TEXT: str, BLOB: bytes, DATE: dt.date, BOOLEAN: bool, BIGINT: int, DOUBLE: float}
 _LARGEST_EXACT_FLOAT = 2**53
+_PICKLE_START = pickle.PROTO  # Every pickle starts with this byte, and no dtype's name holds it.
 
 
 @dataclass(frozen=True)
@@ -109,15 +111,43 @@ class Carrier:
         positions, objects = _distinct_objects(others[is_present])
         codes = np.full(len(series), -1, np.int32)
         codes[rows[is_present]] = positions
+        if name := self._narrower_name(series.dtype):
+            codes[np.asarray(typed.is_valid())] = len(objects)
         try:
-            # The engine keeps a dictionary, which is half the size, only if that has an entry.
-            return expanded(pa.array([cloudpickle.dumps(value) for value in objects] or [b""], BLOB), codes)
+            entries = [name + cloudpickle.dumps(value) for value in objects]
         except (pickle.PicklingError, TypeError, AttributeError) as problem:
             raise Error(f"Column {series.name!r} holds an object that cannot be pickled: {problem}") from None
+        # The engine keeps a dictionary, which is half the size, only if that has an entry.
+        return expanded(pa.array([*entries, name], BLOB), codes)
+
+    def _narrower_name(self, found: Any) -> bytes:
+        """The name of a partition's dtype if the expected one would make floats or objects of its values.
+
+        After `assign(t=dd.to_datetime(...))`, Dask expects floats for all integers and objects for all booleans.
+        """
+        kinds = {"f": "iu", "O": "biufmM"}.get(self.dtype.kind, "") if isinstance(self.dtype, np.dtype) else ""
+        if not self.is_shared and found.kind in kinds:
+            with contextlib.suppress(*CONVERSION_ERRORS, NotImplementedError):
+                if pd.api.types.pandas_dtype(str(found)) == found:
+                    return str(found).encode("ascii")
+        return b""
 
     def restore(self, typed: pa.ChunkedArray, pickled: pa.ChunkedArray | None) -> pd.Series:
-        """The column, in `dtype` if that holds its values, and otherwise in one that does."""
+        """The column in the narrower dtype that all its rows had, or else in `dtype`, or else in one that holds it."""
         if pickled is None or pickled.null_count == len(pickled):
+            return self._from_typed(typed)
+        is_named = np.asarray(pickled.is_valid())
+        names, pickled = _without_names(pickled)
+        if len(names) == 1 and (name := names.pop()) and is_named[np.asarray(typed.is_valid())].all():
+            found = pd.api.types.pandas_dtype(name.decode())
+            if is_named.all() or nullable(found) == found:
+                own = Carrier.of(found)
+                typed = typed.cast(own.type) if typed.null_count < len(typed) else pa.nulls(len(typed), own.type)
+                return own._from_both(typed, pickled).astype(found)
+        return self._from_both(typed, pickled)
+
+    def _from_both(self, typed: pa.ChunkedArray, pickled: pa.ChunkedArray) -> pd.Series:
+        if pickled.null_count == len(pickled):
             return self._from_typed(typed)
         is_pickled = np.asarray(pickled.is_valid())
         objects = np.full(len(typed), None, object)
@@ -251,6 +281,14 @@ def _distinct_objects(series: pd.Series) -> tuple[np.ndarray[Any, Any], list[Any
     identities = np.fromiter(map(id, objects), np.int64, len(objects))
     _, first, positions = np.unique(identities, return_index=True, return_inverse=True)
     return positions, list(objects[first])
+
+
+def _without_names(pickles: pa.ChunkedArray) -> tuple[set[bytes], pa.ChunkedArray]:
+    """The names of dtypes that the rows start with, and what is left of each row."""
+    coded = pickles.cast(BLOB).combine_chunks().dictionary_encode()
+    parts = [entry.partition(_PICKLE_START) for entry in coded.dictionary.to_pylist()]
+    rests = pa.array([start + rest or None for _, start, rest in parts], BLOB)
+    return {name for name, _, _ in parts}, pa.chunked_array([rests.take(coded.indices)])
 
 
 def _unpickled(pickles: pa.ChunkedArray) -> np.ndarray[Any, Any]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from joinshuffle.columns.pandas_io import nullable
 from joinshuffle.expressions import call
 from joinshuffle.expressions.literals import null
-from joinshuffle.merging.canonical_keys import Canonical
+from joinshuffle.merging.canonical_keys import Canonical, Unrounded
 from joinshuffle.merging.carriers import Carrier, Pickled, Typed
 from joinshuffle.merging.key_families import NAIVE_TIMES, ZONED_TIMES, CheckedCanonical, family_of_dtype, mismatch
 from joinshuffle.merging.layout import SIDES, Layout, Slot
@@ -72,6 +72,12 @@ class Merged:
         self.operands, self._kind, self._broadcast = operands, layout.kind, broadcast
         self._dtypes = [dtypes_of(operand.meta) for operand in operands]
         self.keys = [self._key_requests(pair) for pair in layout.keys]
+        # Dask often takes integers for floats. Keys that are integers on both sides must also be equal unrounded.
+        self._unrounded_keys = [
+            [Request(slot.position, Unrounded()) for slot in pair]
+            for pair in layout.keys
+            if self._rounds_integers(pair) and not all(operands[slot.side].is_known(slot.position) for slot in pair)
+        ]
         sources = [*(slots for _, slots in layout.index), *layout.columns]
         carriers = [self._carrier(slots) for slots in sources]
         if layout.has_indicator:
@@ -103,6 +109,9 @@ class Merged:
         is_padded = len(slots) == 1 and may_lack[slots[0].side]
         return replace(carriers[0], dtype=nullable(carriers[0].dtype)) if is_padded else carriers[0]
 
+    def _rounds_integers(self, pair: Sequence[Slot]) -> bool:
+        return {self._dtypes[slot.side][slot.position].kind for slot in pair} in ({"f", "i"}, {"f", "u"})
+
     def _key_requests(self, pair: Sequence[Slot]) -> list[Request]:
         """One request for each side, whose columns are equal in just the rows that match."""
         names = [f"the {SIDES[s.side]} key {label_of(self.operands[s.side].meta, s.position)}" for s in pair]
@@ -120,17 +129,20 @@ class Merged:
         if all(known) and all(families) and all(map(_compares_as_in_sql, carriers)):
             return [Request(slot.position, Typed(carrier)) for slot, carrier in zip(pair, carriers, strict=True)]
         token, requests = uuid.uuid4().hex, []
+        has_times = any(dtype.kind == "M" for dtype in dtypes)
         for slot, name, other in zip(pair, names, (1, 0), strict=True):
-            kinds = dtypes[slot.side].kind + dtypes[other].kind
-            canonical = Canonical(name, rounds_integers=kinds in ("if", "uf"), dates_are_times="M" in kinds)
+            canonical = Canonical(name, rounds_integers=self._rounds_integers(pair), dates_are_times=has_times)
             encoding: Encoding = canonical
             if is_checked and not known[slot.side] and (families[other] or not known[other]):
                 encoding = CheckedCanonical(canonical, both, families[other] if known[other] else None, token)
             requests.append(Request(slot.position, encoding))
         return requests
 
+    def keys_of(self, side: int) -> list[Request]:
+        return [pair[side] for pair in (*self.keys, *self._unrounded_keys)]
+
     def planned(self, requests: Collection[Request]) -> Planned:
-        asked: list[dict[Request, None]] = [dict.fromkeys(pair[side] for pair in self.keys) for side in (0, 1)]
+        asked = [dict.fromkeys(self.keys_of(side)) for side in (0, 1)]
         for request in requests:
             for slot in self._sources.get(request.position, ()):
                 asked[slot.side][Request(slot.position, request.encoding)] = None
@@ -142,6 +154,8 @@ class Merged:
             for side, mark in zip(sides, marks, strict=True)
         ]
         equalities = [call("<=>", sides[0].columns[left], sides[1].columns[right]) for left, right in self.keys]
+        for left, right in self._unrounded_keys:
+            equalities.append(call("coalesce", call("=", sides[0].columns[left], sides[1].columns[right]), TRUE))
         join = self._hinted(Join(self._kind, plans[0], plans[1], tuple(p for e in equalities for p in conjuncts(e))))
 
         values = {request: self._indication(join, marks) for request in indicators}

@@ -26,13 +26,13 @@ _SHOWN_KEYS = 5
 
 def check_unique(engine: Engine, merged: Merged, promise: str) -> None:
     for side in UNIQUE_SIDES[promise] if merged.keys else ():
-        if repeated := _repeated_keys(engine, merged.operands[side], [pair[side] for pair in merged.keys]):
+        if repeated := _repeated_keys(engine, merged.operands[side], merged.keys_of(side)):
             raise Error(f"The merge is not {promise}: the {SIDES[side]} side repeats {', '.join(repeated)}.")
 
 
 def _repeated_keys(engine: Engine, operand: Operand, keys: Sequence[Request]) -> list[str]:
     """The commonest ones as the user wrote them, each with its number of rows."""
-    carriers = [(key.position, operand.carrier(key.position)) for key in keys]
+    carriers = [(position, operand.carrier(position)) for position in dict.fromkeys(key.position for key in keys)]
     parts = [[Request(position, part(carrier)) for part in (Typed, Pickled)] for position, carrier in carriers]
     plan, columns = operand.planned(dict.fromkeys([*keys, *(request for pair in parts for request in pair)]))
     examples = {r: Column(c.name, c.type, declared=c.declared) for r, c in columns.items()}

@@ -49,7 +49,8 @@ class FrameColumn:
         if (at := position - meta.index.nlevels) < 0:
             return FrameColumn(level=position)
         labels = meta.columns
-        return FrameColumn(label=labels[at], repeat=0 if labels.is_unique else list(labels[:at]).count(labels[at]))
+        repeat = 0 if labels.is_unique else _positions(labels, labels[at]).index(at)
+        return FrameColumn(label=labels[at], repeat=repeat)
 
     def of(self, frame: pd.DataFrame) -> pd.Series:
         import pandas as pd
@@ -61,10 +62,19 @@ class FrameColumn:
             labels = frame.columns
             if labels.is_unique and isinstance(at := labels.get_loc(self.label), int):
                 return frame.iloc[:, at]
-            return frame.iloc[:, [at for at, label in enumerate(labels) if label == self.label][self.repeat]]
+            return frame.iloc[:, _positions(labels, self.label)[self.repeat]]
         except (KeyError, IndexError):
             wanted = f"column {self.label!r}" if self.level is None else f"index level {self.level}"
             raise Error(f"A partition of the Dask DataFrame has no {wanted}, although its meta has.") from None
+
+
+def _positions(labels: pd.Index, wanted: Hashable) -> list[int]:
+    """Missing labels, such as NaN, equal each other."""
+    import pandas as pd
+
+    if pd.isna(wanted) is True:
+        return [at for at, label in enumerate(labels) if pd.isna(label) is True]
+    return [at for at, label in enumerate(labels) if pd.isna(label) is not True and label == wanted]
 
 
 Fields = Mapping[str, tuple[FrameColumn, Encoding]]
@@ -116,10 +126,16 @@ class DaskTable:
 
 
 def narrowed(frame: Any, columns: Sequence[FrameColumn]) -> Any:
-    """The frame with just these columns, so that Dask makes no others. Dask cannot choose among repeated labels."""
+    """The frame with just these columns, so that Dask makes no others.
+
+    Dask cannot choose among repeated or missing labels, and takes a list of booleans for a choice of rows.
+    """
+    every = frame.columns
+    if not every.is_unique or every.to_flat_index().hasnans or any(isinstance(label, bool) for label in every):
+        return frame
     wanted = {column.label for column in columns if column.level is None}
-    labels = [label for label in frame.columns if label in wanted] or list(frame.columns[:1])
-    return frame[labels] if frame.columns.is_unique and len(labels) < len(frame.columns) else frame
+    labels = [label for label in every if label in wanted] or list(every[:1])
+    return frame[labels] if len(labels) < len(every) else frame
 
 
 def known_length(frame: Any) -> int | None:
