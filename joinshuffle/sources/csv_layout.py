@@ -9,7 +9,7 @@ from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.csv_guessing import DELIMITERS, below_title, guess_delimiter
+from joinshuffle.sources.csv_guessing import below_title, guess_delimiter
 from joinshuffle.sources.csv_options import CsvOptions
 from joinshuffle.sources.csv_rows import Row, rows_of
 from joinshuffle.sources.csv_text import ENCODING_ADVICE
@@ -56,9 +56,8 @@ def find_layout(text: io.TextIOWrapper, options: CsvOptions, origin: str) -> tup
         raise Error(f"{origin} holds JSON, and only Parquet and CSV files can be read. Convert it to one of these.")
 
     allows_title = options.skip_rows is None and options.header != 0
-    if not delimiter:
-        usual = _DELIMITER_OF_SUFFIX.get(format_suffix(origin), ",")
-        delimiter = guess_delimiter({candidate: head.rows(candidate) for candidate in DELIMITERS}, usual, allows_title)
+    usual = _DELIMITER_OF_SUFFIX.get(format_suffix(origin), ",")
+    delimiter = delimiter or guess_delimiter(head.rows, usual, allows_title)
     rows = below_title(head.rows(delimiter)) if allows_title else head.rows(delimiter)
     if options.skip_rows and options.header:  # A title's empty rows need not be counted.
         rows = list(dropwhile(lambda row: not row.used_width, rows))
@@ -68,7 +67,8 @@ def find_layout(text: io.TextIOWrapper, options: CsvOptions, origin: str) -> tup
         raise Error(f"{origin} is not {options.encoding} text: its first row has NUL characters. {ENCODING_ADVICE}")
 
     head = head.from_line(rows[0].line)
-    trims = _has_space_after_delimiters(head, delimiter) if options.trim is None else options.trim
+    is_spaced = {cell[:1] for cell in head.rows(delimiter, trims=False)[0].cells[1:]} == {" "}
+    trims = is_spaced if options.trim is None else options.trim
     if not (header := rows[: options.header]):
         return Layout(delimiter, trims, tuple(f"column{at + 1}" for at in range(len(rows[0].cells)))), head
     return Layout(delimiter, trims, tuple(map(str.strip, rows[0].cells))), head.from_line(header[-1].next_line)
@@ -84,8 +84,3 @@ def _read_head(text: io.TextIOWrapper, skip_lines: int) -> Head:
         first = text.readline()
     content = first + text.read(HEAD_CHARACTERS) + text.readline(HEAD_CHARACTERS)
     return Head(io.StringIO(content, newline="").readlines(), line, offset)
-
-
-def _has_space_after_delimiters(head: Head, delimiter: str) -> bool:
-    later_cells = head.rows(delimiter, trims=False)[0].cells[1:]
-    return bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)

@@ -11,6 +11,11 @@ class Row(NamedTuple):
     cells: list[str]
 
     @property
+    def filled(self) -> set[int]:
+        """The positions of the cells that are not empty."""
+        return {at for at, cell in enumerate(self.cells) if cell.strip()}
+
+    @property
     def used_width(self) -> int:
         """The number of cells, not counting the empty ones at its end."""
         return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1].strip()), 0)

@@ -14,7 +14,7 @@ from joinshuffle.sources.csv_layout import Layout, find_layout
 from joinshuffle.sources.csv_options import CsvOptions, option
 from joinshuffle.sources.csv_split import Extent
 from joinshuffle.sources.csv_text import open_text, row_blocks
-from joinshuffle.sources.csv_totals import LastRow, is_row_of_totals
+from joinshuffle.sources.csv_totals import is_row_of_totals
 from joinshuffle.sources.csv_types import ColumnSurvey, chosen_spellings
 from joinshuffle.sources.csv_values import Spelling
 from joinshuffle.sources.files import File, Location
@@ -43,8 +43,8 @@ class CsvSurvey:
         return chosen_spellings(self._columns, all(layout.delimiter == "," for layout in self.layouts.values()))
 
     def _read(self, file: File) -> None:
-        last: tuple[Block, LastRow] | None = None
-        empty_rows = 0  # at the file's end
+        last: tuple[Block, list[str]] | None = None  # the last row that is not empty
+        footer_rows = 0  # from that row to the file's end
         for offset, block in self._blocks(file):
             columns = block.columns(self._options.null_values)
             if rows := len(columns[0]):
@@ -52,12 +52,12 @@ class CsvSurvey:
                     self._columns[name].add(columns[position], functools.partial(block.place_of, position))
                 self.extents.append(Extent(file, offset, len(block.data), block.line, rows))
                 self.reservoir.add(file, pa.table(columns, self.fields[file]))
-            if row := LastRow.of(columns):
-                last, empty_rows = (block, row), row.empty_rows_below
-            else:
-                empty_rows += rows
+            footer_rows += rows
+            if (is_filled := functools.reduce(pc.or_, map(pc.is_valid, columns))).true_count:
+                at = pc.indices_nonzero(is_filled)[-1].as_py()
+                last, footer_rows = (block, [(column[at].as_py() or "").strip() for column in columns]), rows - at
         if last and self._options.skip_footer is None:
-            self._refuse_totals(file, *last, footer_rows=1 + empty_rows)
+            self._refuse_totals(file, *last, footer_rows)
 
     def _blocks(self, file: File) -> Iterator[tuple[int, Block]]:
         """The file's data, each block with its offset. The layout and the fields are noted before the first block."""
@@ -72,11 +72,11 @@ class CsvSurvey:
                 yield offset, Block(data, layout, origin, line)
                 offset += len(data)
 
-    def _refuse_totals(self, file: File, block: Block, row: LastRow, footer_rows: int) -> None:
+    def _refuse_totals(self, file: File, block: Block, cells: list[str], footer_rows: int) -> None:
         second_pass = (again.columns(self._options.null_values) for _, again in self._blocks(file))
-        if is_row_of_totals(row.cells, second_pass):
+        if is_row_of_totals(cells, second_pass):
             raise Error(
-                f"{block.last_place()}: {next(filter(None, row.cells))!r} is a row of totals. Pass "
+                f"{block.last_place()}: {next(filter(None, cells))!r} is a row of totals. Pass "
                 f"{option('skip_footer', footer_rows)} to leave it out, or {option('skip_footer', 0)} if it is data."
             )
 

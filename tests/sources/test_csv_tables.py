@@ -250,6 +250,8 @@ def test_parquet_may_be_named_after_its_codec(tmp_path, name):
         ),
         (",Sales,\n,,\n,a,b\n,x,1\n,y,2\n", {}, {"column1": [None, None], "a": ["x", "y"], "b": [1, 2]}),
         ("x,y\nkg,m\n1,2\n", {"header": 2}, {"x": [1], "y": [2]}),
+        ("Title\n\na,b,\nx,y,z\n", {}, {"a": ["x"], "b": ["y"], "column3": ["z"]}),
+        ("Title\n\n,2020\nx,1\n", {}, {"column1": ["x"], "2020": [1]}),
         ("x\na|b\nc|d\n", {}, {"x": ["a|b", "c|d"]}),
         ("x\n\na;b\nc\nd;e\n", {}, {"x": ["a;b", "c", "d;e"]}),
     ],
