@@ -26,10 +26,10 @@ def overwrite(session, path):
 
 
 def test_only_the_table_is_replaced(session, tmp_path):
-    mine = [".env", "_backup/x.old", "_notes.txt", "day=2/.keep"]
+    mine = [".env", "_backup/x.old", "_notes.txt", "day=2/.keep", "lost+found/#12"]
     fill(tmp_path, "x.parquet", ".x.parquet.crc", "_SUCCESS", "_metadata", "day=1/h=0/x.pq", "day=2/x.parquet", *mine)
     overwrite(session, tmp_path)
-    assert tree(tmp_path)[:-1] == sorted([*mine, "_backup", "day=2"])
+    assert tree(tmp_path)[:-1] == sorted([*mine, "_backup", "day=2", "lost+found"])
     assert duckdb.sql(f"FROM '{tmp_path}/**/*.parquet'").fetchall() == [(2,)]
 
 

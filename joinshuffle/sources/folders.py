@@ -13,12 +13,16 @@ from joinshuffle.sources.files import Location
 
 Entry = Mapping[str, Any]  # a file or folder, as fsspec describes it
 
+_DISK_FOLDER = "lost+found"  # A mounted ext4 disk has it, and only root may list it.
 _FAULTS = {getattr(errno, name) for name in ("EIO", "EREMOTEIO", "EBUSY", "ETIMEDOUT") if hasattr(errno, name)}
 
 
 def is_hidden(path: str) -> bool:
     """Whether readers of Parquet folders skip it. As in Spark, a partition's folder may start with _."""
-    return any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in path.split("/"))
+    return any(
+        part.startswith(".") or (part.startswith("_") and "=" not in part) or part == _DISK_FOLDER
+        for part in path.split("/")
+    )
 
 
 def with_parents(folders: Iterable[str]) -> set[str]:

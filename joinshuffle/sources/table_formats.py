@@ -5,13 +5,14 @@ import re
 from collections.abc import Collection
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.folders import Folders, unless_refused
+from joinshuffle.sources.folders import Folders, is_hidden, unless_refused
+from joinshuffle.sources.markers import table_folders
 
-# Each format keeps its log in a subfolder. Where that has an everyday name, a file in it must match as well.
+# Each format keeps its log in a subfolder. The pattern matches a file that such a log has.
 _LOGS = (
-    ("a Delta", "_delta_log", None),
-    ("an Iceberg", "metadata", re.compile(r".*\.metadata\.json(\.gz)?")),
-    ("a Hudi", ".hoodie", None),
+    ("a Delta", "_delta_log", re.compile(r"[0-9]+\..+|_.+")),
+    ("an Iceberg", "metadata", re.compile(r"(v[0-9]+|[0-9]{5,}-.+)(\.gz)?\.metadata\.json(\.gz)?|snap-.+\.avro")),
+    ("a Hudi", ".hoodie", re.compile(r"hoodie\.properties.*")),
     ("a Paimon", "snapshot", re.compile(r"snapshot-[0-9]+")),
 )
 # DuckLake keeps its log in a database, so only the names of its files show it.
@@ -20,9 +21,14 @@ _DUCKLAKE_FILE = re.compile(r"ducklake-[0-9a-f-]{36}(-delete)?\.parquet")
 
 def logged_table(folders: Folders, candidates: Collection[str], files: Collection[str] = ()) -> str | None:
     """Says which of the candidate folders is such a table, as in "/lake/t is a Delta table"."""
-    location, ordered = folders.location, sorted(candidates)
+    location = folders.location
+    # The top of an archive has the empty path. On an object store, that path is the list of buckets.
+    has_top = not (location.is_local or location.is_object_store or location.filesystem.root_marker)
+    ordered = sorted({*candidates, ""} if has_top else candidates)
+    with_data = {folder for parent in set(map(posixpath.dirname, files)) for folder in table_folders(parent)}
     with location.reporting(f"cannot list the folders around {location}", "no such file or folder"):
-        kinds = dict(zip(ordered, location.map(lambda folder: _format_of(folders, folder), ordered), strict=True))
+        found = location.map(lambda folder: _format_of(folders, folder, folder in with_data), ordered)
+        kinds = dict(zip(ordered, found, strict=True))
     for file in files:
         if _DUCKLAKE_FILE.fullmatch(file.rpartition("/")[2]):
             kinds[posixpath.dirname(file)] = "a DuckLake"
@@ -34,11 +40,15 @@ def refuse_writing_into(folders: Folders, candidates: Collection[str], files: Co
         raise Error(f"Cannot write {folders.location}: {found}, which only its own writers may change.")
 
 
-def _format_of(folders: Folders, folder: str) -> str | None:
+def _format_of(folders: Folders, folder: str, has_data: bool) -> str | None:
+    """A hidden log's name is sign enough if it cannot be listed, or if data lies beside it, as in a first write."""
     for kind, log, pattern in _LOGS:
+        is_log = False
         with unless_refused():
-            if folders.has(folder, log) and (
-                pattern is None or any(map(pattern.fullmatch, folders.names(posixpath.join(folder, log))))
-            ):
-                return kind
+            if folders.has(folder, log):
+                is_log = is_hidden(log)
+                if not (is_log and has_data):
+                    is_log = any(map(pattern.fullmatch, folders.names(posixpath.join(folder, log))))
+        if is_log:
+            return kind
     return None

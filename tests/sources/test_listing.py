@@ -2,6 +2,7 @@ import datetime as dt
 import os
 import shutil
 import sys
+import zipfile
 
 import duckdb
 import fsspec
@@ -217,3 +218,29 @@ def test_a_missing_package_is_named(monkeypatch):
     options = {"key": "dummy", "secret": "dummy", "endpoint_url": "http://127.0.0.1:1"}
     with pytest.raises(js.Error, match="Install s3fs"):
         open_table("s3://shop/t", storage_options=options)
+
+
+@pytest.mark.parametrize("other", ["metadata/orders.metadata.json", "_delta_log/notes.txt", "data/lost+found/#12"])
+def test_a_name_alone_does_not_stop_the_reading(tmp_path, other):
+    for name in ("data/x.csv", other):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("n\n1\n")
+    assert collected(open_table(tmp_path / "data"))["n"].to_pylist() == [1]
+
+
+def test_a_delta_table_without_a_commit_is_refused(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    pq.write_to_dataset(pa.table({"p": [1], "n": [1]}), tmp_path, partition_cols=["p"])
+    with pytest.raises(js.Error, match="is a Delta table"):
+        open_table(tmp_path / "p=1")
+
+
+@pytest.mark.parametrize("way_in", ["data", "data/x.parquet", "**/*.parquet"])
+@pytest.mark.parametrize("kind", ["Delta", "Iceberg"])
+def test_a_table_at_the_top_of_an_archive_is_refused(tmp_path, kind, way_in):
+    pq.write_table(pa.table({"n": [1]}), tmp_path / "x.parquet")
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.write(tmp_path / "x.parquet", "data/x.parquet")
+        archive.writestr(LOGS[kind], "{}")
+    with pytest.raises(js.Error, match=f"{kind} table"):
+        open_table(f"zip://{way_in}::{tmp_path}/t.zip")
