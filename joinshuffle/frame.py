@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from joinshuffle.chains import Chain, HintStep, JoinStep, Step
@@ -91,6 +92,8 @@ class Frame:
 
     def sort(self, *keys: str | Sequence[str], descending: bool = False) -> Frame:
         """A key may have its own ASC, DESC or NULLS FIRST. `descending` is for those that name no direction."""
+        if not isinstance(descending, numbers.Integral | np.bool_):
+            raise Error(f'descending must be True or False, not {descending!r}. Give one key its own, as in "a DESC".')
         texts = _texts(*keys)
         call = call_text("sort", *texts, **({"descending": True} if descending else {}))
         return self._then(Step(call, lambda rows, read: methods.in_order(rows, texts, bool(descending), read)))

@@ -95,6 +95,7 @@ def test_names_stay_names(session):
         (lambda frame: frame.select("nope"), "nope"),
         (lambda frame: frame.select(x="id, name"), "each expression in a string of its own"),
         (lambda frame: frame.select("id, name"), "each expression in a string of its own"),
+        (lambda frame: frame.sort("id", "name", descending=[True, False]), "must be True or False"),
         (lambda frame: frame.sort("id, name", descending=True), "each expression in a string of its own"),
         (lambda frame: frame.group_by("id, name").agg(), "each expression in a string of its own"),
         (lambda frame: frame.select(x="id AS y"), "not an expression"),

@@ -119,17 +119,35 @@ def codes_and_entries(array: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def categories_of(chunks: Sequence[pa.Array]) -> pa.Array | None:
-    """The entries of dictionary arrays, in the order first listed."""
+    """The entries of dictionary arrays, in the order first listed. Ordered ones must agree on their order."""
     if not chunks or not all(pa.types.is_dictionary(chunk.type) for chunk in chunks):
         return None
     kind = engine_type(chunks[0].type)
     is_usable = (is_comparable(kind) and not pa.types.is_null(kind)) or _is_record(kind)
     if not is_usable or max(len(chunk.dictionary) for chunk in chunks) > MAX_CATEGORIES:
         return None
-    entries = _codes_and_distinct(pa.concat_arrays([to_plain(chunk.dictionary, kind) for chunk in chunks]))[1]
+    lists = [to_plain(chunk.dictionary, kind) for chunk in chunks]
+    entries = _one_order(lists) if chunks[0].type.ordered else _codes_and_distinct(pa.concat_arrays(lists))[1]
+    if entries is None:
+        return None
     index = chunks[0].type.index_type
     most = min(MAX_CATEGORIES, 2 ** (index.bit_width - pa.types.is_signed_integer(index)))
     return entries if len(entries) <= most and entries.nbytes <= _MAX_DICTIONARY_BYTES else None
+
+
+def _one_order(lists: Sequence[pa.Array]) -> pa.Array | None:
+    """The longest list, if each of the others only leaves out some of its entries."""
+    longest = _codes_and_distinct(max(lists, key=len))[1]
+    for entries in lists:
+        positions = positions_in(_codes_and_distinct(entries)[1], longest)
+        if positions.null_count or (np.diff(positions.to_numpy()) < 0).any():
+            return None
+    return longest
+
+
+def positions_in(array: pa.Array, categories: pa.Array) -> pa.Array:
+    """Each value's position among the categories, or NULL."""
+    return pc.index_in(_hashable(array), _hashable(categories))
 
 
 def _is_record(kind: pa.DataType) -> bool:
@@ -206,7 +224,7 @@ def _restored_chunks(array: pa.Array, column: Column, declared: pa.DataType) -> 
     try:
         whole = plain(array, column.type)
         if column.categories is not None:
-            codes = pc.index_in(_hashable(whole), _hashable(column.categories))
+            codes = positions_in(whole, column.categories)
             if codes.null_count == whole.null_count:
                 return [_dictionary(codes, column.categories, declared)]
         return [_restored(whole, declared)]

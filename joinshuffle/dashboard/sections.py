@@ -44,7 +44,7 @@ _SECTIONS = {
 {% endfor %}
 {{ left_out(omitted.findings, "more findings") }}
 """,
-    "sql": "<h3>SQL</h3><pre>{{ sql or 'This query was not written in SQL.' }}</pre>",
+    "sql": "<h3>Query</h3><pre>{{ sql or 'This query was not written in SQL.' }}</pre>",
     "plan": "<h3>Plan</h3><pre class='tree'>{{ plan }}</pre>",
     "joins": """
 <h3>Joins</h3>

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from joinshuffle.expressions import (
     arithmetic,
     casts,
+    categories,
     comparison,
     conditionals,
     date_formats,
@@ -164,6 +165,9 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "round_even": Function((1, 1), takes(DOUBLE, gives=DOUBLE), _arrow(pc.round)),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
+    "category_position": Function((2, 2), categories.bind, categories.run_position, can_fail=_always),
+    "by_value": Function((1, 1), categories.bind_by_value, steer=lambda call, scope: scope.value(call.args[0])),
+    "category_at": Function((2, 2), categories.bind, categories.run_at),
     "sortable_interval": Function((1, 1), takes(INTERVAL, gives=BLOB), _arrow(intervals.to_sortable)),
     "sorted_interval": Function((1, 1), takes(BLOB, gives=INTERVAL), _arrow(intervals.from_sortable), can_fail=_always),
 }
@@ -187,7 +191,10 @@ ALIASES = {
 }
 
 _NOT_CALLED_BY_NAME = ("and", "or", "not", "in", "is_null", "case", "negate", "like", "ilike", "interval")
-INTERNAL_NAMES = ("single_row", "round_even", "squared_deviations", "sortable_interval", "sorted_interval")
+INTERNAL_NAMES = (
+    *("single_row", "round_even", "squared_deviations"),
+    *("sortable_interval", "sorted_interval", "category_position", "category_at", "by_value"),
+)
 PUBLIC_NAMES = frozenset(filter(str.isidentifier, [*FUNCTIONS, *ALIASES])).difference(
     _NOT_CALLED_BY_NAME, INTERNAL_NAMES
 )

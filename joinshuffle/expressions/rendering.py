@@ -35,11 +35,15 @@ def render(expression: Expr) -> str:
             return f"({args[0]} {name.upper()} {' ESCAPE '.join(args[1:])})"
         case "cast" | "try_cast":
             return f"{name}({args[0]} as {sql_name(expression.type)})"
+        case "by_value":
+            return f"cast({args[0]} as {sql_name(expression.type)})"
         case "case":
             branches = (f"WHEN {when} THEN {then}" for when, then in zip(args[:-1:2], args[1::2], strict=True))
             return f"CASE {' '.join(branches)} ELSE {args[-1]} END"
         case "single_row":
             return args[0]
+        case "category_position" | "category_at":
+            return f"{name}({args[0]})"
         case "interval":
             return f"INTERVAL ({args[0]}) {args[1][1:-1].upper()}"
     return f"{name}({', '.join(args)})"

@@ -24,10 +24,7 @@ def fresh_copy(plan: Node) -> tuple[Node, dict[Column, Column]]:
     """The copy, and the new column for each one that the plan produces. Columns that it only reads stay."""
     produced = dict.fromkeys(column for node in plan.walk() for column in node.columns)
     # In the order of the old ids, since ties are broken by id.
-    renamed = {
-        old: Column(old.name, old.type, old.table, old.declared, old.categories)
-        for old in sorted(produced, key=lambda column: column.id)
-    }
+    renamed = {old: old.twin() for old in sorted(produced, key=lambda column: column.id)}
     return _copy(plan, renamed), renamed
 
 

@@ -28,6 +28,7 @@ class Column:
     table: str | None = field(default=None, compare=False)
     declared: pa.DataType | None = field(default=None, compare=False)  # its table's Arrow type, restored in results
     categories: pa.Array | None = field(default=None, compare=False)  # of a declared dictionary, in their order
+    ordered: bool = field(default=False, compare=False)  # by its categories; if it has none, its order is unknown
     id: int = field(default_factory=lambda: next(_column_ids))
 
     def __hash__(self) -> int:
@@ -37,8 +38,14 @@ class Column:
     def columns(self) -> frozenset[Column]:
         return frozenset((self,))
 
+    def twin(self) -> Column:
+        """Another column, which differs only in its id."""
+        return Column(self.name, self.type, self.table, self.declared, self.categories, self.ordered)
+
     def result_field(self, name: str) -> pa.Field:
         natural = result_field(name, self.type)
+        if self.ordered and self.categories is None and self.declared is not None:  # a result claims no false order
+            return natural.with_type(pa.dictionary(self.declared.index_type, self.declared.value_type))
         return natural if self.declared is None else natural.with_type(self.declared)
 
 

@@ -121,7 +121,8 @@ class Scan(Node):
 
         def column(field: pa.Field) -> Column:
             categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
-            return Column(field.name, logical_type(field), alias, field.type, categories)
+            ordered = pa.types.is_dictionary(field.type) and field.type.ordered
+            return Column(field.name, logical_type(field), alias, field.type, categories, ordered)
 
         return Scan(table, alias, source, tuple((column(field), field.name) for field in source.schema))
 

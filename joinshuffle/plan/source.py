@@ -54,7 +54,7 @@ class Source(Protocol):
         """Each field is read once and kept. None if one is nested, very wide or unreadable."""
 
     def categories(self, field: str) -> pa.Array | None:
-        """A dictionary column's values, as its engine type, in their order and used or not; None if too many."""
+        """A dictionary column's values, as its engine type, in their order and used or not; None if unknown."""
 
     def partitions(self, threads: int) -> int:
         """How many tasks read the table, on a cluster with so many threads."""

@@ -88,6 +88,9 @@ class StoredColumn:
         declared = self._footer.schema.field(self.name).type
         return pa.types.is_dictionary(declared) and self._stored.physical_type == "BYTE_ARRAY" and is_bytes(self.kind)
 
+    def has_dictionary(self, group: int) -> bool:
+        return any("DICTIONARY" in encoding for encoding in self._chunk(group).encodings)
+
     def is_repetitive_text(self, groups: Sequence[int]) -> bool:
         """Whether to read it as a dictionary: ten times faster if it is stored as one, ten times slower if not.
 
@@ -95,7 +98,7 @@ class StoredColumn:
         """
         if not is_bytes(self.kind) or self._stored.physical_type != "BYTE_ARRAY":
             return False
-        if not any("DICTIONARY" in encoding for group in groups for encoding in self._chunk(group).encodings):
+        if not any(map(self.has_dictionary, groups)):
             return False
         values = sum(self._footer.groups[group].num_rows - self.known_nulls(group) for group in groups)
         return bool(sum(map(self.encoded_bytes, groups)) < 4 * values)

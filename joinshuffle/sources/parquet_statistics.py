@@ -1,6 +1,7 @@
 """Estimates for a column of a Parquet table."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from joinshuffle.sources.sampling import unless_unreadable
 _HEADS = 3  # row groups whose first rows are read
 _HEAD_ROWS = 256
 _STEPS = 32
+REMOTE_READERS = 16  # a small read costs round trips, not work
 
 _Chunk = tuple[File, StoredColumn, int]  # a column in one row group
 _Span = tuple[Bound, Bound, int]  # its least and greatest value, and how many values it has
@@ -54,13 +56,32 @@ def column_statistics(
     return ColumnStatistics(max(seen_width, encoded_width), distinct, 1 - values / rows, low, high, steps)
 
 
-def first_categories(location: Location, footers: Mapping[File, Footer], field: str) -> pa.Array | None:
-    """Writers store a categorical's whole dictionary with each row group."""
-    for file, footer in footers.items():
-        for group, metadata in enumerate(footer.groups):
-            if metadata.num_rows and (column := footer.column(field)):
-                return categories_of([_head(location, footers, (file, column, group))])
-    return None
+def stored_categories(location: Location, footers: Mapping[File, Footer], field: str, ordered: bool) -> pa.Array | None:
+    """Writers store a categorical's whole dictionary with each row group. An order holds only if all agree on it."""
+    chunks = [
+        (file, column, group)
+        for file, footer in footers.items()
+        if (column := footer.column(field))
+        for group, metadata in enumerate(footer.groups)
+        if metadata.num_rows
+    ]
+    if not ordered:
+        return categories_of([_head(location, footers, chunk) for chunk in chunks[:1]])
+    chunks = [
+        (file, column, group)
+        for file, column, group in chunks
+        if column.known_nulls(group) < footers[file].groups[group].num_rows
+    ] or chunks[:1]
+    if not all(column.has_dictionary(group) for _, column, group in chunks):
+        return None
+    with ThreadPoolExecutor(1 if location.is_local else REMOTE_READERS) as pool:
+        distinct: list[pa.Array] = []
+        for head in pool.map(lambda chunk: _head(location, footers, chunk), chunks):
+            if not pa.types.is_dictionary(head.type):
+                return None
+            if not distinct or not head.dictionary.equals(distinct[-1].dictionary):
+                distinct.append(pa.DictionaryArray.from_arrays(head.indices, head.dictionary, ordered=True))
+    return categories_of(distinct)
 
 
 def _spans(chunks: Sequence[_Chunk], counts: Sequence[int]) -> list[_Span]:

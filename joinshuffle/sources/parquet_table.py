@@ -18,7 +18,7 @@ from joinshuffle.sources.listing import Listing
 from joinshuffle.sources.parquet_footer import Footer
 from joinshuffle.sources.parquet_sample import ParquetSampler, is_sorted
 from joinshuffle.sources.parquet_split import ParquetSplit, Piece
-from joinshuffle.sources.parquet_statistics import column_statistics, first_categories
+from joinshuffle.sources.parquet_statistics import REMOTE_READERS, column_statistics, stored_categories
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import MAX_SAMPLED_WIDTH, unless_unreadable
 from joinshuffle.sources.schemas import united_schema
@@ -26,7 +26,6 @@ from joinshuffle.sources.schemas import united_schema
 # A cut inside a row group makes two tasks decode its start, so a cut may move by this share of a split to avoid that.
 _SLACK = 0.25
 _SLACK_IF_REQUESTED = 0.05
-_REMOTE_READERS = 16  # a footer costs round trips, not work
 
 
 class ParquetTable:
@@ -123,7 +122,8 @@ class ParquetTable:
 
     def categories(self, field: str) -> pa.Array | None:
         if field not in self._categories:
-            self._categories[field] = first_categories(self._location, self._footers, field)
+            ordered = pa.types.is_dictionary(kind := self.schema.field(field).type) and kind.ordered
+            self._categories[field] = stored_categories(self._location, self._footers, field, ordered)
         return self._categories[field]
 
     def partitions(self, threads: int) -> int:
@@ -159,7 +159,7 @@ def _read_footers(location: Location, files: Sequence[File], known: Mapping[File
 
     if location.is_local:
         return {file: footer(file) for file in files}
-    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+    with ThreadPoolExecutor(REMOTE_READERS) as pool:
         return dict(zip(files, pool.map(footer, files), strict=True))
 
 

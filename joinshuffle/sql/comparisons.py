@@ -10,7 +10,9 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.types import BOOLEAN
+from joinshuffle.sql.category_order import INEQUALITIES, comparable_in_order, compared, inherited
 from joinshuffle.sql.correlation import Subquery, Use
+from joinshuffle.sql.projection import Projection
 from joinshuffle.sql.syntax import expect_only, unsupported, without_parentheses
 
 if TYPE_CHECKING:
@@ -90,7 +92,7 @@ def _compared(operator: str, left: tuple[Expr, ...], right: tuple[Expr, ...]) ->
     if len(left) != len(right):
         raise Error(f"cannot compare a row of {len(left)} values with one of {len(right)}")
     if len(left) == 1:
-        return call(operator, *left, *right)
+        return compared(operator, *left, *right)
     if operator not in ("=", "<=>", "<>"):
         raise unsupported(f"{operator} between row values")
     return call("or" if operator == "<>" else "and", *(call(operator, *pair) for pair in zip(left, right, strict=True)))
@@ -109,11 +111,19 @@ def _subquery(
     if use != Use.EXISTS and len(outputs) != (wanted := len(subjects) or 1):
         raise Error(f"the subquery gives {len(outputs)} columns, where {wanted} can be used")
     name, kind = (query.outputs[0][0], outputs[0].type) if use == Use.SCALAR else (use.name.lower(), BOOLEAN)
+    plan = query.plan
+    if operator in INEQUALITIES:
+        subject, output = comparable_in_order([*subjects, *outputs])
+        if output not in outputs:
+            projection = Projection()
+            subjects, outputs = (subject,), (projection.add(output),)
+            plan = projection.over(plan)
     subquery = Subquery(
         name,
         kind,
+        **(inherited(*outputs) if use == Use.SCALAR else {}),
         use=use,
-        plan=query.plan,
+        plan=plan,
         outputs=outputs,
         arguments=outer.arguments(query.plan),
         subjects=subjects,

@@ -13,6 +13,7 @@ from joinshuffle.expressions import fold, render
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
 from joinshuffle.plan.nodes import Filter, Join, Node, Project, Query
+from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.scope import Field
 
 Arguments = Mapping[Column, Expr]  # for each parameter, its value in terms of the outer rows
@@ -78,7 +79,7 @@ class Outer:
         if isinstance(value, Parameter) or not value.columns:
             return field
         if value not in self._parameters:
-            self._parameters[value] = Parameter(render(value), value.type)
+            self._parameters[value] = Parameter(render(value), value.type, **inherited(value))
         return replace(field, value=self._parameters[value])
 
     def arguments(self, plan: Node) -> Arguments:

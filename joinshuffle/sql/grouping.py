@@ -9,6 +9,7 @@ from joinshuffle.expressions import call, cast, literal, render
 from joinshuffle.plan import types
 from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.nodes import Node
+from joinshuffle.sql.category_order import category_at, order_of, positions
 from joinshuffle.sql.correlation import row_columns
 from joinshuffle.sql.measures import Computation, aggregated, only_where
 from joinshuffle.sql.projection import Projection, require_comparable, reuse
@@ -28,6 +29,7 @@ class Grouping:
     def __init__(self, clause: str) -> None:
         self._clause = clause  # what errors call the keys
         self.keys: dict[Expr, Column] = {}
+        self._bins: dict[Expr, Expr] = {}  # keys that are grouped by position, in terms of that position's column
         self._inputs = Projection()
         self._measures: dict[Computation, Column] = {}
 
@@ -36,6 +38,11 @@ class Grouping:
 
     def add_key(self, value: Expr, name: str | None = None) -> None:
         self.refuse_aggregates(value, self._clause)
+        if not types.is_comparable(value.type) and (order := order_of(value)):  # such as the bins of pandas.cut
+            (position,) = positions([value], order)
+            self.add_key(position, name)
+            self._bins[value] = category_at(self.keys[position], order)
+            return
         require_comparable(value, self._clause)
         self.keys[value] = self._inputs.add(value, name)
 
@@ -60,6 +67,8 @@ class Grouping:
             return self._measure("count", None if counts_rows else argument, types.BIGINT, distinct)
         if name in _OF_CONDITIONS:
             argument = cast(argument, types.BOOLEAN)
+        if name in _EXTREMES and (order := order_of(argument)) and (name != "any_value" or order.categories):
+            return category_at(self.aggregate(name, positions([argument], order)), order)
         if name in _EXTREMES and argument.type == types.INTERVAL:
             return call("sorted_interval", self.aggregate(name, [call("sortable_interval", argument)]))
         if name in _EXTREMES:
@@ -96,7 +105,7 @@ class Grouping:
 
     def lift(self, value: Expr) -> Expr:
         """`value` in terms of the Aggregate's columns."""
-        lifted = reuse(value, self.keys)
+        lifted = reuse(value, {**self.keys, **self._bins})
         if ungrouped := row_columns(lifted).difference(self.keys.values(), self._measures.values()):
             column = min(ungrouped, key=lambda column: column.id)
             raise Error(f'column "{render(column)}" must be in {self._clause} or inside an aggregate')

@@ -18,6 +18,7 @@ from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjun
 from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
 from joinshuffle.plan.source import Source
 from joinshuffle.sql.asof import asof_conditions
+from joinshuffle.sql.category_order import compared
 from joinshuffle.sql.correlation import Context, Outer, inlined, row_columns, subqueries_in
 from joinshuffle.sql.domain import follows_left
 from joinshuffle.sql.flattening import flatten
@@ -233,7 +234,7 @@ def using_keys(
     operators = ["="] * len(pairs)
     if kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
         operators[-1] = ">="
-    tests = [call(operator, a.value, b.value) for operator, (a, b) in zip(operators, pairs.items(), strict=True)]
+    tests = [compared(operator, a.value, b.value) for operator, (a, b) in zip(operators, pairs.items(), strict=True)]
     fields = [_merged(kind, field, pairs[field]) if field in pairs else field for field in left.fields]
     fields += [field for field in right.fields if field not in pairs.values()]
     return conjunction(tests), Scope(tuple(fields), left.qualified + right.qualified)

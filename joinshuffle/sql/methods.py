@@ -21,6 +21,7 @@ from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql import subqueries
 from joinshuffle.sql.block import Block, Ordering, sorted_by
 from joinshuffle.sql.block_hints import STRATEGIES
+from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.correlation import Context, subqueries_in
 from joinshuffle.sql.hint_binding import HintBinder
 from joinshuffle.sql.hints import JOIN_MODIFIERS
@@ -68,8 +69,9 @@ class Rows(Relation):
         columns: dict[Expr, Column] = {}
         fields: dict[Field, Field] = {}
         for field in dict.fromkeys(self.scope.fields + self.scope.qualified):
-            like = field.value if isinstance(field.value, Column) else Column(field.name, field.value.type)
-            column = columns.setdefault(field.value, Column(like.name, like.type, like.table, like.declared))
+            value = field.value
+            like = value if isinstance(value, Column) else Column(field.name, value.type, **inherited(value))
+            column = columns.setdefault(value, like.twin())
             fields[field] = replace(field, value=column)
         scope = Scope(*(tuple(fields[field] for field in part) for part in (self.scope.fields, self.scope.qualified)))
         return Rows(

@@ -7,6 +7,7 @@ from joinshuffle.expressions.intervals import SECONDS
 from joinshuffle.plan.expressions import Call, Column, Expr
 from joinshuffle.plan.nodes import Node, Project
 from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name, stored
+from joinshuffle.sql.category_order import comparable_in_order, inherited
 from joinshuffle.sql.correlation import Subquery, is_stand_in
 from joinshuffle.sql.syntax import unsupported
 
@@ -21,7 +22,7 @@ class Projection:
         if isinstance(value, Column) and not is_stand_in(value):
             return self.columns.setdefault(value, value)
         if value not in self.columns:
-            self.columns[value] = Column(name or render(value), value.type)
+            self.columns[value] = Column(name or render(value), value.type, **inherited(value))
         return self.columns[value]
 
     def over(self, child: Node) -> Node:
@@ -29,7 +30,7 @@ class Projection:
         return child if tuple(self.columns) == child.columns else Project(child, items)
 
 
-def reuse(value: Expr, computed: Mapping[Expr, Column]) -> Expr:
+def reuse(value: Expr, computed: Mapping[Expr, Expr]) -> Expr:
     """`value`, reading its largest parts that are already computed from their columns."""
     if value in computed:
         return computed[value]
@@ -39,8 +40,8 @@ def reuse(value: Expr, computed: Mapping[Expr, Column]) -> Expr:
 
 
 def sortable(value: Expr) -> Expr:
-    """Intervals sort by their length, so that 2 days ties with 48 hours."""
-    return cast(value, SECONDS) if value.type == INTERVAL else value
+    """Intervals sort by their length, so that 2 days ties with 48 hours, and ordered categoricals by position."""
+    return cast(value, SECONDS) if value.type == INTERVAL else comparable_in_order([value])[0]
 
 
 def require_comparable(value: Expr, use: str, *, any_order: bool = False) -> None:

@@ -14,6 +14,7 @@ from joinshuffle.expressions import call, cast, fold, interval, literal, number,
 from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql import comparisons, keyword_calls
+from joinshuffle.sql.category_order import category_at, compared, order_of, positions
 from joinshuffle.sql.correlation import Context, Outer, Parameter, Subquery, row_columns
 from joinshuffle.sql.grouping import AGGREGATES, Grouping
 from joinshuffle.sql.limits import check_expression, check_expression_depth
@@ -161,7 +162,7 @@ def _is(binder: ScalarBinder, node: exp.Is) -> Expr:
 def _between(binder: ScalarBinder, node: exp.Between) -> Expr:
     expect_only(node, "this", "low", "high")
     value, low, high = (binder.bind(node.args[name]) for name in ("this", "low", "high"))
-    return call("and", call(">=", value, low), call("<=", value, high))
+    return call("and", compared(">=", value, low), compared("<=", value, high))
 
 
 def _like(binder: ScalarBinder, node: exp.Expr, *escape: Expr) -> Expr:
@@ -190,7 +191,9 @@ def _case(binder: ScalarBinder, node: exp.Case) -> Expr:
 def _cast(binder: ScalarBinder, node: exp.Cast) -> Expr:
     expect_only(node, "this", "to", "safe")
     value, kind, safe = binder.bind(node.this), arrow_type(node.to), isinstance(node, exp.TryCast)
-    return fold(to_hugeint(value, safe)) if node.to.this is exp.DType.INT128 else cast(value, kind, safe)
+    result = fold(to_hugeint(value, safe)) if node.to.this is exp.DType.INT128 else cast(value, kind, safe)
+    # A cast to its own type is how an ordered categorical is made to go by value.
+    return result if order_of(result) is None else call("by_value", result)
 
 
 def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
@@ -205,6 +208,8 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
         if binder.context is None:
             raise unsupported(f"{name.upper()} in {binder.clause}")
         arguments.insert(0, literal(binder.context.partitions()))
+    if name in ("greatest", "least") and (order := order_of(*arguments)):
+        return category_at(call(name, *positions(arguments, order)), order)
     if name != "interval":
         return user_call(name, *arguments)
     match arguments:  # as `dialect` respells it

@@ -8,6 +8,7 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, common_type, unify
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts
 from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Node, Query, Union, Values
+from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.limits import TableCount
 from joinshuffle.sql.projection import Projection, require_comparable
 from joinshuffle.sql.subqueries import projected
@@ -81,7 +82,9 @@ def _selected(plan: Node, names: Sequence[str], items: Sequence[Expr]) -> Query:
 
 
 def _union_column(name: str, sources: Sequence[Column]) -> Column:
-    """A declared type is kept if all agree on it. Not a dictionary, whose indices may not hold all the values."""
+    """A declared type is kept if all agree on it. Not an unordered dictionary, whose indices may be too narrow."""
+    if categorical := inherited(*sources):
+        return Column(name, sources[0].type, **categorical)
     declared = sources[0].declared
     is_kept = (
         declared is not None and not pa.types.is_dictionary(declared) and all(s.declared == declared for s in sources)
