@@ -115,6 +115,11 @@ def test_an_order_that_cannot_be_followed_is_refused(session, marks, tmp_path):
     marks.to_parquet(tmp_path / "files" / "1.parquet")
     other.to_parquet(tmp_path / "files" / "2.parquet")
     pq.write_table(pa.table(marks), tmp_path / "plain.parquet", use_dictionary=False)
+    (tmp_path / "mixed").mkdir()
+    marks.to_parquet(tmp_path / "mixed" / "1.parquet")
+    marks.astype({"a": object}).to_parquet(tmp_path / "mixed" / "2.parquet")
+    session.register("mixed", tmp_path / "mixed")
+    assert len(session.sql("SELECT a FROM mixed WHERE a = 'hi'").to_pandas()) == 2 * (marks["a"] == "hi").sum()
     session.register("files", tmp_path / "files")
     session.register("plain", tmp_path / "plain.parquet")
     session.register("chunks", pa.concat_tables([pa.table(marks), pa.table(other)]))
@@ -124,7 +129,7 @@ def test_an_order_that_cannot_be_followed_is_refused(session, marks, tmp_path):
         "SELECT * FROM t JOIN other o ON t.a < o.a",
         "SELECT * FROM t UNION ALL SELECT * FROM other ORDER BY a",
         "SELECT * FROM t ORDER BY COALESCE(a, 'none')",
-        *(f"SELECT MAX(a) FROM {table}" for table in ("files", "plain", "chunks")),
+        *(f"SELECT MAX(a) FROM {table}" for table in ("files", "mixed", "plain", "chunks")),
     ):
         with pytest.raises(js.Error, match=r"ordered categorical.*CAST\(... AS VARCHAR\)"):
             session.sql(query)

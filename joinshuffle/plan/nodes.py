@@ -22,7 +22,7 @@ from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.skew import HotKey, SkewWatch
 from joinshuffle.plan.source import Source
-from joinshuffle.plan.types import logical_type
+from joinshuffle.plan.types import is_ordered, logical_type
 
 _node_ids = itertools.count()
 
@@ -121,8 +121,7 @@ class Scan(Node):
 
         def column(field: pa.Field) -> Column:
             categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
-            ordered = pa.types.is_dictionary(field.type) and field.type.ordered
-            return Column(field.name, logical_type(field), alias, field.type, categories, ordered)
+            return Column(field.name, logical_type(field), alias, field.type, categories, is_ordered(field.type))
 
         return Scan(table, alias, source, tuple((column(field), field.name) for field in source.schema))
 

@@ -182,6 +182,11 @@ def is_utc_time(kind: pa.DataType) -> bool:
     return _is_named(kind, UTC_TIME_NAME)
 
 
+def is_ordered(declared: pa.DataType) -> bool:
+    """Whether it is the type of an ordered categorical."""
+    return bool(pa.types.is_dictionary(declared) and declared.ordered)
+
+
 def is_bytes(kind: pa.DataType) -> bool:
     """Whether the values are stored as text or as blobs."""
     return stored(kind) in (TEXT, BLOB)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from joinshuffle.columns.boundary import categories_of, to_plain
 from joinshuffle.plan.source import ColumnStatistics
-from joinshuffle.plan.types import is_bytes
+from joinshuffle.plan.types import is_bytes, is_ordered
 from joinshuffle.sources.batching import OFFSET_BYTES, decoded_bytes, fixed_width
 from joinshuffle.sources.bounds import Bound, distinct_between, scalar_of
 from joinshuffle.sources.files import File, Location
@@ -72,7 +72,10 @@ def stored_categories(location: Location, footers: Mapping[File, Footer], field:
         for file, column, group in chunks
         if column.known_nulls(group) < footers[file].groups[group].num_rows
     ] or chunks[:1]
-    if not all(column.has_dictionary(group) for _, column, group in chunks):
+    if not all(
+        is_ordered(footers[file].schema.field(field).type) and column.has_dictionary(group)
+        for file, column, group in chunks
+    ):
         return None
     with ThreadPoolExecutor(1 if location.is_local else REMOTE_READERS) as pool:
         distinct: list[pa.Array] = []

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 
 from joinshuffle.plan.source import ColumnStatistics, Sample
-from joinshuffle.plan.types import engine_type, is_comparable
+from joinshuffle.plan.types import engine_type, is_comparable, is_ordered
 from joinshuffle.sources.buckets import stored_buckets
 from joinshuffle.sources.files import File, Location
 from joinshuffle.sources.hive import constant_statistics, folder_constants, with_constants
@@ -34,10 +34,11 @@ class ParquetTable:
     def __init__(self, listing: Listing, footers: Mapping[File, Footer], partitions: int | None) -> None:
         location = listing.location
         self._constants = folder_constants({file: footer.leaves for file, footer in footers.items()})
-        self.schema = united_schema(
+        united = united_schema(
             (location.shown(file), with_constants(footer.schema, self._constants[file]))
             for file, footer in footers.items()
         )
+        self.schema = _with_ordered_categoricals(united, footers)
         self._listing = listing
         self._location = location
         self._footers = footers
@@ -109,8 +110,8 @@ class ParquetTable:
 
     def _draw(self, field: str) -> pa.Array:
         array = self._sampler.sample(field, self._kind(field))
-        is_ordered = self._is_in_folder_names(field) or self.statistics(field).steps
-        if not self._sampler.covers_table and (is_ordered or is_sorted(array)):
+        is_clustered = self._is_in_folder_names(field) or self.statistics(field).steps
+        if not self._sampler.covers_table and (is_clustered or is_sorted(array)):
             self._clustered.add(field)
         return array
 
@@ -122,7 +123,7 @@ class ParquetTable:
 
     def categories(self, field: str) -> pa.Array | None:
         if field not in self._categories:
-            ordered = pa.types.is_dictionary(kind := self.schema.field(field).type) and kind.ordered
+            ordered = is_ordered(self.schema.field(field).type)
             self._categories[field] = stored_categories(self._location, self._footers, field, ordered)
         return self._categories[field]
 
@@ -151,6 +152,17 @@ class ParquetTable:
 
     def _piece(self, index: int, start: int, stop: int) -> Piece:
         return Piece(self._files[index], start, stop, self._constants[self._files[index]])
+
+
+def _with_ordered_categoricals(schema: pa.Schema, footers: Mapping[File, Footer]) -> pa.Schema:
+    """A column that is ordered in any file stays so, or it would sort by value where the files' types differ."""
+    ordered = {field.name for footer in footers.values() for field in footer.schema if is_ordered(field.type)}
+    return pa.schema(
+        field.with_type(pa.dictionary(pa.int32(), field.type, ordered=True))
+        if field.name in ordered and not pa.types.is_dictionary(field.type)
+        else field
+        for field in schema
+    )
 
 
 def _read_footers(location: Location, files: Sequence[File], known: Mapping[File, Footer]) -> dict[File, Footer]:
