@@ -5,11 +5,11 @@ from typing import Any
 
 from dask.utils import format_bytes, format_time
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.explain import markup, plan_view
-from joinshuffle.explain.estimates import Estimates
+from joinshuffle.explain.advice.expectations import Estimates
+from joinshuffle.explain.advice.findings import Finding, findings
 from joinshuffle.explain.explanation import hint_log_lines
-from joinshuffle.explain.findings import Finding, findings
 from joinshuffle.explain.measurements import Measurements, key_text, skew
 from joinshuffle.explain.shape import RESULT_SINK, exchange_kind, join_type, labelled
 from joinshuffle.plan.metrics import RunMetrics

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from joinshuffle.dashboard.redaction import redacted
-from joinshuffle.explain.findings import describe
+from joinshuffle.explain.advice.findings import describe
 from joinshuffle.explain.measurements import Measurements
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.shape import shape_lines

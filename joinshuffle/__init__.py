@@ -2,22 +2,22 @@
 
 from typing import TYPE_CHECKING, Any
 
+from joinshuffle.api.frame import Frame
+from joinshuffle.api.session import Session, connect
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
-from joinshuffle.frame import Frame
-from joinshuffle.session import Session, connect
 from joinshuffle.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from joinshuffle.merging import merge
+    from joinshuffle.dataframes.merge import merge
 
 __all__ = ["Error", "Explanation", "Frame", "Profile", "Session", "UnsupportedError", "connect", "merge"]
 
 
 def load_ipython_extension(shell: Any) -> None:
     """What `%load_ext joinshuffle` calls."""
-    from joinshuffle.magic import JoinSql  # here, since IPython is optional
+    from joinshuffle.api.magic import JoinSql  # here, since IPython is optional
 
     shell.register_magic_function(JoinSql(shell), "cell", "joinsql")
 
@@ -25,6 +25,6 @@ def load_ipython_extension(shell: Any) -> None:
 def __getattr__(name: str) -> Any:
     if name != "merge":
         raise AttributeError(f"module 'joinshuffle' has no attribute {name!r}")
-    from joinshuffle.merging import merge  # on first use, since it imports dask.dataframe
+    from joinshuffle.dataframes.merge import merge  # on first use, since it imports dask.dataframe
 
     return merge

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import joinshuffle as js
-from joinshuffle import exporting
-from joinshuffle.cli import main
+from joinshuffle.cli import export
+from joinshuffle.cli.main import main
 
 PROGRAM = Path(sys.executable).with_name("joinshuffle")
 JOIN = "SELECT b.v FROM t a JOIN t b ON a.k + 1 = b.k"
@@ -129,19 +129,19 @@ def test_an_overwrite_keeps_a_private_file_private_throughout(tmp_path):
         assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
         return pa.table({"a": [1]})
 
-    exporting.export(compute, tmp_path / "out.csv", overwrite=True)
+    export.export(compute, tmp_path / "out.csv", overwrite=True)
     assert (tmp_path / "out.csv").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("overwrite", [True, False])
 def test_a_later_output_stops_an_earlier_one_and_clears_its_file(tmp_path, overwrite):
     def overtaken():
-        exporting.export(lambda: pa.table({"later": [1]}), tmp_path / "out.csv", overwrite)
+        export.export(lambda: pa.table({"later": [1]}), tmp_path / "out.csv", overwrite)
         assert os.listdir(tmp_path) == ["out.csv"]
         return pa.table({"earlier": [1]})
 
     with pytest.raises(js.Error, match="began later" if overwrite else "exists already"):
-        exporting.export(overtaken, tmp_path / "out.csv", overwrite)
+        export.export(overtaken, tmp_path / "out.csv", overwrite)
     assert (tmp_path / "out.csv").read_text() == "later\n1\n"
 
 
@@ -156,7 +156,7 @@ def test_a_failed_write_leaves_the_old_file(sql, monkeypatch):
         stream.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setitem(exporting._WRITERS, ".csv", fill_the_disk)
+    monkeypatch.setitem(export._WRITERS, ".csv", fill_the_disk)
     Path("out.csv").write_text("old")
     assert "No space left" in sql(JOIN, "--output", "out.csv", "--overwrite")[2]
     assert Path("out.csv").read_text() == "old" and sorted(os.listdir()) == ["out.csv", "t.parquet"]

@@ -21,7 +21,7 @@ from distributed import Client
 from support import local_cluster
 
 import joinshuffle as js
-from joinshuffle import clusters
+from joinshuffle.cluster import connection
 
 ROOT = Path(__file__).parent.parent
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -75,7 +75,7 @@ def test_a_scheduler_without_joinshuffle(start):
 
 
 def test_no_workers_and_then_unfit_ones(start, monkeypatch):
-    monkeypatch.setattr(clusters, "_FIRST_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(connection, "_FIRST_WORKER_SECONDS", 0.2)
     with local_cluster(workers=0) as client, js.connect(client) as session:
         with pytest.raises(js.Error, match="no workers"):
             session.sql("SELECT 1").to_arrow()
@@ -91,7 +91,7 @@ def test_no_workers_and_then_unfit_ones(start, monkeypatch):
 
 def test_workers_are_checked_once(session, monkeypatch):
     session.sql("SELECT 1").to_arrow()
-    monkeypatch.setattr(clusters, "check_workers", lambda *_: pytest.fail("checked again"))
+    monkeypatch.setattr(connection, "check_workers", lambda *_: pytest.fail("checked again"))
     session.sql("SELECT 1").to_arrow()
 
 

@@ -9,7 +9,7 @@ import pytest
 from support import assert_same_rows, check, register, rows, shop
 
 import joinshuffle as js
-from joinshuffle.catalog import Catalog
+from joinshuffle.sql.catalog import Catalog
 
 SHOP = shop()
 

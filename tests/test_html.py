@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.explain.distribution import KeyDistribution
+from joinshuffle.explain.key_distribution import KeyDistribution
 
 TEXT = "<img src=x onerror=alert(1)>"
 TAGS = {"div", "style", "p", "b", "span", "code", "table", "thead", "tbody", "tr", "th", "td", "svg", "rect", "title"}

@@ -18,7 +18,7 @@ import pytest
 from support import assert_same_rows, configure, register, rows
 
 import joinshuffle as js
-from joinshuffle.exporting import write_csv
+from joinshuffle.cli.export import write_csv
 
 _random = random.Random(5)
 IDS = [uuid.UUID(int=0), uuid.UUID(int=2**128 - 1), *(uuid.UUID(int=_random.getrandbits(128)) for _ in range(38))]

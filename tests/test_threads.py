@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.execution.local_tables import LocalTables
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Filter, Node

@@ -1,1 +1,4 @@
-"""Rows in flight: batches of Arrow arrays, their encodings and their wire form."""
+"""Rows in memory: the batch of Arrow arrays, its encodings, and conversion to bytes, results and pandas.
+
+It may import `plan` and `kernels`.
+"""

@@ -1,1 +1,4 @@
-"""The Joins page of Dask's dashboard. Only `charts`, `page` and `routes` import Bokeh, and only on the scheduler."""
+"""The Joins page of Dask's dashboard. It runs on the scheduler, and draws the snapshots that clients send.
+
+It may import only `common`.
+"""

@@ -14,8 +14,8 @@ from joinshuffle.execution.memory import Account
 from joinshuffle.execution.shuffle import Interrupted
 from joinshuffle.execution.workspace import Workspace
 from joinshuffle.keys.membership import KeyFilter
-from joinshuffle.plan.cluster import OPERATOR_SHARE
 from joinshuffle.plan.metrics import OperatorMetrics, TaskMetrics
+from joinshuffle.plan.resources import OPERATOR_SHARE
 from joinshuffle.settings import Settings
 
 

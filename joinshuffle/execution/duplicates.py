@@ -17,7 +17,7 @@ from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.execution.operators.matching import JoinSpec
 from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels.compiler import Array
-from joinshuffle.keys.encoding import all_valid
+from joinshuffle.keys.key_encoding import all_valid
 from joinshuffle.keys.placement import row_hashes
 from joinshuffle.plan.expressions import Expr, columns_of
 from joinshuffle.plan.metrics import OperatorMetrics

@@ -9,7 +9,7 @@ from typing import cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.optimizer.bucket_pruning import wanted_buckets
 from joinshuffle.optimizer.distributions import Distributions
 from joinshuffle.plan.distribution import Distribution

@@ -15,7 +15,7 @@ from joinshuffle.columns.boundary import shown_value
 from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, frozen
-from joinshuffle.keys.encoding import WordKeys, all_valid
+from joinshuffle.keys.key_encoding import WordKeys, all_valid
 from joinshuffle.keys.numbering import HashTable
 from joinshuffle.keys.placement import row_hashes
 from joinshuffle.keys.words import NO_NULLS

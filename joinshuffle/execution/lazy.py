@@ -15,6 +15,7 @@ from dask.task_spec import DataNode, Task
 from dask.typing import Key
 from distributed import Future
 
+from joinshuffle.cluster.recovery import ALL_OR_NOTHING
 from joinshuffle.columns.boundary import empty_table, to_table
 from joinshuffle.errors import Error
 from joinshuffle.execution.collect import read_parts
@@ -32,7 +33,6 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Project, Query, Shared, Sort
 from joinshuffle.plan.types import is_comparable, stored
 from joinshuffle.plan.variation import varies
-from joinshuffle.recovery import ALL_OR_NOTHING
 from joinshuffle.settings import Settings
 
 _PARTITION_BYTES = 128 << 20

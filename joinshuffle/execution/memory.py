@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from joinshuffle.plan.cluster import query_memory, worker_limit
+from joinshuffle.plan.resources import query_memory, worker_limit
 
 _accounts: weakref.WeakKeyDictionary[Any, Account] = weakref.WeakKeyDictionary()
 _accounts_lock = threading.Lock()

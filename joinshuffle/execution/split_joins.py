@@ -20,9 +20,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.caching import cached_property
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import values
+from joinshuffle.common.caching import cached_property
 from joinshuffle.execution.context import TaskContext
 from joinshuffle.execution.joining import Stream
 from joinshuffle.execution.operators.join import join as join_streams

@@ -12,7 +12,7 @@ from joinshuffle.expressions.signatures import converted
 from joinshuffle.expressions.substrings import substring
 from joinshuffle.expressions.text_buffers import FAR, buffers, check_growth, counts, from_buffers, subject
 from joinshuffle.expressions.values import Value, as_arrays, null_where_any
-from joinshuffle.kernels import text as kernels
+from joinshuffle.kernels import utf8 as kernels
 from joinshuffle.kernels.compiler import Array, empty
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import TEXT

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from joinshuffle.columns.encodings import flags
 from joinshuffle.expressions.text_buffers import FAR, buffers, counts, from_ranges, new_ranges, subject
 from joinshuffle.expressions.values import Value, null_where_any
-from joinshuffle.kernels import text as kernels
+from joinshuffle.kernels import utf8 as kernels
 from joinshuffle.kernels.compiler import Array, empty, full
 from joinshuffle.plan.expressions import Call
 from joinshuffle.plan.types import INTEGER, TEXT

@@ -12,7 +12,7 @@ from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts import can_write_cast
 from joinshuffle.expressions.coercion import cast_all
 from joinshuffle.expressions.values import Value, only_where, repeated, wrong_types
-from joinshuffle.kernels import text as kernels
+from joinshuffle.kernels import utf8 as kernels
 from joinshuffle.kernels.compiler import Array, empty
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BLOB, BOOLEAN, NULL, TEXT

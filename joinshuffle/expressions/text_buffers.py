@@ -8,7 +8,7 @@ import pyarrow as pa
 from joinshuffle.columns.encodings import offsets_and_bytes, values
 from joinshuffle.errors import Error
 from joinshuffle.expressions.values import Value, as_arrays, repeated
-from joinshuffle.kernels import text as kernels
+from joinshuffle.kernels import utf8 as kernels
 from joinshuffle.kernels.compiler import Array, empty, full
 from joinshuffle.plan.types import TEXT
 

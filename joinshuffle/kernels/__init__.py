@@ -1,1 +1,4 @@
-"""Compiled loops over plain arrays. Nothing here knows of plans, Arrow types or Dask."""
+"""Loops over NumPy arrays, compiled by numba. They release the GIL, and know nothing of Arrow or of plans.
+
+It imports no other folder.
+"""

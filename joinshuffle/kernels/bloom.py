@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from joinshuffle.kernels.compiler import Array, helper, kernel
+from joinshuffle.kernels.hash_tables import scramble
 from joinshuffle.kernels.machine import prefetch
-from joinshuffle.kernels.tables import scramble
 
 U: Any = np.uint64
 _AHEAD = 24

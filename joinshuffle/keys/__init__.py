@@ -1,1 +1,4 @@
-"""Key columns: how they are hashed, numbered and ordered, so that equal values agree in every encoding."""
+"""Keys of joins, groups and sorts: their encoding, numbering, order and placement hash.
+
+It may import `columns` and the layers below it.
+"""

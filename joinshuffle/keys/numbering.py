@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import row_numbers, values
-from joinshuffle.kernels import tables, xxh64
+from joinshuffle.kernels import hash_tables, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
-from joinshuffle.keys.encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
+from joinshuffle.keys.key_encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
 from joinshuffle.keys.words import NO_NULLS, is_word, words_of
 
 _TEXT_SEED = 0x5EED  # not 0: the keys of one partition agree in the placement hash's top bits
@@ -49,27 +49,27 @@ class HashTable:
             room = max(int(len(self._slots) // 2 * _MAX_LOAD) - self.count, 0)
             listed = firsts[self.count - before :]
             if isinstance(keys, ByteKeys):
-                done, new, self._used = tables.number_bytes(
+                done, new, self._used = hash_tables.number_bytes(
                     self._slots, self._arena, self._used, self.count, room, hashed, done, ids, listed
                 )
             else:
-                done, new = tables.insert_words(
+                done, new = hash_tables.insert_words(
                     self._slots, self.count, room, keys.words, keys.valid, done, ids, listed
                 )
             self.count += new
             if done == rows:
                 return ids, firsts[: self.count - before]
             old, self._slots = self._slots, full(2 * len(self._slots), 0, np.int64)
-            tables.rehash(old, self._slots, isinstance(keys, WordKeys))
+            hash_tables.rehash(old, self._slots, isinstance(keys, WordKeys))
 
     def find(self, keys: WordKeys | ByteKeys) -> Array:
         """Each row's number, or -1. What an invalid row gets is arbitrary."""
         if isinstance(keys, ByteKeys):
             ids = empty(len(keys.offsets) - 1, np.int32)
-            tables.number_bytes(self._slots, self._arena, 0, 0, -1, _hashed(keys), 0, ids, _NO_ROWS)
+            hash_tables.number_bytes(self._slots, self._arena, 0, 0, -1, _hashed(keys), 0, ids, _NO_ROWS)
         else:
             ids = empty(len(keys.words), np.int32)
-            tables.find_words(self._slots, keys.words, ids)
+            hash_tables.find_words(self._slots, keys.words, ids)
         return ids
 
 
@@ -86,7 +86,7 @@ class RankTable:
     def __init__(self, words: Array, low: int, span: int) -> None:
         self._low = low
         self._cells = full(span // 32 + 2, 0, np.uint64)
-        self.count = tables.fill_ranks(self._cells, low, words)
+        self.count = hash_tables.fill_ranks(self._cells, low, words)
 
     @staticmethod
     def fitting(keys: WordKeys) -> "RankTable | None":
@@ -101,7 +101,7 @@ class RankTable:
     def find(self, keys: WordKeys | ByteKeys) -> Array:
         assert isinstance(keys, WordKeys)
         ids = empty(len(keys.words), np.int32)
-        tables.find_ranks(self._cells, self._low, keys.words, ids)
+        hash_tables.find_ranks(self._cells, self._low, keys.words, ids)
         return ids
 
 

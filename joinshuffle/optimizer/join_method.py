@@ -11,11 +11,11 @@ from joinshuffle.optimizer.hot_keys import named_hot_keys, with_hot_keys
 from joinshuffle.optimizer.join_algorithm import choose_algorithm
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.sizing import Sizing
-from joinshuffle.plan.cluster import OPERATOR_SHARE
 from joinshuffle.plan.distribution import Distribution, Scattered
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Exchange, Join, JoinKey, JoinMethod, Node, Staged
+from joinshuffle.plan.resources import OPERATOR_SHARE
 from joinshuffle.strategies import offers
 from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from joinshuffle.plan.cluster import Cluster, query_memory
 from joinshuffle.plan.estimate import Estimate
+from joinshuffle.plan.resources import Cluster, query_memory
 from joinshuffle.settings import AUTO, Settings
 
 _PARTITION_BYTES = 128 << 20

@@ -1,1 +1,4 @@
-"""What a query is: types, expressions, nodes and distributions. All immutable."""
+"""The immutable data that all layers share: nodes, expressions, types, distributions and metrics.
+
+It may import only `common`.
+"""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.expressions import Column
 
 

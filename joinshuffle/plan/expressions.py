@@ -12,7 +12,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import BOOLEAN, result_field
 
 _MOST_INLINED_TERMS = 48

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.distribution import Distribution, Hashed
 from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.hints import Hint, HintLog

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.caching import cached_property
 from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.columns.boundary import categories_of, codes_and_entries, is_indirect, to_engine, to_plain
 from joinshuffle.columns.encodings import concatenated, decoded, nulls
+from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, bound_of, nanoseconds_in
 from joinshuffle.sources.parquet_annotations import annotated

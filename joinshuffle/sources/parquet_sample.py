@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.caching import cached_property
 from joinshuffle.columns.boundary import to_engine
 from joinshuffle.columns.encodings import concatenated, decoded, nulls
+from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.sources.files import File, Location
 from joinshuffle.sources.hive import Constants, unstored

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.expressions import fold, render
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of

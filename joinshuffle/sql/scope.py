@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from joinshuffle.caching import cached_property
+from joinshuffle.common.caching import cached_property
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import Node, Query

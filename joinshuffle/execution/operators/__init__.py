@@ -1,1 +1,4 @@
-"""Operators: each turns streams of batches into a stream of batches, within one task."""
+"""Algorithms over streams of batches, within a memory budget. They know nothing of Dask.
+
+Of `execution`, they may import only `memory`.
+"""

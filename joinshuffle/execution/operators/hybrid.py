@@ -15,7 +15,7 @@ from joinshuffle.execution.spill import Spool
 from joinshuffle.execution.workspace import Workspace
 from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels.compiler import Array
-from joinshuffle.keys.encoding import all_valid
+from joinshuffle.keys.key_encoding import all_valid
 from joinshuffle.keys.membership import BloomFilter
 from joinshuffle.keys.numbering import gather
 from joinshuffle.keys.placement import partitions_of, row_hashes, split

@@ -11,7 +11,7 @@ from joinshuffle.execution.operators.matching import Candidates
 from joinshuffle.expressions import evaluate
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, empty, full
-from joinshuffle.keys.encoding import KeyType
+from joinshuffle.keys.key_encoding import KeyType
 from joinshuffle.keys.numbering import KeyIndex, gather
 from joinshuffle.keys.placement import grouped
 from joinshuffle.plan.expressions import Column

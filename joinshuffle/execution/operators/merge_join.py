@@ -13,7 +13,7 @@ from joinshuffle.execution.operators.sort import sort
 from joinshuffle.execution.operators.sorted_streams import Cursor
 from joinshuffle.execution.workspace import Workspace
 from joinshuffle.expressions import evaluate_all
-from joinshuffle.keys.encoding import all_valid
+from joinshuffle.keys.key_encoding import all_valid
 from joinshuffle.keys.ordering import comparable_words
 from joinshuffle.plan.expressions import Column, Expr, SortKey
 

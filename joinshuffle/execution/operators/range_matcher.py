@@ -20,7 +20,7 @@ from joinshuffle.columns.sizes import RowSizes
 from joinshuffle.execution.operators.matching import Candidates, JoinSpec
 from joinshuffle.expressions import evaluate, evaluate_all
 from joinshuffle.kernels.compiler import Array
-from joinshuffle.keys.encoding import KeyType, all_valid
+from joinshuffle.keys.key_encoding import KeyType, all_valid
 from joinshuffle.keys.numbering import KeyIndex
 from joinshuffle.keys.words import is_wide, is_word, ordered_blobs_of, ordered_words_of
 from joinshuffle.plan.expressions import Expr

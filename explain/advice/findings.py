@@ -1,0 +1,211 @@
+"""What a run shows to be wrong, with the evidence and something to paste."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from joinshuffle.explain.advice import suggestions
+from joinshuffle.explain.advice.expectations import Estimates
+from joinshuffle.explain.advice.hint_cost import costly_hints_as_measured
+from joinshuffle.explain.measurements import Measurements, key_text, skew, unstaged
+from joinshuffle.expressions import render
+from joinshuffle.plan.estimate import needed_bytes
+from joinshuffle.plan.metrics import Mode
+from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, JoinKind, JoinMethod, Node, Sort, tables_under
+from joinshuffle.settings import AUTO, MAX_PARTITIONS, SETTINGS
+
+_SKEWED = 1.5  # the largest partition, over the mean
+_FEWEST_EXCESS_ROWS = 5_000  # in that partition
+_FLIPPED = 4  # build rows, over probe rows
+_EXPLODED = 4  # output rows, over the rows of both inputs
+_MISESTIMATED = 10  # the greater of estimated and actual rows, over the lesser
+_FEWEST_ROWS = 100_000  # a smaller excess costs less than reading about it
+_MEMORY, _TABLE_SIZE = "planner.memory.max_query_memory_per_node", "exec.max_hash_table_size"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    suggestion: str
+
+
+def findings(measured: Measurements, estimates: Estimates) -> list[Finding]:
+    """Those that compare totals wait until the run is complete."""
+    run = _Diagnosis(measured, estimates)
+    found = [finding for join in measured.joins for finding in run.skew(join)]
+    if measured.is_complete:
+        found += [finding for check in (run.flip, run.explosion) for join in measured.joins for finding in check(join)]
+    found += [finding for _, node in measured.outline for finding in run.spill(node)]
+    if measured.is_complete:
+        found += [*(finding for join in measured.joins for finding in run.misestimate(join)), *run.costly_hint()]
+    return found
+
+
+def describe(join: Join) -> str:
+    return f"{_tables(join.left)} with {_tables(join.right)}"
+
+
+class _Diagnosis:
+    def __init__(self, measured: Measurements, estimates: Estimates) -> None:
+        self._measured, self._estimates = measured, estimates
+        self._query, self._settings = measured.run.query, measured.run.settings
+
+    def skew(self, join: Join) -> Iterator[Finding]:
+        strategy, rows = _method(join).strategy, self._measured.partition_rows(join)
+        mean = sum(rows) / max(len(rows), 1)
+        if strategy == "broadcast" or max(rows, default=0) < max(_SKEWED * mean, mean + _FEWEST_EXCESS_ROWS):
+            return
+        if self._estimates.was_cut_short(join) and self._estimates.was_cut_short(join.left):
+            return
+        message = f"In the join of {describe(join)}, one task had {max(rows):,} rows where the mean is {mean:,.0f}"
+        message += f" (skew {skew(rows):.0f})."
+        if hot := [key for _, key in self._measured.hot_keys(join) if not key.is_spread][:5]:
+            message += f" Hot keys: {', '.join(f'{key_text(key.values)} (about {key.rows:,} rows)' for key in hot)}."
+        if not self._settings["exec.enable_adaptive"] and strategy == "shuffle":
+            suggestion = self._set("exec.enable_adaptive", True)
+        elif join.kind is JoinKind.FULL:  # cannot be broadcast, but a shuffle of its own splits hot keys
+            suggestion = self._set("planner.join_strategy", "shuffle")
+        else:
+            build = join.left if join.kind.keeps_unmatched_right else join.right
+            suggestion = self._pin(join, build, "broadcast") or self._set("planner.join_strategy", "broadcast")
+        yield Finding("skew", message, suggestion)
+
+    def flip(self, join: Join) -> Iterator[Finding]:
+        if not self._is_flipped(join):
+            return
+        built, probed = self._measured.build_rows(join), self._measured.probe_rows(join)
+        message = (
+            f"The larger side built the table: {built:,} rows of {_tables(join.right)} were held, "
+            f"in up to {format_bytes(self._measured.peak_bytes(join))} a task, "
+            f"for {probed:,} rows of {_tables(join.left)} to probe."
+        )
+        if suggestion := self._pin(join, join.left, None) or self._replanning(join):
+            yield Finding("flipped_join", message, suggestion)
+
+    def _is_flipped(self, join: Join) -> bool:
+        method, share = _method(join), self._estimates.passing_share(join.left)
+        if join.kind.is_rigid or method.algorithm != "hash" or self._estimates.was_cut_short(join.left) or not share:
+            return False
+        probed = self._measured.probe_rows(join) / share  # as the build side it would not have been filtered
+        return self._measured.build_rows(join) > max(_FLIPPED * probed, probed + _FEWEST_ROWS)
+
+    def explosion(self, join: Join) -> Iterator[Finding]:
+        keys, rows = _method(join).keys, self._measured.rows(join)
+        built, probed = self._measured.build_rows(join), self._measured.probe_rows(join)
+        if not keys or rows < max(_EXPLODED * (built + probed), _FEWEST_ROWS):
+            return
+        message = f"The join of {describe(join)} made {rows:,} rows from {probed:,} and {built:,}, because "
+        message += f"{', '.join(render(key.right) for key in keys)} repeats on both sides."
+        if worst := self._measured.duplicated_keys(join):
+            named = (f"{key_text(key)} (gave about {count:,} rows)" for key, count in worst)
+            message += f" Most duplicated keys: {', '.join(named)}."
+        else:
+            message += f" No key stands out: a probe row matched {rows / max(probed, 1):,.0f} rows on average."
+        sides = (join.right, [key.right for key in keys]), (join.left, [key.left for key in keys])
+        if found := next(filter(None, (suggestions.one_row_per_key(self._query, *side) for side in sides)), None):
+            message += f" Unless a join condition is missing, replace {found[0]} with one row per key"
+            yield Finding("explosion", f"{message}, which changes the answer.", found[1])
+
+    def spill(self, node: Node) -> Iterator[Finding]:
+        spilled, measured = self._measured.spilled_bytes(node), self._measured
+        if not spilled or not isinstance(node, Join | Aggregate | Sort | GroupLimit):
+            return
+        tasks, peak = measured.of(node), measured.peak_bytes(node)
+        kind = "aggregate" if isinstance(node, Aggregate) else "sort"
+        name = f"join of {describe(node)}" if isinstance(node, Join) else kind
+        message = (
+            f"The {name} spilled {format_bytes(spilled)} in {sum(task.spilled_bytes > 0 for task in tasks)} of "
+            f"{len(tasks)} tasks ({measured.mode(node).name.lower()}, depth {measured.depth(node)}), "
+            f"after holding up to {format_bytes(peak)} in one."
+        )
+        needed = peak + max(needed_bytes(task.build_rows or task.rows, task.spilled_bytes) for task in tasks)
+        cause, suggestion = self._more_room(node, needed)
+        yield Finding("spill", f"{message} {cause}", suggestion)
+
+    def _more_room(self, node: Node, needed: float) -> tuple[str, str]:
+        """`needed` is about what the largest task would have to hold."""
+        tasks, entries = self._measured.of(node), self._settings[_TABLE_SIZE]
+        if entries < min(max(task.build_rows or task.rows for task in tasks), SETTINGS[_TABLE_SIZE].default):
+            return f"{_TABLE_SIZE} is {entries:,}.", self._set(_TABLE_SIZE, SETTINGS[_TABLE_SIZE].default)
+        if self._settings[_MEMORY] != AUTO and self._settings[_MEMORY] < needed * len(tasks):
+            return f"{_MEMORY} is {format_bytes(self._settings[_MEMORY])}.", self._set(_MEMORY, AUTO)
+        is_divisible = not isinstance(node, Join)
+        if isinstance(node, Join) and _method(node).keys and node.kind is not JoinKind.LEFT_NULL_AWARE_ANTI:
+            if _method(node).strategy in ("broadcast", "gather"):
+                shuffled = self._pin(node, node.right, "shuffle") or self._set("planner.join_strategy", "shuffle")
+                return "A shuffle gives each task only a part of the build side.", shuffled
+            is_divisible = _method(node).strategy == "shuffle" and self._measured.mode(node) is not Mode.BAILOUT
+        if is_divisible:
+            count = len(tasks) * math.ceil(needed / max(self._measured.peak_bytes(node), 1))
+            return "More partitions are smaller.", self._set("exec.shuffle_partitions", min(count, MAX_PARTITIONS))
+        limit = math.ceil(3 * needed / 2**30) + 1
+        return "Its rows cannot be divided further.", f"dask worker --nthreads 1 --memory-limit {limit}GiB"
+
+    def misestimate(self, join: Join) -> Iterator[Finding]:
+        """Only one that misled the planner about this join. The others are on their operators' lines."""
+        side = next((side for side in join.children if self._is_misestimated(side)), None)
+        if side is None or not (better := self._better_plan(join)):
+            return
+        consequence, build, strategy = better
+        message = (
+            f"In the join of {describe(join)}, {self._estimates.rows(side):,.0f} rows of {_tables(side)} were "
+            f"expected and {self._measured.rows(unstaged(side)):,} came, so {consequence}."
+        )
+        if suggestion := self._pin(join, build, strategy) or self._replanning(join):
+            yield Finding("misestimate", message, suggestion)
+
+    def _is_misestimated(self, side: Node) -> bool:
+        expected, actual = self._estimates.rows(side), self._measured.rows(unstaged(side))
+        if expected is None or (actual < expected and not self._estimates.is_whole(side)):
+            return False
+        least, most = sorted((expected, actual))
+        return most > max(_MISESTIMATED * least, least + _FEWEST_ROWS)
+
+    def _better_plan(self, join: Join) -> tuple[str, Node, str | None] | None:
+        """What came of the estimate, and the build side and strategy that the measured sizes call for."""
+        strategy, planned = _method(join).strategy, self._measured.planned(join)
+        built, probed = self._measured.build_rows(join), self._measured.probe_rows(join)
+        if join.hints:
+            return None
+        if strategy != _method(planned).strategy or set(planned.right.columns) != set(join.right.columns):
+            known = strategy if strategy in ("broadcast", "shuffle") else None
+            return "the join had to be planned again while it ran", join.right, known
+        if self._is_flipped(join):
+            return "the larger side built", join.left, None
+        if strategy == "broadcast" and _method(join).keys and built > max(probed, _FEWEST_ROWS):
+            is_free = not join.kind.is_rigid and self._estimates.is_whole(join.left)
+            return ("a large side was broadcast", join.right, "shuffle") if is_free else None
+        was_moved = isinstance(unstaged(join.left), Exchange) and not join.kind.keeps_unmatched_right
+        if strategy == "shuffle" and was_moved and built < min(probed / _MISESTIMATED, _FEWEST_ROWS):
+            return f"{probed:,} rows were shuffled to meet {built:,}", join.right, "broadcast"
+        return None
+
+    def costly_hint(self) -> Iterator[Finding]:
+        if costs := costly_hints_as_measured(self._measured, self._estimates):
+            hints = " ".join(self._query.hint_log.used)
+            message = f"With {hints} and the rows as measured, the plan costs {costs}."
+            yield Finding("costly_hint", message, suggestions.without_join_hints(self._query))
+
+    def _pin(self, join: Join, build: Node, strategy: str | None) -> str | None:
+        return suggestions.pinning(self._query, join, build, strategy)
+
+    def _replanning(self, join: Join) -> str | None:
+        """For a side that no hint can name."""
+        if not self._settings["exec.enable_adaptive"]:
+            return self._set("exec.enable_adaptive", True)
+        return self._set("planner.join_strategy", "shuffle") if _method(join).strategy == "broadcast" else None
+
+    def _set(self, name: str, value: object) -> str:
+        return suggestions.setting(self._query, name, value)
+
+
+def _method(join: Join) -> JoinMethod:
+    assert join.method is not None
+    return join.method
+
+
+def _tables(side: Node) -> str:
+    return ", ".join(tables_under(side)) or "values"

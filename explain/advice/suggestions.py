@@ -1,0 +1,129 @@
+"""Text for a user to paste, written from a plan: SQL for a statement, and Python for a chain of Frame methods."""
+
+import re
+from collections.abc import Sequence
+
+from joinshuffle.explain.advice.calls import FrameQuery, call_text, chain_text
+from joinshuffle.explain.measurements import unstaged
+from joinshuffle.explain.shape import outline
+from joinshuffle.plan.expressions import Column, Expr, columns_of
+from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Project, Query, Scan
+from joinshuffle.sql import with_block_hint, without_hint_text
+from joinshuffle.sql.lexer import RESERVED, tokenize
+
+_RELATION_HINTS = {None: "BUILD", "broadcast": "BROADCAST", "shuffle": "SHUFFLE_HASH"}
+_DISTRIBUTION_WORDS = ("broadcast", "shuffle")
+_KEYWORDS_IN_PLACES = {*_DISTRIBUTION_WORDS, "directed", "hash", "merge", "loop"}
+
+
+def quoted(name: str) -> str:
+    is_keyword = name.upper() in RESERVED or name.lower() in _KEYWORDS_IN_PLACES
+    is_plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not is_keyword
+    return name if is_plain else '"' + name.replace('"', '""') + '"'
+
+
+def hint(query: Query, text: str) -> str:
+    return f".{call_text('hint', text)}" if isinstance(query, FrameQuery) else f"/*+ {text} */"
+
+
+def set_var(name: str, value: object) -> str:
+    return f"SET_VAR({name}={_constant(value)})"
+
+
+def setting(query: Query, name: str, value: object) -> str:
+    """What changes a setting. If the query's own SET_VAR would override that, the whole query with one more."""
+    if name in query.settings and query.text:
+        return _whole(query, set_var(name, value), keeps_hints=True)
+    if isinstance(query, FrameQuery):
+        return call_text("session.set", name, value)
+    return f"SET {name} = {_constant(value)}"
+
+
+def without_join_hints(query: Query, new_hint: str | None = None) -> str:
+    """The query keeps its settings, which may be what bounds its memory."""
+    kept = [set_var(name, value) for name, value in query.settings.items() if name != "planner.join_strategy"]
+    return _whole(query, " ".join(filter(None, [*kept, new_hint])), keeps_hints=False)
+
+
+def _whole(query: Query, new_hint: str, *, keeps_hints: bool) -> str:
+    if isinstance(query, FrameQuery):
+        calls = query.calls if keeps_hints else query.unhinted_calls
+        return chain_text([*calls, call_text("hint", new_hint)] if new_hint else calls)
+    text = query.text if keeps_hints else without_hint_text(query.text)
+    return with_block_hint(text, new_hint) if new_hint else text
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, int):
+        return str(value).lower()
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+def pinning(query: Query, join: Join, build: Node, strategy: str | None) -> str | None:
+    """What makes `build` the build side of `join`, with that strategy if one is given. None if nothing can name it.
+
+    A new hint would lose to one that the join has, so then it is the whole query, without the old hints.
+    """
+    joins, pin = [node for _, node in outline(query.plan) if isinstance(node, Join)], None
+    if isinstance(table := _operand(build), Scan):
+        pin = f"{_RELATION_HINTS[strategy]}({quoted(table.alias)})"
+    elif len(joins) > 1 and (order := _order(joins[0], {join.id: (build, strategy)})):
+        pin = f"LEADING({order})"
+    if join.hints and query.text:
+        return without_join_hints(query, strategy and pin)
+    if pin is None and len(joins) == 1:
+        return strategy and setting(query, "planner.join_strategy", strategy)
+    return pin and hint(query, pin)
+
+
+def leading(plan: Node) -> str | None:
+    """The plan's joins with their sides and strategies, if they are all between tables."""
+    joins = [node for _, node in outline(plan) if isinstance(node, Join)]
+    order = joins and _order(joins[0], {join.id: (join.right, join.method.strategy) for join in joins if join.method})
+    return f"LEADING({order})" if order else None
+
+
+def _order(node: Node, wanted: dict[int, tuple[Node, str | None]]) -> str | None:
+    node = _operand(node)
+    if not isinstance(node, Join):
+        return quoted(node.alias) if isinstance(node, Scan) else None
+    build, strategy = wanted.get(node.id, (node.right, None))
+    left, right = _order(node.left if build is node.right else node.right, wanted), _order(build, wanted)
+    if left is None or right is None:
+        return None
+    word = f"{strategy} " if strategy in _DISTRIBUTION_WORDS else ""
+    return f"{left} {word}{{{right}}}" if isinstance(_operand(build), Join) else f"{left} {word}{right}"
+
+
+def _operand(node: Node) -> Node:
+    """The table or the join that a side of a join comes down to."""
+    while isinstance(node := unstaged(node), Exchange | Filter | Project):
+        node = node.child
+    return node
+
+
+def one_row_per_key(query: Query, side: Node, keys: Sequence[Expr]) -> tuple[str, str] | None:
+    """The alias of the table that `keys` come from, and a subquery or a Frame to put in its place."""
+    nodes = [node for _, node in outline(side)]
+    wanted: frozenset[Column] = columns_of(keys)
+    for node in nodes:
+        if isinstance(node, Project):
+            items = dict(node.items)
+            wanted = columns_of(items.get(column, column) for column in wanted)
+    scan = next((node for node in nodes if isinstance(node, Scan) and wanted.intersection(node.columns)), None)
+    if scan is None:
+        return None
+    read = {name: column for column, name in scan.fields}
+    grouped = [name for name, column in read.items() if column in wanted]
+    # The text may name columns that the plan has no use for.
+    names = [name for name in scan.source.schema.names if name not in grouped]
+    if isinstance(query, FrameQuery):
+        values = {
+            name: f"ANY_VALUE({quoted(name)})" for name in names if name in read or name.lower() in query.text.lower()
+        }
+        calls = [call_text("session.table", scan.table), call_text("group_by", *grouped), call_text("agg", **values)]
+        return scan.alias, ".".join(calls if scan.alias == scan.table else [*calls, call_text("alias", scan.alias)])
+    words = {token.text.lower() for token in tokenize(query.text)}
+    others = "".join(f", ANY_VALUE({quoted(n)}) AS {quoted(n)}" for n in names if n in read or n.lower() in words)
+    by = ", ".join(map(quoted, grouped))
+    return scan.alias, f"(SELECT {by}{others} FROM {quoted(scan.table)} GROUP BY {by}) {quoted(scan.alias)}"

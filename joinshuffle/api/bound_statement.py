@@ -1,0 +1,85 @@
+"""Tie a query to the tables that it names."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from joinshuffle.execution.driver.engine import Engine
+from joinshuffle.plan.hints import HintLog
+from joinshuffle.plan.nodes import Query
+from joinshuffle.sources.table import Table
+from joinshuffle.sql import Resolver, Select, View, bind, parse, with_block_hint, without_hint_text
+from joinshuffle.sql.catalog import Catalog, Entry
+
+
+class Inputs:
+    """Finds the tables and the views of one plan, and gathers the views' hints."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._fresh: dict[int, tuple[Table, Table]] = {}  # by id: a table, and the same as it is now
+        self._views: list[Query] = []
+
+    def resolver(self, kept: dict[str, Entry]) -> Resolver:
+        """It looks in `kept` first, by the name in lower case, and keeps there what it finds in the catalog."""
+
+        def resolve(name: str) -> Entry | None:
+            if (found := kept.get(name.lower()) or self._catalog.find(name)) is None:
+                return None
+            registered, table = found
+            if isinstance(table, View):
+                kept[name.lower()] = found
+                return registered, View(functools.partial(self.view, table.bind))
+            kept[name.lower()] = registered, self._refreshed(registered, table)
+            return kept[name.lower()]
+
+        return resolve
+
+    def _refreshed(self, name: str, table: Table) -> Table:
+        """All uses of a table in one plan see the same files."""
+        if id(table) not in self._fresh:
+            fresh = self._catalog.refresh(name, table)
+            self._fresh[id(table)], self._fresh[id(fresh)] = (table, fresh), (fresh, fresh)
+        return self._fresh[id(table)][1]
+
+    def view(self, bind_view: Callable[[], Query]) -> Query:
+        self._views.append(query := bind_view())
+        return query
+
+    def with_hints_of_views(self, query: Query) -> Query:
+        if not self._views:
+            return query
+        log, settings = HintLog(), dict[str, object]()
+        for part in (*self._views, query):
+            log.extend(part.hint_log)
+            settings.update(part.settings)
+        log.hints, log.syntax_error = list(dict.fromkeys(log.hints)), list(dict.fromkeys(log.syntax_error))
+        return replace(query, hint_log=log, settings=settings)
+
+
+class Binding:
+    """A statement. Calling it makes a fresh plan, which sees the files as they are then.
+
+    It keeps the tables that it first found, whatever is registered under their names later.
+    """
+
+    def __init__(self, engine: Engine, select: Select, text: str, given: Mapping[str, Entry] | None = None) -> None:
+        self._engine, self._select, self.text = engine, select, text
+        self.tables: dict[str, Entry] = dict(given or {})  # by name in lower case
+
+    def __call__(self) -> Query:
+        catalog = self._engine.catalog
+        inputs = Inputs(catalog)
+        partitions = functools.partial(self._engine.placement_partitions, self._select.hints.settings)
+        query = bind(self._select, inputs.resolver(self.tables), catalog.names, partitions)
+        return replace(inputs.with_hints_of_views(query), text=self.text)
+
+    def with_only_hint(self, hint: str) -> Binding:
+        """The statement with this hint, which may be empty, in the place of its own."""
+        text = without_hint_text(self.text)
+        text = with_block_hint(text, hint) if hint else text
+        statement = parse(text)
+        assert isinstance(statement, Select)
+        return Binding(self._engine, statement, text, self.tables)

@@ -1,0 +1,255 @@
+"""A Frame is a chain: a table or a query, and the methods that were called on it in turn.
+
+Each run binds the whole chain again, so that it sees the files as they are then. A new step is checked against the
+columns before it alone, so that building a chain takes linear time.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from joinshuffle.api.bound_statement import Binding, Inputs
+from joinshuffle.errors import Error, deep_recursion
+from joinshuffle.execution.driver.engine import Engine
+from joinshuffle.explain.advice.calls import Code, FrameQuery, call_text, chain_text
+from joinshuffle.plan.nodes import Query
+from joinshuffle.sql import methods, without_hint_text
+from joinshuffle.sql.binder import PlanBinder
+from joinshuffle.sql.block_hints import BlockHints
+from joinshuffle.sql.catalog import Entry
+from joinshuffle.sql.hint_binding import HintBinder
+from joinshuffle.sql.hints import Hints
+from joinshuffle.sql.joins import find_table, read_table
+from joinshuffle.sql.limits import check_plan, check_table_count
+from joinshuffle.sql.methods import JoinSpec, Reader, Rows
+
+_STEPS_BETWEEN_CHECKS = 500  # so a plan is refused before it is too deep to walk
+
+
+@dataclass(frozen=True, eq=False)
+class _Link:
+    # The tables that it names, in lower case. It keeps them, whatever is registered under their names later.
+    tables: dict[str, Entry] = field(default_factory=dict, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Table(_Link):
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Result(_Link):
+    bind: Callable[[], Query]
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Step(_Link):
+    """A method that reads one Frame."""
+
+    text: str
+    bind: Callable[[Rows, Reader], Rows]
+    alias: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class JoinStep(_Link):
+    other: Chain
+    spec: JoinSpec
+
+
+@dataclass(frozen=True, eq=False)
+class HintStep(_Link):
+    hint: str
+
+
+_Start = _Table | _Result | Binding
+_AnyStep = Step | JoinStep | HintStep
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Chain:
+    engine: Engine
+    start: _Start
+    outline: Rows  # its names and types
+    last: tuple[Chain, _AnyStep] | None = None  # the last step, and the chain before that
+    table_count: int = 1
+
+    @staticmethod
+    def of_table(engine: Engine, name: str) -> Chain:
+        if not isinstance(name, str):
+            raise Error(f"A table's name must be text, not {name!r}.")
+        start = _Table(name)
+        return Chain(engine, start, _ChainBinder(engine).start(start, None).outline())
+
+    @staticmethod
+    def of_statement(engine: Engine, statement: Binding) -> Chain:
+        return Chain(engine, statement, Rows.of(statement()).outline())
+
+    @staticmethod
+    def of_result(engine: Engine, bind: Callable[[], Query], text: str, like: Query | None = None) -> Chain:
+        """`like` has the same columns, for a result that takes work to bind."""
+        return Chain(engine, _Result(bind, text), Rows.of(like or bind()).outline())
+
+    def then(self, step: _AnyStep) -> Chain:
+        count = self.table_count + (step.other.table_count if isinstance(step, JoinStep) else 0)
+        check_table_count(count)
+        with deep_recursion():
+            rows = _ChainBinder(self.engine, checks_only=True).block(self.outline, [step])
+        return Chain(self.engine, self.start, rows.outline(), (self, step), count)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.outline.query().schema
+
+    @property
+    def steps(self) -> list[_AnyStep]:
+        steps, chain = [], self
+        while chain.last:
+            chain, step = chain.last
+            steps.append(step)
+        return steps[::-1]
+
+    @property
+    def tables(self) -> dict[str, Entry]:
+        """All that it names. Of two under one name, the first counts."""
+        tables: dict[str, Entry] = {}
+        for step in reversed(self.steps):
+            tables |= (step.tables | step.other.tables) if isinstance(step, JoinStep) else step.tables
+        return tables | self.start.tables
+
+    def bind(self) -> Query:
+        if self.last is None and isinstance(self.start, Binding):
+            return self.start()
+        with deep_recursion():
+            query = _ChainBinder(self.engine).query(self)
+            calls, unhinted = tuple(self._calls(hinted=True)), tuple(self._calls(hinted=False))
+        text = chain_text(calls)
+        return FrameQuery(
+            query.plan,
+            query.outputs,
+            query.hint_log,
+            text=text,
+            settings=query.settings,
+            calls=calls,
+            unhinted_calls=unhinted,
+        )
+
+    def with_only_hint(self, hint: str) -> Query:
+        """The query with this hint, which may be empty, in the place of its own."""
+        if self.last is None and isinstance(self.start, Binding):
+            return self.start.with_only_hint(hint)()
+        with deep_recursion():
+            chain = self._without_hints()
+        return (chain.then(HintStep(hint)) if hint else chain).bind()
+
+    def _without_hints(self) -> Chain:
+        start = self.start.with_only_hint("") if isinstance(self.start, Binding) else self.start
+        chain = replace(self, start=start, last=None)  # only the last link's outline is ever read
+        for step in self.steps:
+            if isinstance(step, JoinStep):
+                step = replace(step, other=step.other._without_hints(), spec=replace(step.spec, hint=None))
+            if not isinstance(step, HintStep):
+                chain = replace(chain, last=(chain, step))
+        return chain
+
+    def _calls(self, *, hinted: bool) -> Iterator[str]:
+        if isinstance(self.start, Binding):
+            yield call_text("session.sql", self.start.text if hinted else without_hint_text(self.start.text))
+        else:
+            yield call_text("session.table", self.start.name) if isinstance(self.start, _Table) else self.start.text
+        for step in self.steps:
+            if isinstance(step, JoinStep):
+                options = (step.spec if hinted else replace(step.spec, hint=None)).arguments
+                yield call_text("join", Code(".".join(step.other._calls(hinted=hinted))), **options)
+            elif isinstance(step, Step):
+                yield step.text
+            elif hinted:
+                yield call_text("hint", step.hint)
+
+
+class _ChainBinder:
+    """Binds one plan. With `checks_only`, the right side of a join is its outline."""
+
+    def __init__(self, engine: Engine, checks_only: bool = False) -> None:
+        self._catalog, self._checks_only = engine.catalog, checks_only
+        self._inputs = Inputs(engine.catalog)
+        self._settings: dict[str, object] = {}  # that `Frame.hint` has set so far
+        self._plan = PlanBinder(engine.catalog.names, functools.partial(engine.placement_partitions, self._settings))
+        self._join_hints = Hints()  # of all joins, so that the log numbers them in turn
+        self._joins, self._steps = itertools.count(), itertools.count(1)
+
+    def query(self, chain: Chain) -> Query:
+        query = self._rows(chain, None).query()
+        self._plan.add_hints(self._join_hints)
+        return self._inputs.with_hints_of_views(self._plan.finished(query))
+
+    def start(self, start: _Start, alias: str | None) -> Rows:
+        """`alias` is what plans and hints call a table."""
+        if not isinstance(start, _Table):
+            return Rows.of(self._inputs.view(start if isinstance(start, Binding) else start.bind))
+        name, source = find_table(self._inputs.resolver(start.tables), start.name, self._catalog.names)
+        return methods.aliased(Rows.of(read_table(name, source, alias or name)), name)
+
+    def _rows(self, chain: Chain, side: str | None) -> Rows:
+        """`side` is the chain's name in the join that reads it."""
+        steps = chain.steps
+        alone = list(itertools.takewhile(lambda step: not isinstance(step, JoinStep), steps))
+        names = [step.alias for step in alone if isinstance(step, Step)] + [side if len(alone) == len(steps) else None]
+        rows = self.start(chain.start, next(filter(None, reversed(names)), None))
+        for block in _blocks(steps):
+            rows = self.block(rows, block)
+        return rows
+
+    def block(self, rows: Rows, steps: Sequence[_AnyStep]) -> Rows:
+        """The steps have one run of joins at most, which their hints are for, as in a query block."""
+        written = Hints({0: BlockHints()})
+        for step in steps:
+            if isinstance(step, HintStep):
+                written.of_block[0].read(step.hint)
+        self._plan.add_hints(written)
+        self._settings |= written.settings
+        hints = HintBinder(written.of_block[0], self._plan.hint_log)
+        end = max((at + 1 for at, step in enumerate(steps) if isinstance(step, JoinStep)), default=0)
+        rows = self._run(rows, steps[:end], hints)
+        rows = self._run(replace(rows, plan=hints.ordered(rows.plan)), steps[end:], hints)
+        self._plan.settings |= written.settings  # they beat those of the joins' sides
+        return replace(rows, plan=hints.finished(rows.plan))
+
+    def _run(self, rows: Rows, steps: Sequence[_AnyStep], hints: HintBinder) -> Rows:
+        for step in steps:
+            read = functools.partial(self._plan.context, resolve=self._inputs.resolver(step.tables))
+            if isinstance(step, JoinStep):
+                rows = self._joined(rows, step, hints, read)
+            elif isinstance(step, Step):
+                rows = step.bind(rows, read)
+            if next(self._steps) % _STEPS_BETWEEN_CHECKS == 0:
+                check_plan(rows.plan)
+        return rows
+
+    def _joined(self, left: Rows, step: JoinStep, hints: HintBinder, read: Reader) -> Rows:
+        name = methods.right_name(left, step.other.outline)
+        right = step.other.outline.outline() if self._checks_only else self._rows(step.other, name)
+        number = next(self._joins)
+        if step.spec.hint is not None:
+            self._join_hints.read_join_hint(number, step.spec.hint, name)
+        return methods.joined(left, right, step.spec, hints, self._join_hints.at(number), read)
+
+
+def _blocks(steps: Sequence[_AnyStep]) -> list[list[_AnyStep]]:
+    """Each run of joins after the first starts a block."""
+    blocks: list[list[_AnyStep]] = [[]]
+    has_joins = has_ended = False
+    for step in steps:
+        if isinstance(step, JoinStep):
+            blocks += [[]] if has_ended else []
+            has_joins, has_ended = True, False
+        elif isinstance(step, Step):
+            has_ended = has_joins
+        blocks[-1].append(step)
+    return blocks

@@ -1,0 +1,183 @@
+"""Where users start."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+from distributed import Client
+
+from joinshuffle.api.bound_statement import Binding
+from joinshuffle.api.chains import Chain
+from joinshuffle.api.frame import Frame
+from joinshuffle.api.table_queries import held_in_buckets, held_result
+from joinshuffle.cluster.connection import open_client
+from joinshuffle.errors import Error
+from joinshuffle.execution.driver.engine import Engine
+from joinshuffle.explain.advice.calls import call_text
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import Query, Values
+from joinshuffle.plan.types import TEXT
+from joinshuffle.settings import SETTINGS, Settings, checked, known_name
+from joinshuffle.sources import open_table
+from joinshuffle.sources.buckets import Bucketing
+from joinshuffle.sources.table import Table
+from joinshuffle.sql import Alter, Explain, Select, ShowSettings, parse
+
+_EXPLAIN_COLUMN = "Explain String"
+
+
+def connect(cluster: Any = None) -> Session:
+    """Open a session on a `distributed.Client`, a cluster object or a scheduler's address.
+
+    With none, on the current Dask client, or else on an embedded cluster that listens on loopback only.
+    """
+    with contextlib.ExitStack() as started:
+        client = open_client(cluster, started)
+        session = Session(client)
+        session._started.push(started.pop_all())
+        return session
+
+
+class Session:
+    """Tables and settings on one cluster. Closing it stops only what it started."""
+
+    def __init__(self, client: Client) -> None:
+        self._engine = Engine(client)
+        self._started = contextlib.ExitStack()
+
+    @property
+    def client(self) -> Client:
+        return self._engine.client
+
+    @property
+    def settings(self) -> Settings:
+        return self._engine.settings()
+
+    def set(self, name: str, value: Any) -> None:
+        """Change a setting for this session."""
+        self._engine.session_settings.update([checked(name, value)])
+
+    @property
+    def dashboard_link(self) -> str | None:
+        """The Joins page of Dask's dashboard, or None if the scheduler has no dashboard."""
+        self._engine.link.survey()  # explains a closed client or a lost scheduler
+        scheduler: Any = self.client.scheduler
+        prefix = self.client.sync(scheduler.joinshuffle_dashboard_prefix)
+        if prefix is None:
+            return None
+        # Dask's link has the prefix only if `distributed.dashboard.link` was configured with it.
+        root = str(self.client.dashboard_link).removesuffix("status").rstrip("/").removesuffix(prefix)
+        return f"{root}{prefix}/joins"
+
+    def register(
+        self,
+        name: str,
+        source: Any,
+        *,
+        partitions: int | None = None,
+        distributed_by: str | Sequence[str] | None = None,
+        buckets: int | None = None,
+        storage_options: dict[str, Any] | None = None,
+        csv: dict[str, Any] | None = None,
+    ) -> None:
+        """Make files, a DataFrame, an Arrow table or a Frame a table. A name may be used again.
+
+        With `distributed_by`, the cluster holds it hashed on those columns, from its first use on.
+        """
+        if isinstance(source, Frame) and (partitions, distributed_by, buckets) == (None, None, None):
+            self._engine.catalog.register(name, source.view)
+            return
+        if isinstance(source, Frame):
+            count = partitions or self._engine.placement_partitions()
+            bucketing = Bucketing.checked(source.schema, distributed_by, buckets, count)
+            if bucketing is None:
+                raise Error("A Frame has the partitions of its plan. To choose them, pass distributed_by too.")
+            self._engine.catalog.register(name, held_result(self._engine, source.view.bind, bucketing))
+            return
+        if hasattr(source, "__dask_graph__") and hasattr(source, "columns"):
+            from joinshuffle.sources.dask_survey import open_dask_frame  # It imports pandas, which takes a while.
+
+            table: Table = open_dask_frame(source, partitions, self.client)
+        else:
+            table = open_table(source, partitions=partitions, storage_options=storage_options, csv=csv)
+        if distributed_by is not None or buckets is not None:
+            default = partitions or self._engine.placement_partitions()
+            bucketing = Bucketing.checked(table.schema, distributed_by, buckets, default)
+            table = held_in_buckets(self._engine, name, table, bucketing) if bucketing else table
+        self._engine.catalog.register(name, table)
+
+    def table(self, name: str) -> Frame:
+        return Frame(Chain.of_table(self._engine, name))
+
+    def sql(self, text: str) -> Frame:
+        """One statement. A query does not run until its rows are asked for."""
+        statement = parse(text)
+        if isinstance(statement, Explain):
+            return self._explained(statement.mode, self._query(statement.select, text), text)
+        if isinstance(statement, Alter):
+            return self._settings_table(self._alter(statement), text)
+        if isinstance(statement, ShowSettings):
+            return self._settings_table(list(SETTINGS), text)
+        return self._query(statement, text)
+
+    def _alter(self, command: Alter) -> list[str]:
+        """Returns the names of the settings that it touched."""
+        changes: dict[str, Any] = dict.fromkeys([known_name(command.name)] if command.name else SETTINGS)
+        if command.name and command.value is not None:
+            changes.update([checked(command.name, command.value)])
+        if command.is_system:
+            self._engine.link.alter_system(changes)
+        else:
+            for name, value in changes.items():  # in place, so that what another thread sets meanwhile is kept
+                if value is None:
+                    self._engine.session_settings.pop(name, None)
+                else:
+                    self._engine.session_settings[name] = value
+        return list(changes)
+
+    def _settings_table(self, names: list[str], statement: str) -> Frame:
+        def text(value: Any) -> str:
+            return str(value).lower() if isinstance(value, bool) else str(value)
+
+        settings = self.settings
+        columns = {
+            "name": names,
+            "value": [text(settings[name]) for name in names],
+            "default": [text(SETTINGS[name].default) for name in names],
+            "meaning": [SETTINGS[name].meaning for name in names],
+        }
+        return Frame(Chain.of_result(self._engine, lambda: _text_table(columns), call_text("session.sql", statement)))
+
+    def _query(self, select: Select, text: str) -> Frame:
+        return Frame(Chain.of_statement(self._engine, Binding(self._engine, select, text)))
+
+    def _explained(self, mode: str, frame: Frame, statement: str) -> Frame:
+        texts: dict[str, Callable[[], object]] = {
+            "shape": frame.explain,
+            "plain": lambda: frame.explain().details(),
+            "analyze": frame.analyze,
+        }
+
+        def bound() -> Query:
+            return _text_table({_EXPLAIN_COLUMN: str(texts[mode]()).splitlines()})
+
+        text = call_text("session.sql", statement)
+        return Frame(Chain.of_result(self._engine, bound, text, like=_text_table({_EXPLAIN_COLUMN: []})))
+
+    def close(self) -> None:
+        self._engine.close()
+        self._started.close()
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _text_table(columns: dict[str, list[str]]) -> Query:
+    arrays = tuple((Column(name, TEXT), pa.array(lines, TEXT)) for name, lines in columns.items())
+    return Query(Values(arrays, len(arrays[0][1])), tuple((column.name, column) for column, _ in arrays))

@@ -1,0 +1,4 @@
+"""Small tools that several layers share, and that know nothing of plans or data.
+
+It imports no other folder.
+"""

@@ -1,0 +1,174 @@
+"""A session's state, and the steps from a bound query to its rows. Frames and sessions both call this."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from distributed import Client, KilledWorker
+
+from joinshuffle.cluster.connection import ClusterLink, Survey, make_default, open_client
+from joinshuffle.errors import Error, TableLostError, deep_recursion
+from joinshuffle.execution.held_tables import HeldTable
+from joinshuffle.execution.lazy import lazy_graph
+from joinshuffle.execution.local_tables import LocalTables
+from joinshuffle.execution.run import Run
+from joinshuffle.execution.shuffle import Interrupted
+from joinshuffle.explain.explanation import Explanation
+from joinshuffle.explain.profile import Profile
+from joinshuffle.explain.progress import ProgressBar
+from joinshuffle.explain.snapshot import snapshot
+from joinshuffle.optimizer import optimize, without_hints
+from joinshuffle.optimizer.distribute import distribute
+from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.metrics import RunMetrics
+from joinshuffle.plan.nodes import Query, Scan
+from joinshuffle.settings import Settings, from_dask_config
+from joinshuffle.sql.catalog import Catalog
+
+_Result = TypeVar("_Result")
+_ATTEMPTS = 5
+_NOTICE_SECONDS = 1.0  # a peer may see a worker die before the scheduler does
+
+
+class Engine:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.link = ClusterLink(client)
+        self.catalog = Catalog()
+        self.session_settings: dict[str, Any] = {}
+        self._local_tables = LocalTables(client)
+        self._held: weakref.WeakSet[HeldTable] = weakref.WeakSet()
+        self._closed = False
+
+    def settings(self, survey: Survey | None = None, of_statement: Mapping[str, Any] | None = None) -> Settings:
+        of_system = (survey or self.link.survey()).settings
+        return Settings(from_dask_config(), of_system, self.session_settings, of_statement or {})
+
+    @deep_recursion()
+    def explain(self, query: Query) -> Explanation:
+        survey = self._survey()
+        return Explanation(
+            distribute(self._optimized(query, survey), self._sizing(survey, query.settings), Estimator())
+        )
+
+    def _optimized(self, query: Query, survey: Survey) -> Query:
+        """If a hint is used, the plan without hints comes along, to judge it by."""
+        optimized = optimize(query)
+        if not optimized.hint_log.used:
+            return optimized
+        unhinted = distribute(optimize(without_hints(query)), self._sizing(survey), Estimator())
+        return replace(optimized, unhinted=unhinted)
+
+    @deep_recursion()
+    def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
+        """If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left."""
+        for _ in range(_ATTEMPTS):
+            self._hold_tables(query)
+            try:
+                return self._attempt(query, finish)
+            except Interrupted as interruption:
+                cause = str(interruption)
+        raise Error(f"The query was interrupted {_ATTEMPTS} times, the last time because {cause}")
+
+    def _attempt(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
+        progress = ProgressBar()
+        survey = self._survey()
+        lost_a_worker = self.link.watcher(survey)
+        query, sizing = self._optimized(query, survey), self._sizing(survey, query.settings)
+
+        def report(metrics: RunMetrics, state: str = "running", error: str = "") -> None:
+            progress.show(metrics, is_running=state == "running")
+            self.link.report(snapshot(metrics, state, error))
+
+        with Run(self.client, self._local_tables, sizing, query, lost_a_worker, report) as run:
+            try:
+                result = finish(run)
+            except KeyboardInterrupt:
+                report(run.metrics(), "cancelled")
+                raise
+            except Exception as problem:
+                explained = _explained(problem, lost_a_worker)
+                report(run.metrics(), "failed", str(explained))
+                try:
+                    raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
+                finally:
+                    del explained  # or this frame and the exception would keep each other, and the query's tables
+            report(metrics := run.metrics(), "finished")
+            return result, Profile(metrics)
+
+    @deep_recursion()
+    def to_dask(
+        self, query: Query, convert: Callable[[pa.Table], Any], meta: Any, unstable: Collection[Column] = ()
+    ) -> Any:
+        """`convert` makes a pandas DataFrame of each partition. The `unstable` columns may differ from run to run."""
+        import dask.dataframe as dd  # here, since it takes a while and most programs do without
+
+        self._hold_tables(query)
+        sizing = self._sizing(self._survey(), query.settings)
+        tasks, keys = lazy_graph(optimize(query), sizing, self._local_tables, convert, unstable)
+        make_default(self.client)
+        return dd.from_graph(tasks, meta, [None] * (len(keys) + 1), keys, "joinshuffle")
+
+    def _hold_tables(self, query: Query) -> None:
+        for scan in query.plan.walk():
+            if isinstance(scan, Scan) and isinstance(scan.source, HeldTable):
+                self.own(scan.source).ensure()
+
+    def own(self, table: HeldTable) -> HeldTable:
+        """Closing the session releases it."""
+        self._held.add(table)
+        return table
+
+    def placement_partitions(self, of_statement: Mapping[str, Any] | None = None) -> int:
+        """What HASHAMP and `Frame.distribution` count with."""
+        sizing = self._sizing(self._survey(), of_statement)
+        return sizing.fixed_partitions or sizing.cluster.threads
+
+    def _survey(self) -> Survey:
+        if self._closed:
+            raise Error("The session is closed.")
+        return self.link.survey_with_workers()
+
+    def _sizing(self, survey: Survey, of_statement: Mapping[str, Any] | None = None) -> Sizing:
+        return Sizing(survey.cluster, self.settings(survey, of_statement))
+
+    def close(self) -> None:
+        self._closed = True
+        self.catalog.clear()
+        self._local_tables.clear()
+        for table in self._held:
+            table.release()
+
+
+def shared_engine() -> Engine:
+    """For calls that have no session: on the current Dask client, or else on an embedded cluster that stays."""
+    with _starting:
+        client = open_client(None, _started_for_good)
+        make_default(client)
+        return _engine_on(client)
+
+
+_starting = threading.Lock()  # or each of several threads would start a cluster
+_started_for_good = contextlib.ExitStack()
+_engine_on = functools.lru_cache(maxsize=4)(Engine)
+
+
+def _explained(problem: Exception, lost_a_worker: Callable[[], bool]) -> Error | Interrupted:
+    if isinstance(problem, Interrupted | TableLostError | CancelledError | KilledWorker):
+        return Interrupted(str(problem))
+    if not isinstance(problem, Error):
+        time.sleep(_NOTICE_SECONDS)
+    if lost_a_worker():
+        return Interrupted(f"a worker left ({problem})")
+    return problem if isinstance(problem, Error) else Error(f"The query failed: {type(problem).__name__}: {problem}")
