@@ -14,8 +14,8 @@ from common import MILLION, best_seconds, sparse
 from pyarrow import acero
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.execution.operators.build_side import matcher_of
-from joinshuffle.execution.operators.matching import JoinSpec, probe_all
+from joinshuffle.execution.operators.join.build_side import matcher_of
+from joinshuffle.execution.operators.join.matching import JoinSpec, probe_all
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import JoinKey, JoinKind
 

@@ -4,7 +4,7 @@ import numpy as np
 from common import MILLION, best_seconds, cluster, generated, sparse
 
 import joinshuffle as js
-from joinshuffle.execution.hot_keys import HotKeyFinder
+from joinshuffle.execution.exchange.hot_key_finder import HotKeyFinder
 
 SQL = "SELECT COUNT(*), SUM(v * w) FROM facts {} JOIN [shuffle] dims ON facts.{} = dims.k"
 

@@ -6,7 +6,7 @@ import pytest
 from support import CONFIGURATIONS, configure, local_cluster
 
 import joinshuffle as js
-from joinshuffle.execution.transport import Transport
+from joinshuffle.execution.driver.transport import Transport
 from joinshuffle.optimizer import distribute
 
 sys.setrecursionlimit(10_000)  # as the engine would, which Hypothesis does not expect in the middle of a test

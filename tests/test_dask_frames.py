@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from support import assert_same_rows, check, duck, register, shop
 
-from joinshuffle.execution import lazy
+from joinshuffle.execution.driver import lazy
 from joinshuffle.optimizer import distribute
 from joinshuffle.sources import dask_table
 

@@ -22,9 +22,10 @@ from distributed.comm import connect
 from support import assert_same_rows, check, configure, duck, local_cluster, register, rows
 
 import joinshuffle as js
-from joinshuffle.execution import shuffle, submission
-from joinshuffle.execution.held_tables import HeldTable
-from joinshuffle.execution.memory import Account
+from joinshuffle.execution.driver import submission
+from joinshuffle.execution.driver.held_tables import HeldTable
+from joinshuffle.execution.exchange import p2p
+from joinshuffle.execution.memory.account import Account
 
 SQL = "SELECT l.k, COUNT(*) AS n, SUM(l.v * r.v) AS s FROM l JOIN {} r ON l.k = r.k GROUP BY l.k"
 
@@ -131,7 +132,7 @@ def test_an_unexpected_error_in_a_task_keeps_no_memory(session):
             kept.append(RuntimeError("a bug"))
             raise kept[-1]
 
-        kept, shuffle.ArrowShuffleRun.add_partition = [], add_partition
+        kept, p2p.ArrowShuffleRun.add_partition = [], add_partition
 
     session.client.run(break_sends)
     with pytest.raises(js.Error, match="RuntimeError: a bug") as raised:

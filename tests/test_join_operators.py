@@ -13,11 +13,11 @@ import pytest
 from support import assert_same_rows
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.execution.memory import Account
-from joinshuffle.execution.operators.join import join
-from joinshuffle.execution.operators.matching import JoinSpec
-from joinshuffle.execution.operators.merge_join import merge_join
-from joinshuffle.execution.workspace import Workspace
+from joinshuffle.execution.memory.account import Account
+from joinshuffle.execution.memory.workspace import Workspace
+from joinshuffle.execution.operators.join.matching import JoinSpec
+from joinshuffle.execution.operators.join.merge_join import merge_join
+from joinshuffle.execution.operators.join.spilling_join import join
 from joinshuffle.expressions import call
 from joinshuffle.optimizer.join_keys import bounds_in
 from joinshuffle.plan.expressions import Column

@@ -15,7 +15,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import joinshuffle as js
-from joinshuffle.execution import run
+from joinshuffle.execution.driver import run
 from joinshuffle.explain import progress
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))

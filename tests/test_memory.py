@@ -10,8 +10,8 @@ from support import check, configure, register, rows
 
 import joinshuffle as js
 from joinshuffle.columns.batch import Batch
-from joinshuffle.execution import collect
-from joinshuffle.execution.memory import Account, Reservation
+from joinshuffle.execution.driver import collect
+from joinshuffle.execution.memory.account import Account, Reservation
 from joinshuffle.optimizer.sizing import Sizing
 
 BUDGET = "planner.memory.max_query_memory_per_node"

@@ -11,7 +11,7 @@ import pytest
 from support import check, register, rows, shop
 
 import joinshuffle as js
-from joinshuffle.execution.run import Run
+from joinshuffle.execution.driver.run import Run
 
 
 def test_sessions_keep_apart_and_leave_the_client_running(client):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from joinshuffle.common.caching import cached_property
-from joinshuffle.execution.local_tables import LocalTables
+from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Filter, Node
 from joinshuffle.plan.types import BIGINT

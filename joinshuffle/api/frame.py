@@ -19,10 +19,10 @@ from joinshuffle.api.variants import Variants, compare
 from joinshuffle.columns.boundary import shown_value
 from joinshuffle.columns.pandas_io import partition_meta, to_pandas, to_partition
 from joinshuffle.errors import Error
-from joinshuffle.execution.collect import collect
-from joinshuffle.execution.held_tables import HeldTable, Holding
-from joinshuffle.execution.holding import hold
-from joinshuffle.execution.sinks import Discard, Write
+from joinshuffle.execution.driver.collect import collect
+from joinshuffle.execution.driver.held_tables import HeldTable, Holding
+from joinshuffle.execution.driver.holding import hold
+from joinshuffle.execution.worker.sinks import Discard, Write
 from joinshuffle.explain.advice.calls import call_text
 from joinshuffle.explain.comparison_view import Comparison
 from joinshuffle.explain.explanation import Explanation

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from joinshuffle.execution.driver.engine import Engine
-from joinshuffle.execution.held_tables import HeldTable, Holding
-from joinshuffle.execution.holding import hold
+from joinshuffle.execution.driver.held_tables import HeldTable, Holding
+from joinshuffle.execution.driver.holding import hold
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.sources.buckets import Bucketing

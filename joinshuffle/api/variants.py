@@ -11,9 +11,9 @@ from typing import Any
 from joinshuffle.api.bound_statement import Binding
 from joinshuffle.api.chains import Chain
 from joinshuffle.errors import Error
-from joinshuffle.execution.checksums import Checksum, SumUp
 from joinshuffle.execution.driver.engine import Engine
-from joinshuffle.execution.sinks import Discard
+from joinshuffle.execution.worker.checksums import Checksum, SumUp
+from joinshuffle.execution.worker.sinks import Discard
 from joinshuffle.explain.advice import suggestions
 from joinshuffle.explain.comparison_view import Comparison, Trial
 from joinshuffle.explain.profile import Profile

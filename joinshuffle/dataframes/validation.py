@@ -9,7 +9,7 @@ from joinshuffle.dataframes.merge_layout import SIDES
 from joinshuffle.dataframes.merge_plan import Merged
 from joinshuffle.dataframes.operands import Operand, Request
 from joinshuffle.errors import Error
-from joinshuffle.execution.collect import collect
+from joinshuffle.execution.driver.collect import collect
 from joinshuffle.execution.driver.engine import Engine
 from joinshuffle.explain.measurements import key_text
 from joinshuffle.expressions import call, literal

@@ -17,11 +17,11 @@ from distributed import Client, KilledWorker
 
 from joinshuffle.cluster.connection import ClusterLink, Survey, make_default, open_client
 from joinshuffle.errors import Error, TableLostError, deep_recursion
-from joinshuffle.execution.held_tables import HeldTable
-from joinshuffle.execution.lazy import lazy_graph
-from joinshuffle.execution.local_tables import LocalTables
-from joinshuffle.execution.run import Run
-from joinshuffle.execution.shuffle import Interrupted
+from joinshuffle.execution.driver.held_tables import HeldTable
+from joinshuffle.execution.driver.lazy import lazy_graph
+from joinshuffle.execution.driver.local_tables import LocalTables
+from joinshuffle.execution.driver.run import Run
+from joinshuffle.execution.exchange.p2p import Interrupted
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.progress import ProgressBar

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch, concat
+from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.sort import sort
-from joinshuffle.execution.workspace import Workspace
 from joinshuffle.keys.ordering import run_starts, sort_order
 from joinshuffle.plan.expressions import Column, SortKey
 from joinshuffle.plan.nodes import GroupLimit, Phase

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_ROWS, Batch, concat
+from joinshuffle.execution.memory.spill import Spool
+from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.sorted_streams import merged
-from joinshuffle.execution.spill import Spool
-from joinshuffle.execution.workspace import Workspace
 from joinshuffle.keys.ordering import leading_words, sort_order
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.expressions import SortKey

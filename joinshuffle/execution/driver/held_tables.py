@@ -1,0 +1,118 @@
+"""Results that stay on the cluster as tables: what `persist` and `register(distributed_by=...)` make."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from dask.task_spec import DataNode, Task, TaskRef
+from distributed import Future
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.errors import Error
+from joinshuffle.execution.worker.tasks import Outcome
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.source import ColumnStatistics, Sample
+from joinshuffle.sources.buckets import Bucketing
+from joinshuffle.sources.table import Range, Table
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One Dask value for each partition, which Dask may spill or move."""
+
+    futures: Sequence[Future[Outcome]]
+    columns: Mapping[str, Column]  # by field
+    rows: int
+    bucket_fields: tuple[str, ...]
+    statistics: Mapping[str, ColumnStatistics]
+
+
+class HeldTable:
+    """It is computed when first needed, and again if the cluster loses part of it."""
+
+    local = True
+
+    def __init__(
+        self,
+        schema: pa.Schema,
+        compute: Callable[[Table | None], Holding],
+        origin: Table | None = None,
+        bucketing: Bucketing | None = None,
+    ) -> None:
+        """An `origin` has the same rows, and answers for them until they are held. `compute` is given it."""
+        self.schema = schema
+        self._compute, self._origin, self._bucketing = compute, origin, bucketing
+        self._holding: Holding | None = None
+        self._lock = threading.Lock()  # a second holding would release the first, which another thread may be reading
+
+    def ensure(self) -> Holding:
+        with self._lock:
+            if self._holding is None or any(future.status != "finished" for future in self._holding.futures):
+                self._holding = None  # not released: a Dask frame that reads it is to fail with the reason
+                self._holding = self._compute(self._origin)
+            return self._holding
+
+    def release(self) -> None:
+        for future in self._holding.futures if self._holding else ():
+            future.release()
+        self._holding = None
+
+    @property
+    def _held(self) -> Holding:
+        return self._holding or self.ensure()
+
+    @property
+    def futures(self) -> Sequence[Future[Outcome]]:
+        return self._held.futures
+
+    def splits(self, partitions: int) -> Sequence[Any]:
+        """Nodes of a Dask graph, which give the splits."""
+        held = self._held
+        if len(held.futures) != partitions:
+            raise Error("A persisted table changed while the query ran. Run it again.")
+        ids = DataNode(None, {field: column.id for field, column in held.columns.items()})
+        return [Task(None, _HeldSplit, TaskRef(future.key), ids) for future in held.futures]
+
+    @property
+    def bucket_fields(self) -> tuple[str, ...]:
+        return self._bucketing.fields if self._bucketing and not self._holding else self._held.bucket_fields
+
+    def partitions(self, threads: int) -> int:
+        return self._bucketing.count if self._bucketing and not self._holding else len(self._held.futures)
+
+    @property
+    def rows(self) -> int:
+        return self._origin.rows if self._origin else self._held.rows
+
+    def statistics(self, field: str) -> ColumnStatistics:
+        return self._origin.statistics(field) if self._origin else self._held.statistics[field]
+
+    def distinct(self, field: str) -> float | None:
+        return self._origin.distinct(field) if self._origin else self.statistics(field).distinct
+
+    def sample(self, fields: Sequence[str]) -> Sample | None:
+        return self._origin.sample(fields) if self._origin else None
+
+    def categories(self, field: str) -> pa.Array | None:
+        return self._origin.categories(field) if self._origin else self._held.columns[field].categories
+
+    def refreshed(self) -> HeldTable:
+        if self._origin is None or (fresh := self._origin.refreshed()) is self._origin:
+            return self
+        return HeldTable(fresh.schema, self._compute, fresh, self._bucketing)
+
+
+@dataclass(frozen=True)
+class _HeldSplit:
+    outcome: Outcome
+    ids: Mapping[str, int]
+
+    def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
+        if self.outcome.failure:
+            raise self.outcome.failure
+        for batch in self.outcome.value.batches:
+            yield Batch({column.id: batch.arrays[self.ids[field]] for column, field in fields}, batch.rows)

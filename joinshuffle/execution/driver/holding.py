@@ -1,0 +1,36 @@
+"""Run a query, and leave its rows on the cluster as Dask values."""
+
+from joinshuffle.execution.driver.collect import read_parts
+from joinshuffle.execution.driver.graph import Graph
+from joinshuffle.execution.driver.held_tables import Holding
+from joinshuffle.execution.driver.run import Run
+from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.plan.distribution import Hashed
+from joinshuffle.plan.nodes import Node, Query
+from joinshuffle.plan.source import ColumnStatistics
+
+
+def hold(run: Run, query: Query) -> Holding:
+    """A task loads its partition whole. If one is too large for that, all are cut up, and are then not bucketed."""
+    columns = dict(query.outputs)
+
+    def last_stage(graph: Graph, plan: Node) -> Holding:
+        estimate, placed = graph.transport.estimator.of(plan), Distributions().of(plan)
+        parked = graph.add_parking(plan)
+        senders = run.keep(graph, parked, plan)
+        counts = {task.partition: task.sent_bytes // run.sizing.block_bytes + 1 for task in senders}
+        parts = [(partition, part, count) for partition, count in counts.items() for part in range(count)]
+        graph = run.new_graph()
+        futures = run.detach(graph, read_parts(graph, parked, parts))
+        rows = sum(task.sent_rows for task in senders)
+
+        keys = placed.keys if isinstance(placed, Hashed) and not placed.is_spread and len(parts) == len(senders) else ()
+        fields = [next((field for field, column in columns.items() if column in equals), None) for equals in keys]
+        bucket_fields = () if None in fields else tuple(map(str, fields))
+        statistics = {
+            field: ColumnStatistics(known.width, min(known.domain, rows), known.null_fraction)
+            for field, known in ((field, estimate.columns[column]) for field, column in columns.items())
+        }
+        return Holding(futures, columns, rows, bucket_fields, statistics)
+
+    return run.drive(last_stage)

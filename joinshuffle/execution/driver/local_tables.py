@@ -1,0 +1,81 @@
+"""Tables that live in the client's memory are sent to the cluster once, and again only if the cluster loses them."""
+
+import sys
+import threading
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any, cast
+
+import dask
+from dask.task_spec import DataNode, TaskRef
+from distributed import Client, Future
+
+from joinshuffle.execution.driver.held_tables import HeldTable
+from joinshuffle.plan.nodes import Scan
+from joinshuffle.sources.table import Table
+
+_MESSAGE_BYTES = 32 << 20
+# Dask's configuration is the process's, so threads that change it for a while must take turns.
+_configuration_lock = threading.Lock()
+
+
+class LocalTables:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        # A second copy of a table would release the first, whose keys another thread's query is about to use.
+        self._lock = threading.Lock()
+        self._sent: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
+        self._lasting: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
+
+    def splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
+        """The table's splits, or keys that stand for them. A future in a task would live on in the scheduler's log."""
+        table = cast(Table, scan.source)
+        if not table.local or isinstance(table, HeldTable):
+            return table.splits(scan.partitions)
+        with self._lock:
+            sent = self._sent.get(table, [])
+            if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):
+                sent = self._sent[table] = self._send(table.splits(scan.partitions), workers)
+        return [TaskRef(future.key) for future in sent]
+
+    def lasting_splits_of(self, needed: list[Future[Any]], scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
+        """For a graph that runs without us, and must keep the futures that this adds to `needed`.
+
+        The scheduler keeps a copy of each split, as it does for `from_pandas`, to replace one that is lost.
+        """
+        table = cast(Table, scan.source)
+        if not table.local or isinstance(table, HeldTable):
+            needed += table.futures if isinstance(table, HeldTable) else ()
+            return table.splits(scan.partitions)
+        sent = self._lasting.get(table, [])
+        if len(sent) != scan.partitions or any(future.status in ("cancelled", "error") for future in sent):
+            with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+                sent = self._lasting[table] = [self._submit(split) for split in table.splits(scan.partitions)]
+        needed += sent
+        return [TaskRef(future.key) for future in sent]
+
+    def _submit(self, split: Any) -> Future[Any]:
+        key = f"table-{uuid.uuid4().hex}"
+        future: Future[Any] = self._client.get({key: DataNode(key, split)}, key, sync=False)
+        return future
+
+    def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
+        """Each to the worker that its task will be placed on."""
+        keys = [f"table-{uuid.uuid4().hex}" for _ in splits]
+        futures = {}
+        for first, worker in enumerate(workers[: len(splits)]):
+            share = list(zip(keys[first :: len(workers)], splits[first :: len(workers)], strict=True))
+            # A few at a time, so that the worker can spill between messages.
+            count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
+            for start in range(0, len(share), count):
+                futures.update(
+                    self._client.scatter(
+                        dict(share[start : start + count]), workers=[worker] if len(splits) > 1 else None
+                    )
+                )
+        return [futures[key] for key in keys]
+
+    def clear(self) -> None:
+        self._sent.clear()
+        self._lasting.clear()

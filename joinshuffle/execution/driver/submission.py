@@ -1,0 +1,119 @@
+"""Submit a query's graphs, wait for them, and watch for what Dask cannot repair."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from dask.base import annotate
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
+from distributed import Client, Future
+
+from joinshuffle.execution.driver.graph import Graph
+from joinshuffle.execution.exchange.p2p import Interrupted
+from joinshuffle.execution.worker import tasks
+from joinshuffle.execution.worker.tasks import Outcome
+
+_POLL_SECONDS = 0.25
+
+
+class Submissions:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._futures: dict[Key, Future[Any]] = {}
+
+    def compute(
+        self,
+        graph: Graph,
+        fetched: Sequence[TaskRef],
+        kept: Sequence[TaskRef],
+        watch: Callable[[Collection[Outcome]], None],
+    ) -> list[Outcome]:
+        """Run a graph to its end, calling `watch` with the outcomes so far.
+
+        The `fetched` outcomes come to the client whole, and first; of other tasks only the metrics do. The `kept`
+        stay on the cluster.
+        """
+        whole, fragments = {ref.key for ref in fetched}, {ref.key for ref in graph.fragment_tasks}
+        reports = [
+            graph.add(Task(_report_key(ref.key), tasks.without_value, ref))
+            for ref in graph.fragment_tasks
+            if ref.key not in whole
+        ]
+        awaited = [ref.key for ref in (*fetched, *reports, *(ref for ref in kept if ref.key not in fragments))]
+        self._submit(graph, list(dict.fromkeys([*awaited, *(ref.key for ref in kept)])))
+        return self._gather([self._futures[key] for key in awaited], watch)
+
+    def _submit(self, graph: Graph, keys: list[Key]) -> None:
+        workers = {key: [place.worker] for key, place in graph.places.items()}
+        loose = {key: not place.is_required for key, place in graph.places.items()}
+        with annotate(workers=_Lookup(workers, []), allow_other_workers=_Lookup(loose, False)):
+            self._futures.update(zip(keys, self._client.get(graph.tasks, keys, sync=False), strict=True))
+
+    def _gather(self, futures: list[Future[Any]], watch: Callable[[Collection[Outcome]], None]) -> list[Outcome]:
+        """Looks at outcomes as they come, so that a failure ends the query at once."""
+        outcomes: dict[Key, Outcome] = {}
+        while pending := [future for future in futures if future.key not in outcomes]:
+            _wait(pending, _POLL_SECONDS)
+            if done := [future for future in pending if future.done()]:
+                outcomes.update(zip((future.key for future in done), self._fetch(done), strict=False))
+            if failure := next((outcome.failure for outcome in outcomes.values() if outcome.failure), None):
+                raise type(failure)(*failure.args)
+            watch(outcomes.values())
+        return [outcomes[future.key] for future in futures]
+
+    def _fetch(self, futures: list[Future[Any]]) -> list[Outcome]:
+        """Nothing, if one is lost meanwhile: it may never come back, and only `watch` can tell."""
+
+        async def fetch() -> list[Outcome]:
+            fetching = asyncio.ensure_future(self._client.gather(futures, asynchronous=True))
+            while not (await asyncio.wait([fetching], timeout=_POLL_SECONDS))[0]:
+                if any(future.status in ("lost", "pending") for future in futures):
+                    fetching.cancel()
+                    return []
+            return list(fetching.result())
+
+        return list(self._client.sync(fetch))
+
+    def detach(self, keys: Sequence[Key]) -> list[Future[Any]]:
+        """These outlive the query."""
+        scheduler: Any = self._client.scheduler
+        if not self._client.sync(scheduler.joinshuffle_cut_lineage, keys=list(keys)):
+            raise Interrupted("a worker left")
+        return [self._futures.pop(key) for key in keys]
+
+    def has_lost(self, keys: Collection[Key]) -> bool:
+        return any(self._futures[key].status != "finished" for key in keys)
+
+    def release(self, but: Collection[Key] = ()) -> None:
+        """Dask then cancels what is still running, and forgets what nothing else needs."""
+        for key in self._futures.keys() - set(but):
+            self._futures.pop(key).release()
+
+
+class _Lookup:
+    """An annotation that differs by key."""
+
+    def __init__(self, values: dict[Key, Any], default: Any) -> None:
+        self._values, self._default = values, default
+
+    def __call__(self, key: Key) -> Any:
+        return self._values.get(key, self._default)
+
+
+def _wait(futures: Sequence[Future[Any]], seconds: float) -> None:
+    """`distributed.wait` works only with a default client."""
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(TimeoutError):
+        for future in reversed(futures):
+            if not future.done():
+                future.exception(timeout=max(deadline - time.monotonic(), 0.001))
+
+
+def _report_key(key: Any) -> Key:
+    name, partition = key
+    return (f"report-{name.rpartition('-')[2]}", partition)

@@ -1,0 +1,68 @@
+"""Where a worker keeps the rows that a shuffle has sent it."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.columns.wire import deserialize
+from joinshuffle.errors import Error
+from joinshuffle.execution.memory.account import Account, Reservation
+from joinshuffle.execution.memory.spill import SpillFile
+
+_SHARE_OF_ACCOUNT = 0.35  # for all shuffles together
+_LEAST_ACCOUNT = 512 << 20  # a smaller one is all left to the operators
+
+
+class ShardId(NamedTuple):
+    """Sorts in the order in which the rows were made."""
+
+    source: int  # the sender's partition
+    attempt: int  # of the sender's task: a second attempt may cut its batches differently
+    sequence: int
+
+
+class ShardStore:
+    """In memory while the account has room to spare, and on disk after that. Thread-safe."""
+
+    def __init__(self, folder: str, account: Account) -> None:
+        self._file = SpillFile(folder)
+        share = int(account.limit * _SHARE_OF_ACCOUNT) if account.limit >= _LEAST_ACCOUNT else 0
+        self._memory = Reservation(account, [("shuffles", share)])
+        self._shards: defaultdict[int, dict[ShardId, Any]] = defaultdict(dict)  # bytes, or their extent in the file
+        self._lock = threading.Lock()
+        self._failure: str | None = None
+
+    def add(self, partition: int, shard: ShardId, data: Any) -> None:
+        """A shard that comes again, as after a retried send, replaces itself. `check` reports a failed write."""
+        with self._lock:
+            if self._failure is None:
+                try:
+                    kept = self._memory.resize(self._memory.size + memoryview(data).nbytes)
+                    self._shards[partition][shard] = data if kept else self._file.write(data)
+                except Error as failure:
+                    self._failure = str(failure)
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise Error(self._failure)
+
+    def read(self, partition: int, attempts: Collection[int], part: int = 0, parts: int = 1) -> Iterator[Batch]:
+        """One of `parts` runs of the partition's batches."""
+        with self._lock:
+            shards = self._shards[partition]
+            wanted = [shards[shard] for shard in sorted(shards) if shard.attempt in attempts]
+        self.check()
+        for data in wanted[len(wanted) * part // parts : len(wanted) * (part + 1) // parts]:
+            self.check()
+            yield self._file.read(data) if isinstance(data, tuple) else deserialize(data)
+
+    def close(self) -> None:
+        with self._lock:
+            self._failure = self._failure or "A shuffle was closed while it was in use."
+            self._shards.clear()
+            self._memory.release()
+            self._file.close()

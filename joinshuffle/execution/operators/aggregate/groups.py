@@ -1,0 +1,72 @@
+"""Groups and their running aggregates, in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from joinshuffle.columns.batch import Batch, concat
+from joinshuffle.columns.encodings import nulls, row_numbers
+from joinshuffle.execution.operators.aggregate.accumulators import accumulator
+from joinshuffle.kernels.compiler import Array, frozen, full
+from joinshuffle.keys.numbering import GroupNumbers
+from joinshuffle.plan.nodes import Aggregate, Measure
+
+
+class Totals:
+    """The measures of groups that someone else numbers. When `merging`, the input is earlier results."""
+
+    def __init__(self, measures: Sequence[Measure], merging: bool) -> None:
+        self._accumulators = [
+            (measure.column, measure.column if merging else measure.argument, accumulator(measure, merging))
+            for measure in measures
+        ]
+        self._groups = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(running.nbytes for _, _, running in self._accumulators)
+
+    def add(self, batch: Batch, ids: Array, groups: int) -> None:
+        self._groups = groups
+        for _, argument, running in self._accumulators:
+            running.add(frozen(ids), groups, None if argument is None else batch[argument])
+
+    def result(self) -> Batch:
+        return Batch({column.id: running.result() for column, _, running in self._accumulators}, self._groups)
+
+
+class Groups:
+    def __init__(self, node: Aggregate, merging: bool, slots: int) -> None:
+        self._keys = node.keys
+        self._numbers = GroupNumbers([key.type for key in node.keys], slots if node.keys else 0)
+        self._totals = Totals(node.measures, merging)
+        self._first_rows: list[Batch] = []
+        self._key_bytes = 0
+        self.count = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._numbers.nbytes + self._totals.nbytes + self._key_bytes
+
+    def add(self, batch: Batch) -> None:
+        if self._keys:
+            ids, firsts = self._numbers.add([batch[key] for key in self._keys])
+            self.count = self._numbers.count
+            if len(firsts):
+                self._first_rows.append(batch.select(self._keys).take(row_numbers(firsts)))
+                self._key_bytes += self._first_rows[-1].nbytes
+        else:
+            ids, self.count = full(batch.rows, 0, np.int32), 1
+        self._totals.add(batch, ids, self.count)
+
+    def result(self) -> Batch:
+        """There must be a group."""
+        totals = self._totals.result()
+        return concat(self._first_rows).beside(totals) if self._keys else totals
+
+
+def of_no_rows(measures: Sequence[Measure]) -> Batch:
+    """The one row that aggregates without GROUP BY give for an empty input."""
+    arrays = {m.column.id: pa.array([0]) if m.function == "count" else nulls(1, m.column.type) for m in measures}
+    return Batch(arrays, 1)

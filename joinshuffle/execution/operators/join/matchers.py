@@ -1,0 +1,66 @@
+"""The hash and nested-loop algorithms."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.columns.encodings import row_numbers
+from joinshuffle.columns.sizes import RowSizes
+from joinshuffle.execution.operators.join.matching import Candidates
+from joinshuffle.expressions import evaluate
+from joinshuffle.kernels import pairs
+from joinshuffle.kernels.compiler import Array, empty, full
+from joinshuffle.keys.key_encoding import KeyType
+from joinshuffle.keys.numbering import KeyIndex, gather
+from joinshuffle.keys.placement import grouped
+from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.nodes import JoinKey
+
+
+class HashMatcher:
+    """Rows are stored in the order of their keys' numbers, so that a key's rows are one range."""
+
+    def __init__(self, build: Batch, keys: Sequence[JoinKey], kept: Sequence[Column]) -> None:
+        self._keys = keys
+        types = [KeyType(key.right.type, key.null_safe) for key in keys]
+        self._index = KeyIndex([evaluate(key.right, build) for key in keys], types)
+        ids = self._index.take_ids()
+        self.rows = build.select(kept)
+        self._starts = None
+        if not pairs.is_sequence(ids):
+            order, starts = grouped(ids, self._index.count)
+            if starts[self._index.count] > self._index.count:
+                self._starts = starts
+            if not pairs.is_sequence(order):
+                self.rows = self.rows.take(row_numbers(order))
+        self.sizes = RowSizes(self.rows)
+        self.nbytes = self.rows.nbytes + self._index.nbytes + (0 if self._starts is None else self._starts.nbytes)
+
+    def candidates(self, probe: Batch) -> Iterator[Candidates]:
+        rows, ids = found_rows(self._index.find([evaluate(key.left, probe) for key in self._keys]))
+        if self._starts is None:
+            yield Candidates(rows, ids, None)
+        else:
+            yield Candidates(rows, gather(self._starts, ids), gather(self._starts[1:], ids))
+
+
+def found_rows(ids: Array) -> tuple[Array, Array]:
+    """The rows whose id is not -1, and their ids."""
+    rows, found = empty(len(ids), np.int32), empty(len(ids), np.int32)
+    count = pairs.keep_found(ids, rows, found)
+    return rows[:count], found[:count]
+
+
+class LoopMatcher:
+    """Every build row is a candidate for every probe row."""
+
+    def __init__(self, build: Batch) -> None:
+        self.rows = build
+        self.sizes = RowSizes(build)
+        self.nbytes = build.nbytes
+
+    def candidates(self, probe: Batch) -> Iterator[Candidates]:
+        rows = np.arange(probe.rows, dtype=np.int32)
+        ends = full(probe.rows, self.rows.rows, np.int32) if self.rows.rows > 1 else None
+        yield Candidates(rows, full(probe.rows, 0, np.int32), ends)

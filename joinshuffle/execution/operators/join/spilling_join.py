@@ -1,0 +1,105 @@
+"""Join two streams within a memory budget. It degrades by measured bytes, and never fails for want of memory:
+
+1. in memory: the build side fits;
+2. grace: both sides are split by a hash, the parts that fit stay, and the rest go to disk to be joined in pairs;
+3. recursive: a pair that is still too large is split again, with another seed;
+4. bailout: when splitting does not help, or there is no key to split on, each block of one side meets all of the other.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from joinshuffle.columns.batch import Batch, coalesced
+from joinshuffle.execution.memory.spill import Spool
+from joinshuffle.execution.memory.workspace import Workspace
+from joinshuffle.execution.operators.join.build_side import BuildSide
+from joinshuffle.execution.operators.join.hybrid import HybridJoin
+from joinshuffle.execution.operators.join.matching import JoinSpec, Prober, probe_all
+from joinshuffle.kernels.compiler import Array
+from joinshuffle.plan.estimate import needed_bytes
+from joinshuffle.plan.metrics import Mode
+
+_LEAST_SHRINKING = 0.8  # a part that is more than this share of the whole is mostly one key
+_FEWEST_PARTS, _MOST_PARTS = 8, 64
+
+
+def join(
+    spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace, expected_bytes: float = 0.0
+) -> Iterator[Batch]:
+    """`expected_bytes` is the memory that the build side is thought to need. It only sets the number of parts."""
+    return _join(spec, probe, build, work, expected_bytes, depth=1, may_split=bool(spec.keys))
+
+
+def _join(
+    spec: JoinSpec,
+    probe: Iterable[Batch],
+    build: Iterable[Batch],
+    work: Workspace,
+    expected_bytes: float,
+    depth: int,
+    may_split: bool,
+) -> Iterator[Batch]:
+    pieces = work.pieces(build)
+    with work.memory() as memory:
+        side = BuildSide(spec, memory, work.max_entries)
+        excess = side.fill(pieces)
+        if excess is None:
+            yield from probe_all(spec, side.matcher(), probe, work.checkpoint)
+            return
+        everything = itertools.chain(side.drain(), [excess], pieces)
+    if not may_split:
+        with work.disk() as spool:
+            built = spool(everything)
+            yield from _block_by_block(spec, spool(probe), built, work)
+        return
+
+    work.note_partitioning(depth)
+    parts = min(max(math.ceil(3 * expected_bytes / work.budget), _FEWEST_PARTS), _MOST_PARTS)
+    with work.disk() as spool:
+        with work.memory() as memory:
+            hybrid = HybridJoin(spec, work, memory, spool, parts, seed=depth)
+            yield from hybrid.build(everything)
+            yield from hybrid.probe(probe)
+        for ours, theirs in hybrid.spilled_pairs():
+            pair = spec
+            if not spec.kind.is_rigid and _needed(ours) < _needed(theirs):
+                pair, ours, theirs = spec.mirrored(), theirs, ours
+                work.metrics.reversals += 1
+            helped = theirs.rows <= _LEAST_SHRINKING * (hybrid.build_rows if pair is spec else hybrid.probe_rows)
+            streams = coalesced(ours), coalesced(theirs, work.batch_bytes)
+            yield from _join(pair, *streams, work, _needed(theirs), depth + 1, may_split=helped)
+
+
+def _needed(spool: Spool) -> float:
+    return needed_bytes(spool.rows, spool.nbytes)
+
+
+def _block_by_block(spec: JoinSpec, probe: Spool, build: Spool, work: Workspace) -> Iterator[Batch]:
+    """A build row is settled when its block is done. A probe row, which keeps one bit, only when all blocks are."""
+    work.note(Mode.BAILOUT)
+    packed: dict[int, Array] = {}
+
+    def matched(position: int, batch: Batch) -> Array:
+        return np.unpackbits(packed.get(position, np.zeros(1, np.uint8)), count=batch.rows).view(np.bool_)
+
+    pieces: Iterator[Batch] = iter(build)
+    excess = next(pieces, None)
+    while excess is not None:
+        with work.memory() as memory:
+            side = BuildSide(spec, memory, work.max_entries)
+            excess = side.fill(itertools.chain([excess], pieces))
+            prober = Prober(spec, side.matcher(), work.checkpoint)
+            for position, batch in enumerate(coalesced(probe)):
+                flags = matched(position, batch) if spec.tracks_probe else None
+                yield from prober.match(batch, flags)
+                if flags is not None:
+                    packed[position] = np.packbits(flags)
+            yield from prober.finish()
+            del prober
+    for position, batch in enumerate(coalesced(probe) if spec.tracks_probe else ()):
+        yield from spec.settle_probe(batch, matched(position, batch))

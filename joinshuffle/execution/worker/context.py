@@ -1,0 +1,82 @@
+"""What the operators of one task share."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from dask.context import thread_state
+from distributed import Worker
+
+from joinshuffle.columns.batch import Batch
+from joinshuffle.execution.exchange.p2p import Interrupted
+from joinshuffle.execution.memory.account import Account
+from joinshuffle.execution.memory.workspace import Workspace
+from joinshuffle.keys.membership import KeyFilter
+from joinshuffle.plan.metrics import OperatorMetrics, TaskMetrics
+from joinshuffle.plan.resources import OPERATOR_SHARE
+from joinshuffle.settings import Settings
+
+
+class TaskContext:
+    def __init__(
+        self,
+        worker: Worker,
+        query_id: str,
+        settings: Settings,
+        tasks_per_worker: int,
+        inputs: Mapping[Any, Any],
+        metrics: TaskMetrics,
+    ) -> None:
+        self.inputs = inputs  # for each leaf of the fragment, a table's split or an exchange's inbox
+        self.metrics = metrics
+        self.partition = metrics.partition
+        self.account = Account.of(worker)
+        self._worker, self._key = worker, thread_state.key
+        self._settings = settings
+        self._purse = (query_id, settings.query_memory(self.account.limit))
+        self._neighbours = min(tasks_per_worker, worker.state.nthreads)
+        self.filters: dict[Any, KeyFilter] = {}  # from this task's joins
+        self.filter_bytes = self._purse[1] // (8 * self._neighbours)
+        self._timed = 0.0  # seconds that some operator has been charged for
+
+    def checkpoint(self) -> None:
+        """Dask cannot stop a running task, so the task looks for itself."""
+        state = self._worker.state.tasks.get(self._key)
+        if state is None or state.state == "cancelled":
+            raise Interrupted("a task was cancelled")
+
+    def workspace(self, node_id: int, shared: bool = False) -> Workspace:
+        """A `shared` one is for what all the worker's tasks use together, and so is not divided among them."""
+        budget = int(self._purse[1] * OPERATOR_SHARE / (1 if shared else self._neighbours))
+        max_entries = max(self._settings["exec.max_hash_table_size"], 1)
+        return Workspace(
+            metrics=self.metrics_of(node_id),
+            account=self.account,
+            purse=self._purse,
+            budget=budget,
+            folder=self._settings.spill_directory or self._worker.local_directory,
+            checkpoint=self.checkpoint,
+            max_entries=max_entries,
+            first_slots=min(self._settings["exec.min_hash_table_size"], max_entries, budget // 256),
+        )
+
+    def metrics_of(self, node_id: int) -> OperatorMetrics:
+        return self.metrics.operators.setdefault(node_id, OperatorMetrics())
+
+    def measured(self, node_id: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Count and time a node's output, and drop empty batches."""
+        metrics, source = self.metrics_of(node_id), iter(batches)
+        while True:
+            self.checkpoint()
+            start, timed = time.perf_counter(), self._timed
+            batch = next(source, None)
+            elapsed = time.perf_counter() - start
+            metrics.seconds += elapsed - (self._timed - timed)
+            self._timed = timed + elapsed
+            if batch is None:
+                return
+            if batch.rows:
+                metrics.rows += batch.rows
+                yield batch

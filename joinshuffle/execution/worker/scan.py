@@ -1,0 +1,102 @@
+"""Read a split, under its conditions and its runtime filters."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence, Set
+
+import pyarrow as pa
+
+from joinshuffle.columns.batch import BATCH_BYTES, Batch, side_by_side
+from joinshuffle.columns.encodings import row_numbers
+from joinshuffle.execution.worker.context import TaskContext
+from joinshuffle.execution.worker.fragments import Read
+from joinshuffle.expressions import evaluate, mask, without_widening
+from joinshuffle.keys.membership import KeyCollector, KeyFilter
+from joinshuffle.plan.expressions import Column, columns_of
+from joinshuffle.plan.nodes import RuntimeFilter
+from joinshuffle.sources.table import Range
+
+_LEAST_READER_BYTES = 64 << 20
+_USELESS_SHARE = 0.9  # a filter that passes more of a batch than this rests for a while
+_RESTING_BATCHES = 15  # and is then tried again, since sorted data changes as it goes
+
+
+def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    if node.buckets is not None and task.partition not in node.buckets:
+        return
+    found = [(wanted, keys) for wanted in node.filters if (keys := _filter_for(wanted, task))]
+    if any(keys.is_empty for _, keys in found):
+        return
+    fields = dict(node.fields)
+    ranges = node.ranges + [bounds for wanted, keys in found if (bounds := _range(wanted, keys, fields))]
+    active = [(wanted, keys) for wanted, keys in found if keys.members is not None]
+    rests = [0] * len(active)
+    metrics = task.metrics_of(node.scan_id)
+    # A selective runtime filter is the cheapest test there is, so it goes before the conditions.
+    early = sum(wanted.passing < 0.2 for wanted, _ in active)
+
+    def thinned(batch: Batch, positions: Iterable[int], kept: Set[Column]) -> Batch:
+        for position in positions:
+            wanted, keys = active[position]
+            rests[position] -= 1
+            if rests[position] >= 0 or not batch.rows:
+                continue
+            rows = keys.passing_rows(evaluate(wanted.probe_key, batch))
+            if len(rows) > _USELESS_SHARE * batch.rows:
+                rests[position] = _RESTING_BATCHES
+            else:
+                metrics.removed_rows += batch.rows - len(rows)
+                later = columns_of(other.probe_key for other, _ in active[position + 1 :])
+                batch = batch.select(kept | later).take(row_numbers(rows))
+        return batch
+
+    tested, late = columns_of(node.conditions), columns_of(wanted.probe_key for wanted, _ in active[early:])
+    for batch in _read(node, ranges, task):
+        task.checkpoint()
+        metrics.read_rows += batch.rows
+        batch = thinned(batch, range(early), needed | tested)
+        if node.conditions and batch.rows:
+            batch = batch.select(needed | late).filter(mask(node.conditions, batch))
+        yield thinned(batch, range(early, len(active)), needed).select(needed)
+
+
+def _read(node: Read, ranges: Sequence[Range], task: TaskContext) -> Iterator[Batch]:
+    """With too many columns to have open at once, bands of them are spilled and then read side by side."""
+    split, work = task.inputs[node.id], task.workspace(node.scan_id)
+    band = max(work.budget // 2, _LEAST_READER_BYTES) // max(node.column_bytes, 1)
+    with contextlib.closing(task.account.hold(min(band, len(node.fields)) * node.column_bytes)), work.disk() as spool:
+        if len(node.fields) <= band:
+            yield from split.read(node.fields, ranges)
+            return
+        bands = [node.fields[start : start + band] for start in range(0, len(node.fields), band)]
+        size = BATCH_BYTES // len(bands)
+        spools = [spool(piece for batch in split.read(part, ranges) for piece in batch.pieces(size)) for part in bands]
+        yield from side_by_side(spools)
+
+
+def _filter_for(wanted: RuntimeFilter, task: TaskContext) -> KeyFilter | None:
+    """From a join of this task, or else from the blocks of a build side that has run; None if there are neither."""
+    if wanted.name in task.filters:
+        return task.filters[wanted.name]
+    if (inbox := task.inputs.get(wanted.name)) is None:
+        return None
+
+    def make() -> KeyFilter:
+        collector = KeyCollector(wanted.build_key.type, task.filter_bytes)
+        for batch in inbox.batches(None, 0):
+            collector.add(evaluate(wanted.build_key, batch))
+        return collector.finish()
+
+    made: KeyFilter = inbox.once_per_worker(wanted.name, make)
+    return made
+
+
+def _range(wanted: RuntimeFilter, keys: KeyFilter, fields: dict[Column, str]) -> Range | None:
+    column = without_widening(wanted.probe_key)
+    if keys.bounds is None or not isinstance(column, Column):
+        return None
+    alike: Sequence[pa.DataType] = (column.type, wanted.build_key.type)
+    if alike[0] == alike[1] or all(map(pa.types.is_integer, alike)):
+        return Range(fields[column], *keys.bounds)
+    return None
