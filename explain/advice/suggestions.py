@@ -9,7 +9,7 @@ from joinshuffle.explain.shape import outline
 from joinshuffle.plan.expressions import Column, Expr, columns_of
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Project, Query, Scan
 from joinshuffle.sql import with_block_hint, without_hint_text
-from joinshuffle.sql.lexer import RESERVED, tokenize
+from joinshuffle.sql.parse.lexer import RESERVED, tokenize
 
 _RELATION_HINTS = {None: "BUILD", "broadcast": "BROADCAST", "shuffle": "SHUFFLE_HASH"}
 _DISTRIBUTION_WORDS = ("broadcast", "shuffle")

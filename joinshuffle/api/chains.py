@@ -18,15 +18,16 @@ from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution.driver.engine import Engine
 from joinshuffle.explain.advice.calls import Code, FrameQuery, call_text, chain_text
 from joinshuffle.plan.nodes import Query
-from joinshuffle.sql import methods, without_hint_text
-from joinshuffle.sql.binder import PlanBinder
-from joinshuffle.sql.block_hints import BlockHints
+from joinshuffle.sql import without_hint_text
+from joinshuffle.sql.bind import methods
+from joinshuffle.sql.bind.binder import PlanBinder
+from joinshuffle.sql.bind.from_clause import find_table, read_table
+from joinshuffle.sql.bind.methods import JoinSpec, Reader, Rows
 from joinshuffle.sql.catalog import Entry
-from joinshuffle.sql.hint_binding import HintBinder
-from joinshuffle.sql.hints import Hints
-from joinshuffle.sql.joins import find_table, read_table
+from joinshuffle.sql.hints.hint_binding import HintBinder
 from joinshuffle.sql.limits import check_plan, check_table_count
-from joinshuffle.sql.methods import JoinSpec, Reader, Rows
+from joinshuffle.sql.parse.block_hints import BlockHints
+from joinshuffle.sql.parse.hint_lifting import Hints
 
 _STEPS_BETWEEN_CHECKS = 500  # so a plan is refused before it is too deep to walk
 

@@ -33,7 +33,8 @@ from joinshuffle.sources.buckets import Bucketing
 from joinshuffle.sources.files import Location
 from joinshuffle.sources.parquet_outputs import for_parquet
 from joinshuffle.sources.parquet_writer import FolderTransaction
-from joinshuffle.sql import View, bare_hint, methods
+from joinshuffle.sql import View, bare_hint
+from joinshuffle.sql.bind import methods
 
 if TYPE_CHECKING:
     import dask.dataframe as dd

@@ -34,10 +34,10 @@ The methods of a Frame parse only their expressions, and use the same parts:
 `limits` bounds the size of all this.
 """
 
-from joinshuffle.sql.binder import bind
-from joinshuffle.sql.commands import Alter, ShowSettings
-from joinshuffle.sql.hint_text import bare_hint, with_block_hint, without_hint_text
-from joinshuffle.sql.parser import Explain, Select, Statement, parse
+from joinshuffle.sql.bind.binder import bind
+from joinshuffle.sql.hints.hint_text import bare_hint, with_block_hint, without_hint_text
+from joinshuffle.sql.parse.commands import Alter, ShowSettings
+from joinshuffle.sql.parse.parser import Explain, Select, Statement, parse
 from joinshuffle.sql.scope import Resolver, View
 
 __all__ = [

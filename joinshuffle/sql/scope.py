@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from joinshuffle.common.caching import cached_property
+from joinshuffle.common.spelling import suggestion
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import Node, Query
 from joinshuffle.plan.source import Source
-from joinshuffle.sql.suggestions import suggestion
 
 _Key = TypeVar("_Key")
 

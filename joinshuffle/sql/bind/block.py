@@ -1,0 +1,262 @@
+"""Bind the clauses of a query block that follow FROM. The plan is, from the bottom up:
+
+Filter (WHERE), Project, Aggregate, Filter (HAVING), Project, Aggregate (DISTINCT), Sort, Limit
+
+The joins for a clause's subqueries go directly below its Filter or Project.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from joinshuffle.errors import Error
+from joinshuffle.expressions import cast, render
+from joinshuffle.plan.expressions import Expr, Literal, SortKey
+from joinshuffle.plan.nodes import Aggregate, Limit, Node, Query, Sort
+from joinshuffle.plan.types import BIGINT
+from joinshuffle.sql.bind.grouping import Grouping
+from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.decorrelate.correlation import Context, row_columns
+from joinshuffle.sql.decorrelate.projection import Projection, require_comparable, reuse, sortable
+from joinshuffle.sql.decorrelate.subqueries import filtered, projected
+from joinshuffle.sql.parse.syntax import expect_only, name_of, unsupported, without_parentheses
+from joinshuffle.sql.scope import Field, Relation, Scope
+
+
+@dataclass(frozen=True)
+class Ordering:
+    value: Expr
+    descending: bool
+    nulls_first: bool
+
+    @staticmethod
+    def of(value: Expr, key: exp.Expr, clause: str, descending: bool = False) -> "Ordering":
+        """In the direction of `key`. `descending` is for a key that names none."""
+        expect_only(key, "this", "desc", "nulls_first")
+        require_comparable(sortable(value), clause)
+        direction = key.args.get("desc")
+        return Ordering(value, descending if direction is None else direction, bool(key.args.get("nulls_first")))
+
+
+def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str], context: Context) -> Query:
+    block = Block(source.scope, context)
+    for item, written in zip(node.expressions, written_items, strict=False):  # a last comma adds an empty text
+        block.add_item(item, written)
+    if not block.items:
+        raise Error("the select list has no columns")
+    where = block.where(node.args.get("where"))
+    block.group_by(node.args.get("group"))
+    having = block.having(node.args.get("having"))
+    order = block.order_by(node.args.get("order"))
+
+    plan = source.plan if where is None else filtered(source.plan, where)
+    items, grouping = block.items, block.grouping
+    if grouping or having is not None:
+        if not grouping:
+            grouping.aggregate("count", [])  # HAVING alone makes one group
+        plan = grouping.over(plan)
+        if having is not None:
+            plan = filtered(plan, grouping.lift(having))
+        items = [replace(item, value=grouping.lift(item.value)) for item in items]
+        order = [replace(key, value=grouping.lift(key.value)) for key in order]
+    return _result(node, plan, items, order, distinct=_is_distinct(node))
+
+
+def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ()) -> Query:
+    """ORDER BY, LIMIT and OFFSET after a whole query. They may also use the column names of its other `operands`."""
+    if not any(node.args.get(name) for name in ("order", "limit", "offset")):
+        return query
+    items = [Field(name, column) for name, column in query.outputs]
+    fields = list(items)
+    for operand in operands:
+        known = {field.name.lower() for field in fields}
+        pairs = zip(operand.outputs, items, strict=True)
+        fields += [Field(name, item.value) for (name, _), item in pairs if name.lower() not in known]
+    block = Block(Scope(tuple(fields)), None)
+    block.items = items
+    block.scalars = replace(block.scalars, clause="this ORDER BY", grouping=None)
+    return _result(node, query.plan, items, block.order_by(node.args.get("order")), distinct=False)
+
+
+class Block:
+    """Binds each clause's expressions over the columns of FROM."""
+
+    def __init__(self, scope: Scope, context: Context | None, group_clause: str = "GROUP BY") -> None:
+        self.scope = scope
+        self.grouping = Grouping(group_clause)
+        self.items: list[Field] = []
+        self.aliases: dict[str, Expr] = {}
+        self.scalars = ScalarBinder(scope, "SELECT", context, self.grouping, self.aliases, subqueries={})
+
+    def add_item(self, node: exp.Expr, written: str) -> None:
+        node = without_parentheses(node)
+        if isinstance(node, exp.Star):
+            self.items += _expand(node, self.scope.fields, self.scope)
+        elif isinstance(node, exp.Column) and isinstance(node.this, exp.Star):
+            expect_only(node, "this", "table")
+            fields = tuple(self.scalars.table(node.table))
+            scope = self.scope if self.scope.has_table(node.table) else self.scope + Scope(qualified=fields)
+            self.items += _expand(node.this, fields, scope)
+        elif isinstance(node, exp.Column):
+            self.items.append(self.scalars.lookup(node))
+        elif isinstance(node, exp.Alias):
+            expect_only(node, "this", "alias")
+            self.add_named(name_of(node.args["alias"]), self.scalars.bind(node.this))
+        else:
+            self.items.append(Field(written, self.scalars.bind(node)))
+
+    def add_named(self, name: str, value: Expr) -> None:
+        """Later expressions may use the name, where no column has it."""
+        self.items.append(Field(name, value))
+        self.aliases[name.lower()] = value
+
+    def where(self, node: exp.Where | None) -> Expr | None:
+        if node is None:
+            return None
+        expect_only(node, "this")
+        condition = replace(self.scalars, clause="WHERE", grouping=None).condition(node.this)
+        self.grouping.refuse_aggregates(condition, "WHERE")  # reached through an alias
+        return condition
+
+    def group_by(self, node: exp.Group | None) -> None:
+        if node is None:
+            return
+        expect_only(node, "expressions", "all")
+        if node.args.get("all") and node.expressions:
+            raise Error("GROUP BY ALL takes no other keys")
+        if node.args.get("all"):
+            keys = [item.value for item in self.items if not self.grouping.has_aggregate(item.value)]
+            keys = [key for key in keys if row_columns(key)]
+        else:
+            scalars = replace(self.scalars, clause="GROUP BY", grouping=None)
+            keys = [self._by_ordinal(key, "GROUP BY") or scalars.bind(key) for key in _group_keys(node.expressions)]
+            if not keys:
+                self.grouping.aggregate("count", [])  # GROUP BY () makes one group
+        names = {item.value: item.name for item in self.items}
+        for key in keys:
+            self.grouping.add_key(key, names.get(key))
+
+    def having(self, node: exp.Having | None) -> Expr | None:
+        if node is None:
+            return None
+        expect_only(node, "this")
+        return replace(self.scalars, prefers_aliases=True).condition(node.this)
+
+    def order_by(self, node: exp.Order | None) -> list[Ordering]:
+        if node is None:
+            return []
+        expect_only(node, "expressions")
+        order = []
+        for key in node.expressions:
+            by_all = isinstance(key.this, exp.Var) and len(node.expressions) == 1
+            values = [item.value for item in self.items] if by_all else [self.sort_value(key.this, "ORDER BY")]
+            order += [Ordering.of(value, key, "ORDER BY") for value in values]
+        return order
+
+    def sort_value(self, node: exp.Expr, clause: str) -> Expr:
+        """A bare name means a result column if there is one. Inside an expression, columns of FROM come first."""
+        node = without_parentheses(node)
+        if isinstance(node, exp.Column) and not node.table:
+            name = node.name.lower()
+            if name in self.aliases:
+                return self.aliases[name]
+            if len(values := {item.value for item in self.items if item.name.lower() == name}) == 1:
+                return values.pop()
+        if isinstance(node, exp.Literal) and not node.is_int:
+            raise Error(
+                f"{clause} the constant {node.this!r} has no effect; a column's name takes double quotes or none"
+            )
+        return self._by_ordinal(node, clause) or self.scalars.bind(node)
+
+    def _by_ordinal(self, node: exp.Expr, clause: str) -> Expr | None:
+        if not node.is_int:
+            return None
+        position = int(node.to_py())
+        if not 1 <= position <= len(self.items):
+            raise Error(f"{clause} {position} is out of range: the result has columns 1 to {len(self.items)}")
+        return self.items[position - 1].value
+
+
+def _expand(star: exp.Star, fields: Sequence[Field], scope: Scope) -> list[Field]:
+    expect_only(star, "except_")
+    excluded: list[Field] = []
+    for node in star.args.get("except_") or ():
+        if not isinstance(node, exp.Column):
+            raise Error("EXCLUDE takes names of columns")
+        expect_only(node, "this", "table")
+        name = name_of(node.this)
+        candidates = Scope(tuple(fields), scope.qualified)
+        named = (
+            [candidates.find(name, node.table)] if node.table else candidates.matches(name) or [candidates.find(name)]
+        )
+        if not set(named) <= set(fields):
+            raise unsupported(f"EXCLUDE ({named[0]}), where * does not give that table's column,")
+        excluded += named
+    return [field for field in fields if field not in excluded]
+
+
+def _group_keys(nodes: Sequence[exp.Expr]) -> Iterator[exp.Expr]:
+    for node in map(without_parentheses, nodes):
+        if isinstance(node, exp.Tuple):
+            expect_only(node, "expressions")
+            yield from _group_keys(node.expressions)
+        else:
+            yield node
+
+
+def _is_distinct(node: exp.Select) -> bool:
+    if distinct := node.args.get("distinct"):
+        expect_only(distinct)
+    return bool(distinct)
+
+
+def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[Ordering], *, distinct: bool) -> Query:
+    projection = Projection()
+    outputs = tuple((item.name, projection.add(item.value, item.name)) for item in items)
+    selected = Projection(column for _, column in outputs)
+
+    if distinct:
+        for value in projection.columns:
+            require_comparable(value, "DISTINCT on")
+        plan = Aggregate(projected(plan, projection), tuple(projection.columns.values()), ())
+        order = [replace(key, value=_after_distinct(key.value, projection)) for key in order]
+        projection = Projection(plan.columns)
+
+    plan = sorted_by(plan, projection, order)
+    count, skipped = _row_count(node.args.get("limit"), "LIMIT"), _row_count(node.args.get("offset"), "OFFSET")
+    if count is not None or skipped:
+        plan = Limit(plan, count, skipped or 0)
+    return Query(selected.over(plan), outputs)
+
+
+def sorted_by(plan: Node, projection: Projection, order: Sequence[Ordering]) -> Node:
+    """The columns of `projection`, which gains those of the keys, in that order."""
+    keys: dict[Expr, SortKey] = {}
+    for key in order:
+        keys.setdefault(key.value, SortKey(projection.add(sortable(key.value)), key.descending, key.nulls_first))
+    plan = projected(plan, projection)
+    return Sort(plan, tuple(keys.values())) if keys else plan
+
+
+def _after_distinct(value: Expr, selected: Projection) -> Expr:
+    """Any other value would come from whichever duplicate was seen first, and so depend on the plan."""
+    reused = reuse(value, selected.columns)
+    if not reused.columns <= set(selected.columns.values()):
+        raise unsupported(f"SELECT DISTINCT with ORDER BY {render(value)}, which is not selected,")
+    return reused
+
+
+def _row_count(node: exp.Expr | None, clause: str) -> int | None:
+    if node is None:
+        return None
+    expect_only(node, "expression")
+    if isinstance(node.expression, exp.Var):  # LIMIT ALL
+        return None
+    value = cast(ScalarBinder(Scope(), clause).bind(node.expression), BIGINT)
+    if not isinstance(value, Literal):
+        raise Error(f"{clause} must be a constant whole number, not {render(value)}")
+    count: int | None = value.scalar.as_py()
+    if count is not None and count < 0:
+        raise Error(f"{clause} cannot be negative")
+    return count

@@ -1,0 +1,253 @@
+"""Bind FROM: tables, derived tables and joins, in the order written.
+
+As in DuckDB, whatever stands to the right may read the tables to its left, with or without the word LATERAL.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from sqlglot import exp
+
+from joinshuffle.common.spelling import suggestion
+from joinshuffle.errors import Error
+from joinshuffle.expressions import call
+from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjuncts
+from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
+from joinshuffle.plan.source import Source
+from joinshuffle.sql.bind.asof import asof_conditions
+from joinshuffle.sql.bind.category_order import compared
+from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.decorrelate.correlation import Context, Outer, inlined, row_columns, subqueries_in
+from joinshuffle.sql.decorrelate.domain import follows_left
+from joinshuffle.sql.decorrelate.flattening import flatten
+from joinshuffle.sql.decorrelate.single_rows import lateral
+from joinshuffle.sql.decorrelate.subqueries import answered, filtered
+from joinshuffle.sql.hints.hint_binding import HintBinder
+from joinshuffle.sql.limits import TableCount
+from joinshuffle.sql.parse.hint_lifting import Hints
+from joinshuffle.sql.parse.syntax import expect_only, name_of, offset, unsupported, unsupported_node
+from joinshuffle.sql.scope import Field, Relation, Resolver, Scope, View
+
+Value = TypeVar("Value", bound=Expr)
+
+_MODIFIERS = ("with_", "order", "limit", "offset")
+
+
+@dataclass(frozen=True)
+class FromBinder:
+    """Binds the FROM clause of one query block."""
+
+    resolve: Resolver
+    table_names: Sequence[str]  # to suggest for a misspelt one
+    ctes: Mapping[str, Callable[[], Query]]  # in lower case; each call binds the CTE afresh
+    context: Context
+    tables: TableCount
+    hints: HintBinder
+    written_hints: Hints
+
+    def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Relation:
+        return self._join_all(self._item(first), joins)
+
+    def _join_all(self, first: Relation, joins: Sequence[exp.Join]) -> Relation:
+        """sqlglot lists commas and joins alike, but a comma binds looser."""
+        commas = [index for index, node in enumerate(joins) if offset(node) is None]
+        ends = [*commas, len(joins)]
+        result = self._chain(first, joins[: ends[0]])
+        for comma, end in zip(commas, ends[1:], strict=True):
+            expect_only(joins[comma], "this")
+            binder, outer = self._to_the_right_of(result)
+            right = binder._chain(binder._item(joins[comma].this), joins[comma + 1 : end])
+            product = lateral(result.plan, right.plan, outer.arguments(right.plan)).join(JoinKind.INNER)
+            result = Relation(self.hints.join(product), result.scope + right.scope)
+        return result
+
+    def _chain(self, left: Relation, joins: Sequence[exp.Join]) -> Relation:
+        for node in joins:
+            left = self._join(node, left)
+        return left
+
+    def _to_the_right_of(self, left: Relation) -> tuple[FromBinder, Outer]:
+        outer = ScalarBinder(left.scope, "FROM", self.context).as_outer()
+        return replace(self, context=replace(self.context, outer=outer)), outer
+
+    def _item(self, node: exp.Expr) -> Relation:
+        if isinstance(node, exp.Values):
+            expect_only(node, "expressions", "alias", "joins")
+        elif isinstance(node, exp.Table | exp.Subquery):
+            expect_only(node, "this", "alias", "joins", *(_MODIFIERS if _has_modifiers(node) else ()))
+        else:
+            raise unsupported_node(node)
+        alias, names = table_alias(node.args.get("alias"))
+        if isinstance(node, exp.Table) and not isinstance(node.this, exp.Values):
+            relation = self._table(node.this, alias, names)
+            alias = alias or node.this.name
+        elif isinstance(node.this, exp.Table | exp.Subquery) and not _has_modifiers(node):
+            relation = self._item(node.this)
+            if alias:
+                columns = [(field.name, field.value) for field in relation.scope.fields]
+                relation = Relation(relation.plan, _named(alias, names, columns))
+            else:  # the parentheses only group
+                return self._join_all(relation, node.args.get("joins") or ())
+        else:
+            query = self.context.bind_query(_query_of(node), self.context.outer)
+            relation = Relation(query.plan, _named(alias, names, query.outputs))
+        relation = replace(relation, plan=self.hints.table(alias, relation.plan))
+        return self._join_all(relation, node.args.get("joins") or ())
+
+    def _table(self, node: exp.Expr, alias: str | None, names: Sequence[str]) -> Relation:
+        if not isinstance(node, exp.Identifier):
+            raise unsupported_node(node)
+        if bind_cte := self.ctes.get(node.name.lower()):
+            query = bind_cte()
+            return Relation(query.plan, _named(alias or node.name, names, query.outputs))
+        found = find_table(self.resolve, node.name, [*self.ctes, *self.table_names])
+        self.tables.add()
+        alias = alias or found[0]
+        query = read_table(*found, alias)
+        return Relation(query.plan, _named(alias, names, query.outputs))
+
+    def _join(self, node: exp.Join, left: Relation) -> Relation:
+        expect_only(node, "this", "method", "side", "kind", "on", "using")
+        kind = _kind(node)
+        binder, outer = self._to_the_right_of(left)
+        right = binder._item(node.this)
+        arguments = outer.arguments(right.plan)
+        if arguments and (kind.is_rigid or not follows_left(kind)):
+            raise unsupported("a RIGHT, FULL or ASOF join whose right side reads its left side")
+        condition, scope = self._condition(node, kind, left.scope, right.scope)
+        if not (kind.emits_left and kind.emits_right):
+            scope = left.scope if kind.emits_left else right.scope
+        is_plain = kind is JoinKind.INNER or (kind is JoinKind.LEFT and condition == TRUE)
+        flat = (lateral if is_plain else flatten)(left.plan, right.plan, arguments)
+        join = self.hints.join(flat.join(kind), self.written_hints.at(offset(node)))
+        return Relation(joined_on(join, condition), scope)
+
+    def _condition(self, node: exp.Join, kind: JoinKind, left: Scope, right: Scope) -> tuple[Expr, Scope]:
+        if node.method == "NATURAL":
+            return using_keys(kind, _common_names(left, right), left, right)
+        if using := node.args.get("using"):
+            return using_keys(kind, [name_of(name) for name in using], left, right)
+        scope, on = left + right, node.args.get("on")
+        return ScalarBinder(scope, "ON", self.context).condition(on) if on else TRUE, scope
+
+
+def find_table(resolve: Resolver, name: str, known: Sequence[str]) -> tuple[str, Source | View]:
+    if (found := resolve(name)) is None:
+        raise Error(f'unknown table "{name}"{suggestion(name, known)}')
+    return found
+
+
+def read_table(table: str, source: Source | View, alias: str) -> Query:
+    if isinstance(source, View):
+        return source.bind()
+    scan = Scan.of(table, alias, source)
+    return Query(scan, tuple((name, column) for column, name in scan.fields))
+
+
+def _has_modifiers(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Subquery) and any(node.args.get(name) for name in _MODIFIERS)
+
+
+def _query_of(node: exp.Expr) -> exp.Expr:
+    """The query of a derived table, without the alias and the joins that sqlglot keeps in the same node."""
+    if not isinstance(node, exp.Values) and not _has_modifiers(node):
+        query: exp.Expr = node.this
+        return query
+    bare = type(node)()
+    bare.args = {name: value for name, value in node.args.items() if name not in ("alias", "joins")}
+    return bare
+
+
+def joined_on(join: Join, condition: Expr) -> Node:
+    """Subqueries filter an inner join afterwards. For any other join they are answered on one side beforehand."""
+    if join.kind == JoinKind.INNER:
+        plain = tuple(part for part in conjuncts(condition) if not subqueries_in([part]))
+        others = [part for part in conjuncts(condition) if subqueries_in([part])]
+        return filtered(replace(join, conditions=join.conditions + plain), conjunction(others))
+    sides = list(join.children)
+    answers: dict[Column, Expr] = {}
+    for written in subqueries_in([condition]):
+        subquery = written.map_inputs(partial(inlined, replacements=answers))
+        side = next((side for side in (1, 0) if row_columns(subquery) <= set(sides[side].columns)), None)
+        if side is None:
+            raise unsupported("a subquery that reads both sides, in the condition of any join but an inner one,")
+        sides[side], answer = answered(sides[side], [subquery])
+        answers |= answer
+    conditions = join.conditions + conjuncts(inlined(condition, answers))
+    if join.kind.is_rigid:
+        conditions = asof_conditions(conditions, *sides)
+    return replace(join.with_children(sides), conditions=conditions)
+
+
+def table_alias(node: exp.TableAlias | None) -> tuple[str | None, list[str]]:
+    """The name and the column names of `AS name (a, b)`."""
+    if node is None:
+        return None, []
+    expect_only(node, "this", "columns")
+    if node.this is None:
+        raise Error("a list of column names must follow a table's alias")
+    return name_of(node.this), [name_of(column) for column in node.columns]
+
+
+def renamed(table: str | None, names: Sequence[str], columns: Sequence[tuple[str, Value]]) -> list[tuple[str, Value]]:
+    """The columns, of which the first take the given names."""
+    if len(names) > len(columns):
+        raise Error(f'table "{table}" has {len(columns)} columns, but {len(names)} names are given for them')
+    return [(names[index] if index < len(names) else name, value) for index, (name, value) in enumerate(columns)]
+
+
+def _named(alias: str | None, names: Sequence[str], columns: Sequence[tuple[str, Expr]]) -> Scope:
+    return Scope.of_table(alias, renamed(alias, names, columns))
+
+
+def _kind(node: exp.Join) -> JoinKind:
+    if node.method == "ASOF":
+        if node.side not in ("", "LEFT") or node.kind in ("SEMI", "ANTI"):
+            raise unsupported(" ".join(filter(None, ("ASOF", node.side, node.kind, "JOIN"))))
+        return JoinKind.ASOF_LEFT if node.side else JoinKind.ASOF
+    if node.kind in ("SEMI", "ANTI"):
+        return JoinKind[f"{node.side or 'LEFT'}_{node.kind}"]
+    return JoinKind[node.side or "INNER"]
+
+
+def _common_names(left: Scope, right: Scope) -> list[str]:
+    names = [field.name for field in left.fields if right.matches(field.name)]
+    if not names:
+        raise Error(
+            "the sides of a NATURAL JOIN have no column name in common; write CROSS JOIN for every pair of rows"
+        )
+    return names
+
+
+def using_keys(
+    kind: JoinKind, names: Sequence[str], left: Scope, right: Scope, label: str = "USING ({})"
+) -> tuple[Expr, Scope]:
+    """The condition, and a scope where each pair of columns is one, in the place of the left one.
+
+    An error names a key by `label`.
+    """
+    pairs = {_using_field(left, name, "left", label): _using_field(right, name, "right", label) for name in names}
+    operators = ["="] * len(pairs)
+    if kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
+        operators[-1] = ">="
+    tests = [compared(operator, a.value, b.value) for operator, (a, b) in zip(operators, pairs.items(), strict=True)]
+    fields = [_merged(kind, field, pairs[field]) if field in pairs else field for field in left.fields]
+    fields += [field for field in right.fields if field not in pairs.values()]
+    return conjunction(tests), Scope(tuple(fields), left.qualified + right.qualified)
+
+
+def _using_field(scope: Scope, name: str, side: str, label: str) -> Field:
+    try:
+        return scope.find(name)
+    except Error as error:
+        raise Error(f"{label.format(name)}, on the {side} side of the join: {error}") from None
+
+
+def _merged(kind: JoinKind, left: Field, right: Field) -> Field:
+    if kind == JoinKind.FULL:
+        return Field(left.name, call("coalesce", left.value, right.value))
+    return right if kind == JoinKind.RIGHT else left

@@ -1,0 +1,99 @@
+"""Set operations and VALUES. As in DISTINCT, NULLs are equal to each other."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from joinshuffle.errors import Error
+from joinshuffle.expressions import call, cast, common_type, unify
+from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts
+from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Node, Query, Union, Values
+from joinshuffle.sql.bind.category_order import inherited
+from joinshuffle.sql.decorrelate.projection import Projection, require_comparable
+from joinshuffle.sql.decorrelate.subqueries import projected
+from joinshuffle.sql.limits import TableCount
+
+
+def no_table() -> Node:
+    """What a SELECT without FROM reads: one row with no columns."""
+    return Values((), 1)
+
+
+def union(operands: Sequence[Query], *, distinct: bool) -> Query:
+    aligned = _aligned(operands, "UNION")
+    sources = tuple(tuple(column for _, column in operand.outputs) for operand in aligned)
+    names = [name for name, _ in aligned[0].outputs]
+    outputs = tuple(map(_union_column, names, zip(*sources, strict=True)))
+    plan = Union(tuple(operand.plan for operand in aligned), outputs, sources)
+    query = Query(plan, tuple(zip(names, outputs, strict=True)))
+    return _distinct(query, "UNION") if distinct else query
+
+
+def intersect_or_except(operation: str, left: Query, right: Query) -> Query:
+    left, right = _aligned([left, right], operation)
+    pairs = zip(left.outputs, right.outputs, strict=True)
+    conditions = conjuncts(call("and", *(call("<=>", a, b) for (_, a), (_, b) in pairs)))
+    kind = JoinKind.LEFT_SEMI if operation == "INTERSECT" else JoinKind.LEFT_ANTI
+    return _distinct(Query(Join(kind, left.plan, right.plan, conditions), left.outputs), operation)
+
+
+def values(rows: Sequence[Sequence[Expr]], tables: TableCount) -> Query:
+    """The constant rows are one table. Each other row is a SELECT without FROM."""
+    if len({len(row) for row in rows}) > 1 or not rows[0]:
+        raise Error("the rows of VALUES must all have the same number of columns, at least one")
+    columns = [unify(column) for column in zip(*rows, strict=True)]
+    names = [f"col{position}" for position in range(len(columns))]
+    constants: list[list[pa.Scalar]] = []
+    operands = []
+    for row in zip(*columns, strict=True):
+        scalars = [value.scalar for value in row if isinstance(value, Literal)]
+        if len(scalars) == len(row):
+            constants.append(scalars)
+        else:
+            tables.add()
+            operands.append(_selected(no_table(), names, row))
+    if constants:
+        tables.add()
+        arrays = [pa.array(scalars, scalars[0].type) for scalars in zip(*constants, strict=True)]
+        outputs = [Column(name, column[0].type) for name, column in zip(names, columns, strict=True)]
+        plan = Values(tuple(zip(outputs, arrays, strict=True)), len(constants))
+        operands.insert(0, Query(plan, tuple(zip(names, outputs, strict=True))))
+    return operands[0] if len(operands) == 1 else union(operands, distinct=False)
+
+
+def _aligned(operands: Sequence[Query], operation: str) -> list[Query]:
+    """With the first one's names, and each column cast to the type that all have in common."""
+    names = [name for name, _ in operands[0].outputs]
+    for operand in operands:
+        if len(operand.outputs) != len(names):
+            raise Error(f"the sides of {operation} have {len(names)} and {len(operand.outputs)} columns")
+    lists = [[column for _, column in operand.outputs] for operand in operands]
+    kinds = [common_type(*(column.type for column in columns)) for columns in zip(*lists, strict=True)]
+    return [
+        _selected(operand.plan, names, [cast(column, kind) for column, kind in zip(columns, kinds, strict=True)])
+        for operand, columns in zip(operands, lists, strict=True)
+    ]
+
+
+def _selected(plan: Node, names: Sequence[str], items: Sequence[Expr]) -> Query:
+    projection = Projection()
+    outputs = tuple((name, projection.add(value, name)) for name, value in zip(names, items, strict=True))
+    return Query(projected(plan, projection), outputs)
+
+
+def _union_column(name: str, sources: Sequence[Column]) -> Column:
+    """A declared type is kept if all agree on it. Not an unordered dictionary, whose indices may be too narrow."""
+    if categorical := inherited(*sources):
+        return Column(name, sources[0].type, **categorical)
+    declared = sources[0].declared
+    is_kept = (
+        declared is not None and not pa.types.is_dictionary(declared) and all(s.declared == declared for s in sources)
+    )
+    return Column(name, sources[0].type, declared=declared if is_kept else None)
+
+
+def _distinct(query: Query, operation: str) -> Query:
+    keys = tuple(dict.fromkeys(column for _, column in query.outputs))
+    for key in keys:
+        require_comparable(key, f"{operation} on")
+    return Query(Aggregate(query.plan, keys, ()), query.outputs)

@@ -1,0 +1,136 @@
+"""What stands in for subqueries and for outer columns while a query is bound. The finished plan has neither."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from joinshuffle.common.caching import cached_property
+from joinshuffle.expressions import fold, render
+from joinshuffle.plan.copying import fresh_copy
+from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
+from joinshuffle.plan.nodes import Filter, Join, Node, Project, Query
+from joinshuffle.sql.bind.category_order import inherited
+from joinshuffle.sql.scope import Field
+
+Arguments = Mapping[Column, Expr]  # for each parameter, its value in terms of the outer rows
+
+
+class Parameter(Column):
+    """A value of an enclosing query. To the plan that reads it, it is a constant."""
+
+
+class Use(enum.Enum):
+    SCALAR = enum.auto()
+    EXISTS = enum.auto()
+    ANY = enum.auto()  # IN is `= ANY`, and ALL is NOT ANY of the opposite comparison
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Subquery(Column):
+    """A subquery's answer for each row, until `subqueries` makes joins of it."""
+
+    use: Use
+    plan: Node
+    outputs: tuple[Column, ...]
+    arguments: Arguments
+    subjects: tuple[Expr, ...] = ()  # what ANY compares with the outputs
+    operator: str = "="
+
+    @cached_property
+    def inputs(self) -> frozenset[Column]:
+        return columns_of([*self.subjects, *self.arguments.values()])
+
+    @property
+    def columns(self) -> frozenset[Column]:
+        return self.inputs | {self}
+
+    def map_inputs(self, rewrite: Callable[[Expr], Expr]) -> Subquery:
+        arguments = {parameter: rewrite(value) for parameter, value in self.arguments.items()}
+        return replace(self, subjects=tuple(map(rewrite, self.subjects)), arguments=arguments)
+
+    def copy(self) -> Subquery:
+        """Each join needs a plan of its own."""
+        plan, renamed = fresh_copy(self.plan)
+        return replace(self, plan=plan, outputs=tuple(renamed[column] for column in self.outputs))
+
+
+class Outer:
+    """The names of the enclosing query. Each value that is read through it becomes a parameter."""
+
+    def __init__(self, find: Callable[[str, str | None], Field], table: Callable[[str], Sequence[Field]]) -> None:
+        self._find = find
+        self._table = table
+        self.read: list[Expr] = []  # what each name turned out to mean
+        self._parameters: dict[Expr, Parameter] = {}
+
+    def find(self, name: str, table: str | None) -> Field:
+        return self._passed(self._find(name, table))
+
+    def table(self, alias: str) -> list[Field]:
+        return [self._passed(field) for field in self._table(alias)]
+
+    def _passed(self, field: Field) -> Field:
+        value = field.value
+        self.read.append(value)
+        if isinstance(value, Parameter) or not value.columns:
+            return field
+        if value not in self._parameters:
+            self._parameters[value] = Parameter(render(value), value.type, **inherited(value))
+        return replace(field, value=self._parameters[value])
+
+    def arguments(self, plan: Node) -> Arguments:
+        """For the parameters that `plan` reads from here. It may also read those of queries further out."""
+        read = parameters_in(plan) if self._parameters else frozenset()
+        return {parameter: value for value, parameter in self._parameters.items() if parameter in read}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a query block can reach beyond its own FROM."""
+
+    bind_query: Callable[[exp.Expr, Outer | None], Query]
+    outer: Outer | None
+    partitions: Callable[[], int]  # that HASHAMP counts with
+
+
+def is_stand_in(value: Expr) -> bool:
+    return isinstance(value, Parameter | Subquery)
+
+
+def row_columns(value: Expr) -> set[Column]:
+    """The columns of its own query block that it reads, also through subqueries."""
+    return {column for column in value.columns if not is_stand_in(column)}
+
+
+def subqueries_in(values: Iterable[Expr]) -> list[Subquery]:
+    """Each comes after those that it reads."""
+    found = [column for column in columns_of(values) if isinstance(column, Subquery)]
+    return sorted(found, key=lambda subquery: subquery.id)
+
+
+def expressions_of(node: Node) -> Sequence[Expr]:
+    if isinstance(node, Project):
+        return [value for _, value in node.items]
+    return node.conditions if isinstance(node, Filter | Join) else ()
+
+
+def columns_read(node: Node) -> frozenset[Column]:
+    """By the node's own expressions, which is where parameters can be."""
+    return columns_of(expressions_of(node))
+
+
+def parameters_in(plan: Node) -> frozenset[Column]:
+    return frozenset(column for node in plan.walk() for column in columns_read(node) if isinstance(column, Parameter))
+
+
+def inlined(value: Expr, replacements: Mapping[Column, Expr]) -> Expr:
+    """Like `substitute`, but folds what has become constant."""
+    if isinstance(value, Column):
+        return replacements.get(value, value)
+    if isinstance(value, Call) and any(column in replacements for column in value.columns):
+        return fold(Call(value.name, tuple([inlined(arg, replacements) for arg in value.args]), value.type))
+    return value

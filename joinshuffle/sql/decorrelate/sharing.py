@@ -1,0 +1,29 @@
+"""Mark the plans that a query reads more than once."""
+
+import itertools
+
+from joinshuffle.plan.nodes import Node, Shared
+from joinshuffle.plan.variation import varies
+from joinshuffle.sql.decorrelate.correlation import parameters_in
+from joinshuffle.sql.parse.syntax import unsupported
+
+_keys = itertools.count()
+
+
+def new_key() -> int:
+    return next(_keys)
+
+
+def repeatable(plan: Node) -> Node:
+    """A plan whose copies all have the same rows. A LIMIT, an ASOF join or a sum of floats may differ otherwise."""
+    if not may_vary(plan):
+        return plan
+    if parameters_in(plan):
+        raise unsupported(
+            "a subquery that is correlated across two levels, with a LIMIT, an ASOF join or a floating-point sum,"
+        )
+    return Shared(plan, new_key(), "subquery", plan.columns)
+
+
+def may_vary(node: Node) -> bool:
+    return not isinstance(node, Shared) and (varies(node) or any(map(may_vary, node.children)))

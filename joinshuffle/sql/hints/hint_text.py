@@ -1,0 +1,43 @@
+"""Add hints to the text of a statement, and take them out."""
+
+from itertools import groupby
+
+from sqlglot.tokenizer_core import TokenType
+
+from joinshuffle.errors import Error
+from joinshuffle.sql.parse.hint_lifting import lift_hints
+from joinshuffle.sql.parse.lexer import closing, tokenize, word
+
+
+def bare_hint(hint: str) -> str:
+    """The hint without its `/*+ */`, if it has that."""
+    return hint.strip().removeprefix("/*+").removesuffix("*/").strip()
+
+
+def with_block_hint(text: str, hint: str) -> str:
+    """`hint`, with or without its `/*+ */`, goes last into the hint comment of the outermost SELECT."""
+    hint = bare_hint(hint)
+    tokens, index = tokenize(text), 0
+    while index < len(tokens) and word(tokens, index) != "SELECT":
+        opens_cte = word(tokens, index) == "(" and word(tokens, index - 1) in ("AS", "MATERIALIZED")
+        index = ((closing(tokens, index) or index) if opens_cte else index) + 1
+    if index == len(tokens):
+        raise Error("the statement has no SELECT to take a hint")
+    last = tokens[index]
+    if index + 1 < len(tokens) and tokens[index + 1].token_type == TokenType.HINT:
+        last = tokens[index + 1]
+        hint = f"{last.text.strip()} {hint}".strip()
+    return f"{text[: tokens[index].end + 1]} /*+ {hint} */{text[last.end + 1 :]}"
+
+
+def without_hint_text(text: str) -> str:
+    """Without hint comments, bracket hints, and words such as DIRECTED before JOIN."""
+    tokens = tokenize(text)
+    kept = {token.start for token in lift_hints(text, tokens)[0]}
+    parts, start = [], 0
+    for is_kept, run in groupby(tokens, lambda token: token.start in kept):
+        if not is_kept:
+            lifted = list(run)
+            parts.append(text[start : lifted[0].start])
+            start = lifted[-1].end + 1
+    return " ".join(filter(None, (part.strip(" ") for part in [*parts, text[start:]]))) if parts else text

@@ -1,0 +1,205 @@
+"""Read one statement, or one expression."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import attrgetter
+from textwrap import shorten
+from typing import Literal
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ParseError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from joinshuffle.errors import Error, UnsupportedError, deep_recursion
+from joinshuffle.sql.limits import check_length, check_parentheses
+from joinshuffle.sql.parse.commands import Alter, ShowSettings, read_command
+from joinshuffle.sql.parse.dialect import CALL_MARK, respell
+from joinshuffle.sql.parse.grammar import ENDS_SELECT_LIST, check_expression_grammar, check_grammar
+from joinshuffle.sql.parse.hint_lifting import Hints, lift_hints
+from joinshuffle.sql.parse.lexer import RESERVED, syntax_error, tokenize, unexpected, word
+from joinshuffle.sql.parse.parentheses import without_redundant_parentheses
+from joinshuffle.sql.parse.syntax import unsupported
+
+ExplainMode = Literal["shape", "plain", "analyze"]
+
+_EXPLAIN_MODES: dict[tuple[str, ...], ExplainMode] = {
+    ("EXPLAIN", "SHAPE", "PLAN"): "shape",
+    ("EXPLAIN", "ANALYZE"): "analyze",
+    ("EXPLAIN",): "plain",
+}
+_QUERY_STARTS = ("SELECT", "WITH", "(", "FROM", "VALUES")
+_OTHER_STATEMENTS = """
+    ALTER ANALYZE ATTACH BEGIN CALL CHECKPOINT COMMENT COMMIT COPY CREATE DELETE DESC DESCRIBE DETACH DROP EXECUTE
+    EXPORT GRANT IMPORT INSERT INSTALL LOAD MERGE PIVOT PRAGMA PREPARE REVOKE ROLLBACK SHOW SUMMARIZE TABLE
+    TRUNCATE UNPIVOT UPDATE USE VACUUM"""
+_SHOWN_CHARACTERS = 200
+
+# The base dialect would read `a = b IS NULL` as `a = (b IS NULL)`, and `^` as XOR.
+_DIALECT = DuckDB()
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """Text that is not yet bound. Binding does not change it."""
+
+    tree: exp.Expr
+    hints: Hints
+    select_lists: dict[int, list[str]]  # the items as written, under the offset of their SELECT
+
+
+class Select(Parsed):
+    """A query."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expression(Parsed):
+    written: str  # without comments, hints and a sort key's direction
+
+
+@dataclass(frozen=True, eq=False)
+class Explain:
+    mode: ExplainMode
+    select: Select
+
+
+Statement = Select | Explain | Alter | ShowSettings
+
+
+def parse(text: str) -> Statement:
+    if not isinstance(text, str):
+        raise Error(f"a statement must be text, not {type(text).__name__}")
+    check_length(text)
+    tokens, hints = lift_hints(text, tokenize(text))
+    tokens = _only_statement(text, tokens)
+    if command := read_command(text, tokens):
+        return command
+    for words, mode in _EXPLAIN_MODES.items():
+        if words == tuple(word(tokens, index) for index in range(len(words))):
+            return Explain(mode, _select(text, tokens[len(words) :], hints))
+    return _select(text, tokens, hints)
+
+
+def parse_expression(text: str, form: type[exp.Expr] = exp.Condition) -> Expression:
+    """With the `form` Expr it may have an alias, and with Ordered a direction."""
+    check_length(text)
+    try:
+        written, hints = lift_hints(text, tokenize(text))
+        tokens = respell(text, written)
+        check_expression_grammar(text, tokens, is_sort_key=form is exp.Ordered)
+        if semicolon := next((token for token in tokens if token.token_type == TokenType.SEMICOLON), None):
+            raise unexpected(text, semicolon)
+        tree, select_lists = _parsed(text, written, tokens, form)
+    except UnsupportedError:
+        raise
+    except Error as error:
+        raise Error(f"{shorten(repr(text), _SHOWN_CHARACTERS)} is not an expression: {error}") from None
+    if isinstance(tree, exp.Ordered):
+        has_nulls = word(written, len(written) - 2) == "NULLS" and word(written, len(written) - 1) in ("FIRST", "LAST")
+        written = written[: len(written) - 2 * has_nulls - (tree.args.get("desc") is not None)]
+    return Expression(tree, hints, select_lists, _spell(text, written))
+
+
+def _only_statement(text: str, tokens: list[Token]) -> list[Token]:
+    end = next((index for index, token in enumerate(tokens) if token.token_type == TokenType.SEMICOLON), len(tokens))
+    for token in tokens[end:]:
+        if token.token_type != TokenType.SEMICOLON:
+            raise syntax_error(text, token.start, "only one statement can run at a time")
+    return tokens[:end]
+
+
+def _select(text: str, written: list[Token], hints: Hints) -> Select:
+    _refuse_other_statements(text, written)
+    tokens = respell(text, written)
+    check_grammar(text, tokens)
+    tree, select_lists = _parsed(text, written, tokens, None)
+    return Select(tree, hints, select_lists)
+
+
+def _parsed(
+    text: str, written: list[Token], tokens: list[Token], form: type[exp.Expr] | None
+) -> tuple[exp.Expr, dict[int, list[str]]]:
+    """The tree and the select lists. With no `form`, the tokens are a statement."""
+    tokens = without_redundant_parentheses(tokens)
+    check_parentheses(tokens)
+    select_lists = {}
+    for index, token in enumerate(tokens):
+        if token.token_type in (TokenType.SELECT, TokenType.JOIN):
+            token.comments.append(str(token.start))  # sqlglot hands it on to the node: see `syntax.offset`
+        if token.token_type == TokenType.SELECT:
+            select_lists[token.start] = _select_list(text, written, tokens, index)
+    with deep_recursion():
+        tree = _build_tree(text, tokens, form)
+    _check_names(text, tree)
+    return tree, select_lists
+
+
+def _refuse_other_statements(text: str, tokens: Sequence[Token]) -> None:
+    first = word(tokens, 0)
+    if first in _OTHER_STATEMENTS.split():
+        raise unsupported(f"the statement {first}")
+    if first not in _QUERY_STARTS:
+        raise unexpected(text, tokens[0] if tokens else None, "SELECT")
+
+
+def _build_tree(text: str, tokens: list[Token], form: type[exp.Expr] | None) -> exp.Expr:
+    parser = _DIALECT.parser()
+    try:
+        (tree,) = parser.parse_into(form, tokens, text) if form else parser.parse(tokens, text)
+    except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise error.__cause__ from None
+        offset = error.errors[0]["col"] if error.errors else tokens[0].start
+        raise unexpected(text, next(token for token in tokens if token.start >= offset)) from None
+    if tree is None:
+        raise unexpected(text, tokens[0])
+    return tree
+
+
+def _check_names(text: str, tree: exp.Expr) -> None:
+    """Take the marks off names, and refuse the keywords and stray words that sqlglot took for names."""
+    for node in tree.walk():
+        if not isinstance(node, exp.Identifier | exp.Anonymous) or not isinstance(node.this, str):
+            continue
+        start = node.meta.get("start", 0)
+        quoted = node.args.get("quoted")
+        owner = node.parent
+        is_item = owner is None or owner is tree or isinstance(owner.parent, exp.Select | exp.Star)
+        is_stray = node.arg_key == "alias" and not is_item
+        if is_stray or (not quoted and node.this.upper() in RESERVED):
+            raise syntax_error(text, start, f'unexpected "{node.this.removesuffix(CALL_MARK)}"')
+        if not quoted:
+            node.set("this", node.this.removesuffix(CALL_MARK))
+
+
+def _select_list(text: str, written: Sequence[Token], tokens: Sequence[Token], select: int) -> list[str]:
+    """The text of each item after `tokens[select]`, which names a result column that has no other name."""
+    first = select + (2 if word(tokens, select + 1) in ("DISTINCT", "ALL") else 1)
+    edges = [tokens[first - 1].start]
+    depth = 0
+    for index in range(first, len(tokens)):
+        kind = tokens[index].token_type
+        if not depth and kind in ENDS_SELECT_LIST and word(tokens, index - 1) != "DISTINCT":
+            edges.append(tokens[index].start)
+            break
+        if not depth and kind == TokenType.COMMA:
+            edges.append(tokens[index].start)
+        depth += {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(kind, 0)
+    else:
+        edges.append(len(text))
+    start = attrgetter("start")
+    return [
+        _spell(text, written[bisect_right(written, after, key=start) : bisect_left(written, before, key=start)])
+        for after, before in pairwise(edges)
+    ]
+
+
+def _spell(text: str, tokens: Sequence[Token]) -> str:
+    """The tokens as written, with one space for any blanks and comments between them."""
+    parts = []
+    for index, token in enumerate(tokens):
+        gap = " " if index and token.start > tokens[index - 1].end + 1 else ""
+        parts.append(gap + text[token.start : token.end + 1])
+    return "".join(parts)
