@@ -5,7 +5,7 @@ from dask.utils import format_bytes
 from joinshuffle.explain import markup, plan_view
 from joinshuffle.explain.advice.hint_cost import costly_hints
 from joinshuffle.explain.shape import RESULT_SINK, Reused, labelled, shape_lines
-from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Exchange, Join, Node, Query
 

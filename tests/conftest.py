@@ -7,7 +7,7 @@ from support import CONFIGURATIONS, configure, local_cluster
 
 import joinshuffle as js
 from joinshuffle.execution.driver.transport import Transport
-from joinshuffle.optimizer import distribute
+from joinshuffle.optimizer.physical import distribute
 
 sys.setrecursionlimit(10_000)  # as the engine would, which Hypothesis does not expect in the middle of a test
 

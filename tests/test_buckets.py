@@ -12,7 +12,7 @@ import pytest
 from support import assert_same_rows, check, register, rows, shop
 
 import joinshuffle as js
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.physical.sizing import Sizing
 
 SHOP = shop()
 JOIN = "SELECT c.name, o.total FROM customers c FULL JOIN orders o ON c.id = o.customer"

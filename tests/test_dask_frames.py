@@ -12,7 +12,7 @@ import pytest
 from support import assert_same_rows, check, duck, register, shop
 
 from joinshuffle.execution.driver import lazy
-from joinshuffle.optimizer import distribute
+from joinshuffle.optimizer.physical import distribute
 from joinshuffle.sources import dask_table
 
 SHOP = shop()

@@ -9,8 +9,8 @@ from support import assert_same_rows, check, duck, register, rows
 
 import joinshuffle as js
 from joinshuffle.expressions import render
-from joinshuffle.optimizer import plan_cost
-from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.join_order import plan_cost
 from joinshuffle.plan.nodes import Filter, Join, Scan
 from joinshuffle.sql import with_block_hint, without_hint_text
 

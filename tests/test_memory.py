@@ -12,7 +12,7 @@ import joinshuffle as js
 from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.driver import collect
 from joinshuffle.execution.memory.account import Account, Reservation
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.physical.sizing import Sizing
 
 BUDGET = "planner.memory.max_query_memory_per_node"
 KINDS = ["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI"]

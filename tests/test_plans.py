@@ -9,7 +9,7 @@ import pytest
 from support import register
 
 import joinshuffle as js
-from joinshuffle.optimizer.verifier import verify
+from joinshuffle.optimizer.physical.verifier import verify
 from joinshuffle.plan.nodes import Exchange
 
 

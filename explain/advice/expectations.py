@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 from joinshuffle.explain.measurements import Measurements, unstaged
 from joinshuffle.explain.shape import outline
-from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.nodes import Aggregate, Exchange, Join, JoinKind, Limit, Node, OneRow, Query, Scan, Sort
 
 _THINNED = 0.9  # a scan that passed less than this share of its table has lost rows to its runtime filters

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from joinshuffle.optimizer.anti_joins import find_anti_joins
-from joinshuffle.optimizer.empty_relations import propagate_empty_relations
-from joinshuffle.optimizer.factor_ors import factor_ors
-from joinshuffle.optimizer.guard_keys import guard_keys
-from joinshuffle.optimizer.implied_keys import imply_keys
-from joinshuffle.optimizer.infer_filters import infer_filters
-from joinshuffle.optimizer.join_hints import attach_table_hints, judge_join_hints
-from joinshuffle.optimizer.join_order import order_joins
-from joinshuffle.optimizer.plan_cost import plan_cost
-from joinshuffle.optimizer.prune_columns import prune_columns
-from joinshuffle.optimizer.push_filters import push_filters
-from joinshuffle.optimizer.shared_ctes import choose_shared_ctes
-from joinshuffle.optimizer.simplify_outer_joins import simplify_outer_joins
-from joinshuffle.optimizer.top_n import fuse_top_n
+from joinshuffle.optimizer.join_order.enumeration import order_joins
+from joinshuffle.optimizer.join_order.plan_cost import plan_cost
+from joinshuffle.optimizer.rules.anti_joins import find_anti_joins
+from joinshuffle.optimizer.rules.empty_relations import propagate_empty_relations
+from joinshuffle.optimizer.rules.factor_ors import factor_ors
+from joinshuffle.optimizer.rules.guard_keys import guard_keys
+from joinshuffle.optimizer.rules.implied_keys import imply_keys
+from joinshuffle.optimizer.rules.infer_filters import infer_filters
+from joinshuffle.optimizer.rules.join_hints import attach_table_hints, judge_join_hints
+from joinshuffle.optimizer.rules.prune_columns import prune_columns
+from joinshuffle.optimizer.rules.push_filters import push_filters
+from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
+from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
+from joinshuffle.optimizer.rules.top_n import fuse_top_n
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Hinted, Join, Node, Query
 

@@ -3,7 +3,7 @@
 from joinshuffle import sql
 from joinshuffle.expressions import render
 from joinshuffle.optimizer import optimize
-from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.nodes import Filter, Join, Scan, Shared, Values
 from joinshuffle.sources import open_table
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from logical_plans import Planner
 
-from joinshuffle.optimizer.join_order import _connected_parts, _joinable_pairs
+from joinshuffle.optimizer.join_order.enumeration import _connected_parts, _joinable_pairs
 
 
 @pytest.fixture(scope="module")

@@ -27,9 +27,9 @@ from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.progress import ProgressBar
 from joinshuffle.explain.snapshot import snapshot
 from joinshuffle.optimizer import optimize, without_hints
-from joinshuffle.optimizer.distribute import distribute
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.physical.distribute import distribute
+from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Query, Scan

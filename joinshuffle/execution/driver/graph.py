@@ -19,7 +19,7 @@ from joinshuffle.execution.worker import tasks
 from joinshuffle.execution.worker.fragments import Receive, cut
 from joinshuffle.execution.worker.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
 from joinshuffle.execution.worker.split_joins import expand
-from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Hashed, Ranged, Scattered
 from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
 from joinshuffle.sources.dask_table import DaskTable

@@ -4,7 +4,7 @@ from joinshuffle.execution.driver.collect import read_parts
 from joinshuffle.execution.driver.graph import Graph
 from joinshuffle.execution.driver.held_tables import Holding
 from joinshuffle.execution.driver.run import Run
-from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.nodes import Node, Query
 from joinshuffle.plan.source import ColumnStatistics

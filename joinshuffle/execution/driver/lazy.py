@@ -24,10 +24,10 @@ from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.transport import FixedTransport
 from joinshuffle.execution.worker.sinks import Keep
 from joinshuffle.execution.worker.tasks import Outcome
-from joinshuffle.optimizer.distribute import distribute
-from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
+from joinshuffle.optimizer.physical.distribute import distribute
+from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Project, Query, Shared, Sort

@@ -22,9 +22,9 @@ from joinshuffle.execution.driver.transport import Transport
 from joinshuffle.execution.exchange.p2p import Interrupted
 from joinshuffle.execution.worker.sinks import Overflow, Sink
 from joinshuffle.execution.worker.tasks import Outcome
-from joinshuffle.optimizer.distribute import distribute
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.physical.distribute import distribute
+from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.metrics import RunMetrics, StageProgress, TaskMetrics
 from joinshuffle.plan.nodes import Exchange, Node, Project, Query, Shared, Staged
 from joinshuffle.plan.skew import merged_hot_keys

@@ -7,9 +7,9 @@ that is not clearly tiny runs on its own, and the rest of the query is planned a
 import math
 from dataclasses import dataclass
 
-from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
+from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.nodes import (
     Aggregate,

@@ -30,7 +30,7 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.wire import serialize
 from joinshuffle.execution.exchange.shards import ShardId, ShardStore
 from joinshuffle.execution.memory.account import Account
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.physical.sizing import Sizing
 
 ID_PREFIX = "joinshuffle-"
 EVERY_PARTITION = -1

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.common.caching import cached_property
-from joinshuffle.optimizer.bucket_pruning import wanted_buckets
-from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.optimizer.physical.bucket_pruning import wanted_buckets
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Distribution
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
 from joinshuffle.plan.nodes import Exchange, Filter, Node, RuntimeFilter, Scan, Staged, Union

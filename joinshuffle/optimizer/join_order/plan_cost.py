@@ -2,8 +2,8 @@
 
 import math
 
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.join_cost import access_cost
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.join_order.join_cost import access_cost
 from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, Node, Scan, Sort, Staged
 from joinshuffle.strategies.offer import EXCHANGE_COST
 

@@ -7,9 +7,9 @@ A join's hints are in order of rank: ORDERED or LEADING, the words before JOIN, 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.hot_keys import named_hot_keys
+from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_keys import keys_and_residual
+from joinshuffle.optimizer.physical.hot_keys import named_hot_keys
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.nodes import Filter, Hinted, Join, JoinKind, Node, Project, Query
 from joinshuffle.strategies.broadcast import why_not_replicated

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from dask.utils import format_bytes
 
-from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.hot_keys import named_hot_keys, with_hot_keys
-from joinshuffle.optimizer.join_algorithm import choose_algorithm
+from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_keys import keys_and_residual
-from joinshuffle.optimizer.sizing import Sizing
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
+from joinshuffle.optimizer.physical.hot_keys import named_hot_keys, with_hot_keys
+from joinshuffle.optimizer.physical.join_algorithm import choose_algorithm
+from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Distribution, Scattered
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.hints import Hint

@@ -6,12 +6,12 @@ when some of its stages have run and their sizes are known.
 
 from dataclasses import replace
 
-from joinshuffle.optimizer.distributions import Distributions
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.join_method import JoinPlanner
-from joinshuffle.optimizer.runtime_filters import place_runtime_filters
-from joinshuffle.optimizer.sizing import Sizing
-from joinshuffle.optimizer.verifier import groups_are_whole, verify
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
+from joinshuffle.optimizer.physical.join_method import JoinPlanner
+from joinshuffle.optimizer.physical.runtime_filters import place_runtime_filters
+from joinshuffle.optimizer.physical.sizing import Sizing
+from joinshuffle.optimizer.physical.verifier import groups_are_whole, verify
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, Limit, Node, OneRow, Phase, Query, Scan, Sort

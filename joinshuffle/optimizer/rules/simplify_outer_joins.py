@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from joinshuffle.expressions import rejects_nulls
-from joinshuffle.optimizer.push_filters import rewritten
+from joinshuffle.optimizer.rules.push_filters import rewritten
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Query, Sort, Union
 

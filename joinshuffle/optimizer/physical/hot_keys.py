@@ -5,7 +5,7 @@ from dataclasses import replace
 from joinshuffle.columns.batch import Batch
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, evaluate, without_widening
-from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.plan.distribution import Distribution, Hashed
 from joinshuffle.plan.expressions import substitute

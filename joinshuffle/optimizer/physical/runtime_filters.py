@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from joinshuffle.expressions import can_fail, without_widening
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.selectivity import describe
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.plan.expressions import Column, Expr, stays_small, substitute
 from joinshuffle.plan.nodes import (
     Aggregate,

@@ -2,7 +2,7 @@
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import without_widening
-from joinshuffle.optimizer.distributions import Distributions
+from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, is_spread
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import (

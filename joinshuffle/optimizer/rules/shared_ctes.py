@@ -10,9 +10,9 @@ filters out, so it is for an aggregate or a join whose output is small beside it
 
 from collections import Counter
 
-from joinshuffle.optimizer.estimator import Estimator
-from joinshuffle.optimizer.prune_columns import prune_columns
-from joinshuffle.optimizer.push_filters import push_filters
+from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.rules.prune_columns import prune_columns
+from joinshuffle.optimizer.rules.push_filters import push_filters
 from joinshuffle.plan.nodes import Aggregate, Join, Node, Project, Query, Scan, Shared
 from joinshuffle.plan.variation import varies
 

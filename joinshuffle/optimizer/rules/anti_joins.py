@@ -9,7 +9,7 @@ shows once columns have been pruned. A hinted join stays as it was written.
 from dataclasses import replace
 
 from joinshuffle.expressions import rejects_nulls
-from joinshuffle.optimizer.push_filters import filtered
+from joinshuffle.optimizer.rules.push_filters import filtered
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
 from joinshuffle.plan.nodes import Filter, Join, JoinKind, Node, Project, Query
 

@@ -7,7 +7,7 @@ Only the query's text makes a relation empty here, never a table's statistics. A
 
 from dataclasses import replace
 
-from joinshuffle.optimizer.push_filters import no_rows
+from joinshuffle.optimizer.rules.push_filters import no_rows
 from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Join, Limit, Node, Project, Query, Sort, Union, Values
 
 

@@ -2,8 +2,8 @@
 
 import math
 
+from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.optimizer.join_keys import bounds_in, keys_and_residual
-from joinshuffle.optimizer.selectivity import describe
 from joinshuffle.plan.estimate import Estimate
 from joinshuffle.plan.nodes import Bound, Join, JoinKind
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.expressions import mask, without_widening
-from joinshuffle.optimizer.selectivity import Columns, bound_of, describe, selectivity
+from joinshuffle.optimizer.estimates.selectivity import Columns, bound_of, describe, selectivity
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal, columns_of, substitute
 from joinshuffle.plan.nodes import Scan
 from joinshuffle.plan.source import Source

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from joinshuffle.expressions import call, can_fail, render
-from joinshuffle.optimizer.estimator import Estimator, mark_estimate
-from joinshuffle.optimizer.join_cost import Tree, cost_of_relation, join_cost, scanned_columns
+from joinshuffle.optimizer.estimates.estimator import Estimator, mark_estimate
+from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, key_domain, rows_per_left_row
+from joinshuffle.optimizer.estimates.selectivity import describe, selectivity
 from joinshuffle.optimizer.join_keys import equated, keys_and_residual
-from joinshuffle.optimizer.join_rows import MOST_ROWS, key_domain, rows_per_left_row
-from joinshuffle.optimizer.push_filters import filtered
-from joinshuffle.optimizer.selectivity import describe, selectivity
+from joinshuffle.optimizer.join_order.join_cost import Tree, cost_of_relation, join_cost, scanned_columns
+from joinshuffle.optimizer.rules.push_filters import filtered
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
 from joinshuffle.plan.nodes import Filter, Join, JoinKind, Node, Project, Scan
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
+from joinshuffle.optimizer.estimates.sampled_filters import scan_selectivity
+from joinshuffle.optimizer.estimates.selectivity import as_number, describe, selectivity
 from joinshuffle.optimizer.join_keys import keys_and_residual
-from joinshuffle.optimizer.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
-from joinshuffle.optimizer.sampled_filters import scan_selectivity
-from joinshuffle.optimizer.selectivity import as_number, describe, selectivity
 from joinshuffle.plan.estimate import ColumnEstimate, Estimate
 from joinshuffle.plan.expressions import Column, Expr
 from joinshuffle.plan.nodes import (

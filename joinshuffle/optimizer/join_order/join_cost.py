@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from joinshuffle.optimizer.estimator import Estimator
+from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, Node, Project, Scan, Sort, Union
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from joinshuffle.expressions import call, can_fail, without_widening
 from joinshuffle.optimizer.join_keys import equated
-from joinshuffle.optimizer.push_filters import pushed
+from joinshuffle.optimizer.rules.push_filters import pushed
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal, substitute
 from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, Limit, Node, Project, Query, Sort
 

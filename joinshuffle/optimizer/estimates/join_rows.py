@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from joinshuffle.optimizer.estimates.selectivity import Columns, describe, selectivity
 from joinshuffle.optimizer.join_keys import keys_and_residual
-from joinshuffle.optimizer.selectivity import Columns, describe, selectivity
 from joinshuffle.plan.estimate import ColumnEstimate
 from joinshuffle.plan.nodes import Join, JoinKind
 
