@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from joinshuffle.columns.boundary import to_plain
-from joinshuffle.expressions.to_text import can_spell, spell
+from joinshuffle.expressions.casts.to_text import can_spell, spell
 from joinshuffle.plan.types import INTERVAL, TEXT, LogicalType, logical_type, stored
 
 

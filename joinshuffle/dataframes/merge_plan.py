@@ -18,7 +18,7 @@ from joinshuffle.dataframes.key_families import NAIVE_TIMES, ZONED_TIMES, Checke
 from joinshuffle.dataframes.merge_layout import SIDES, Layout, Slot
 from joinshuffle.dataframes.operands import Operand, Planned, Request, dtypes_of, label_of
 from joinshuffle.expressions import call
-from joinshuffle.expressions.literals import null
+from joinshuffle.expressions.values.literals import null
 from joinshuffle.plan.expressions import TRUE, Column, Expr, Literal, conjuncts
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Join, JoinKind, Node, Project, Scan

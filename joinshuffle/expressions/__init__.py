@@ -6,12 +6,12 @@ Answers are DuckDB's, with UTC as the session's time zone.
 
 from joinshuffle.expressions.analysis import can_fail, rejects_nulls, without_widening
 from joinshuffle.expressions.building import call, fold, interval, user_call
-from joinshuffle.expressions.casts import cast, to_hugeint
-from joinshuffle.expressions.coercion import common_type, unify
+from joinshuffle.expressions.casts.coercion import common_type, unify
+from joinshuffle.expressions.casts.conversion import cast, to_hugeint
 from joinshuffle.expressions.evaluator import Evaluator, evaluate, evaluate_all, mask
 from joinshuffle.expressions.failures import needs_guard
-from joinshuffle.expressions.literals import literal, number
 from joinshuffle.expressions.rendering import render
+from joinshuffle.expressions.values.literals import literal, number
 
 __all__ = [
     "Evaluator",

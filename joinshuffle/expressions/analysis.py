@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from joinshuffle.expressions.domains import covers, is_counted, is_decimal, is_exact, is_instant, tick
-from joinshuffle.expressions.functions import FUNCTIONS
-from joinshuffle.expressions.values import per_call
+from joinshuffle.expressions.functions.function_table import FUNCTIONS
+from joinshuffle.expressions.values.domains import covers, is_counted, is_decimal, is_exact, is_instant, tick
+from joinshuffle.expressions.values.vectors import per_call
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
 from joinshuffle.plan.types import BOOLEAN, DOUBLE, TEXT
 

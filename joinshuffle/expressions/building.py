@@ -5,10 +5,10 @@ from difflib import get_close_matches
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import plain
 from joinshuffle.errors import Error, UnsupportedError
-from joinshuffle.expressions.casts import cast
+from joinshuffle.expressions.casts.conversion import cast
 from joinshuffle.expressions.evaluator import evaluate
-from joinshuffle.expressions.functions import ALIASES, FUNCTIONS, INTERNAL_NAMES, MANY, PUBLIC_NAMES
-from joinshuffle.expressions.literals import TypedLiteral, is_null, literal, null
+from joinshuffle.expressions.functions.function_table import ALIASES, FUNCTIONS, INTERNAL_NAMES, MANY, PUBLIC_NAMES
+from joinshuffle.expressions.values.literals import TypedLiteral, is_null, literal, null
 from joinshuffle.plan.expressions import Call, Expr
 from joinshuffle.plan.types import INTERVAL
 

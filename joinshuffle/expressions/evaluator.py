@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import decoded, nulls, plain, row_numbers_or_null, values
 from joinshuffle.errors import Error, UnsupportedError
-from joinshuffle.expressions import decimals
 from joinshuffle.expressions.analysis import can_fail, is_costly
-from joinshuffle.expressions.domains import is_decimal
-from joinshuffle.expressions.functions import FUNCTIONS
+from joinshuffle.expressions.functions.function_table import FUNCTIONS
 from joinshuffle.expressions.rendering import render
-from joinshuffle.expressions.values import Value, is_true, repeated, through_dictionary
+from joinshuffle.expressions.values import decimals
+from joinshuffle.expressions.values.domains import is_decimal
+from joinshuffle.expressions.values.vectors import Value, is_true, repeated, through_dictionary
 from joinshuffle.kernels.compiler import full
 from joinshuffle.plan.expressions import TRUE, Call, Column, Expr, Literal, conjuncts
 from joinshuffle.plan.types import BOOLEAN, sql_name, stored

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from joinshuffle.expressions.analysis import can_fail
-from joinshuffle.expressions.functions import FUNCTIONS
+from joinshuffle.expressions.functions.function_table import FUNCTIONS
 from joinshuffle.plan.expressions import Call, Expr
 from joinshuffle.plan.types import BLOB, TEXT
 

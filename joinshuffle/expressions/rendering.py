@@ -5,8 +5,8 @@ import math
 import pyarrow as pa
 
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.expressions import to_text
-from joinshuffle.expressions.domains import exact_value, is_number
+from joinshuffle.expressions.casts import to_text
+from joinshuffle.expressions.values.domains import exact_value, is_number
 from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.types import BOOLEAN, TEXT, sql_name
 

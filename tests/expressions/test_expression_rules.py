@@ -29,7 +29,7 @@ from joinshuffle.expressions import (
     render,
     without_widening,
 )
-from joinshuffle.expressions.functions import FUNCTIONS
+from joinshuffle.expressions.functions.function_table import FUNCTIONS
 from joinshuffle.plan.expressions import FALSE, TRUE, Call, Column, Literal
 from joinshuffle.plan.types import (
     BIGINT,

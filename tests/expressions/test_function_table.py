@@ -10,7 +10,7 @@ from expression_oracle import Table, Term
 
 import joinshuffle as js
 from joinshuffle.expressions import call, can_fail, literal, rejects_nulls, render, user_call
-from joinshuffle.expressions.functions import PUBLIC_NAMES
+from joinshuffle.expressions.functions.function_table import PUBLIC_NAMES
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.types import BIGINT, DATE, MOMENTS, TEXT
 

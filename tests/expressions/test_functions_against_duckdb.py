@@ -8,7 +8,8 @@ import pytest
 from expression_oracle import DECIMALS, FLOATS, INSTANTS, NUMBERS, Table, Term, apply, comparable, constant
 
 import joinshuffle as js
-from joinshuffle.expressions import intervals, mathematics
+from joinshuffle.expressions.functions.numeric import mathematics
+from joinshuffle.expressions.values import intervals
 from joinshuffle.plan.types import BIGINT, BOOLEAN, DATE, DOUBLE, INTEGER, INTERVAL, TEXT, TIMESTAMP, engine_type
 
 ZONED = pa.timestamp("us", "UTC")

@@ -13,8 +13,8 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.boundary import to_engine
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, evaluate, literal, render
-from joinshuffle.expressions.categories import Categories, advice, column_of
-from joinshuffle.expressions.literals import is_null
+from joinshuffle.expressions.functions.categories import Categories, advice, column_of
+from joinshuffle.expressions.values.literals import is_null
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
 from joinshuffle.plan.types import INTEGER, is_comparable
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from joinshuffle.expressions import cast, render
-from joinshuffle.expressions.intervals import SECONDS
+from joinshuffle.expressions.values.intervals import SECONDS
 from joinshuffle.plan.expressions import Call, Column, Expr
 from joinshuffle.plan.nodes import Node, Project
 from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name, stored

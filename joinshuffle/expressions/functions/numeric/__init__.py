@@ -1,0 +1,1 @@
+"""Arithmetic and the functions of numbers."""

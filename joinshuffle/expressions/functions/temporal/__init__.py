@@ -1,0 +1,1 @@
+"""The functions of dates, times and intervals."""
