@@ -13,7 +13,7 @@ from support import assert_same_rows, check, duck, register, shop
 
 from joinshuffle.execution.driver import lazy
 from joinshuffle.optimizer.physical import distribute
-from joinshuffle.sources import dask_table
+from joinshuffle.sources.dask import dask_table
 
 SHOP = shop()
 

@@ -29,10 +29,10 @@ from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.key_distribution import KeyDistribution
 from joinshuffle.explain.profile import Profile
 from joinshuffle.plan.nodes import Query
-from joinshuffle.sources.buckets import Bucketing
-from joinshuffle.sources.files import Location
-from joinshuffle.sources.parquet_outputs import for_parquet
-from joinshuffle.sources.parquet_writer import FolderTransaction
+from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.parquet.buckets import Bucketing
+from joinshuffle.sources.writers.parquet_outputs import for_parquet
+from joinshuffle.sources.writers.parquet_writer import FolderTransaction
 from joinshuffle.sql import View, bare_hint
 from joinshuffle.sql.bind import methods
 

@@ -22,7 +22,7 @@ from joinshuffle.plan.nodes import Query, Values
 from joinshuffle.plan.types import TEXT
 from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
-from joinshuffle.sources.buckets import Bucketing
+from joinshuffle.sources.parquet.buckets import Bucketing
 from joinshuffle.sources.table import Table
 from joinshuffle.sql import Alter, Explain, Select, ShowSettings, parse
 
@@ -98,7 +98,7 @@ class Session:
             self._engine.catalog.register(name, held_result(self._engine, source.view.bind, bucketing))
             return
         if hasattr(source, "__dask_graph__") and hasattr(source, "columns"):
-            from joinshuffle.sources.dask_survey import open_dask_frame  # It imports pandas, which takes a while.
+            from joinshuffle.sources.dask.dask_survey import open_dask_frame  # It imports pandas, which takes a while.
 
             table: Table = open_dask_frame(source, partitions, self.client)
         else:

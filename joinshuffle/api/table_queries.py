@@ -12,7 +12,7 @@ from joinshuffle.execution.driver.held_tables import HeldTable, Holding
 from joinshuffle.execution.driver.holding import hold
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.nodes import Query, Scan
-from joinshuffle.sources.buckets import Bucketing
+from joinshuffle.sources.parquet.buckets import Bucketing
 from joinshuffle.sources.schemas import checked_schema
 from joinshuffle.sources.table import Table
 

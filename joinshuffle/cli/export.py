@@ -17,10 +17,10 @@ from xxhash import xxh64_hexdigest
 from joinshuffle.cli.cell_text import as_text
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import TEXT
-from joinshuffle.sources.files import Location
-from joinshuffle.sources.folders import Folders, with_parents
-from joinshuffle.sources.parquet_writer import check_names
-from joinshuffle.sources.table_formats import refuse_writing_into
+from joinshuffle.sources.files.folders import Folders, with_parents
+from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.files.table_formats import refuse_writing_into
+from joinshuffle.sources.writers.parquet_writer import check_names
 
 _BATCH_ROWS = 16_384
 _NEEDS_QUOTES = r'^$|[",\r\n]|^\s|\s$'

@@ -23,7 +23,7 @@ from joinshuffle.plan.expressions import TRUE, Column, Expr, Literal, conjuncts
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Join, JoinKind, Node, Project, Scan
 from joinshuffle.plan.types import BOOLEAN, NULL, logical_type
-from joinshuffle.sources.dask_table import Encoding
+from joinshuffle.sources.dask.dask_table import Encoding
 
 INDICATOR = pd.CategoricalDtype(["left_only", "right_only", "both"])
 

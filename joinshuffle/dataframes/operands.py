@@ -17,9 +17,9 @@ from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Node, Scan
 from joinshuffle.plan.types import logical_type
-from joinshuffle.sources.dask_survey import with_known_categories
-from joinshuffle.sources.dask_table import DaskTable, Encoding, FrameColumn, known_length
-from joinshuffle.sources.memory import MemoryTable
+from joinshuffle.sources.dask.dask_survey import with_known_categories
+from joinshuffle.sources.dask.dask_table import DaskTable, Encoding, FrameColumn, known_length
+from joinshuffle.sources.memory_table import MemoryTable
 from joinshuffle.sources.table import Table
 
 

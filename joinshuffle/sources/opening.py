@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from joinshuffle.columns.pandas_io import from_pandas
 from joinshuffle.errors import Error
-from joinshuffle.sources.csv_options import CsvOptions
-from joinshuffle.sources.csv_table import CsvTable
-from joinshuffle.sources.formats import CSV, PARQUET, format_of
-from joinshuffle.sources.listing import Listing
-from joinshuffle.sources.memory import MemoryTable
-from joinshuffle.sources.parquet_table import ParquetTable
+from joinshuffle.sources.csv.csv_options import CsvOptions
+from joinshuffle.sources.csv.csv_table import CsvTable
+from joinshuffle.sources.files.formats import CSV, PARQUET, format_of
+from joinshuffle.sources.files.listing import Listing
+from joinshuffle.sources.memory_table import MemoryTable
+from joinshuffle.sources.parquet.parquet_table import ParquetTable
 from joinshuffle.sources.table import Table
 
 MAX_PARTITIONS = 1 << 20  # one for each hash bucket

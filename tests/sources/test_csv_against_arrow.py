@@ -9,7 +9,8 @@ import pyarrow.csv
 import pytest
 from source_samples import collected
 
-from joinshuffle.sources import csv_layout, csv_split, csv_text, open_table
+from joinshuffle.sources import open_table
+from joinshuffle.sources.csv import csv_layout, csv_split, csv_text
 
 WORDS = ["name", "Name", "city", "Köln", "Sales by city", "kg", "column2", "name_1", "# note", "NA"]
 LABELS = ["Total", "sum", "Grand total:", "Summe"]

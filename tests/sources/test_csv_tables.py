@@ -15,7 +15,8 @@ import pytest
 from source_samples import collected, fields_of, split_rows
 
 import joinshuffle as js
-from joinshuffle.sources import csv_layout, csv_split, csv_text, open_table
+from joinshuffle.sources import open_table
+from joinshuffle.sources.csv import csv_layout, csv_split, csv_text
 
 CLEAN = "zip,city,amount\n01067,Köln,1.5\n10115,Berlin,2\n"
 EXPECTED = {"zip": ["01067", "10115"], "city": ["Köln", "Berlin"], "amount": [1.5, 2.0]}

@@ -15,8 +15,9 @@ from source_samples import collected
 
 import joinshuffle as js
 from joinshuffle.plan.types import TEXT
-from joinshuffle.sources import Range, fingerprints, open_table
-from joinshuffle.sources.credentials import without_credentials
+from joinshuffle.sources import Range, open_table
+from joinshuffle.sources.files import fingerprints
+from joinshuffle.sources.files.credentials import without_credentials
 
 
 def write(folder, *names, **columns):

@@ -19,11 +19,12 @@ from object_store import serving
 from source_samples import collected
 
 import joinshuffle as js
-from joinshuffle.sources import open_table, replacing
-from joinshuffle.sources.buckets import Bucketing
-from joinshuffle.sources.files import Location
-from joinshuffle.sources.listing import Listing
-from joinshuffle.sources.parquet_writer import FolderTransaction
+from joinshuffle.sources import open_table
+from joinshuffle.sources.files.listing import Listing
+from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.parquet.buckets import Bucketing
+from joinshuffle.sources.writers import replacing
+from joinshuffle.sources.writers.parquet_writer import FolderTransaction
 
 OLD, NEW, LATER = [1, 2], [3, 4], [5, 6]
 CHANGES = ["pipe_file", "cp_file", "rm_file", "mkdir", "makedirs", "rmdir"]

@@ -22,7 +22,7 @@ from joinshuffle.execution.worker.split_joins import expand
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Hashed, Ranged, Scattered
 from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
-from joinshuffle.sources.dask_table import DaskTable
+from joinshuffle.sources.dask.dask_table import DaskTable
 
 _MOST_EDGES = 2_000  # between two stages; above it, one task in between keeps the graph linear
 _serial_numbers = itertools.count()

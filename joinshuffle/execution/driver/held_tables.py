@@ -16,7 +16,7 @@ from joinshuffle.errors import Error
 from joinshuffle.execution.worker.tasks import Outcome
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
-from joinshuffle.sources.buckets import Bucketing
+from joinshuffle.sources.parquet.buckets import Bucketing
 from joinshuffle.sources.table import Range, Table
 
 

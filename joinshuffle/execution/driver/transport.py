@@ -25,7 +25,7 @@ from joinshuffle.plan.nodes import (
     Staged,
     Values,
 )
-from joinshuffle.sources.dask_table import DaskTable
+from joinshuffle.sources.dask.dask_table import DaskTable
 
 _TINY_BYTES = 256 << 10
 _SURELY_SMALL_BYTES = 1 << 20

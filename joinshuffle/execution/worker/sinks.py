@@ -16,7 +16,7 @@ from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.keys.placement import split
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.skew import SkewWatch
-from joinshuffle.sources.parquet_writer import FolderWriter
+from joinshuffle.sources.writers.parquet_writer import FolderWriter
 
 SINK_INPUT = -1  # where a sink finds its own input among the task's
 _SHARD_ROWS = BATCH_ROWS // 4  # enough to outweigh the fixed cost of a shard

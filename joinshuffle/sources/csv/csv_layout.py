@@ -9,11 +9,11 @@ from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.csv_guessing import below_title, guess_delimiter
-from joinshuffle.sources.csv_options import CsvOptions
-from joinshuffle.sources.csv_rows import Row, rows_of
-from joinshuffle.sources.csv_text import ENCODING_ADVICE
-from joinshuffle.sources.formats import format_suffix
+from joinshuffle.sources.csv.csv_guessing import below_title, guess_delimiter
+from joinshuffle.sources.csv.csv_options import CsvOptions
+from joinshuffle.sources.csv.csv_rows import Row, rows_of
+from joinshuffle.sources.csv.csv_text import ENCODING_ADVICE
+from joinshuffle.sources.files.formats import format_suffix
 
 HEAD_CHARACTERS = 1 << 18
 _HEAD_ROWS = 200

@@ -11,9 +11,9 @@ import pyarrow.csv
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import TEXT
-from joinshuffle.sources.csv_layout import Layout
-from joinshuffle.sources.csv_options import option
-from joinshuffle.sources.csv_rows import Row, rows_of
+from joinshuffle.sources.csv.csv_layout import Layout
+from joinshuffle.sources.csv.csv_options import option
+from joinshuffle.sources.csv.csv_rows import Row, rows_of
 
 
 @dataclass(frozen=True)

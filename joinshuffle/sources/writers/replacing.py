@@ -13,10 +13,10 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.files import Location
-from joinshuffle.sources.folders import Folders
-from joinshuffle.sources.markers import COMMITTED, PLACING, STAGED, STARTED, Markers, WriteId, token_of
-from joinshuffle.sources.target_folder import TargetFolder
+from joinshuffle.sources.files.folders import Folders
+from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.files.markers import COMMITTED, PLACING, STAGED, STARTED, Markers, WriteId, token_of
+from joinshuffle.sources.writers.target_folder import TargetFolder
 
 _FILES_PER_MARK = 64
 _LONGEST_COPY = timedelta(hours=1)  # of so many files, within an object store

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.folders import Folders, is_hidden, unless_refused
-from joinshuffle.sources.markers import table_folders
+from joinshuffle.sources.files.folders import Folders, is_hidden, unless_refused
+from joinshuffle.sources.files.markers import table_folders
 
 # Each format keeps its log in a subfolder. The pattern matches a file that such a log has.
 _LOGS = (

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import zip_longest
 
-from joinshuffle.sources.csv_rows import Row
+from joinshuffle.sources.csv.csv_rows import Row
 
 _DELIMITERS = "\t;,|"  # of two that fit equally well, the earlier is less likely to be part of a value
 _MAX_TITLE_ROWS = 30

@@ -12,9 +12,9 @@ from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
 from joinshuffle.columns.encodings import values
 from joinshuffle.plan.expressions import Column
 from joinshuffle.sources.batching import CODE_BYTES, OFFSET_BYTES, decoded_bytes, engine_batches, fixed_width
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.hive import Constants, rules_out, unstored
-from joinshuffle.sources.parquet_footer import Footer, StoredColumn, open_reader
+from joinshuffle.sources.files.hive import Constants, rules_out, unstored
+from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn, open_reader
 from joinshuffle.sources.table import Range
 
 _BUFFER_BYTES = 1 << 16  # without a buffer Arrow loads each column of a row group whole

@@ -16,8 +16,8 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.credentials import redacted, secrets_of, without_credentials
-from joinshuffle.sources.fingerprints import LocalVersion, fingerprint
+from joinshuffle.sources.files.credentials import redacted, secrets_of, without_credentials
+from joinshuffle.sources.files.fingerprints import LocalVersion, fingerprint
 
 SHARED_PATHS = "Workers must see the client's paths: use a folder that all of them mount, or a URL such as s3://."
 

@@ -23,11 +23,11 @@ from joinshuffle.columns.boundary import empty_table, to_table
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query
-from joinshuffle.sources.buckets import MANIFEST, Bucketing, manifest
-from joinshuffle.sources.files import SHARED_PATHS, Location
-from joinshuffle.sources.fingerprints import footer_fingerprint
-from joinshuffle.sources.markers import STAGED, STARTED, WriteId
-from joinshuffle.sources.replacing import Replacement
+from joinshuffle.sources.files.fingerprints import footer_fingerprint
+from joinshuffle.sources.files.location import SHARED_PATHS, Location
+from joinshuffle.sources.files.markers import STAGED, STARTED, WriteId
+from joinshuffle.sources.parquet.buckets import MANIFEST, Bucketing, manifest
+from joinshuffle.sources.writers.replacing import Replacement
 
 _GROUP_ROWS = 1 << 19
 _GROUP_BYTES = 32 << 20

@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from joinshuffle.sources.files import Location
+from joinshuffle.sources.files.location import Location
 
 Entry = Mapping[str, Any]  # a file or folder, as fsspec describes it
 

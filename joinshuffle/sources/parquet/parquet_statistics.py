@@ -11,9 +11,9 @@ from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import is_bytes, is_ordered
 from joinshuffle.sources.batching import OFFSET_BYTES, decoded_bytes, fixed_width
 from joinshuffle.sources.bounds import Bound, distinct_between, scalar_of
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.parquet_footer import Footer, StoredColumn
-from joinshuffle.sources.parquet_split import GroupReader
+from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn
+from joinshuffle.sources.parquet.parquet_split import GroupReader
 from joinshuffle.sources.sampling import unless_unreadable
 
 _HEADS = 3  # row groups whose first rows are read

@@ -14,10 +14,10 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.folders import Entry, Folders, is_hidden, unless_refused, with_parents
-from joinshuffle.sources.markers import Markers, table_folders, token_of
-from joinshuffle.sources.table_formats import logged_table
+from joinshuffle.sources.files.folders import Entry, Folders, is_hidden, unless_refused, with_parents
+from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.files.markers import Markers, table_folders, token_of
+from joinshuffle.sources.files.table_formats import logged_table
 
 _DIGITS = re.compile(r"([0-9]+)")
 _ATTEMPTS = 10

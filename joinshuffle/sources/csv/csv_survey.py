@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.csv_block import Block
-from joinshuffle.sources.csv_layout import Layout, find_layout
-from joinshuffle.sources.csv_options import CsvOptions, option
-from joinshuffle.sources.csv_split import Extent
-from joinshuffle.sources.csv_text import open_text, row_blocks
-from joinshuffle.sources.csv_totals import is_row_of_totals
-from joinshuffle.sources.csv_types import ColumnSurvey, chosen_spellings
-from joinshuffle.sources.csv_values import Spelling
-from joinshuffle.sources.files import File, Location
+from joinshuffle.sources.csv.csv_block import Block
+from joinshuffle.sources.csv.csv_layout import Layout, find_layout
+from joinshuffle.sources.csv.csv_options import CsvOptions, option
+from joinshuffle.sources.csv.csv_split import Extent
+from joinshuffle.sources.csv.csv_text import open_text, row_blocks
+from joinshuffle.sources.csv.csv_totals import is_row_of_totals
+from joinshuffle.sources.csv.csv_types import ColumnSurvey, chosen_spellings
+from joinshuffle.sources.csv.csv_values import Spelling
+from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.sampling import SAMPLE_ROWS, generator
 
 _SAMPLE_BYTES = 16 << 20

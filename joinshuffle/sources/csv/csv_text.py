@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.csv_options import option
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.formats import decompressor
+from joinshuffle.sources.csv.csv_options import option
+from joinshuffle.sources.files.formats import decompressor
+from joinshuffle.sources.files.location import File, Location
 
 ENCODING_ADVICE = f"Pass its encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
 BLOCK_BYTES = 2 << 20

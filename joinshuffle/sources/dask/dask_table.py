@@ -16,7 +16,7 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import engine_type
 from joinshuffle.sources.batching import fixed_width
-from joinshuffle.sources.memory import MemorySplit
+from joinshuffle.sources.memory_table import MemorySplit
 from joinshuffle.sources.table import Range
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from joinshuffle.sources.folders import Folders
+from joinshuffle.sources.files.folders import Folders
 
 STARTED, STAGED, PLACING, COMMITTED = "started", "staged", "placing", "committed"
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")

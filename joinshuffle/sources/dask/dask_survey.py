@@ -18,7 +18,7 @@ from joinshuffle.columns.pandas_io import CONVERSION_ERRORS, has_unknown_categor
 from joinshuffle.columns.python_objects import united_type
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import logical_type
-from joinshuffle.sources.dask_table import DaskTable, FrameColumn, narrowed
+from joinshuffle.sources.dask.dask_table import DaskTable, FrameColumn, narrowed
 from joinshuffle.sources.schemas import checked_schema
 
 _Found = TypeVar("_Found")

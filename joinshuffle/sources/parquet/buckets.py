@@ -17,8 +17,8 @@ from xxhash import xxh64_hexdigest
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import is_comparable, logical_type, sql_name
 from joinshuffle.settings import MAX_PARTITIONS
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.fingerprints import footer_fingerprint
+from joinshuffle.sources.files.fingerprints import footer_fingerprint
+from joinshuffle.sources.files.location import File, Location
 
 MANIFEST = "_joinshuffle.json"  # readers of Parquet folders skip names that start with _
 _FORMAT_VERSION = 1

@@ -12,15 +12,15 @@ import pyarrow as pa
 from joinshuffle.columns.encodings import decoded
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import TEXT
-from joinshuffle.sources.csv_options import CsvOptions
-from joinshuffle.sources.csv_split import CsvPiece, CsvSplit
-from joinshuffle.sources.csv_survey import CsvSurvey
-from joinshuffle.sources.csv_text import is_seekable
-from joinshuffle.sources.csv_values import Spelling, values_of
-from joinshuffle.sources.files import File
-from joinshuffle.sources.hive import folder_constants, unstored, with_constants
-from joinshuffle.sources.listing import Listing
-from joinshuffle.sources.memory import MemoryTable
+from joinshuffle.sources.csv.csv_options import CsvOptions
+from joinshuffle.sources.csv.csv_split import CsvPiece, CsvSplit
+from joinshuffle.sources.csv.csv_survey import CsvSurvey
+from joinshuffle.sources.csv.csv_text import is_seekable
+from joinshuffle.sources.csv.csv_values import Spelling, values_of
+from joinshuffle.sources.files.hive import folder_constants, unstored, with_constants
+from joinshuffle.sources.files.listing import Listing
+from joinshuffle.sources.files.location import File
+from joinshuffle.sources.memory_table import MemoryTable
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import distinct_from
 from joinshuffle.sources.schemas import united_schema

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import engine_type, is_comparable, is_ordered
-from joinshuffle.sources.buckets import stored_buckets
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.hive import constant_statistics, folder_constants, with_constants
-from joinshuffle.sources.listing import Listing
-from joinshuffle.sources.parquet_footer import Footer
-from joinshuffle.sources.parquet_sample import ParquetSampler, is_sorted
-from joinshuffle.sources.parquet_split import ParquetSplit, Piece
-from joinshuffle.sources.parquet_statistics import REMOTE_READERS, column_statistics, stored_categories
+from joinshuffle.sources.files.hive import constant_statistics, folder_constants, with_constants
+from joinshuffle.sources.files.listing import Listing
+from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.parquet.buckets import stored_buckets
+from joinshuffle.sources.parquet.parquet_footer import Footer
+from joinshuffle.sources.parquet.parquet_sample import ParquetSampler, is_sorted
+from joinshuffle.sources.parquet.parquet_split import ParquetSplit, Piece
+from joinshuffle.sources.parquet.parquet_statistics import REMOTE_READERS, column_statistics, stored_categories
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import MAX_SAMPLED_WIDTH, unless_unreadable
 from joinshuffle.sources.schemas import united_schema

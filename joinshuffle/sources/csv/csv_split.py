@@ -12,13 +12,13 @@ from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.sources.batching import engine_batches
-from joinshuffle.sources.csv_block import Block
-from joinshuffle.sources.csv_layout import Layout
-from joinshuffle.sources.csv_options import CsvOptions
-from joinshuffle.sources.csv_text import BLOCK_BYTES, is_seekable, open_text
-from joinshuffle.sources.csv_values import Spelling, values_of
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.hive import Constants, rules_out, unstored
+from joinshuffle.sources.csv.csv_block import Block
+from joinshuffle.sources.csv.csv_layout import Layout
+from joinshuffle.sources.csv.csv_options import CsvOptions
+from joinshuffle.sources.csv.csv_text import BLOCK_BYTES, is_seekable, open_text
+from joinshuffle.sources.csv.csv_values import Spelling, values_of
+from joinshuffle.sources.files.hive import Constants, rules_out, unstored
+from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.table import Range
 
 

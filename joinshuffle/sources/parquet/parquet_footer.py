@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, bound_of, nanoseconds_in
-from joinshuffle.sources.parquet_annotations import annotated
+from joinshuffle.sources.parquet.parquet_annotations import annotated
 from joinshuffle.sources.table import Range
 
 _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}

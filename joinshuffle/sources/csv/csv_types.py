@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import DOUBLE, MAX_PRECISION, TEXT, is_numeric
-from joinshuffle.sources.csv_options import CsvOptions, option
-from joinshuffle.sources.csv_values import Spelling, parsed, present
+from joinshuffle.sources.csv.csv_options import CsvOptions, option
+from joinshuffle.sources.csv.csv_values import Spelling, parsed, present
 
 _WHOLE = Spelling(pa.int64())
 _LONG_WHOLE = Spelling(pa.decimal128(MAX_PRECISION, 0))

@@ -18,10 +18,10 @@ from joinshuffle.columns.boundary import to_engine
 from joinshuffle.columns.encodings import concatenated, decoded, nulls
 from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels.compiler import Array
-from joinshuffle.sources.files import File, Location
-from joinshuffle.sources.hive import Constants, unstored
-from joinshuffle.sources.parquet_footer import Footer
-from joinshuffle.sources.parquet_split import GroupReader
+from joinshuffle.sources.files.hive import Constants, unstored
+from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.parquet.parquet_footer import Footer
+from joinshuffle.sources.parquet.parquet_split import GroupReader
 from joinshuffle.sources.sampling import distinct_from, generator, sampled_positions
 
 _DECODED_ROWS = 1 << 18

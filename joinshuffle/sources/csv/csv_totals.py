@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.plan.types import DOUBLE, TEXT
-from joinshuffle.sources.csv_values import Spelling, parsed, present
+from joinshuffle.sources.csv.csv_values import Spelling, parsed, present
 
 _LABEL = r"(?i)\b((sub)?totals?|totale|totaal|sum)\b|summe\b|gesamt"
 _UNITS = r"[\p{Sc}%\s]"  # currency signs, per cent and spaces

@@ -11,7 +11,7 @@ from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import TEXT
 from joinshuffle.sources.batching import decoded_bytes
 from joinshuffle.sources.bounds import bound_of
-from joinshuffle.sources.files import File
+from joinshuffle.sources.files.location import File
 from joinshuffle.sources.table import Range
 
 Constants = Mapping[str, pa.Scalar]  # the fields that have one value throughout a file

@@ -9,10 +9,9 @@ import posixpath
 from collections.abc import Iterable, Iterator
 
 from joinshuffle.errors import Error
-from joinshuffle.sources.buckets import MANIFEST
-from joinshuffle.sources.files import Location
-from joinshuffle.sources.folders import Entry, Folders, is_hidden, unless_refused, with_parents
-from joinshuffle.sources.markers import (
+from joinshuffle.sources.files.folders import Entry, Folders, is_hidden, unless_refused, with_parents
+from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.files.markers import (
     PARQUET_SUFFIXES,
     STAGED,
     Markers,
@@ -21,7 +20,8 @@ from joinshuffle.sources.markers import (
     is_partition,
     table_folders,
 )
-from joinshuffle.sources.table_formats import refuse_writing_into
+from joinshuffle.sources.files.table_formats import refuse_writing_into
+from joinshuffle.sources.parquet.buckets import MANIFEST
 
 # These describe a table's files, and would be wrong about the new ones. So would Hadoop's checksums, named .FILE.crc.
 _SIDECARS = (MANIFEST, "_SUCCESS", "_metadata", "_common_metadata")

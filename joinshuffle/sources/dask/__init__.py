@@ -1,0 +1,4 @@
+"""A Dask DataFrame as a table.
+
+It may import the loose modules of `sources`, other than `opening`.
+"""
