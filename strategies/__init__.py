@@ -1,4 +1,7 @@
-"""The ways to bring a join's matching rows together, one to a file."""
+"""The ways to bring a join's matching rows together, one to a file.
+
+It may import `expressions` and the layers below it.
+"""
 
 from joinshuffle.strategies import broadcast, bucket_shuffle, colocate, gather, shuffle
 from joinshuffle.strategies.offer import Offer, Refusal, Situation

@@ -3,7 +3,7 @@ import sys
 
 import hypothesis
 import pytest
-from support import CONFIGURATIONS, configure, local_cluster
+from support.harness import CONFIGURATIONS, configure, local_cluster
 
 import joinshuffle as js
 from joinshuffle.execution.driver.transport import Transport
@@ -18,7 +18,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update-plans", action="store_true", help="rewrite the golden plans in tests/plans")
+    parser.addoption("--update-plans", action="store_true", help="rewrite the golden plans in tests/optimizer/plans")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 from joinshuffle.explain.advice.expectations import Estimates
 from joinshuffle.explain.measurements import Measurements
 from joinshuffle.optimizer.estimates.estimator import Estimator
-from joinshuffle.optimizer.join_order import plan_cost
+from joinshuffle.optimizer.join_order.plan_cost import plan_cost
 from joinshuffle.plan.estimate import Estimate
 from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Node, Phase, Query, Scan
 from joinshuffle.strategies.offer import EXCHANGE_COST, table_bytes

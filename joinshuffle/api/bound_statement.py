@@ -10,8 +10,10 @@ from joinshuffle.execution.driver.engine import Engine
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sources.table import Table
-from joinshuffle.sql import Resolver, Select, View, bind, parse, with_block_hint, without_hint_text
+from joinshuffle.sql import Resolver, Select, View, with_block_hint, without_hint_text
+from joinshuffle.sql.bind.binder import bind
 from joinshuffle.sql.catalog import Catalog, Entry
+from joinshuffle.sql.parse.parser import parse
 
 
 class Inputs:

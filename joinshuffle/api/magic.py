@@ -12,8 +12,9 @@ from IPython.core.magic_arguments import MagicArgumentParser
 from joinshuffle.api.frame import Frame
 from joinshuffle.api.session import Session, connect
 from joinshuffle.errors import Error
-from joinshuffle.sql import Explain, parse
+from joinshuffle.sql import Explain
 from joinshuffle.sql.catalog import Catalog, Entry
+from joinshuffle.sql.parse.parser import parse
 
 
 class JoinSql:

@@ -24,7 +24,8 @@ from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
 from joinshuffle.sources.parquet.buckets import Bucketing
 from joinshuffle.sources.table import Table
-from joinshuffle.sql import Alter, Explain, Select, ShowSettings, parse
+from joinshuffle.sql import Alter, Explain, Select, ShowSettings
+from joinshuffle.sql.parse.parser import parse
 
 _EXPLAIN_COLUMN = "Explain String"
 

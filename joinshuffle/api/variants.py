@@ -19,7 +19,8 @@ from joinshuffle.explain.comparison_view import Comparison, Trial
 from joinshuffle.explain.profile import Profile
 from joinshuffle.plan.nodes import Join, Limit, Node, Project, Query, Sort
 from joinshuffle.settings import checked
-from joinshuffle.sql import Select, bare_hint, parse
+from joinshuffle.sql import Select, bare_hint
+from joinshuffle.sql.parse.parser import parse
 
 Variants = Sequence[Any] | Mapping[str, Any]
 

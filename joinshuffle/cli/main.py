@@ -16,7 +16,8 @@ from joinshuffle.cli.demo import run_demo
 from joinshuffle.cli.export import export, write_csv
 from joinshuffle.cli.terminal import boxed_plan, boxed_rows, printable
 from joinshuffle.errors import Error
-from joinshuffle.sql import Explain, parse
+from joinshuffle.sql import Explain
+from joinshuffle.sql.parse.parser import parse
 from joinshuffle.version import __version__
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE

@@ -1,9 +1,12 @@
-"""Rewrite a bound query into a cheaper one with the same rows, then decide where each part of it runs."""
+"""Rewriting a bound query into a cheaper one with the same rows, and deciding where each part of it runs.
+
+`optimize` applies the `rules` and chooses the `join_order`. `physical` then adds strategies and exchanges. All three
+go by the `estimates`. It may import `strategies`, `sources` and the layers below them.
+"""
 
 from dataclasses import replace
 
 from joinshuffle.optimizer.join_order.enumeration import order_joins
-from joinshuffle.optimizer.join_order.plan_cost import plan_cost
 from joinshuffle.optimizer.rules.anti_joins import find_anti_joins
 from joinshuffle.optimizer.rules.empty_relations import propagate_empty_relations
 from joinshuffle.optimizer.rules.factor_ors import factor_ors
@@ -19,7 +22,7 @@ from joinshuffle.optimizer.rules.top_n import fuse_top_n
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Hinted, Join, Node, Query
 
-__all__ = ["RULES", "optimize", "plan_cost", "without_hints"]
+__all__ = ["RULES", "optimize", "without_hints"]
 
 RULES = (
     choose_shared_ctes,  # first: nothing moves through those that stay

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from expression_oracle import INSTANTS, NUMBERS, Table, Term, apply, converted
+from support.expression_oracle import INSTANTS, NUMBERS, Table, Term, apply, converted
 
 import joinshuffle as js
 from joinshuffle.columns.batch import Batch

@@ -5,7 +5,7 @@ import itertools
 
 import pyarrow as pa
 import pytest
-from expression_oracle import (
+from support.expression_oracle import (
     DECIMALS,
     FLOATS,
     INSTANTS,

@@ -2,11 +2,11 @@
 
 import pickle
 import re
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from expression_oracle import Table, Term
+from support import ROOT
+from support.expression_oracle import Table, Term
 
 import joinshuffle as js
 from joinshuffle.expressions import call, can_fail, literal, rejects_nulls, render, user_call
@@ -27,7 +27,7 @@ def computed(name, *columns):
 
 
 def test_the_reference_names_every_public_function():
-    page = (Path(__file__).parents[2] / "docs" / "functions.md").read_text()
+    page = (ROOT / "docs" / "functions.md").read_text()
     assert set(re.findall(r"`([a-z_0-9]+)\(", page)) == PUBLIC_NAMES
 
 

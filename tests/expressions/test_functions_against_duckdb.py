@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from expression_oracle import DECIMALS, FLOATS, INSTANTS, NUMBERS, Table, Term, apply, comparable, constant
+from support.expression_oracle import DECIMALS, FLOATS, INSTANTS, NUMBERS, Table, Term, apply, comparable, constant
 
 import joinshuffle as js
 from joinshuffle.expressions.functions.numeric import mathematics

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from logical_plans import Planner
+from support.logical_plans import Planner
 
 ROWS = 600_000
 

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pyarrow as pa
 import pytest
-from logical_plans import Planner
+from support.logical_plans import Planner
 
 from joinshuffle.optimizer.join_order.enumeration import _connected_parts, _joinable_pairs
 

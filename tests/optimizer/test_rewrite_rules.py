@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from logical_plans import Planner
-from support import check, register
+from support.harness import check, register
+from support.logical_plans import Planner
 
 from joinshuffle.plan.nodes import Join, Shared
 

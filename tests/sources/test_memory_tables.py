@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from dask.sizeof import sizeof
-from source_samples import batches_of, collected, every_type, fields_of, split_rows
+from support.source_samples import batches_of, collected, every_type, fields_of, split_rows
 
 import joinshuffle as js
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from source_samples import every_type
+from support.source_samples import every_type
 
 from joinshuffle.columns.encodings import plain
 from joinshuffle.plan.types import engine_type, is_comparable

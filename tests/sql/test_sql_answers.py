@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 import pytest
-from support import check, register, rows
+from support.harness import check, register, rows
 
 import joinshuffle as js
 

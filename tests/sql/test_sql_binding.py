@@ -5,7 +5,7 @@ import re
 import duckdb
 import pyarrow as pa
 import pytest
-from sql_fixtures import SCHEMAS, bound, nodes, outline, resolve
+from support.sql_fixtures import SCHEMAS, bound, nodes, outline, resolve
 
 from joinshuffle import sql
 from joinshuffle.errors import Error, UnsupportedError

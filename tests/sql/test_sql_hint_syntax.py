@@ -1,7 +1,7 @@
 """Hints reach their joins and the log."""
 
 import pytest
-from sql_fixtures import bound, nodes, resolve
+from support.sql_fixtures import bound, nodes, resolve
 
 from joinshuffle import sql
 from joinshuffle.plan.nodes import Join

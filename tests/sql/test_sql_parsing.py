@@ -4,7 +4,7 @@ import logging
 import re
 
 import pytest
-from sql_fixtures import bound, computed
+from support.sql_fixtures import bound, computed
 
 from joinshuffle import sql
 from joinshuffle.errors import Error, UnsupportedError

@@ -10,7 +10,7 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.types import BOOLEAN
-from joinshuffle.sql.bind.category_order import INEQUALITIES, comparable_in_order, compared, inherited
+from joinshuffle.sql.category_order import INEQUALITIES, comparable_in_order, compared, inherited
 from joinshuffle.sql.decorrelate.correlation import Subquery, Use
 from joinshuffle.sql.decorrelate.projection import Projection
 from joinshuffle.sql.parse.syntax import expect_only, unsupported, without_parentheses

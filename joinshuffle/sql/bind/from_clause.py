@@ -19,8 +19,8 @@ from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjun
 from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
 from joinshuffle.plan.source import Source
 from joinshuffle.sql.bind.asof import asof_conditions
-from joinshuffle.sql.bind.category_order import compared
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.category_order import compared
 from joinshuffle.sql.decorrelate.correlation import Context, Outer, inlined, row_columns, subqueries_in
 from joinshuffle.sql.decorrelate.domain import follows_left
 from joinshuffle.sql.decorrelate.flattening import flatten

@@ -9,8 +9,8 @@ from joinshuffle.expressions import call, cast, literal, render
 from joinshuffle.plan import types
 from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.nodes import Node
-from joinshuffle.sql.bind.category_order import category_at, order_of, positions
 from joinshuffle.sql.bind.measures import Computation, aggregated, only_where
+from joinshuffle.sql.category_order import category_at, order_of, positions
 from joinshuffle.sql.decorrelate.correlation import row_columns
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable, reuse
 from joinshuffle.sql.decorrelate.subqueries import projected

@@ -19,10 +19,10 @@ from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Filter, Join, JoinKind, Limit, Query, Sort, Values
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql.bind.block import Block, Ordering, sorted_by
-from joinshuffle.sql.bind.category_order import inherited
 from joinshuffle.sql.bind.from_clause import joined_on, using_keys
 from joinshuffle.sql.bind.row_order import to_sort_again, without_sort
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate import subqueries
 from joinshuffle.sql.decorrelate.correlation import Context, subqueries_in
 from joinshuffle.sql.decorrelate.projection import Projection

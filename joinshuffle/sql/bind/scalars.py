@@ -14,8 +14,8 @@ from joinshuffle.expressions import call, cast, fold, interval, literal, number,
 from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql.bind import comparisons, keyword_calls
-from joinshuffle.sql.bind.category_order import category_at, compared, order_of, positions
 from joinshuffle.sql.bind.grouping import AGGREGATES, Grouping
+from joinshuffle.sql.category_order import category_at, compared, order_of, positions
 from joinshuffle.sql.decorrelate.correlation import Context, Outer, Parameter, Subquery, row_columns
 from joinshuffle.sql.limits import check_expression, check_expression_depth
 from joinshuffle.sql.parse.syntax import expect_only, name_of, unsupported, unsupported_node, without_parentheses

@@ -8,7 +8,7 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, common_type, unify
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts
 from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Node, Query, Union, Values
-from joinshuffle.sql.bind.category_order import inherited
+from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable
 from joinshuffle.sql.decorrelate.subqueries import projected
 from joinshuffle.sql.limits import TableCount

@@ -13,7 +13,7 @@ from joinshuffle.expressions import fold, render
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
 from joinshuffle.plan.nodes import Filter, Join, Node, Project, Query
-from joinshuffle.sql.bind.category_order import inherited
+from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.scope import Field
 
 Arguments = Mapping[Column, Expr]  # for each parameter, its value in terms of the outer rows

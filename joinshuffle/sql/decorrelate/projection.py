@@ -7,7 +7,7 @@ from joinshuffle.expressions.values.intervals import SECONDS
 from joinshuffle.plan.expressions import Call, Column, Expr
 from joinshuffle.plan.nodes import Node, Project
 from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name, stored
-from joinshuffle.sql.bind.category_order import comparable_in_order, inherited
+from joinshuffle.sql.category_order import comparable_in_order, inherited
 from joinshuffle.sql.decorrelate.correlation import Subquery, is_stand_in
 from joinshuffle.sql.parse.syntax import unsupported
 

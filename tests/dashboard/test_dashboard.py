@@ -1,0 +1,212 @@
+"""The Joins page: where it is served, what it keeps, and what a browser shows."""
+
+import json
+import logging
+import shutil
+import subprocess
+import sys
+import urllib.request
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from distributed import Client, LocalCluster
+from playwright.sync_api import expect, sync_playwright
+from support.harness import configure, register
+
+import joinshuffle as js
+from joinshuffle.dashboard import history
+from joinshuffle.dashboard.redaction import redacted
+from joinshuffle.explain.snapshot import bars
+
+SKEWED = "SELECT COUNT(*), SUM(price)\nFROM sales JOIN [shuffle] products ON sales.product = products.id"
+BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def get(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+        return page.read().decode()
+
+
+def in_process(dashboard_address="127.0.0.1:0", **scheduler):
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "processes": False, "memory_limit": 0}
+    # Without a dashboard, Dask still serves its other routes, by default on every interface.
+    scheduler = {"dashboard_address": "127.0.0.1:0"} | scheduler
+    return LocalCluster(n_workers=1, dashboard_address=dashboard_address, scheduler_kwargs=scheduler, **options)
+
+
+def register_sales(session, key=lambda ids: ids):
+    ids = np.arange(200_000)
+    sales = pa.table({"product": key(np.where(ids % 2, 777, ids % 50_000))})
+    register(
+        session, {"sales": sales, "products": pa.table({"id": key(ids[:50_000]), "price": ids[:50_000]})}, partitions=2
+    )
+    configure(session, {"exec.shuffle_partitions": 8, "planner.enable_runtime_filter": False})
+
+
+def kept(client):
+    def read(dask_scheduler):
+        return json.dumps([entry.snapshot for entry in dask_scheduler.extensions["joinshuffle_history"].latest_first()])
+
+    return json.loads(client.run_on_scheduler(read))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("Chromium is not on PATH, so the Joins page was not opened in a browser")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=BROWSER_FLAGS) as opened,
+    ):
+        expect.set_options(timeout=30_000)
+        yield opened
+
+
+@pytest.fixture
+def page(browser):
+    errors = []
+    with browser.new_page(viewport={"width": 1200, "height": 1000}) as opened:
+        opened.on("pageerror", lambda error: errors.append(error))
+        yield opened
+    assert errors == []
+
+
+def heights(page, chart):
+    plot = f"Bokeh.documents[0].get_model_by_name('{chart}')"
+    return page.evaluate(f"Array.from({plot}.renderers[0].data_source.data.value)")
+
+
+def test_a_browser_shows_skew_and_what_was_done(session, page):
+    register_sales(session)
+    split = session.sql(SKEWED).analyze().to_dict()["joins"][0]
+    page.goto(session.client.dashboard_link.removesuffix("status") + "workers")
+    page.get_by_role("link", name="Joins", exact=True).click()
+    expect(page.locator(".state")).to_have_text("finished")
+    expect(page.locator(".sql pre")).to_have_text(SKEWED)
+    expect(page.locator(".plan pre")).to_contain_text("hashJoin")
+    expect(page.locator(".joins .shown")).to_contain_text("sales with products")
+    expect(page.locator(".hot_keys tr", has_text="777")).to_contain_text("split over all tasks")
+    expect(page.locator(".changes")).to_contain_text("hot keys split over all tasks: 777")
+    expect(page.locator(".stages table")).to_contain_text("8 of 8")
+    expect(page.locator(".workers tr", has_text="tcp://")).to_have_count(2)
+    expect(page.locator(".workers table")).to_contain_text("iB")
+    expect(page.locator(".problem")).to_have_count(0)
+    assert heights(page, "rows") == split["partition_rows"]
+    assert heights(page, "seconds") == pytest.approx(split["partition_seconds"], abs=1e-5)
+
+    session.set("exec.enable_adaptive", False)
+    session.sql(SKEWED).analyze()
+    expect(page.locator(".problem")).to_contain_text("SET exec.enable_adaptive = true")
+    expect(page.locator(".hot_keys tr", has_text="777")).to_contain_text("left in one task")
+
+    page.locator(".pick-query select").select_option(index=2)
+    expect(page.locator(".hot_keys tr", has_text="777")).to_contain_text("split over all tasks")
+
+    page.locator(".pick-query select").select_option(index=0)
+    session._engine.link.report(kept(session.client)[0] | {"id": "under way", "state": "running"})
+    expect(page.locator(".state")).to_have_text("running")
+
+
+def test_users_text_stays_text(session, page):
+    markup = "<i class=planted>$$x^2$$</i>"
+    register_sales(session, lambda ids: pa.array([markup if n == 777 else f"product {n}" for n in ids]))
+    session.register(markup, session.table("sales").to_arrow(), partitions=2)
+    sql = SKEWED.replace("FROM sales", f'FROM "{markup}" sales')
+    page.goto(session.dashboard_link.removesuffix("joins") + "individual-joins")
+    session.sql(sql).analyze()
+    for part in [".sql pre", ".plan pre", ".joins table", ".hot_keys table", ".pick-query select", ".pick-join select"]:
+        expect(page.locator(part)).to_contain_text(markup)
+    with pytest.raises(js.Error):
+        session.sql(f"SELECT CAST(product AS INT) FROM \"{markup}\" WHERE product LIKE '<%'").to_arrow()
+    expect(page.locator(".state")).to_have_text("failed")
+    expect(page.locator(".problem")).to_contain_text(markup)
+    expect(page.locator(".planted, mjx-container")).to_have_count(0)
+
+
+@pytest.mark.parametrize("prefix", ["", "/behind/proxy"])
+def test_the_page_is_added_once_and_silently(prefix, caplog):
+    with in_process(http_prefix=prefix) as cluster, Client(cluster, set_as_default=False) as client:
+        root = client.dashboard_link.removesuffix("/status") + prefix
+        before = json.loads(get(f"{root}/individual-plots.json"))
+        caplog.clear()
+        js.connect(client).close()
+        js.connect(client).close()
+        client.unregister_scheduler_plugin("joinshuffle")
+        with js.connect(client) as session:
+            assert session.dashboard_link == f"{root}/joins"
+            assert get(session.dashboard_link).count('href="joins"') == 1
+        assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
+        assert get(f"{root}/workers").count('href="joins"') == 1
+        assert json.loads(get(f"{root}/individual-plots.json")) == before | {"Individual Joins": "/individual-joins"}
+        assert len(cluster.scheduler.http_application.applications) == 2
+
+
+def test_a_scheduler_without_a_dashboard():
+    with in_process(None) as cluster, js.connect(cluster) as session:
+        assert session.dashboard_link is None
+        assert session.sql("SELECT 1").to_arrow().num_rows == 1
+
+
+def test_importing_joinshuffle_leaves_the_page_alone():
+    code = (
+        "import sys, joinshuffle.session; assert not {'bokeh.models', 'joinshuffle.dashboard.page'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("'s3://me:hunter2@bucket/a'", "'s3://***@bucket/a'"),
+        ("s3://me:hun/t@er''2@bucket/a b@c", "s3://***@bucket/a b@c"),
+        ("'https://me:hunte'", "'https://***'"),
+        ("https://hunter2@example.com", "https://***@example.com"),
+        ("'https://example.com/a?sv=1&sig=hunter2' AND b", "'https://example.com/a?***' AND b"),
+        ("https://me:hun?ter2@example.com/#hunter2", "https://***@example.com/#***"),
+        ("with url: /a?X-Amz-Signature=hunter2 (refused)", "with url: /a?X-Amz-Signature=*** (refused)"),
+        ("{'secret': 'hunter2', 'anon': 'no'}", "{'secret': '***', 'anon': 'no'}"),
+        ("IN ('http://example.com:80/a','me@example.com') AND key=1", None),
+    ],
+)
+def test_credentials_are_redacted(text, shown):
+    assert redacted(text) == (shown or text)
+
+
+def test_the_scheduler_gets_no_credentials_and_no_long_text(session):
+    url = "https://me:hunter2@example.com/a?token=hunter2"
+    session.register("links", pa.table({"url": [url]}))
+    with pytest.raises(js.Error, match="hunter2"):
+        session.sql(f"SELECT CAST(url AS INT) FROM links WHERE url = '{url}' -- {'long ' * 50_000}").to_arrow()
+    latest = kept(session.client)[0]
+    assert "https://***@example.com/a?***" in latest["sql"] and "***" in latest["error"]
+    assert "hunter2" not in json.dumps(latest) and len(json.dumps(latest)) < 15_000
+
+
+def test_one_heavy_partition_shows_among_thousands():
+    rows = [10] * 2000
+    rows[1234] = 9000
+    drawn = bars(list(range(2000)), rows, [0.1] * 2000)
+    heavy = drawn["rows"].index(9000)
+    assert len(drawn["rows"]) <= 125 and drawn["first"][heavy] <= 1234 <= drawn["last"][heavy]
+    assert bars([0, 1], [5, 7], [0.1, 0.2])["rows"] == [5, 7]
+
+
+@pytest.mark.parametrize(("padding", "count"), [(0, history.MOST_QUERIES), (1_000_000, 4)])
+def test_history_is_bounded_and_keeps_what_still_runs(padding, count):
+    recent = history.History()
+    for number in range(60):
+        recent.record(json.dumps({"id": "slow", "state": "running", "sql": "x" * padding}))
+        recent.record(json.dumps({"id": str(number), "state": "finished", "sql": "x" * padding}))
+    ids = [entry.snapshot["id"] for entry in recent.latest_first()]
+    assert (len(ids), ids[0], ids[-1]) == (count, "59", "slow")
+
+
+def test_a_query_whose_client_is_silent_is_lost(monkeypatch):
+    recent = history.History()
+    for state in ["running", "finished"]:
+        recent.record(json.dumps({"id": state, "state": state}))
+    assert [entry.state for entry in recent.latest_first()] == ["finished", "running"]
+    monkeypatch.setattr(history, "SILENT_SECONDS", -1)
+    assert [entry.state for entry in recent.latest_first()] == ["finished", "lost"]

@@ -1,0 +1,308 @@
+"""Workers die, leave and join, disks fill, and users interrupt. The rows are the same, and nothing is left behind."""
+
+import contextlib
+import gc
+import os
+import resource
+import signal
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from distributed import wait
+from distributed.comm import connect
+from support.harness import assert_same_rows, check, configure, duck, local_cluster, register, rows
+
+import joinshuffle as js
+from joinshuffle.execution.driver import submission
+from joinshuffle.execution.driver.held_tables import HeldTable
+from joinshuffle.execution.exchange import p2p
+from joinshuffle.execution.memory.account import Account
+
+SQL = "SELECT l.k, COUNT(*) AS n, SUM(l.v * r.v) AS s FROM l JOIN {} r ON l.k = r.k GROUP BY l.k"
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    rng = np.random.default_rng(11)
+    folder = tmp_path_factory.mktemp("l")
+    for part in range(4):
+        columns = {"k": rng.integers(0, 9000, 500_000), "v": rng.integers(0, 100, 500_000)}
+        pq.write_table(pa.table(columns), folder / f"{part}.parquet")
+    return {"l": str(folder), "r": pa.table({"k": np.arange(600_000) % 300_000, "v": rng.integers(0, 9, 600_000)})}
+
+
+@pytest.fixture
+def session(tables):
+    """On a cluster of its own, which waits for a killed worker however long its restart takes."""
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, local_cluster() as client, js.connect(client) as opened:
+        client.run(gc.disable)  # so that a cycle which holds memory shows every time
+        register(opened, tables, partitions=4)
+        yield opened
+        assert_nothing_left(client, collect=True)  # Dask's broken connections leave cycles of their own
+
+
+def before_wait(monkeypatch, number, action):
+    """Call `action` just after the n-th graph of a query has been submitted."""
+    calls, gather = [], submission.Submissions._gather
+
+    def counted(*args):
+        calls.append(None)
+        if len(calls) == number:
+            time.sleep(0.03)
+            action()
+        return gather(*args)
+
+    monkeypatch.setattr(submission.Submissions, "_gather", counted)
+    return calls
+
+
+def killer(client, count=1):
+    victims = sorted(client.run(os.getpid).values())[:count]
+    return lambda: [os.kill(pid, signal.SIGKILL) for pid in victims]
+
+
+def until(condition):
+    deadline = time.monotonic() + 100
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def replace_worker(client):
+    """Kill one, and wait for the one that takes its place."""
+    before = set(client.nthreads())
+    killer(client)()
+    until(lambda: set(client.nthreads()) - before)
+
+
+@pytest.mark.parametrize(("hint", "stage"), [("[shuffle]", 1), ("[shuffle]", 2), ("[shuffle]", 3), ("[broadcast]", 2)])
+def test_a_killed_worker_changes_no_row_file_or_figure(session, tables, monkeypatch, tmp_path, hint, stage):
+    calls = before_wait(monkeypatch, stage, killer(session.client))
+    frame = session.sql(SQL.format(hint))
+    frame.to_parquet(tmp_path / "out")
+    assert len(calls) >= stage and os.listdir(tmp_path) == ["out"]
+    assert_same_rows(rows(pq.read_table(tmp_path / "out")), duck(tables).sql(SQL.format("")).fetchall())
+    (join,) = frame.profile.to_dict()["joins"]
+    assert (join["build_rows"], join["output_rows"]) == (600_000, 4_000_000)
+
+
+def test_a_sender_whose_receiver_is_killed_gives_its_memory_back(session, monkeypatch, tmp_path):
+    pq.write_table(pa.table({"k": np.arange(20_000_000) % 300_000}), tmp_path / "long.parquet")
+    session.register("long", str(tmp_path / "long.parquet"))
+
+    def is_sending(dask_worker):
+        runs = dask_worker.plugins["shuffle"].heartbeat().values()
+        return len(runs) == 2 and all(run["comm"]["written"] for run in runs)
+
+    def kill_mid_send():
+        until(lambda: any(session.client.run(is_sending).values()))
+        killer(session.client)()
+
+    before_wait(monkeypatch, 2, kill_mid_send)
+    assert rows(session.sql("SELECT COUNT(*) FROM long JOIN [shuffle] r USING (k)").to_arrow()) == [(40_000_000,)]
+
+
+def test_a_transfer_that_breaks_off_does_not_keep_the_broadcast(session, tables, monkeypatch):
+    async def hang_up():
+        for key, workers in (await session.client.scheduler.who_has()).items():
+            for worker in workers:
+                comm = await connect(worker)
+                await comm.write({"op": "get_data", "keys": [key], "who": None})
+                await comm.read()
+                comm.abort()
+
+    before_wait(monkeypatch, 2, lambda: session.client.sync(hang_up))
+    check(session, tables, SQL.format("[broadcast]"))
+    until(lambda: "CommClosedError" in str(session.client.get_worker_logs()))
+
+
+def test_an_unexpected_error_in_a_task_keeps_no_memory(session):
+    def break_sends():
+        def add_partition(*_):
+            kept.append(RuntimeError("a bug"))
+            raise kept[-1]
+
+        kept, p2p.ArrowShuffleRun.add_partition = [], add_partition
+
+    session.client.run(break_sends)
+    with pytest.raises(js.Error, match="RuntimeError: a bug") as raised:
+        session.sql("SELECT COUNT(*) FROM l a JOIN [shuffle] l b USING (k)").analyze()
+    assert "in add_partition" in "".join(traceback.format_exception(raised.value))
+    assert_nothing_left(session.client)
+
+
+def test_local_tables_are_sent_again(session, tables):
+    check(session, tables, SQL.format(""))
+    killer(session.client, count=2)()
+    check(session, tables, SQL.format(""))
+
+
+def test_a_lazy_frame_over_local_tables_outlives_a_worker(session, tables):
+    with session.client.as_current():
+        merged = js.merge(tables["r"].to_pandas(), pd.DataFrame({"k": np.arange(100_000)}))
+        assert len(merged.compute()) == 200_000
+        replace_worker(session.client)
+        assert len(merged.compute()) == 200_000
+
+
+def test_a_lazy_frame_never_mixes_two_runs_of_a_limit(session, tmp_path):
+    def other_keys_each_time(_):
+        tempfile.mkdtemp(dir=tmp_path)
+        return pd.DataFrame({"k": np.full(10, len(os.listdir(tmp_path)))})
+
+    session.register("t", dd.from_map(other_keys_each_time, [0], meta={"k": "int64"}))
+    sql = "SELECT t.k FROM r CROSS JOIN [broadcast] (SELECT k FROM t LIMIT 1) t"
+    with session.client.as_current():
+        held = session.sql(sql).to_dask().map_partitions(pd.DataFrame.drop_duplicates).persist()
+        wait(held)
+        address = next(iter(session.client.who_has(held).values()))[0]
+        before = set(session.client.nthreads())
+        os.kill(session.client.run(os.getpid)[address], signal.SIGKILL)
+        until(lambda: set(session.client.nthreads()) - before)
+        keys = held.compute().k
+    assert (len(keys), keys.nunique()) == (4, 1)
+
+
+def test_a_lost_persisted_table_is_made_again_but_not_by_dask(session, tables):
+    held = session.sql(SQL.format("[shuffle]")).persist()
+    expected = duck(tables).sql(SQL.format("")).fetchall()
+    with session.client.as_current():
+        lazy = held.to_dask()
+        killer(session.client, count=2)()
+        for _ in range(2):
+            with pytest.raises(js.Error, match=r"lost with a worker.*to_dask"):
+                lazy.compute()
+            assert len(held.to_dask().compute()) == len(expected)
+    assert_same_rows(rows(held.to_arrow()), expected)
+    del lazy
+    gc.collect()  # the errors' tracebacks hold it
+    session.close()
+
+
+def test_a_bucketed_table_is_lost_while_the_next_is_made(session, tables, monkeypatch):
+    register(session, {"l": tables["l"], "r": tables["l"]}, distributed_by="k", buckets=4)
+    ensure, held = HeldTable.ensure, []
+
+    def ensure_then_kill(table):
+        holding = ensure(table)
+        if not held:
+            held.append(None)
+            replace_worker(session.client)
+        return holding
+
+    monkeypatch.setattr(HeldTable, "ensure", ensure_then_kill)
+    check(session, {"l": tables["l"], "r": tables["l"]}, "SELECT COUNT(*), SUM(v) FROM l SEMI JOIN r USING (k)")
+    session.close()
+
+
+def test_workers_join_and_retire_mid_query(session, tables, monkeypatch):
+    cluster = session.client.cluster
+    for size in (3, 2):
+        with monkeypatch.context() as patched:
+            before_wait(patched, 2, lambda size=size: (cluster.scale(size), cluster.sync(cluster._correct_state)))
+            check(session, tables, SQL.format("[shuffle]"))
+        assert len(session.client.nthreads()) == size
+
+
+@pytest.mark.parametrize("hint", ["[shuffle]", "[broadcast]"])
+def test_an_unwritable_spill_folder_is_named(session, tables, tmp_path, hint):
+    (tmp_path / "file").touch()
+    configure(session, {"exec.spill_directory": tmp_path / "file" / "spill", "exec.max_hash_table_size": 1000})
+    with pytest.raises(js.Error, match=r"file/spill.*exec\.spill_directory"):
+        session.sql(SQL.format(hint)).analyze()
+    session.set("exec.spill_directory", tmp_path / "made")
+    check(session, tables, SQL.format(hint))
+    assert os.listdir(tmp_path / "made") == []
+
+
+def test_a_full_disk_is_named(session):
+    session.set("exec.max_hash_table_size", 1000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    session.client.run(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(js.Error, match=r"Cannot spill to .*exec\.spill_directory"):
+            session.sql(SQL.format("[shuffle]")).analyze()
+    finally:
+        session.client.run(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
+    assert_nothing_left(session.client)
+
+
+def open_files():
+    """Those without a name too, which psutil leaves out."""
+    paths = []
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            paths.append(os.readlink(descriptor))
+    return [path for path in paths if path.startswith("/")]
+
+
+def assert_nothing_left(client, collect=False):
+    def on_worker(dask_worker):
+        if collect:
+            gc.collect()
+        spills = [path for path in open_files() if path.startswith(dask_worker.local_directory + "/")]
+        keys = [key for key in dask_worker.state.tasks if not str(key).startswith("table-")]
+        return [*keys, *spills, *filter(None, [Account.of(dask_worker).used])]
+
+    def on_scheduler(dask_scheduler):
+        return [key for key in dask_scheduler.tasks if not str(key).startswith("table-")]
+
+    def remains():
+        found = client.run(on_worker, on_error="return").values()  # a worker may be on its way out
+        return [*client.run_on_scheduler(on_scheduler), *filter(None, found)]
+
+    deadline = time.monotonic() + 100
+    while left := remains():
+        assert time.monotonic() < deadline, left
+        time.sleep(0.1)
+
+
+def test_ctrl_c_stops_the_tasks(session, monkeypatch):
+    def interrupt_the_join():
+        until(lambda: "join" in str(list(session.client.processing().values())))
+        time.sleep(0.5)
+        raise KeyboardInterrupt
+
+    before_wait(monkeypatch, 2, interrupt_the_join)
+    with pytest.raises(KeyboardInterrupt):
+        session.sql("SELECT COUNT(*) FROM l JOIN r ON l.k + r.k < 0").analyze()  # a trillion pairs
+    assert_nothing_left(session.client)
+
+
+def test_many_queries_do_not_grow_the_workers(session, p2p):
+    def allocated():
+        gc.collect()
+        return pa.total_allocated_bytes(), len(open_files())
+
+    session.register("t", pa.table({"k": np.arange(20_000)}), partitions=2)
+    sizes = []
+    for _ in range(2):
+        for hint in ["[shuffle]", "[broadcast]"] * 15:
+            session.sql(f"SELECT COUNT(*) FROM t a JOIN {hint} t b USING (k)").to_arrow()
+        assert_nothing_left(session.client)
+        sizes.append(np.sum(list(session.client.run(allocated).values()), axis=0))
+    assert sizes[1][0] <= sizes[0][0] + (1 << 20) and sizes[1][1] <= sizes[0][1]
+
+
+def test_local_and_persisted_tables_go_with_their_last_user(session):
+    with session.client.as_current():
+        session.table("r").persist().to_dask().compute()
+        session.table("r").to_dask().compute()
+        session.table("r").persist().analyze()
+    session.register("r", pa.table({"k": [1]}))
+
+    def keys():
+        gc.collect()
+        return session.client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+
+    until(lambda: not keys())
