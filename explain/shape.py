@@ -34,7 +34,13 @@ _SPECS = {
     "Ranged": "Range",
     "Scattered": "ExecutionAny",
 }
-_KINDS = {"Hashed": "hash", "Replicated": "replicated", "Gathered": "gather", "Ranged": "range", "Scattered": "parked"}
+_KINDS = {
+    "Hashed": "hash",
+    "Replicated": "replicated",
+    "Gathered": "gather",
+    "Ranged": "range",
+    "Scattered": "materialized",
+}
 
 
 @dataclass(frozen=True, eq=False)

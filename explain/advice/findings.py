@@ -87,7 +87,12 @@ class _Diagnosis:
 
     def _is_flipped(self, join: Join) -> bool:
         method, share = _method(join), self._estimates.passing_share(join.left)
-        if join.kind.is_rigid or method.algorithm != "hash" or self._estimates.was_cut_short(join.left) or not share:
+        if (
+            not join.kind.is_pairwise
+            or method.algorithm != "hash"
+            or self._estimates.was_cut_short(join.left)
+            or not share
+        ):
             return False
         probed = self._measured.probe_rows(join) / share  # as the build side it would not have been filtered
         return self._measured.build_rows(join) > max(_FLIPPED * probed, probed + _FEWEST_ROWS)
@@ -176,7 +181,7 @@ class _Diagnosis:
         if self._is_flipped(join):
             return "the larger side built", join.left, None
         if strategy == "broadcast" and _method(join).keys and built > max(probed, _FEWEST_ROWS):
-            is_free = not join.kind.is_rigid and self._estimates.is_whole(join.left)
+            is_free = join.kind.is_pairwise and self._estimates.is_whole(join.left)
             return ("a large side was broadcast", join.right, "shuffle") if is_free else None
         was_moved = isinstance(unstaged(join.left), Exchange) and not join.kind.keeps_unmatched_right
         if strategy == "shuffle" and was_moved and built < min(probed / _MISESTIMATED, _FEWEST_ROWS):

@@ -190,17 +190,17 @@ class JoinKind(enum.Enum):
     ASOF_LEFT = "ASOF_LEFT_OUTER_JOIN"
 
     @property
-    def is_rigid(self) -> bool:
-        """Whether a match depends on the other rows of the right side.
+    def is_pairwise(self) -> bool:
+        """Whether two rows alone decide if they match. In NOT IN and ASOF, the right side's other rows count too.
 
-        The sides then cannot swap, and neither a condition of the join nor a filter on the right side may move.
+        Only a pairwise join may swap its sides, or have a condition or a filter on its right side moved.
         """
-        return self in (JoinKind.LEFT_NULL_AWARE_ANTI, JoinKind.ASOF, JoinKind.ASOF_LEFT)
+        return self not in (JoinKind.LEFT_NULL_AWARE_ANTI, JoinKind.ASOF, JoinKind.ASOF_LEFT)
 
     @property
     def mirrored(self) -> JoinKind:
         """The kind that gives the same rows once the sides are swapped."""
-        assert not self.is_rigid
+        assert self.is_pairwise
         side, _, rest = self.name.partition("_")
         other = {"LEFT": "RIGHT", "RIGHT": "LEFT"}.get(side, side)
         return JoinKind[f"{other}_{rest}" if rest else other]

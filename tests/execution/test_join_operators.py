@@ -64,7 +64,7 @@ def by_loop(kind, left, right, matches):
 
 
 @pytest.mark.parametrize("keys", KEYS)
-@pytest.mark.parametrize("kind", [kind for kind in JoinKind if not kind.is_rigid], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [kind for kind in JoinKind if kind.is_pairwise], ids=lambda kind: kind.name)
 def test_the_rows_are_those_of_a_nested_loop(kind, keys, tmp_path):
     join_keys, same_key = KEYS[keys]
     mark = MARK if "MARK" in kind.name else None

@@ -234,7 +234,7 @@ def test_a_long_chain_of_joins_is_cut(session):
     configure(session, {BUDGET: "32MiB", "planner.join_strategy": "broadcast"})
     joins = " ".join(f"LEFT JOIN m t{n + 1} ON t{n + 1}.k = t{n}.v" for n in range(6))
     profile = check(session, tables, f"SELECT SUM(t6.v - t0.k) FROM m t0 {joins}")
-    assert "parked" in [exchange["kind"] for exchange in profile["exchanges"]]
+    assert "materialized" in [exchange["kind"] for exchange in profile["exchanges"]]
     assert {join["mode"] for join in profile["joins"]} == {"in_memory"}
 
 

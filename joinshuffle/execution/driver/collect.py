@@ -58,22 +58,24 @@ def _blocks(run: Run, graph: Graph, plan: Node, room: int) -> Iterable[Block]:
         graph = run.new_graph()
     elif expected <= run.sizing.block_bytes:
         return run.fetch(graph, graph.add_stage(plan, Keep(min(run.sizing.block_bytes, room))), plan, room)
-    parked = graph.add_parking(plan, room)
-    return _unparked(run, parked, run.keep(graph, parked, plan, room))
+    materialized = graph.add_materialized(plan, room)
+    return _read_back(run, materialized, run.keep(graph, materialized, plan, room))
 
 
-def _unparked(run: Run, parked: Output, senders: Sequence[TaskMetrics]) -> Iterator[Block]:
+def _read_back(run: Run, materialized: Output, senders: Sequence[TaskMetrics]) -> Iterator[Block]:
     part_bytes = min(_PART_BYTES, run.sizing.block_bytes)
     counts = {task.partition: task.sent_bytes // part_bytes + 1 for task in senders if task.sent_rows}
     parts = [(partition, part, count) for partition, count in counts.items() for part in range(count)]
     wave = max(min(run.sizing.cluster.threads, 16), 4)
     for start in range(0, len(parts), wave):
         graph = run.new_graph()
-        yield from run.fetch(graph, read_parts(graph, parked, parts[start : start + wave]))
+        yield from run.fetch(graph, read_parts(graph, materialized, parts[start : start + wave]))
 
 
-def read_parts(graph: Graph, parked: Output, parts: Sequence[tuple[int, int, int]]) -> list[TaskRef]:
+def read_parts(graph: Graph, materialized: Output, parts: Sequence[tuple[int, int, int]]) -> list[TaskRef]:
     """Each part is a partition, its own number, and how many parts that partition has."""
     name = graph.name("collect")
-    made = [Task((name, f"{part[0]}.{part[1]}"), tasks.read_parked, parked.barrier, *part) for part in parts]
+    made = [
+        Task((name, f"{part[0]}.{part[1]}"), tasks.read_materialized, materialized.barrier, *part) for part in parts
+    ]
     return [graph.add(task, part[0], is_pinned=True) for task, part in zip(made, parts, strict=True)]

@@ -88,7 +88,7 @@ class Graph:
         """A stage whose rows stay in their partitions."""
         limit = self.transport.in_place_limit
         is_small = self.transport.estimator.of(root).nbytes <= limit
-        return Output(self.add_stage(root, Keep(limit))) if is_small else self.add_parking(root)
+        return Output(self.add_stage(root, Keep(limit))) if is_small else self.add_materialized(root)
 
     def _add_exchange(self, exchange: Exchange) -> Output:
         child, target = exchange.child, exchange.target
@@ -103,7 +103,7 @@ class Graph:
             expected = self.transport.estimator.of(child).rows / self._distributions.of(child).partitions
             return self._add_shuffle(child, Send("", target, watch=watch, expected_rows=expected))
         if not isinstance(child, Staged):  # its rows are read twice: for a sample, and to be sent
-            self._staged[child.id] = self.add_parking(child)
+            self._staged[child.id] = self.add_materialized(child)
             child = Staged(child, 0, 0, id=child.id)
         samples = self.add_stage(child, TakeSample(target))
         name, is_fixed = self.name("bounds"), isinstance(self.transport, FixedTransport)
@@ -111,10 +111,10 @@ class Graph:
         bounds = self.add(Task(name, choose, target, *samples))
         return self._add_shuffle(child, Send("", target), bounds)
 
-    def add_parking(self, root: Node, max_bytes: float = math.inf) -> Output:
+    def add_materialized(self, root: Node, max_bytes: float = math.inf) -> Output:
         return self._add_shuffle(root, Send("", Scattered(self._distributions.of(root).partitions), max_bytes))
 
-    def add_parking_in_parts(self, root: Node, parts: Hashed) -> Output:
+    def add_materialized_in_parts(self, root: Node, parts: Hashed) -> Output:
         """Each partition becomes several, by the hash of some columns."""
         target = Scattered(self._distributions.of(root).partitions * parts.partitions)
         return self._add_shuffle(root, Send("", target, parts=parts))
@@ -171,7 +171,7 @@ class Graph:
 
     def _computed_once(self, use: Shared) -> Node:
         if use.key not in self._shared:
-            self._shared[use.key] = use, self.add_parking(use.child)
+            self._shared[use.key] = use, self.add_materialized(use.child)
         first, output = self._shared[use.key]
         rows = Staged(first, 0, 0)
         self._staged[rows.id] = output

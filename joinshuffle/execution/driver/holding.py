@@ -16,12 +16,12 @@ def hold(run: Run, query: Query) -> Holding:
 
     def last_stage(graph: Graph, plan: Node) -> Holding:
         estimate, placed = graph.transport.estimator.of(plan), Distributions().of(plan)
-        parked = graph.add_parking(plan)
-        senders = run.keep(graph, parked, plan)
+        materialized = graph.add_materialized(plan)
+        senders = run.keep(graph, materialized, plan)
         counts = {task.partition: task.sent_bytes // run.sizing.block_bytes + 1 for task in senders}
         parts = [(partition, part, count) for partition, count in counts.items() for part in range(count)]
         graph = run.new_graph()
-        futures = run.detach(graph, read_parts(graph, parked, parts))
+        futures = run.detach(graph, read_parts(graph, materialized, parts))
         rows = sum(task.sent_rows for task in senders)
 
         keys = placed.keys if isinstance(placed, Hashed) and not placed.is_spread and len(parts) == len(senders) else ()

@@ -74,11 +74,11 @@ def lazy_graph(
     if parts <= 1:
         blocks = graph.add_stage(plan, Keep(math.inf))
     elif columns:
-        parked = graph.add_parking_in_parts(plan, Hashed.on(columns, parts))
-        blocks = read_parts(graph, parked, [(partition, 0, 1) for partition in range(partitions * parts)])
+        materialized = graph.add_materialized_in_parts(plan, Hashed.on(columns, parts))
+        blocks = read_parts(graph, materialized, [(partition, 0, 1) for partition in range(partitions * parts)])
     else:
         wanted = [(partition, part, parts) for partition in range(partitions) for part in range(parts)]
-        blocks = read_parts(graph, graph.add_parking(plan), wanted)
+        blocks = read_parts(graph, graph.add_materialized(plan), wanted)
     name, finish = graph.name("to_pandas"), DataNode(None, _Finish(query.outputs, query.schema, convert))
     ends = [graph.add(Task((name, at), _Finish.__call__, finish, block)) for at, block in enumerate(blocks)]
     return graph.tasks | {future.key: future for future in needed}, [end.key for end in ends]

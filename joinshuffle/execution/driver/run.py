@@ -196,6 +196,6 @@ class Run:
 
 
 def _senders(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:
-    """Parked rows pass through several stages, and count once."""
+    """Materialized rows pass through several stages, and count once."""
     tasks = {task.partition: task for outcome in outcomes if (task := outcome.metrics) and task.root_id == root.id}
     return [tasks[partition] for partition in sorted(tasks)]

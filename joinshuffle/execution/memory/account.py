@@ -13,14 +13,14 @@ from joinshuffle.plan.resources import query_memory, worker_limit
 _accounts: weakref.WeakKeyDictionary[Any, Account] = weakref.WeakKeyDictionary()
 _accounts_lock = threading.Lock()
 
-Purse = tuple[str, int]  # a part of the account, and the most that it may hold
+Quota = tuple[str, int]  # a part of the account, and the most that it may hold
 
 
 class Account:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.used = 0
-        self._by_purse: Counter[str] = Counter()
+        self._by_quota: Counter[str] = Counter()
         self._lock = threading.RLock()  # a reservation may be finalized while its thread is in `change`
 
     @staticmethod
@@ -36,31 +36,31 @@ class Account:
         held.resize(size, force=True)
         return held
 
-    def change(self, amount: int, purses: Sequence[Purse], force: bool) -> bool:
+    def change(self, amount: int, quotas: Sequence[Quota], force: bool) -> bool:
         with self._lock:
-            over = self.used + amount > self.limit or any(self._by_purse[name] + amount > most for name, most in purses)
+            over = self.used + amount > self.limit or any(self._by_quota[name] + amount > most for name, most in quotas)
             if over and amount > 0 and not force:
                 return False
             self.used += amount
-            for name, _ in purses:
-                self._by_purse[name] += amount
-                if not self._by_purse[name]:
-                    del self._by_purse[name]
+            for name, _ in quotas:
+                self._by_quota[name] += amount
+                if not self._by_quota[name]:
+                    del self._by_quota[name]
             return True
 
 
 class Reservation:
     """What one holder has of an account. It is given back when released, or when the holder is gone."""
 
-    def __init__(self, account: Account, purses: Sequence[Purse] = (), least: int = 0, most: int = 2**62) -> None:
+    def __init__(self, account: Account, quotas: Sequence[Quota] = (), least: int = 0, most: int = 2**62) -> None:
         """Up to `least` is always granted, so that no operator waits or fails; more than `most` never is."""
         self.least, self.most = least, most
         self.size = self.peak = 0
-        self._account, self._purses = account, purses
+        self._account, self._quotas = account, quotas
 
     def resize(self, size: float, force: bool = False) -> bool:
         size, force = int(size), force or size <= self.least
-        if (size > self.most and not force) or not self._account.change(size - self.size, self._purses, force):
+        if (size > self.most and not force) or not self._account.change(size - self.size, self._quotas, force):
             return False
         self.size, self.peak = size, max(self.peak, size)
         return True

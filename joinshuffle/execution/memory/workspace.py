@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
-from joinshuffle.execution.memory.account import Account, Purse, Reservation
+from joinshuffle.execution.memory.account import Account, Quota, Reservation
 from joinshuffle.execution.memory.spill import SpillFile, Spool
 from joinshuffle.plan.metrics import Mode, OperatorMetrics
 
@@ -16,7 +16,7 @@ from joinshuffle.plan.metrics import Mode, OperatorMetrics
 class Workspace:
     metrics: OperatorMetrics
     account: Account
-    purse: Purse
+    quota: Quota
     budget: int  # the most that one reservation can get
     folder: str
     checkpoint: Callable[[], None]  # raises if the task has been cancelled
@@ -35,7 +35,7 @@ class Workspace:
         return replace(self, budget=self.budget // 2)
 
     def reserve(self) -> Reservation:
-        return Reservation(self.account, [self.purse], least=self.budget // 16, most=self.budget)
+        return Reservation(self.account, [self.quota], least=self.budget // 16, most=self.budget)
 
     @contextlib.contextmanager
     def memory(self) -> Iterator[Reservation]:

@@ -35,10 +35,10 @@ class TaskContext:
         self.account = Account.of(worker)
         self._worker, self._key = worker, thread_state.key
         self._settings = settings
-        self._purse = (query_id, settings.query_memory(self.account.limit))
+        self._quota = (query_id, settings.query_memory(self.account.limit))
         self._neighbours = min(tasks_per_worker, worker.state.nthreads)
         self.filters: dict[Any, KeyFilter] = {}  # from this task's joins
-        self.filter_bytes = self._purse[1] // (8 * self._neighbours)
+        self.filter_bytes = self._quota[1] // (8 * self._neighbours)
         self._timed = 0.0  # seconds that some operator has been charged for
 
     def checkpoint(self) -> None:
@@ -49,12 +49,12 @@ class TaskContext:
 
     def workspace(self, node_id: int, shared: bool = False) -> Workspace:
         """A `shared` one is for what all the worker's tasks use together, and so is not divided among them."""
-        budget = int(self._purse[1] * OPERATOR_SHARE / (1 if shared else self._neighbours))
+        budget = int(self._quota[1] * OPERATOR_SHARE / (1 if shared else self._neighbours))
         max_entries = max(self._settings["exec.max_hash_table_size"], 1)
         return Workspace(
             metrics=self.metrics_of(node_id),
             account=self.account,
-            purse=self._purse,
+            quota=self._quota,
             budget=budget,
             folder=self._settings.spill_directory or self._worker.local_directory,
             checkpoint=self.checkpoint,

@@ -76,14 +76,14 @@ class TakeSample:
 
 @dataclass(frozen=True)
 class Send:
-    """To a `Scattered` target, rows stay in their partition: they are parked, to be read more than once or in parts."""
+    """Sends rows to a shuffle. A `Scattered` target materializes them in place, to be read again or in parts."""
 
     shuffle_id: str
     target: Distribution
     max_bytes: float = math.inf
     watch: SkewWatch | None = None
     expected_rows: float = 0.0  # of one task
-    parts: Hashed | None = None  # into which each parked partition is cut
+    parts: Hashed | None = None  # into which each materialized partition is cut
 
     def consume(self, batches: Iterator[Batch], task: TaskContext) -> p2p.Receipt:
         routed = self._routed(_at_most(self.max_bytes, batches, task), task)

@@ -128,7 +128,7 @@ def choose_bounds_once(name: str, target: Ranged, *samples: Outcome) -> Outcome:
     return Outcome(pickle.loads(first))
 
 
-def read_parked(barrier: Outcome, partition: int, part: int, parts: int) -> Outcome:
+def read_materialized(barrier: Outcome, partition: int, part: int, parts: int) -> Outcome:
     ticket: p2p.Ticket = barrier.value
 
     def read() -> Outcome:

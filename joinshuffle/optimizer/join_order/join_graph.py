@@ -212,7 +212,7 @@ class JoinGraph:
         if dependent:
             kind, keyed = dependent.join.kind, dependent.keyed
             width = width if kind.emits_right else a.width
-            if kind.is_rigid or probe is a:
+            if not kind.is_pairwise or probe is a:
                 probe, build, passing = a, b, dependent.growth if kind is JoinKind.LEFT_SEMI else 1.0
             else:
                 passing = a.rows / dependent.key_domain

@@ -37,7 +37,7 @@ class Distributions:
                 return replace(placed, is_spread=True) if has_spread and isinstance(placed, Hashed) else placed
             case Exchange(target=Hashed() as target):
                 return Hashed.on(map(without_widening, target.expressions), target.partitions)
-            case Exchange(target=Scattered()):  # parked where they are
+            case Exchange(target=Scattered()):  # materialized where they are
                 return self.of(node.child)
             case Exchange():
                 return node.target

@@ -37,7 +37,7 @@ def with_hot_keys(
         stays = not isinstance(other, Exchange | Staged)
         is_worthwhile = not stays or estimator.of(other).nbytes <= _MOST_MOVED_FOR_A_SPLIT * estimator.of(side).nbytes
         return replace(
-            side, watch=SkewWatch(is_adaptive and is_worthwhile and not join.kind.is_rigid, null_safe, hashes)
+            side, watch=SkewWatch(is_adaptive and is_worthwhile and join.kind.is_pairwise, null_safe, hashes)
         )
 
     sides = [watched(join.left, join.right, named[0]), watched(join.right, join.left, named[1])]
@@ -58,9 +58,7 @@ def _split(join: Join, keys: tuple[JoinKey, ...]) -> KeySplit | None:
 
 def named_hot_keys(join: Join, hint: Hint) -> tuple[JoinKey, tuple[frozenset[int], frozenset[int]]] | None:
     """The key that a skew hint names, and the hashes of its values, on the probe side or on the build side."""
-    keys = (
-        keys_and_residual(join.conditions, join.left.columns)[0] if hint.hot_column and not join.kind.is_rigid else ()
-    )
+    keys = keys_and_residual(join.conditions, join.left.columns)[0] if hint.hot_column and join.kind.is_pairwise else ()
     for key in keys:
         for side in (key.left, key.right):
             column, *others = side.columns

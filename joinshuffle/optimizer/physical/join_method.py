@@ -44,7 +44,7 @@ class JoinPlanner:
         options = self._options(join, rows, only=skewed[0] if skewed else None)
         is_adaptive = self.sizing.settings["exec.enable_adaptive"]
         settled = None if is_adaptive else join.method
-        if not any(hint.builds for hint in join.hints) and not settled and not join.kind.is_rigid:
+        if not any(hint.builds for hint in join.hints) and not settled and join.kind.is_pairwise:
             options += self._options(join.mirrored(), rows)
         chosen, offer, why = self._choose(options, join.hints, settled)
         keys, residual = _keys_and_residual(chosen)
@@ -54,7 +54,7 @@ class JoinPlanner:
         sorts = self.sizing.prefers_sorting("planner.enable_hashjoin", build, parts > 1)
         algorithm, bounds = choose_algorithm(chosen, build, sorts)
         reason = f"{offer.strategy}, {why}: {_comparison(options)}"
-        # A task holds the tables of all its joins at once. Too many, and the rows are parked between two of them.
+        # A task holds the tables of all its joins at once. If they would not fit, rows are materialized between two.
         held = [*_tables_held(chosen.left), build.needed_bytes / parts]
         is_crowded = self.memory_wins and sum(held) > self.sizing.memory * OPERATOR_SHARE
         is_crowded = is_crowded and sum(size > _SMALL_TABLE_BYTES for size in held) > 2

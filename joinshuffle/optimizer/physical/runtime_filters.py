@@ -94,7 +94,7 @@ def _targets_under_join(join: Join, key: Expr) -> Iterator[tuple[Scan, Expr]]:
     on_left = key.columns <= join.left.column_set
     side, other = (join.left, join.right) if on_left else (join.right, join.left)
     is_padded = kind.keeps_unmatched_right if on_left else kind.keeps_unmatched_left
-    if (kind.is_rigid and not on_left) or (is_padded and not isinstance(bare, Column)):
+    if (not kind.is_pairwise and not on_left) or (is_padded and not isinstance(bare, Column)):
         return
     yield from _targets(side, key)
     if kind in (JoinKind.INNER, JoinKind.LEFT_SEMI, JoinKind.RIGHT_SEMI):

@@ -113,5 +113,5 @@ def _copies_meet(join: Join) -> bool:
     split = join.method and join.method.split
     staged = [side for side in join.children if isinstance(side, Staged)]
     spread = {key.hash for side in staged for key in side.hot_keys if key.is_spread} - {None}
-    can_copy = all(isinstance(side, Exchange | Staged) for side in join.children) and not join.kind.is_rigid
+    can_copy = all(isinstance(side, Exchange | Staged) for side in join.children) and join.kind.is_pairwise
     return can_copy and spread == (split.probe_hashes | split.build_hashes if split else set())

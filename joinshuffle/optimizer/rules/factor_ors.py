@@ -24,7 +24,7 @@ def factor_ors(query: Query) -> Node:
 
     def rewrite(node: Node) -> Node:
         node = node.map_children(rewrite)
-        if isinstance(node, Filter) or (isinstance(node, Join) and not node.kind.is_rigid):
+        if isinstance(node, Filter) or (isinstance(node, Join) and node.kind.is_pairwise):
             conditions = tuple(part for condition in node.conditions for part in _factored(condition, origins))
             return node if conditions == node.conditions else replace(node, conditions=conditions)
         return node

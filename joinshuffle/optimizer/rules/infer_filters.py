@@ -28,7 +28,7 @@ def infer_filters(query: Query) -> Node:
         return _facts_of(node, facts)
 
     def rewrite(node: Node) -> Node:
-        if isinstance(node, Join) and not node.kind.is_rigid:
+        if isinstance(node, Join) and node.kind.is_pairwise:
             matched = _of_matches(node, facts(node.left) | facts(node.right))
             kept = node.kind.keeps_unmatched_left, node.kind.keeps_unmatched_right
             sides = []
@@ -55,7 +55,7 @@ def _facts_of(node: Node, facts: Callable[[Node], _Facts]) -> _Facts:
             return {column: [substitute(test, {value: column}) for test in known[value]] for column, value in renamed}
         case Aggregate() | Sort() | Limit() | Hinted():
             return _about(facts(node.child), node.columns)
-        case Join() if node.kind.is_rigid:
+        case Join() if not node.kind.is_pairwise:
             return facts(node.left)
         case Join():
             kind, known = node.kind, facts(node.left) | facts(node.right)

@@ -94,7 +94,7 @@ def _obstacle(join: Join, hints: Sequence[Hint]) -> str | None:
     kind, keys = join.kind, keys_and_residual(join.conditions, join.left.columns)[0]
     strategies, algorithms = {hint.strategy for hint in hints}, {hint.algorithm for hint in hints} - {None}
     if any(hint.builds == "left" for hint in hints):
-        if kind.is_rigid:
+        if not kind.is_pairwise:
             return f"only the right side of this {kind.value} can build"
         kind = kind.mirrored
     if algorithms and kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):

@@ -88,7 +88,7 @@ def rewritten(conditions: Iterable[Expr], replacements: Mapping[Column, Expr]) -
 
 
 def _push_into_join(join: Join, above: list[Expr]) -> Node:
-    if join.kind.is_rigid:
+    if not join.kind.is_pairwise:
         moved, above = _split(above, join.left.columns, safe_only=True)
         return filtered(join.with_children([pushed(join.left, moved), pushed(join.right, ())]), above)
     kind, own = join.kind, [part for condition in join.conditions for part in conjuncts(condition)]

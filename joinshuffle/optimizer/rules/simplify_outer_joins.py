@@ -59,8 +59,8 @@ def _simplify_join(join: Join, above: Sequence[Expr]) -> Join:
     if kind in _WITHOUT_UNMATCHED_RIGHT and _drops_padding(above, join.left):
         kind = _WITHOUT_UNMATCHED_RIGHT[kind]
     left = [] if kind.keeps_unmatched_right else list(above)
-    right = [] if kind.keeps_unmatched_left or kind.is_rigid else list(above)
-    if not kind.is_rigid:
+    right = [] if kind.keeps_unmatched_left or not kind.is_pairwise else list(above)
+    if kind.is_pairwise:
         left += () if kind.keeps_unmatched_left else join.conditions
         right += () if kind.keeps_unmatched_right else join.conditions
     return replace(join, kind=kind, left=_simplify(join.left, left), right=_simplify(join.right, right))

@@ -85,22 +85,22 @@ class ColumnSurvey:
         if not best.notation or not self._marked:
             return [best]
         rivals = [other for other in self.spellings if other.notation not in ("", best.notation)]
-        rivals = [rival for rival in rivals if _habit(rival) != _habit(best)]
+        rivals = [rival for rival in rivals if _convention(rival) != _convention(best)]
         return [best, *rivals[:1]]
 
     @property
-    def habit(self) -> str:
+    def convention(self) -> str:
         """What its values prove about how the table is written, or ""."""
-        return _habit(self.readings[0]) if self._marked and len(self.readings) == 1 else ""
+        return _convention(self.readings[0]) if self._marked and len(self.readings) == 1 else ""
 
-    def chosen(self, habits: set[str], commas_delimit: bool) -> Spelling:
-        """`habits` are those of the table's unambiguous columns."""
+    def chosen(self, conventions: set[str], commas_delimit: bool) -> Spelling:
+        """`conventions` are those of the table's unambiguous columns."""
         readings = self.readings
         if len(readings) > 1:
             assert self._marked is not None
             if commas_delimit and "," not in self._marked.value:
-                habits = habits | {"."}
-            if len(usual := [reading for reading in readings if _habit(reading) in habits]) != 1:
+                conventions = conventions | {"."}
+            if len(usual := [reading for reading in readings if _convention(reading) in conventions]) != 1:
                 name = "decimal" if is_numeric(readings[0].kind) else "date_format"
                 raise Error(
                     f"{self._marked.place}: {self._marked.value!r} in column {self._name} can be read in two ways. "
@@ -118,11 +118,11 @@ class ColumnSurvey:
 
 
 def chosen_spellings(columns: Mapping[str, ColumnSurvey], commas_delimit: bool) -> dict[str, Spelling]:
-    habits = {column.habit for column in columns.values()}
-    return {name: column.chosen(habits, commas_delimit) for name, column in columns.items()}
+    conventions = {column.convention for column in columns.values()}
+    return {name: column.chosen(conventions, commas_delimit) for name, column in columns.items()}
 
 
-def _habit(spelling: Spelling) -> str:
+def _convention(spelling: Spelling) -> str:
     """What the columns of one table can be expected to share: the decimal mark, or whether the day comes first."""
     return spelling.notation[:3].replace("%B", "%b")
 

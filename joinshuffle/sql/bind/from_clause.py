@@ -116,7 +116,7 @@ class FromBinder:
         binder, outer = self._to_the_right_of(left)
         right = binder._item(node.this)
         arguments = outer.arguments(right.plan)
-        if arguments and (kind.is_rigid or not follows_left(kind)):
+        if arguments and (not kind.is_pairwise or not follows_left(kind)):
             raise unsupported("a RIGHT, FULL or ASOF join whose right side reads its left side")
         condition, scope = self._condition(node, kind, left.scope, right.scope)
         if not (kind.emits_left and kind.emits_right):
@@ -178,7 +178,7 @@ def joined_on(join: Join, condition: Expr) -> Node:
         sides[side], answer = answered(sides[side], [subquery])
         answers |= answer
     conditions = join.conditions + conjuncts(inlined(condition, answers))
-    if join.kind.is_rigid:
+    if not join.kind.is_pairwise:
         conditions = asof_conditions(conditions, *sides)
     return replace(join.with_children(sides), conditions=conditions)
 

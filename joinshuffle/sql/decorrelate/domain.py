@@ -51,7 +51,7 @@ def follows_left(kind: JoinKind) -> bool:
 
 
 def follows_right(kind: JoinKind) -> bool:
-    return not kind.is_rigid and follows_left(kind.mirrored)
+    return kind.is_pairwise and follows_left(kind.mirrored)
 
 
 def as_group_limit(node: Limit | GroupLimit) -> GroupLimit:

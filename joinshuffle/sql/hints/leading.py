@@ -104,7 +104,7 @@ class _Rearranger:
             level.conditions += node.conditions
             return self._collect(node.left, level) | self._collect(node.right, level)
         special = _Special(node, level, level)
-        if node.kind is JoinKind.FULL or node.kind.is_rigid:
+        if node.kind is JoinKind.FULL or not node.kind.is_pairwise:
             special.left = _Level(special)
         left, right = self._collect(node.left, special.left), _Level(special)
         right.tables = self._collect(node.right, right)
@@ -129,7 +129,7 @@ class _Rearranger:
     def _special(self, a: _Part, b: _Part) -> tuple[Join, _Level]:
         due = [special for special in self._waiting if special in (a.level.owner, b.level.owner)]
         for special in due:
-            for left, right in [(a, b)] if special.join.kind.is_rigid else [(a, b), (b, a)]:
+            for left, right in [(a, b)] if not special.join.kind.is_pairwise else [(a, b), (b, a)]:
                 if self._can_join(special, left, right):
                     self._waiting.remove(special)
                     has_own_level = special.left is not special.level

@@ -39,7 +39,7 @@ class KeySample:
 
 class DuplicateWatch:
     def __init__(self, spec: JoinSpec, metrics: OperatorMetrics) -> None:
-        self._keys = spec.keys if spec.emits_pairs and not spec.kind.is_rigid else ()
+        self._keys = spec.keys if spec.emits_pairs and spec.kind.is_pairwise else ()
         self._ours, self._theirs = [key.left for key in self._keys], [key.right for key in self._keys]
         self._metrics = metrics
         self._latest: Batch | None = None

@@ -67,7 +67,7 @@ def _join(
             yield from hybrid.probe(probe)
         for ours, theirs in hybrid.spilled_pairs():
             pair = spec
-            if not spec.kind.is_rigid and _needed(ours) < _needed(theirs):
+            if spec.kind.is_pairwise and _needed(ours) < _needed(theirs):
                 pair, ours, theirs = spec.mirrored(), theirs, ours
                 work.metrics.reversals += 1
             helped = theirs.rows <= _LEAST_SHRINKING * (hybrid.build_rows if pair is spec else hybrid.probe_rows)
