@@ -1,5 +1,7 @@
 """Tables that live in the client's memory are sent to the cluster once, and again only if the cluster loses them."""
 
+from __future__ import annotations
+
 import sys
 import threading
 import uuid

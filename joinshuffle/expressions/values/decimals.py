@@ -19,7 +19,7 @@ _WIDE_DIGITS = 76
 _WIDE_OPERAND = pa.decimal256(1, 0)
 
 _CHECKED = {"+": pc.add_checked, "-": pc.subtract_checked, "*": pc.multiply_checked}
-_UNCHECKED = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "%": pc.remainder}
+_UNCHECKED = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "%": lambda left, right: pc.remainder(left, right)}
 
 
 def narrow(value: Value) -> Value:

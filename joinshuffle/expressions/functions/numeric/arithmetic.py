@@ -20,9 +20,16 @@ _INTEGER_KERNELS = {
     "-": pc.subtract_checked,
     "*": pc.multiply_checked,
     "//": pc.divide_checked,
-    "%": pc.remainder,
+    "%": lambda left, right: pc.remainder(left, right),
 }
-_FLOAT_KERNELS = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "/": pc.divide, "//": pc.divide, "%": pc.remainder}
+_FLOAT_KERNELS = {
+    "+": pc.add,
+    "-": pc.subtract,
+    "*": pc.multiply,
+    "/": pc.divide,
+    "//": pc.divide,
+    "%": lambda left, right: pc.remainder(left, right),
+}
 
 
 def bind(name: str, args: Sequence[Expr]) -> Expr:
