@@ -17,7 +17,8 @@ from joinshuffle.api.key_queries import commonest_keys, rows_per_partition
 from joinshuffle.api.table_queries import bucketed, by_position, named_as, whole_table
 from joinshuffle.api.variants import Variants, compare
 from joinshuffle.columns.boundary import shown_value
-from joinshuffle.columns.pandas_io import partition_meta, to_pandas, to_partition
+from joinshuffle.columns.pandas_io import to_pandas, to_partition
+from joinshuffle.dataframes.partition_meta import partition_meta
 from joinshuffle.errors import Error
 from joinshuffle.execution.driver.collect import collect
 from joinshuffle.execution.driver.held_tables import HeldTable, Holding

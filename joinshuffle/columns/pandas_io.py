@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.batch import null_batch
-from joinshuffle.columns.boundary import to_plain, to_table
+from joinshuffle.columns.boundary import to_plain
 from joinshuffle.columns.python_objects import dates_as_midnights, type_of_objects
 from joinshuffle.errors import Error
-from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.types import BIGINT, HUGEINT, TEXT, engine_type
 
 if TYPE_CHECKING:
     import pandas as pd
 
 CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
-
-_UNKNOWN_CATEGORIES = "__UNKNOWN_CATEGORIES__"  # as Dask marks them
 
 
 def from_pandas(frame: pd.DataFrame) -> pa.Table:
@@ -48,10 +43,6 @@ def named_positions(frame: pd.DataFrame) -> list[tuple[str, int]]:
 
     levels = [(str(name), at) for at, name in enumerate(index.names) if name is not None]
     return [level for level in levels if not is_copied(*level)] + columns
-
-
-def has_unknown_categories(dtype: Any) -> bool:
-    return bool(dtype == "category" and list(dtype.categories[:1]) == [_UNKNOWN_CATEGORIES])
 
 
 def to_arrow(name: str, series: pd.Series, kind: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
@@ -101,18 +92,6 @@ def to_partition(table: pa.Table) -> pd.DataFrame:
     frame = pd.DataFrame(dict(enumerate(series)), index=pd.RangeIndex(table.num_rows))
     frame.columns = table.column_names
     return frame
-
-
-def partition_meta(outputs: Sequence[tuple[str, Column]]) -> pd.DataFrame:
-    """Dask's meta for the partitions that `to_partition` makes."""
-    from dask.dataframe.utils import clear_known_categories
-
-    meta = to_partition(to_table(null_batch([column for _, column in outputs], 0), outputs))
-    for position, (dtype, (_, column)) in enumerate(zip(meta.dtypes, outputs, strict=True)):
-        # Dask takes unknown categories for text. Those of text are left unknown, as a file may have more of them.
-        if dtype == "category" and (column.categories is None or column.type == TEXT):
-            meta.isetitem(position, clear_known_categories(meta.iloc[:, position]))
-    return meta
 
 
 def _partition_dtype(kind: pa.DataType) -> Any:

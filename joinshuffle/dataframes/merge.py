@@ -8,6 +8,7 @@ from typing import Any
 import dask.dataframe as dd
 import pandas as pd
 
+from joinshuffle.cluster.dask_internals.frame_metadata import name_of
 from joinshuffle.dataframes.carriers import Pickled
 from joinshuffle.dataframes.merge_layout import KINDS, SIDES, Layout, layout_of
 from joinshuffle.dataframes.merge_plan import Merged
@@ -62,13 +63,13 @@ def merge(
     pickles = {column for request, column in columns.items() if isinstance(request.encoding, Pickled)}
     query = Query(plan, outputs, text="-- js.merge")
     result: dd.DataFrame = engine.to_dask(query, merged.assembly, merged.meta, unstable=pickles)
-    object.__setattr__(result, _ORIGIN, (result._name, merged))
+    object.__setattr__(result, _ORIGIN, (name_of(result), merged))
     return result
 
 
 def _earlier_merge(frame: Any, side: int, layout: Layout) -> Operand | None:
     """The merge that made `frame`, if its plan can be continued: the frame has not been changed in place since."""
     origin: tuple[str, Merged] | None = vars(frame).get(_ORIGIN)
-    if origin is None or origin[0] != frame._name:
+    if origin is None or origin[0] != name_of(frame):
         return None
     return origin[1] if all(origin[1].can_give(slot.position) for slot in layout.slots if slot.side == side) else None

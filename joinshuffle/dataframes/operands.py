@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from distributed import Client
 
+from joinshuffle.cluster.dask_internals.frame_metadata import known_length
 from joinshuffle.dataframes.carriers import Carrier, Pickled
 from joinshuffle.dataframes.key_families import family_of_dtype, family_of_values
 from joinshuffle.errors import Error
@@ -18,7 +19,7 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Node, Scan
 from joinshuffle.plan.types import logical_type
 from joinshuffle.sources.dask.dask_survey import with_known_categories
-from joinshuffle.sources.dask.dask_table import DaskTable, Encoding, FrameColumn, known_length
+from joinshuffle.sources.dask.dask_table import DaskTable, Encoding, FrameColumn
 from joinshuffle.sources.memory_table import MemoryTable
 from joinshuffle.sources.table import Table
 

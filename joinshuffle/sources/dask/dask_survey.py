@@ -13,8 +13,9 @@ import pyarrow as pa
 from dask.delayed import delayed
 from distributed import Client
 
+from joinshuffle.cluster.dask_internals.frame_metadata import has_unknown_categories, meta_of
 from joinshuffle.columns.boundary import categories_of
-from joinshuffle.columns.pandas_io import CONVERSION_ERRORS, has_unknown_categories, named_positions, to_arrow
+from joinshuffle.columns.pandas_io import CONVERSION_ERRORS, named_positions, to_arrow
 from joinshuffle.columns.python_objects import united_type
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import logical_type
@@ -27,10 +28,11 @@ _Found = TypeVar("_Found")
 def open_dask_frame(frame: Any, partitions: int | None, client: Client) -> DaskTable:
     """Computes the frame once on the cluster, and keeps only what it learns."""
     frame = frame.copy() if partitions is None else frame.repartition(npartitions=partitions)
-    named = named_positions(frame._meta)
+    meta = meta_of(frame)
+    named = named_positions(meta)
     checked_schema(pa.schema([(name, pa.null()) for name, _ in named]), "the DataFrame")
-    columns = {name: FrameColumn.at(frame._meta, position) for name, position in named}
-    expected = {name: _expected(name, column.of(frame._meta)) for name, column in columns.items()}
+    columns = {name: FrameColumn.at(meta, position) for name, position in named}
+    expected = {name: _expected(name, column.of(meta)) for name, column in columns.items()}
     surveys = _of_each_partition(frame, functools.partial(_survey, columns, expected), client)
     fields, categories = {}, {}
     for name, column in columns.items():
@@ -48,7 +50,7 @@ def _expected(name: str, empty: pd.Series) -> pa.Array:
 
 def with_known_categories(frame: Any, client: Client) -> pd.DataFrame:
     """The frame's meta. Columns of unknown categories are computed, since no row could say what a missing one is."""
-    meta = frame._meta.copy()
+    meta = meta_of(frame).copy()
     levels = meta.index.nlevels
     every = [FrameColumn.at(meta, position) for position in range(levels + meta.shape[1])]
     unknown = {at: column for at, column in enumerate(every) if has_unknown_categories(column.of(meta).dtype)}

@@ -138,14 +138,6 @@ def narrowed(frame: Any, columns: Sequence[FrameColumn]) -> Any:
     return frame[labels] if len(labels) < len(every) else frame
 
 
-def known_length(frame: Any) -> int | None:
-    """Dask simplifies a length to a literal where it knows it without computing."""
-    from dask.dataframe.dask_expr._reductions import Len
-
-    length = Len(frame.expr).simplify()
-    return int(length.value) if type(length).__name__ == "Literal" else None
-
-
 @dataclass(frozen=True)
 class _PandasSplit:
     frames: Sequence[Any]
