@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import alike, decoded, flags, from_values, valid_flags
-from joinshuffle.kernels.compiler import Array
+from joinshuffle.columns.encodings import alike, decoded, flags, from_values, offsets_and_bytes, valid_flags
+from joinshuffle.kernels import byte_search
+from joinshuffle.kernels.compiler import Array, empty
 from joinshuffle.keys.words import is_word, ordered_words_of
 from joinshuffle.plan.expressions import Column, SortKey
 
@@ -44,6 +45,13 @@ def compare(batch: Batch, bound: Batch, keys: Sequence[SortKey]) -> Array:
         step = (-step if key.descending else step) + (-nulls if key.nulls_first else nulls)
         order = np.where(order == 0, step, order)
     return order
+
+
+def search_bytes(ordered: pa.Array, array: pa.Array, side: str) -> Array:
+    """Does what `numpy.searchsorted` does, for plain text or blobs without NULLs."""
+    counts = empty(len(array), np.int64)
+    byte_search.count_below(*offsets_and_bytes(ordered), *offsets_and_bytes(array), side == "right", counts)
+    return counts
 
 
 def run_starts(batch: Batch, columns: Sequence[Column]) -> Array:

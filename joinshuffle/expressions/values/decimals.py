@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import narrowed, plain, values
 from joinshuffle.expressions.values.domains import bounds, from_ticks
+from joinshuffle.expressions.values.remainders import remainder
 from joinshuffle.expressions.values.vectors import Value, as_arrays, only_where
 from joinshuffle.plan.types import BIGINT, DOUBLE, HUGEINT, TEXT
 
@@ -19,7 +20,7 @@ _WIDE_DIGITS = 76
 _WIDE_OPERAND = pa.decimal256(1, 0)
 
 _CHECKED = {"+": pc.add_checked, "-": pc.subtract_checked, "*": pc.multiply_checked}
-_UNCHECKED = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "%": lambda left, right: pc.remainder(left, right)}
+_UNCHECKED = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "%": remainder}
 
 
 def narrow(value: Value) -> Value:
@@ -55,8 +56,10 @@ def combine(operator: str, left: Value, right: Value, kind: pa.DataType) -> pa.A
         with contextlib.suppress(pa.ArrowInvalid):
             return _CHECKED[operator](narrow_left, narrow_right)
     left, right = (as_whole(array).cast(pa.decimal256(38, 0)) for array in as_arrays([left, right]))
-    if operator == "//":
+    if operator in ("//", "%"):
         result = pc.divide(left, right.view(_WIDE_OPERAND)).cast(pa.decimal256(_WIDE_DIGITS, 0), safe=False)
+        if operator == "%":
+            result = pc.subtract(left, pc.multiply(result.view(_WIDE_OPERAND), right.view(_WIDE_OPERAND)))
     else:
         result = _UNCHECKED[operator](left.view(_WIDE_OPERAND), right.view(_WIDE_OPERAND))
     result = result.view(pa.decimal256(_WIDE_DIGITS, kind.scale))

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import decoded
@@ -22,6 +21,7 @@ from joinshuffle.expressions import evaluate, evaluate_all
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.key_encoding import KeyType, all_valid
 from joinshuffle.keys.numbering import KeyIndex
+from joinshuffle.keys.ordering import search_bytes
 from joinshuffle.keys.words import is_wide, is_word, ordered_blobs_of, ordered_words_of
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.nodes import Bound
@@ -43,12 +43,12 @@ class _Scale:
         values = self._comparable(expression, batch)
         if isinstance(values, np.ndarray):
             return np.asarray(np.searchsorted(self._steps, values, "right" if side == "right" else "left"))
-        return np.asarray(pc.search_sorted(self._steps, values, side=side).to_numpy(), np.int64)
+        return search_bytes(self._steps, values, side)
 
     @staticmethod
     def _comparable(expression: Expr, batch: Batch) -> Array | pa.Array:
         array = evaluate(expression, batch)
-        if is_wide(expression.type):  # Arrow cannot search decimals
+        if is_wide(expression.type):
             return ordered_blobs_of(array)
         return ordered_words_of(array) if is_word(expression.type) else decoded(array)
 

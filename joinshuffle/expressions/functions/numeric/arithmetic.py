@@ -11,6 +11,7 @@ from joinshuffle.expressions.functions.temporal import time_arithmetic
 from joinshuffle.expressions.values import decimals
 from joinshuffle.expressions.values.domains import is_decimal, is_number, is_span, is_whole, scale, whole_digits
 from joinshuffle.expressions.values.literals import literal, null, written_integer
+from joinshuffle.expressions.values.remainders import remainder
 from joinshuffle.expressions.values.vectors import Value, wrong_types
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE, HUGEINT, INTERVAL, MAX_PRECISION, NULL
@@ -20,16 +21,9 @@ _INTEGER_KERNELS = {
     "-": pc.subtract_checked,
     "*": pc.multiply_checked,
     "//": pc.divide_checked,
-    "%": lambda left, right: pc.remainder(left, right),
+    "%": remainder,
 }
-_FLOAT_KERNELS = {
-    "+": pc.add,
-    "-": pc.subtract,
-    "*": pc.multiply,
-    "/": pc.divide,
-    "//": pc.divide,
-    "%": lambda left, right: pc.remainder(left, right),
-}
+_FLOAT_KERNELS = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "/": pc.divide, "//": pc.divide, "%": remainder}
 
 
 def bind(name: str, args: Sequence[Expr]) -> Expr:

@@ -19,6 +19,7 @@ from joinshuffle.expressions.functions.temporal.date_parts import Counts, part
 from joinshuffle.expressions.functions.temporal.dates import DAY_MICROSECONDS, days_of
 from joinshuffle.expressions.values.domains import is_instant
 from joinshuffle.expressions.values.literals import null
+from joinshuffle.expressions.values.remainders import remainder
 from joinshuffle.expressions.values.vectors import Value, null_where_any, wrong_types
 from joinshuffle.plan.expressions import Call, Expr
 from joinshuffle.plan.types import BIGINT, DATE, NULL, TEXT, TIMESTAMP
@@ -101,13 +102,13 @@ def _written(moments: pa.Array, token: str) -> Value:
 def _field(moments: pa.Array, field: str) -> pa.Array:
     match field:
         case "year of century":
-            return pc.remainder(pc.abs(part(moments, "year")), 100)
+            return remainder(pc.abs(part(moments, "year")), 100)
         case "half of day":
             return pc.add(pc.divide(part(moments, "hour"), 12), 1)
         case "hour of half":
-            return pc.add(pc.remainder(pc.add(part(moments, "hour"), 11), 12), 1)
+            return pc.add(remainder(pc.add(part(moments, "hour"), 11), 12), 1)
         case "fraction":
-            return pc.remainder(part(moments, "microsecond"), 10**6)
+            return remainder(part(moments, "microsecond"), 10**6)
     return part(moments, field)
 
 

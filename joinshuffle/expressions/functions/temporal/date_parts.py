@@ -14,6 +14,7 @@ from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values import intervals
 from joinshuffle.expressions.values.domains import DAY_SECONDS, MONTH_DAYS, is_instant, is_span, scale, tick, ticks_of
 from joinshuffle.expressions.values.literals import literal
+from joinshuffle.expressions.values.remainders import remainder
 from joinshuffle.expressions.values.vectors import Value, repeated, wrong_types
 from joinshuffle.kernels.compiler import empty
 from joinshuffle.plan.expressions import Call, Expr, Literal
@@ -129,14 +130,14 @@ def calendar_part(days: Counts, unit: str) -> Counts:
 
 def _clock_part(nanoseconds: pa.Array, unit: str) -> pa.Array:
     period = _CLOCK[unit]
-    return pc.divide(pc.remainder(nanoseconds, period) if period else nanoseconds, intervals.UNITS[unit][2])
+    return pc.divide(remainder(nanoseconds, period) if period else nanoseconds, intervals.UNITS[unit][2])
 
 
 def _interval_part(subject: pa.Array, unit: str) -> pa.Array:
     months, days, nanoseconds = intervals.fields(subject)
     if unit in _CLOCK:
         return _clock_part(nanoseconds, unit)
-    parts = {"year": pc.divide(months, 12), "month": pc.remainder(months, 12), "day": days}
+    parts = {"year": pc.divide(months, 12), "month": remainder(months, 12), "day": days}
     if unit in parts:
         return parts[unit]
     total_days = pc.add(pc.multiply(parts["year"], 365.25), pc.add(pc.multiply(parts["month"], MONTH_DAYS), days))

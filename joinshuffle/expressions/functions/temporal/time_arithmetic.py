@@ -21,6 +21,7 @@ from joinshuffle.expressions.values.domains import (
     ticks_of,
 )
 from joinshuffle.expressions.values.literals import is_text_literal, literal, null
+from joinshuffle.expressions.values.remainders import remainder
 from joinshuffle.expressions.values.vectors import Value, as_arrays, wrong_types
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DATE, DOUBLE, INTEGER, INTERVAL, NULL, TEXT, TIMESTAMP
@@ -86,7 +87,7 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
         return _checked(decimals.to_integer(result, INTEGER), result).view(DATE)
     if call.type == INTERVAL:
         per_day = DAY_SECONDS * 10 ** scale(left.type)
-        nanoseconds = pc.multiply(pc.remainder(result, per_day), 10 ** (9 - scale(left.type)))
+        nanoseconds = pc.multiply(remainder(result, per_day), 10 ** (9 - scale(left.type)))
         return _interval(pa.scalar(0, BIGINT), pc.divide(result, per_day), nanoseconds)
     return result.view(call.type)
 
@@ -113,7 +114,7 @@ def _shifted(moments: pa.Array, interval: Value) -> pa.Array:
     ticks, per_day = ticks_of(moments), DAY_SECONDS * 10 ** scale(kind)
     time = pc.divide(nanoseconds, 10 ** (9 - scale(kind)))
     if pa.types.is_time(kind):
-        ticks = pc.add(ticks, pc.remainder(time, per_day))
+        ticks = pc.add(ticks, remainder(time, per_day))
         return from_values(values(ticks, np.int64) % per_day, kind, ticks)
     if isinstance(months, pa.Array) or months.as_py():
         start = ticks
