@@ -315,8 +315,9 @@ def test_any_call_answers_or_is_refused():
     columns += [table.column([None] * 8, kind).expression for kind in (NULL, BLOB, HUGEINT, pa.large_list(BIGINT))]
     constants = [Literal(array[0]) for array in table.arrays.values()] + [literal("1"), literal("day"), ZERO]
     pool, choose = columns + constants, table.generator.choice
+    names = [name for name in FUNCTIONS if not name.startswith("category_")]  # Only the binder has their arguments.
     for _ in range(3000):
-        name = choose(list(FUNCTIONS))
+        name = choose(names)
         least, most = FUNCTIONS[name].arity
         args = [choose(pool) for _ in range(choose(range(min(max(least, 1), most), min(most, 3) + 1)))]
         if name in ("hashamp", "hashbakamp"):

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from joinshuffle.plan.types import (
-    BLOB,
     BSON_NAME,
     GEOMETRY_NAME,
     INTERVAL,
     UTC_TIME_NAME,
     VARIANT_NAME,
     engine_type,
+    is_bytes,
     tag_of,
     tagged,
 )
@@ -39,7 +39,7 @@ def annotated(schema: pa.Schema, metadata: pq.FileMetaData) -> pa.Schema:
                 return field
             return tagged(rebuilt, VARIANT_NAME) if _is_variant(field, metadata) else rebuilt
         leaf += 1
-        may_hide_one = pa.types.is_time(kind) or engine_type(kind) == BLOB
+        may_hide_one = pa.types.is_time(kind) or is_bytes(engine_type(kind))
         return _leaf(field, metadata, leaf) if may_hide_one and not is_known else field
 
     fields = [visit(field) for field in schema]
@@ -65,6 +65,8 @@ def _leaf(field: pa.Field, metadata: pq.FileMetaData, leaf: int) -> pa.Field:
             return field.with_type(pa.string())
         case "UUID":
             return field.with_type(pa.uuid())
+        case "JSON":
+            return field.with_type(pa.json_())
         case "BSON":
             return tagged(field, BSON_NAME)
         case "Geometry":

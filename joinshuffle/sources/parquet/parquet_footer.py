@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from joinshuffle.columns.library_versions import parquet_reader_options
 from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, bound_of, nanoseconds_in
@@ -24,10 +25,11 @@ _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 _MISORDERS_DECIMALS = re.compile(r"parquet-cpp(-arrow)? version [0-3]\.|parquet-mr(?! version (1\.\d\d|[2-9]))")
 
 
-def open_reader(stream: Any, **options: Any) -> pq.ParquetReader:
+def open_reader(stream: Any, large_binary: bool = False, **options: Any) -> pq.ParquetReader:
     reader = pq.ParquetReader()
+    options |= parquet_reader_options(large_binary)
     # In nanoseconds, Spark's INT96 timestamps would silently wrap outside the years 1677 to 2262.
-    reader.open(stream, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True, pre_buffer=False, **options)
+    reader.open(stream, coerce_int96_timestamp_unit="us", pre_buffer=False, **options)
     return reader
 
 

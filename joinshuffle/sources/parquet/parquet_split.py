@@ -88,7 +88,7 @@ class GroupReader:
             stream,
             metadata=footer.metadata,
             read_dictionary=dictionaries,
-            binary_type=None if dictionaries else pa.large_binary(),  # Arrow would then ignore read_dictionary
+            large_binary=not dictionaries,  # Arrow would otherwise ignore read_dictionary.
             buffer_size=_BUFFER_BYTES,
             page_checksum_verification=True,
         )
