@@ -1,4 +1,4 @@
-"""The Python examples of each page run, in order, as one program."""
+"""The Python examples of each page run, in order, as one program, and its links lead somewhere."""
 
 import re
 
@@ -7,10 +7,11 @@ from support import ROOT
 
 import joinshuffle as js
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES_WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text()]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=lambda page: page.stem)
 def test_examples_run(client, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -19,3 +20,25 @@ def test_examples_run(client, page, tmp_path, monkeypatch):
             exec(compile(example, str(page), "exec"), names)
     assert isinstance(names["session"], js.Session)
     names["session"].close()
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """GitHub names a heading's anchor in lower case, without punctuation, and with hyphens for spaces."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
+def test_relative_links_resolve(page):
+    links = re.findall(r"\]\(([^)]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    assert [link for link in links if "://" not in link and not resolves(page, link)] == []

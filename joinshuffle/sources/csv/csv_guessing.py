@@ -26,7 +26,7 @@ def guess_delimiter(rows_with: Callable[[str], list[Row]], usual: str, allows_ti
 
 
 def below_title(rows: list[Row]) -> list[Row]:
-    """The rows from the header on, under the rules for titles in docs/files.md."""
+    """The rows from the header on, under the rules for titles in docs/csv.md."""
     _, width = _commonest_width(rows)
     for at, header in enumerate(rows[1 : _MAX_TITLE_ROWS + 1], 1):
         title, table = [row for row in rows[:at] if row.filled], rows[at:]
