@@ -64,9 +64,7 @@ class Session:
     @property
     def dashboard_link(self) -> str | None:
         """The Joins page of Dask's dashboard, or None if the scheduler has no dashboard."""
-        self._engine.link.survey()  # explains a closed client or a lost scheduler
-        scheduler: Any = self.client.scheduler
-        prefix = self.client.sync(scheduler.joinshuffle_dashboard_prefix)
+        prefix = self._engine.link.dashboard_prefix()
         if prefix is None:
             return None
         # Dask's link has the prefix only if `distributed.dashboard.link` was configured with it.

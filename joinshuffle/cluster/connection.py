@@ -9,10 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, get_client
-from distributed.client import _set_global_client
 
+from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat
+from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client, check_running
+from joinshuffle.cluster.dask_internals.system_limits import CPU_COUNT
 from joinshuffle.cluster.installation import check_scheduler, check_workers
 from joinshuffle.cluster.scheduler_plugin import JoinshufflePlugin
 from joinshuffle.errors import Error
@@ -23,7 +24,7 @@ _RESTART_SECONDS = 30  # a cluster that had workers is probably restarting them
 
 
 def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
-    """Whatever this starts, it puts on `started`."""
+    """Return a client of the cluster. Whatever this starts is closed with `started`."""
     if isinstance(cluster, Client):
         return cluster
     if cluster is None:
@@ -41,22 +42,13 @@ def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
     return client
 
 
-def make_default(client: Client) -> None:
-    """Without a default client, `compute()` would run a query's tasks in threads, away from the cluster."""
-    try:
-        get_client()
-    except ValueError:
-        _set_global_client(client)
-
-
 def _log_only_errors(until_closed: contextlib.ExitStack) -> None:
-    """Dask's `silence_logs` puts back the level that it found, which is wrong if two clusters close out of order."""
+    """Hide Dask's warnings. Its own `silence_logs` restores the wrong level if two clusters close out of order."""
 
     def is_error(record: logging.LogRecord) -> bool:
-        is_closing = "scheduler during heartbeat" in str(record.msg)  # one that was under way, in this same process
-        return record.levelno >= logging.ERROR and not is_closing
+        return record.levelno >= logging.ERROR and not is_failed_heartbeat(record)
 
-    for handler in logging.getLogger("distributed").handlers:
+    for handler in CLUSTER_LOG.handlers:
         handler.addFilter(is_error)
         until_closed.callback(handler.removeFilter, is_error)
 
@@ -102,7 +94,7 @@ class ClusterLink:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._fit_workers: set[str] = set()  # by identity
-        self._check_client()
+        check_running(client)
         check_scheduler(client)
         client.register_plugin(JoinshufflePlugin())
 
@@ -127,23 +119,23 @@ class ClusterLink:
             self._fit_workers.update(survey.workers[fit]["identity"] for fit in check_workers(self._client, new))
 
     def watcher(self, before: Survey) -> Callable[[], bool]:
-        """Tells whether any of those workers has left since."""
+        """Return a function that tells whether any of those workers has left since."""
         return lambda: not before.identities <= self.survey().identities
 
     def report(self, snapshot: dict[str, Any]) -> None:
-        """To the dashboard, as JSON: Dask's own encoding gives lists back as tuples."""
+        """Send a query's state to the dashboard. It goes as JSON, since Dask's encoding turns lists into tuples."""
         self._ask("joinshuffle_report", snapshot=json.dumps(snapshot))
+
+    def dashboard_prefix(self) -> str | None:
+        """Return what comes before the path of each dashboard page, or None if there is no dashboard."""
+        prefix: str | None = self._ask("joinshuffle_dashboard_prefix")
+        return prefix
 
     def alter_system(self, changes: dict[str, Any]) -> None:
         self._ask("joinshuffle_alter", changes=changes)
 
     def _ask(self, handler: str, **arguments: Any) -> Any:
-        self._check_client()
         try:
-            return self._client.sync(getattr(self._client.scheduler, handler), **arguments)
+            return call_from_client(self._client, handler, **arguments)
         except OSError as problem:
             raise Error(f"The Dask scheduler does not answer: {problem}") from None
-
-    def _check_client(self) -> None:
-        if self._client.status != "running":
-            raise Error(f"The Dask client is {self._client.status}. Connect again.")

@@ -1,15 +1,26 @@
 """joinshuffle on the scheduler: it answers clients, keeps the ALTER SYSTEM settings and serves the Joins page."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from dask.typing import Key
-from distributed import Scheduler, SchedulerPlugin, Status
+from distributed import Scheduler, SchedulerPlugin, Worker
 
 from joinshuffle.cluster import recovery
+from joinshuffle.cluster.dask_internals.dashboard_server import dashboard_prefix, has_page
+from joinshuffle.cluster.dask_internals.scheduler_calls import add_handlers, call_from_task
+from joinshuffle.cluster.dask_internals.scheduler_state import attach_once, live_workers
 from joinshuffle.dashboard.history import History
 
 _MOST_KEPT_BYTES = 16 << 20
+_PAGE = "joins"
+
+
+def first_value(worker: Worker, name: str, value: bytes) -> bytes:
+    """Offer a value from a task, and return the first that any task has offered under this name."""
+    first: bytes = call_from_task(worker, "joinshuffle_first_value", name=name, value=value)
+    return first
 
 
 class JoinshufflePlugin(SchedulerPlugin):
@@ -22,37 +33,27 @@ class JoinshufflePlugin(SchedulerPlugin):
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         self._scheduler = scheduler
-        # On the scheduler, because the page outlives a plugin that is unregistered.
-        self._history: History = scheduler.extensions.setdefault("joinshuffle_history", History())
-        scheduler.handlers.update(
+        # The scheduler keeps the history, because the page outlives a plugin that is unregistered.
+        self._history = attach_once(scheduler, "joinshuffle_history", History())
+        add_handlers(
+            scheduler,
             joinshuffle_survey=self.survey,
             joinshuffle_alter=self.alter,
             joinshuffle_report=self.report,
             joinshuffle_first_value=self.first_value,
             joinshuffle_cut_lineage=self.cut_lineage,
-            joinshuffle_dashboard_prefix=self.dashboard_prefix,
+            joinshuffle_dashboard_prefix=lambda: dashboard_prefix(scheduler),
         )
-        prefix = self.dashboard_prefix()
-        if prefix is not None and not any("/joins" in app.app_paths for app in self._bokeh_applications()):
-            # Not at the top: clients and workers import this module too, and have no use for Bokeh.
-            from joinshuffle.dashboard.routes import add_page
+        prefix = dashboard_prefix(scheduler)
+        if prefix is not None and not has_page(scheduler, _PAGE):
+            # These import Bokeh, for which the clients and workers that import this module have no use.
+            from joinshuffle.cluster.dask_internals.dashboard_pages import add_page
+            from joinshuffle.dashboard.document import fill_document
 
-            add_page(scheduler, prefix, self._history)
-
-    def dashboard_prefix(self) -> str | None:
-        """None if the scheduler has no dashboard."""
-        return next((app.prefix for app in self._bokeh_applications()), None)
-
-    def _bokeh_applications(self) -> list[Any]:
-        return [app for app in self._scheduler.http_application.applications if hasattr(app, "app_paths")]
+            add_page(scheduler, prefix, _PAGE, partial(fill_document, self._history))
 
     def survey(self) -> dict[str, Any]:
-        workers = {
-            address: {"identity": worker.server_id, "threads": worker.nthreads, "memory": worker.memory_limit}
-            for address, worker in self._scheduler.workers.items()
-            if worker.status in (Status.running, Status.paused)
-        }
-        return {"workers": workers, "settings": dict(self._settings)}
+        return {"workers": live_workers(self._scheduler), "settings": dict(self._settings)}
 
     def remove_worker(self, scheduler: Scheduler, worker: str, *, stimulus_id: str, **kwargs: Any) -> None:
         recovery.discard_stale_results(scheduler, stimulus_id)
@@ -61,7 +62,7 @@ class JoinshufflePlugin(SchedulerPlugin):
         return recovery.cut_lineage(self._scheduler, keys)
 
     def first_value(self, name: str, value: bytes) -> bytes:
-        """The first that was given under this name."""
+        """Return the first value that was given under this name."""
         first = self._first_values[name] = self._first_values.pop(name, value)
         while sum(map(len, self._first_values.values())) > _MOST_KEPT_BYTES:
             del self._first_values[next(iter(self._first_values))]
@@ -71,5 +72,5 @@ class JoinshufflePlugin(SchedulerPlugin):
         self._history.record(snapshot)
 
     def alter(self, changes: dict[str, Any]) -> None:
-        """None resets."""
+        """Change settings for all sessions. A value of None resets its setting."""
         self._settings = {name: value for name, value in (self._settings | changes).items() if value is not None}

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 from distributed import get_worker
-from distributed.utils import sync
 
+from joinshuffle.cluster.scheduler_plugin import first_value
 from joinshuffle.dataframes.canonical_keys import Canonical
 from joinshuffle.errors import Error
 
@@ -77,7 +77,4 @@ class CheckedCanonical:
             worker = get_worker()
         except ValueError:  # In a chain of merges, some of a key's values may come from a pandas DataFrame.
             return family
-        first: bytes = sync(
-            worker.loop, worker.scheduler.joinshuffle_first_value, name=self.token, value=family.encode()
-        )
-        return first.decode()
+        return first_value(worker, self.token, family.encode()).decode()

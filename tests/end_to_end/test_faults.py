@@ -20,11 +20,12 @@ import pytest
 from distributed import wait
 from distributed.comm import connect
 from support.harness import assert_same_rows, check, configure, duck, local_cluster, register, rows
+from support.small_clusters import until
 
 import joinshuffle as js
+from joinshuffle.cluster.dask_internals import p2p_shuffle
 from joinshuffle.execution.driver import submission
 from joinshuffle.execution.driver.held_tables import HeldTable
-from joinshuffle.execution.exchange import p2p
 from joinshuffle.execution.memory.account import Account
 
 SQL = "SELECT l.k, COUNT(*) AS n, SUM(l.v * r.v) AS s FROM l JOIN {} r ON l.k = r.k GROUP BY l.k"
@@ -69,13 +70,6 @@ def before_wait(monkeypatch, number, action):
 def killer(client, count=1):
     victims = sorted(client.run(os.getpid).values())[:count]
     return lambda: [os.kill(pid, signal.SIGKILL) for pid in victims]
-
-
-def until(condition):
-    deadline = time.monotonic() + 100
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def replace_worker(client):
@@ -132,7 +126,7 @@ def test_an_unexpected_error_in_a_task_keeps_no_memory(session):
             kept.append(RuntimeError("a bug"))
             raise kept[-1]
 
-        kept, p2p.ArrowShuffleRun.add_partition = [], add_partition
+        kept, p2p_shuffle._Run.add_partition = [], add_partition
 
     session.client.run(break_sends)
     with pytest.raises(js.Error, match="RuntimeError: a bug") as raised:

@@ -8,8 +8,8 @@ import psutil
 import pyarrow as pa
 from dask.task_spec import Task, TaskRef
 from dask.utils import format_bytes
-from distributed.system import MEMORY_LIMIT
 
+from joinshuffle.cluster.dask_internals.system_limits import MEMORY_LIMIT
 from joinshuffle.columns.boundary import empty_table, to_table
 from joinshuffle.columns.wire import Block
 from joinshuffle.errors import Error

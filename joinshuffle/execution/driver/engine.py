@@ -15,13 +15,14 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from distributed import Client, KilledWorker
 
-from joinshuffle.cluster.connection import ClusterLink, Survey, make_default, open_client
+from joinshuffle.cluster.connection import ClusterLink, Survey, open_client
+from joinshuffle.cluster.dask_internals.default_client import make_default
+from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.errors import Error, TableLostError, deep_recursion
 from joinshuffle.execution.driver.held_tables import HeldTable
 from joinshuffle.execution.driver.lazy import lazy_graph
 from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.run import Run
-from joinshuffle.execution.exchange.p2p import Interrupted
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.progress import ProgressBar

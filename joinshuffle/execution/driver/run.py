@@ -15,11 +15,11 @@ from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 
+from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.execution.driver.graph import Graph, Output
 from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.submission import Submissions
 from joinshuffle.execution.driver.transport import Transport
-from joinshuffle.execution.exchange.p2p import Interrupted
 from joinshuffle.execution.worker.sinks import Overflow, Sink
 from joinshuffle.execution.worker.tasks import Outcome
 from joinshuffle.optimizer.estimates.estimator import Estimator

@@ -13,8 +13,9 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client
+from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.execution.driver.graph import Graph
-from joinshuffle.execution.exchange.p2p import Interrupted
 from joinshuffle.execution.worker import tasks
 from joinshuffle.execution.worker.tasks import Outcome
 
@@ -80,9 +81,8 @@ class Submissions:
         return list(self._client.sync(fetch))
 
     def detach(self, keys: Sequence[Key]) -> list[Future[Any]]:
-        """These outlive the query."""
-        scheduler: Any = self._client.scheduler
-        if not self._client.sync(scheduler.joinshuffle_cut_lineage, keys=list(keys)):
+        """Return futures of these results, which then outlive the query."""
+        if not call_from_client(self._client, "joinshuffle_cut_lineage", keys=list(keys)):
             raise Interrupted("a worker left")
         return [self._futures.pop(key) for key in keys]
 

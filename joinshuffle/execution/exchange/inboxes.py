@@ -54,8 +54,8 @@ class BlockInbox(Inbox):
 class ShuffleInbox(Inbox):
     def __init__(self, ticket: Ticket, partition: int) -> None:
         self._ticket = ticket
-        self._run = ticket.open(partition)
-        self._derived = self._run.derived
+        self._store = ticket.open(partition)
+        self._derived = self._store.derived
 
     def batches(self, target: Distribution | None, partition: int) -> Iterator[Batch]:
-        return self._ticket.read(self._run, partition)
+        return self._ticket.read(self._store, partition)

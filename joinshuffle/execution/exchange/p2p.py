@@ -1,160 +1,38 @@
-"""Arrow over Dask's P2P shuffle. The classes that this extends are private, and no other file imports them."""
+"""Batches over Dask's P2P shuffle: they travel as Arrow IPC, and wait in a `ShardStore` until they are read."""
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import secrets
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import numpy as np
-from dask.context import thread_state
 from dask.task_spec import Task
-from distributed import Reschedule
-from distributed.shuffle._core import (
-    P2PBarrierTask,
-    ShuffleId,
-    ShuffleRun,
-    ShuffleSpec,
-    barrier_key,
-    get_worker_plugin,
-)
-from distributed.shuffle._exceptions import P2PConsistencyError, ShuffleClosedError
-from distributed.shuffle._limiter import ResourceLimiter
-from distributed.shuffle._worker_plugin import ShuffleWorkerPlugin
+from distributed import Worker
 
+from joinshuffle.cluster.dask_internals import p2p_shuffle
+from joinshuffle.cluster.dask_internals.log_records import SHUFFLE_LOG, is_shuffle_start_or_end
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.wire import serialize
-from joinshuffle.execution.exchange.shards import ShardId, ShardStore
+from joinshuffle.execution.exchange.shards import ShardStore
 from joinshuffle.execution.memory.account import Account
 from joinshuffle.optimizer.physical.sizing import Sizing
 
 ID_PREFIX = "joinshuffle-"
-EVERY_PARTITION = -1
-SEND_BUFFER_BYTES = 16 << 20  # Dask's own is 1 GiB, whatever the worker's limit
-
-Parcel = tuple[tuple[int, int, int], list[tuple[int, Any]]]  # a ShardId, and the bytes for each partition
 
 
-class Interrupted(Exception):
-    """Rows on the cluster were lost in a way that only running the query again repairs."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return not (is_shuffle_start_or_end(record) and ID_PREFIX in record.getMessage())
 
 
-@contextlib.contextmanager
-def _interruptions() -> Iterator[None]:
-    try:
-        yield
-    except ShuffleClosedError:
-        raise Reschedule from None
-    except (P2PConsistencyError, OSError) as problem:
-        raise Interrupted(f"a shuffle broke off: {problem}") from None
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """Dask logs the start and the end of every shuffle as a warning."""
-    routine = str(record.msg).startswith(("Shuffle %s initialized", "Shuffle %s deactivated"))
-    return not (routine and ID_PREFIX in record.getMessage())
-
-
-logging.getLogger("distributed.shuffle._scheduler_plugin").addFilter(_is_news)
-
-
-@dataclass(frozen=True)
-class ArrowShuffleSpec(ShuffleSpec[int]):
-    partitions: int
-    workers: tuple[str, ...]  # as the query found them, so that all its shuffles place partitions alike
-    folder: str | None
-
-    @property
-    def output_partitions(self) -> Generator[int]:
-        yield from range(self.partitions)
-
-    def pick_worker(self, partition: int, workers: Sequence[str]) -> str:
-        if self.workers and (chosen := self.workers[partition % len(self.workers)]) in workers:
-            return chosen
-        return sorted(workers)[partition % len(workers)]
-
-    def create_run_on_worker(
-        self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: ShuffleWorkerPlugin
-    ) -> ArrowShuffleRun:
-        return ArrowShuffleRun(self, run_id, span_id, worker_for, plugin)
-
-
-class ArrowShuffleRun(ShuffleRun[Any, Any]):
-    """One worker's share of one shuffle. Dask sends and acknowledges; storage is ours, so that reading can stream."""
-
-    def __init__(
-        self,
-        spec: ArrowShuffleSpec,
-        run_id: int,
-        span_id: str | None,
-        worker_for: dict[int, str],
-        plugin: ShuffleWorkerPlugin,
-    ) -> None:
-        worker = plugin.worker
-        super().__init__(
-            id=spec.id,
-            run_id=run_id,
-            span_id=span_id,
-            local_address=worker.address,
-            directory=worker.local_directory,
-            executor=plugin._executor,
-            rpc=worker.rpc,
-            digest_metric=worker.digest_metric,
-            scheduler=worker.scheduler,
-            memory_limiter_disk=plugin.memory_limiter_disk,
-            memory_limiter_comms=ResourceLimiter(SEND_BUFFER_BYTES),
-            disk=False,
-            loop=worker.loop,
-        )
-        self._worker_for = worker_for
-        self._holders = set(worker_for.values())
-        self.derived: dict[Any, Any] = {}  # what readers have made of it
-        self.store = ShardStore(spec.folder or worker.local_directory, Account.of(worker))
-
-    def _get_assigned_worker(self, i: int) -> str:
-        return self._worker_for[i]
-
-    def _shard_partition(self, data: Iterable[tuple[int, Batch]], partition_id: ShardId) -> dict[str, Any]:
-        parcels: dict[str, Parcel] = {}
-        for partition, batch in data:
-            buffer = serialize(batch)
-            for worker in self._holders if partition == EVERY_PARTITION else (self._worker_for[partition],):
-                if worker == self.local_address:
-                    self.store.add(partition, partition_id, buffer)
-                else:
-                    label = (partition_id.source, partition_id.attempt, partition_id.sequence)
-                    parcels.setdefault(worker, (label, []))[1].append((partition, np.frombuffer(buffer, np.uint8)))
-        return parcels
-
-    async def _receive(self, data: list[Parcel]) -> None:
-        self.raise_if_closed()
-        for label, shards in data:
-            for partition, buffer in shards:
-                self.total_recvd += buffer.nbytes
-                self.store.add(partition, ShardId(*label), buffer)
-
-    def _get_output_partition(self, partition_id: int, key: Any, **kwargs: Any) -> None:
-        """Callers read the store themselves, once Dask has checked that this is the partition's worker."""
-
-    def read(self, path: Path) -> tuple[Any, int]:
-        raise TypeError("Dask's disk buffer is not used")
-
-    def deserialize(self, buffer: Any) -> Any:
-        raise TypeError("Dask's memory buffer is not used")
-
-    async def close(self) -> None:
-        self.store.close()
-        self.derived.clear()
-        await super().close()  # last, since it waits for sends to a dead worker to time out
+SHUFFLE_LOG.addFilter(_is_worth_logging)
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """Proof that one task has sent all its rows."""
+    """A task returns this when it has sent all its rows."""
 
     run_id: int
     attempt: int
@@ -162,44 +40,42 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Ticket:
-    """What reading a finished shuffle takes."""
+    """The barrier returns this, and tasks read the finished shuffle with it."""
 
     shuffle_id: str
     run_id: int
-    attempts: frozenset[int]
+    attempts: frozenset[int]  # Shards from any other attempt at a sending task are ignored.
 
-    @_interruptions()
-    def open(self, partition: int) -> ArrowShuffleRun:
-        """Raises Dask's `Reschedule` on the wrong worker, so a task calls this before it does anything else."""
-        run = get_worker_plugin().get_shuffle_run(ShuffleId(self.shuffle_id), self.run_id)
-        run.get_output_partition(partition, thread_state.key)
-        assert isinstance(run, ArrowShuffleRun)
-        return run
+    def open(self, partition: int) -> ShardStore:
+        """Return the partition's store. A task calls this first, since on the wrong worker Dask starts it again."""
+        store = p2p_shuffle.storage_of(self.shuffle_id, self.run_id, partition)
+        assert isinstance(store, ShardStore)
+        return store
 
-    def read(self, run: ArrowShuffleRun, partition: int) -> Iterator[Batch]:
-        yield from run.store.read(partition, self.attempts)
-        yield from run.store.read(EVERY_PARTITION, self.attempts)
+    def read(self, store: ShardStore, partition: int) -> Iterator[Batch]:
+        yield from store.read(partition, self.attempts)
+        yield from store.read(p2p_shuffle.EVERY_PARTITION, self.attempts)
 
 
-@_interruptions()
 def send(shuffle_id: str, source: int, routed: Iterable[Iterable[tuple[int, Batch]]]) -> Receipt:
-    """Send rounds of batches, each to its partition. Blocks while the send buffer is full."""
-    run = get_worker_plugin().get_or_create_shuffle(ShuffleId(shuffle_id))
-    assert isinstance(run, ArrowShuffleRun)
+    """Send rounds of batches, each to its partition. It blocks while the send buffer is full."""
     attempt = secrets.randbits(62)
-    for sequence, parts in enumerate(routed):
-        run.add_partition(parts, ShardId(source, attempt, sequence))
-        run.store.check()
-    return Receipt(run.run_id, attempt)
+    rounds = (
+        ((source, attempt, sequence), ((partition, serialize(batch)) for partition, batch in parts))
+        for sequence, parts in enumerate(routed)
+    )
+    return Receipt(p2p_shuffle.send(shuffle_id, rounds), attempt)
 
 
-@_interruptions()
 def finish(shuffle_id: str, receipts: Sequence[Receipt]) -> Ticket:
-    run_id = get_worker_plugin().barrier(ShuffleId(shuffle_id), [receipt.run_id for receipt in receipts])
+    run_id = p2p_shuffle.finish(shuffle_id, [receipt.run_id for receipt in receipts])
     return Ticket(shuffle_id, run_id, frozenset(receipt.attempt for receipt in receipts))
 
 
-def barrier_task(shuffle_id: str, partitions: int, sizing: Sizing, function: Any, *args: Any) -> Task:
-    workers, folder = sizing.cluster.workers, sizing.settings.spill_directory
-    spec = ArrowShuffleSpec(ShuffleId(shuffle_id), False, partitions, workers, folder)
-    return P2PBarrierTask(barrier_key(spec.id), function, *args, spec=spec)
+def barrier_task(shuffle_id: str, partitions: int, sizing: Sizing, function: Callable[..., Any], *args: Any) -> Task:
+    open_store = partial(_open_store, sizing.settings.spill_directory)
+    return p2p_shuffle.barrier_task(shuffle_id, partitions, sizing.cluster.workers, open_store, function, *args)
+
+
+def _open_store(folder: str | None, worker: Worker) -> ShardStore:
+    return ShardStore(folder or worker.local_directory, Account.of(worker))

@@ -35,14 +35,15 @@ class ShardStore:
         self._shards: defaultdict[int, dict[ShardId, Any]] = defaultdict(dict)  # bytes, or their extent in the file
         self._lock = threading.Lock()
         self._failure: str | None = None
+        self.derived: dict[Any, Any] = {}  # what readers have made of the rows, such as a hash table
 
-    def add(self, partition: int, shard: ShardId, data: Any) -> None:
+    def add(self, partition: int, label: tuple[int, ...], data: Any) -> None:
         """A shard that comes again, as after a retried send, replaces itself. `check` reports a failed write."""
         with self._lock:
             if self._failure is None:
                 try:
                     kept = self._memory.resize(self._memory.size + memoryview(data).nbytes)
-                    self._shards[partition][shard] = data if kept else self._file.write(data)
+                    self._shards[partition][ShardId(*label)] = data if kept else self._file.write(data)
                 except Error as failure:
                     self._failure = str(failure)
 
@@ -66,3 +67,4 @@ class ShardStore:
             self._shards.clear()
             self._memory.release()
             self._file.close()
+        self.derived.clear()

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from joinshuffle.cluster.dask_internals.worker_state import memory_limit
 from joinshuffle.plan.resources import query_memory, worker_limit
 
 _accounts: weakref.WeakKeyDictionary[Any, Account] = weakref.WeakKeyDictionary()
@@ -27,7 +28,7 @@ class Account:
     def of(worker: Any) -> Account:
         with _accounts_lock:
             if worker not in _accounts:
-                _accounts[worker] = Account(query_memory(worker_limit(worker.memory_manager.memory_limit)))
+                _accounts[worker] = Account(query_memory(worker_limit(memory_limit(worker))))
             return _accounts[worker]
 
     def hold(self, size: int) -> Reservation:

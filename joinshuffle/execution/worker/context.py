@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from dask.context import thread_state
 from distributed import Worker
 
+from joinshuffle.cluster.dask_internals.worker_state import current_key, is_cancelled, thread_count
+from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.columns.batch import Batch
-from joinshuffle.execution.exchange.p2p import Interrupted
 from joinshuffle.execution.memory.account import Account
 from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.keys.membership import KeyFilter
@@ -33,18 +33,17 @@ class TaskContext:
         self.metrics = metrics
         self.partition = metrics.partition
         self.account = Account.of(worker)
-        self._worker, self._key = worker, thread_state.key
+        self._worker, self._key = worker, current_key()
         self._settings = settings
         self._quota = (query_id, settings.query_memory(self.account.limit))
-        self._neighbours = min(tasks_per_worker, worker.state.nthreads)
+        self._neighbours = min(tasks_per_worker, thread_count(worker))
         self.filters: dict[Any, KeyFilter] = {}  # from this task's joins
         self.filter_bytes = self._quota[1] // (8 * self._neighbours)
         self._timed = 0.0  # seconds that some operator has been charged for
 
     def checkpoint(self) -> None:
-        """Dask cannot stop a running task, so the task looks for itself."""
-        state = self._worker.state.tasks.get(self._key)
-        if state is None or state.state == "cancelled":
+        """Raise if the task has been cancelled, since Dask cannot stop a task that is running."""
+        if is_cancelled(self._worker, self._key):
             raise Interrupted("a task was cancelled")
 
     def workspace(self, node_id: int, shared: bool = False) -> Workspace:

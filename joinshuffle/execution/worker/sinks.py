@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from joinshuffle.cluster.dask_internals.p2p_shuffle import EVERY_PARTITION
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
 from joinshuffle.columns.wire import Block
 from joinshuffle.execution.exchange import p2p, range_bounds
@@ -108,5 +109,5 @@ class Send:
                 yield ((task.partition + part * (count // parts), rows) for part, rows in pieces)
         else:
             partition = task.partition if isinstance(target, Scattered) else 0
-            partition = p2p.EVERY_PARTITION if isinstance(target, Replicated) else partition
+            partition = EVERY_PARTITION if isinstance(target, Replicated) else partition
             yield from ([(partition, batch)] for batch in batches)

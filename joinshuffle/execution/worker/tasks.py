@@ -14,11 +14,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from dask.context import thread_state
 from distributed import get_worker
-from distributed.protocol.pickle import dumps  # it also takes a class of a notebook, such as an extension type
-from distributed.utils import sync
 
+from joinshuffle.cluster.dask_internals.p2p_shuffle import SEND_BUFFER_BYTES
+from joinshuffle.cluster.dask_internals.task_pickling import pickled
+from joinshuffle.cluster.dask_internals.worker_state import current_key, thread_count
+from joinshuffle.cluster.interruption import Interrupted
+from joinshuffle.cluster.scheduler_plugin import first_value
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
 from joinshuffle.columns.wire import Block
 from joinshuffle.errors import Error, deep_recursion
@@ -34,7 +36,7 @@ from joinshuffle.plan.metrics import TaskMetrics
 from joinshuffle.plan.nodes import Node
 from joinshuffle.settings import Settings
 
-_IN_FLIGHT_BYTES = 4 * BATCH_BYTES + p2p.SEND_BUFFER_BYTES  # batches being read, probed, split and sent
+_IN_FLIGHT_BYTES = 4 * BATCH_BYTES + SEND_BUFFER_BYTES  # batches being read, probed, split and sent
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Stage:
 
     def pickled(self) -> bytes:
         """Once, so that the scheduler passes it on unopened. Children go first, which keeps pickle's stack shallow."""
-        return bytes(dumps((list(self.root.walk())[::-1], self)))
+        return pickled((list(self.root.walk())[::-1], self))
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def _attempt(inputs: Sequence[Any], work: Callable[[], Outcome]) -> Outcome:
     try:
         with deep_recursion():
             return work()
-    except (Error, Overflow, p2p.Interrupted) as failure:
+    except (Error, Overflow, Interrupted) as failure:
         drop_frames(failure)
         return Outcome(None, failure=type(failure)(*failure.args))
     except Exception as failure:
@@ -87,10 +89,10 @@ def run_fragment(pickled_stage: bytes, partition: int, *inputs: Any) -> Outcome:
 
 def _run(stage: Stage, partition: int, inputs: Sequence[Any]) -> Outcome:
     start, worker = time.perf_counter(), get_worker()
-    account, metrics = Account.of(worker), TaskMetrics(thread_state.key[0], partition, worker.address, stage.root.id)
+    account, metrics = Account.of(worker), TaskMetrics(current_key()[0], partition, worker.address, stage.root.id)
     opened = {key: _opened(key, given, partition, account) for key, given in zip(stage.input_ids, inputs, strict=True)}
     task = TaskContext(worker, stage.query_id, stage.settings, stage.tasks_per_worker, opened, metrics)
-    with closing(account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * worker.state.nthreads)))):
+    with closing(account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * thread_count(worker))))):
         value = stage.sink.consume(_weighed(stream(stage.root, frozenset(stage.root.columns), task), metrics), task)
     metrics.seconds = time.perf_counter() - start
     return Outcome(value, metrics)
@@ -124,7 +126,7 @@ def choose_bounds_once(name: str, target: Ranged, *samples: Outcome) -> Outcome:
     chosen, worker = choose_bounds(target, *samples), get_worker()
     if chosen.failure or not chosen.value.batches:
         return chosen
-    first = sync(worker.loop, worker.scheduler.joinshuffle_first_value, name=name, value=pickle.dumps(chosen.value))
+    first = first_value(worker, name, pickle.dumps(chosen.value))
     return Outcome(pickle.loads(first))
 
 
@@ -132,7 +134,7 @@ def read_materialized(barrier: Outcome, partition: int, part: int, parts: int) -
     ticket: p2p.Ticket = barrier.value
 
     def read() -> Outcome:
-        return Outcome(Block(list(ticket.open(partition).store.read(partition, ticket.attempts, part, parts))))
+        return Outcome(Block(list(ticket.open(partition).read(partition, ticket.attempts, part, parts))))
 
     return _attempt([barrier], read)
 

@@ -6,9 +6,11 @@ error until its sends time out, and a broken transfer's for as long as it is in 
 
 import logging
 
+from joinshuffle.cluster.dask_internals.log_records import WORKER_LOG
+
 
 def drop_frames(failure: BaseException | None) -> None:
-    """Of an exception, and of those that led to it."""
+    """Drop the traceback of an exception, and of those that led to it."""
     if failure is not None and failure.__traceback__ is not None:
         failure.__traceback__ = None
         drop_frames(failure.__context__)
@@ -21,4 +23,4 @@ def _as_text(record: logging.LogRecord) -> bool:
     return True
 
 
-logging.getLogger("distributed.worker").addFilter(_as_text)
+WORKER_LOG.addFilter(_as_text)

@@ -1,0 +1,27 @@
+"""What a running task may ask about itself and its worker."""
+
+from typing import Any
+
+from dask.context import thread_state
+from dask.typing import Key
+from distributed import Worker
+
+
+def current_key() -> Any:
+    """Return the key of the task that this thread is running."""
+    return thread_state.key
+
+
+def is_cancelled(worker: Worker, key: Key) -> bool:
+    """Tell whether nobody waits for this running task any more."""
+    task = worker.state.tasks.get(key)
+    return task is None or task.state == "cancelled"
+
+
+def thread_count(worker: Worker) -> int:
+    return worker.state.nthreads
+
+
+def memory_limit(worker: Worker) -> int | None:
+    """Return the worker's limit in bytes, or None if it has none."""
+    return worker.memory_manager.memory_limit
