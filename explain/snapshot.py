@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from joinshuffle.dashboard.redaction import redacted
+from joinshuffle.common.redaction import redacted
 from joinshuffle.explain.advice.findings import describe
 from joinshuffle.explain.measurements import Measurements
 from joinshuffle.explain.profile import Profile

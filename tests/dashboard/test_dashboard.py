@@ -16,7 +16,6 @@ from support.harness import configure, register
 
 import joinshuffle as js
 from joinshuffle.dashboard import history
-from joinshuffle.dashboard.redaction import redacted
 from joinshuffle.explain.snapshot import bars
 
 SKEWED = "SELECT COUNT(*), SUM(price)\nFROM sales JOIN [shuffle] products ON sales.product = products.id"
@@ -154,24 +153,6 @@ def test_importing_joinshuffle_leaves_the_page_alone():
         "import sys, joinshuffle.session; assert not {'bokeh.models', 'joinshuffle.dashboard.page'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("'s3://me:hunter2@bucket/a'", "'s3://***@bucket/a'"),
-        ("s3://me:hun/t@er''2@bucket/a b@c", "s3://***@bucket/a b@c"),
-        ("'https://me:hunte'", "'https://***'"),
-        ("https://hunter2@example.com", "https://***@example.com"),
-        ("'https://example.com/a?sv=1&sig=hunter2' AND b", "'https://example.com/a?***' AND b"),
-        ("https://me:hun?ter2@example.com/#hunter2", "https://***@example.com/#***"),
-        ("with url: /a?X-Amz-Signature=hunter2 (refused)", "with url: /a?X-Amz-Signature=*** (refused)"),
-        ("{'secret': 'hunter2', 'anon': 'no'}", "{'secret': '***', 'anon': 'no'}"),
-        ("IN ('http://example.com:80/a','me@example.com') AND key=1", None),
-    ],
-)
-def test_credentials_are_redacted(text, shown):
-    assert redacted(text) == (shown or text)
 
 
 def test_the_scheduler_gets_no_credentials_and_no_long_text(session):

@@ -15,8 +15,8 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
+from joinshuffle.common.redaction import redacted_message, secrets_of, without_credentials
 from joinshuffle.errors import Error
-from joinshuffle.sources.files.credentials import redacted, secrets_of, without_credentials
 from joinshuffle.sources.files.fingerprints import LocalVersion, fingerprint
 
 SHARED_PATHS = "Workers must see the client's paths: use a folder that all of them mount, or a URL such as s3://."
@@ -69,7 +69,7 @@ class Location:
         try:
             filesystem, path = fsspec.core.url_to_fs(text, **(storage_options or {}))
         except Exception as problem:  # for a missing package, fsspec's message says which to install
-            raise Error(f"cannot open {without_credentials(text)}: {redacted(problem, secrets)}") from None
+            raise Error(f"cannot open {without_credentials(text)}: {redacted_message(problem, secrets)}") from None
         return cls(filesystem, path.rstrip("/") or path, secrets)
 
     @classmethod
@@ -135,7 +135,7 @@ class Location:
         except FileNotFoundError:
             raise Error(f"{failure}: {if_missing}") from None
         except expected as problem:
-            raise Error(f"{failure}: {redacted(problem, self.secrets)}") from None
+            raise Error(f"{failure}: {redacted_message(problem, self.secrets)}") from None
 
     @contextmanager
     def open(self, file: File) -> Iterator[Any]:

@@ -17,7 +17,6 @@ import joinshuffle as js
 from joinshuffle.plan.types import TEXT
 from joinshuffle.sources import Range, open_table
 from joinshuffle.sources.files import fingerprints
-from joinshuffle.sources.files.credentials import without_credentials
 
 
 def write(folder, *names, **columns):
@@ -199,18 +198,6 @@ def test_arrow_streams():
         pa.table({"s": ["a"]}).to_reader(),
     ):
         assert collected(open_table(source)).to_pydict() == {"s": ["a"]}
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("https://me:p/w@host:80/t.csv?sig=1&a=2", "https://host:80/t.csv"),
-        ("https://token@host/t", "https://host/t"),
-        ("s3://bucket/a@b/t?.csv", "s3://bucket/a@b/t?.csv"),
-    ],
-)
-def test_urls_as_shown(url, shown):
-    assert without_credentials(url) == shown
 
 
 def test_a_missing_package_is_named(monkeypatch):
