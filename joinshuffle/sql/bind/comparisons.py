@@ -1,22 +1,16 @@
 """Bind comparisons, of values, of rows such as (a, b), and with subqueries."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.types import BOOLEAN
+from joinshuffle.sql.bind.clause_binder import ClauseBinder
 from joinshuffle.sql.category_order import INEQUALITIES, comparable_in_order, compared, inherited
 from joinshuffle.sql.decorrelate.correlation import Subquery, Use
 from joinshuffle.sql.decorrelate.projection import Projection
 from joinshuffle.sql.parse.syntax import expect_only, unsupported, without_parentheses
-
-if TYPE_CHECKING:
-    from joinshuffle.sql.bind.scalars import ScalarBinder
 
 COMPARISONS: dict[type[exp.Expr], str] = {
     exp.EQ: "=",
@@ -29,7 +23,7 @@ COMPARISONS: dict[type[exp.Expr], str] = {
 _OPPOSITES = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
-def comparison(binder: ScalarBinder, node: exp.Expr) -> Expr:
+def comparison(binder: ClauseBinder, node: exp.Expr) -> Expr:
     expect_only(node, "this", "expression")
     if type(node.this) in COMPARISONS or type(node.expression) in COMPARISONS:
         raise Error("comparisons cannot be chained: join them with AND, or add parentheses")
@@ -49,13 +43,13 @@ def comparison(binder: ScalarBinder, node: exp.Expr) -> Expr:
     return call("not", _subquery(binder, query, Use.ANY, left, _OPPOSITES[operator]))
 
 
-def null_safe(binder: ScalarBinder, node: exp.NullSafeEQ | exp.NullSafeNEQ) -> Expr:
+def null_safe(binder: ClauseBinder, node: exp.NullSafeEQ | exp.NullSafeNEQ) -> Expr:
     expect_only(node, "this", "expression")
     same = _compared("<=>", _row(binder, node.this), _row(binder, node.expression))
     return same if isinstance(node, exp.NullSafeEQ) else call("not", same)
 
 
-def membership(binder: ScalarBinder, node: exp.In) -> Expr:
+def membership(binder: ClauseBinder, node: exp.In) -> Expr:
     expect_only(node, "this", "expressions", "query")
     subjects, items = _row(binder, node.this), node.expressions
     if query := node.args.get("query"):
@@ -69,18 +63,18 @@ def membership(binder: ScalarBinder, node: exp.In) -> Expr:
     return call("in", *subjects, *map(binder.bind, items))
 
 
-def exists(binder: ScalarBinder, node: exp.Exists) -> Expr:
+def exists(binder: ClauseBinder, node: exp.Exists) -> Expr:
     expect_only(node, "this")
     if not isinstance(node.this, exp.Query | exp.Values):
         raise Error("EXISTS takes a subquery")
     return _subquery(binder, node.this, Use.EXISTS)
 
 
-def scalar_subquery(binder: ScalarBinder, node: exp.Expr) -> Expr:
+def scalar_subquery(binder: ClauseBinder, node: exp.Expr) -> Expr:
     return _subquery(binder, node, Use.SCALAR)
 
 
-def _row(binder: ScalarBinder, node: exp.Expr) -> tuple[Expr, ...]:
+def _row(binder: ClauseBinder, node: exp.Expr) -> tuple[Expr, ...]:
     node = without_parentheses(node)
     if not isinstance(node, exp.Tuple) or not node.expressions:
         return (binder.bind(node),)
@@ -99,7 +93,7 @@ def _compared(operator: str, left: tuple[Expr, ...], right: tuple[Expr, ...]) ->
 
 
 def _subquery(
-    binder: ScalarBinder, node: exp.Expr, use: Use, subjects: tuple[Expr, ...] = (), operator: str = "="
+    binder: ClauseBinder, node: exp.Expr, use: Use, subjects: tuple[Expr, ...] = (), operator: str = "="
 ) -> Subquery:
     if binder.context is None:
         raise unsupported(f"a subquery in {binder.clause}")

@@ -6,59 +6,55 @@ TRIM(LEADING 'x' FROM s)    ltrim(s, 'x')
 POSITION('x' IN s)          strpos(s, 'x')
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import literal, user_call
 from joinshuffle.plan.expressions import Expr
+from joinshuffle.sql.bind.clause_binder import ClauseBinder
 from joinshuffle.sql.parse.syntax import expect_only
-
-if TYPE_CHECKING:
-    from joinshuffle.sql.bind.scalars import ScalarBinder
 
 _TRIMS = {None: "trim", "BOTH": "trim", "LEADING": "ltrim", "TRAILING": "rtrim"}
 
 
-def _arguments(binder: ScalarBinder, node: exp.Expr, *names: str) -> list[Expr]:
+def _arguments(binder: ClauseBinder, node: exp.Expr, *names: str) -> list[Expr]:
     return [binder.bind(node.args[name]) for name in names if node.args.get(name)]
 
 
-def _extract(binder: ScalarBinder, node: exp.Extract) -> Expr:
+def _extract(binder: ClauseBinder, node: exp.Extract) -> Expr:
     expect_only(node, "this", "expression")
     if not isinstance(node.this, exp.Var | exp.Literal):
         raise Error("EXTRACT takes a unit before FROM, as in EXTRACT(year FROM d)")
     return user_call("date_part", literal(node.name.lower()), binder.bind(node.expression))
 
 
-def _day_of_week(binder: ScalarBinder, node: exp.DayOfWeek) -> Expr:
+def _day_of_week(binder: ClauseBinder, node: exp.DayOfWeek) -> Expr:
     """sqlglot makes this of EXTRACT(dow FROM d)."""
     expect_only(node, "this", "zero_based")
     return user_call("date_part", literal("dow"), binder.bind(node.this))
 
 
-def _substring(binder: ScalarBinder, node: exp.Substring) -> Expr:
+def _substring(binder: ClauseBinder, node: exp.Substring) -> Expr:
     expect_only(node, "this", "start", "length")
     return user_call("substring", *_arguments(binder, node, "this", "start", "length"))
 
 
-def _trim(binder: ScalarBinder, node: exp.Trim) -> Expr:
+def _trim(binder: ClauseBinder, node: exp.Trim) -> Expr:
     expect_only(node, "this", "expression", "position")
     return user_call(_TRIMS[node.args.get("position")], *_arguments(binder, node, "this", "expression"))
 
 
-def _position(binder: ScalarBinder, node: exp.StrPosition) -> Expr:
+def _position(binder: ClauseBinder, node: exp.StrPosition) -> Expr:
     """With a comma the text comes first, which sqlglot takes for the piece. Only that form has the key `position`."""
     expect_only(node, "this", "substr")
     names = ("substr", "this") if "position" in node.args else ("this", "substr")
     return user_call("strpos", *_arguments(binder, node, *names))
 
 
-BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
+BINDERS: dict[type[exp.Expr], Callable[[ClauseBinder, Any], Expr]] = {
     exp.Extract: _extract,
     exp.DayOfWeek: _day_of_week,
     exp.Substring: _substring,
