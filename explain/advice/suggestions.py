@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from joinshuffle.common.quoting import quoted_name, quoted_text
 from joinshuffle.explain.advice.calls import FrameQuery, call_text, chain_text
 from joinshuffle.explain.measurements import unstaged
 from joinshuffle.explain.shape import outline
@@ -17,9 +18,10 @@ _KEYWORDS_IN_PLACES = {*_DISTRIBUTION_WORDS, "directed", "hash", "merge", "loop"
 
 
 def quoted(name: str) -> str:
+    """Returns the name, in quotes only if a query or a hint needs them."""
     is_keyword = name.upper() in RESERVED or name.lower() in _KEYWORDS_IN_PLACES
     is_plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not is_keyword
-    return name if is_plain else '"' + name.replace('"', '""') + '"'
+    return name if is_plain else quoted_name(name)
 
 
 def hint(query: Query, text: str) -> str:
@@ -56,7 +58,7 @@ def _whole(query: Query, new_hint: str, *, keeps_hints: bool) -> str:
 def _constant(value: object) -> str:
     if isinstance(value, int):
         return str(value).lower()
-    return "'" + str(value).replace("'", "''") + "'"
+    return quoted_text(str(value))
 
 
 def pinning(query: Query, join: Join, build: Node, strategy: str | None) -> str | None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from sqlglot.tokenizer_core import Token, TokenType
 from sqlglot.tokens import Tokenizer
 
+from joinshuffle.common.quoting import unquoted
 from joinshuffle.errors import Error, UnsupportedError
 
 _RESERVED_WORDS = """
@@ -133,20 +134,16 @@ def _read(text: str, match: re.Match[str]) -> tuple[TokenType, str]:
                 raise syntax_error(text, start, f'"{written}" is not a number')
             return TokenType.NUMBER, written.replace("_", "")
         case "string":
-            return TokenType.STRING, _unquote(written)
+            return TokenType.STRING, unquoted(written)
         case "name":
             if len(written) == 2:
                 raise syntax_error(text, start, "a name cannot be empty")
-            return TokenType.IDENTIFIER, _unquote(written)
+            return TokenType.IDENTIFIER, unquoted(written)
         case "unclosed":
             raise syntax_error(text, start, f"this {written} is never closed")
         case "prefixed":
             raise UnsupportedError(f"a string that starts with {written} is not supported ({place(text, start)})")
     return _SYMBOLS.get(written, TokenType.OPERATOR), written
-
-
-def _unquote(written: str) -> str:
-    return written[1:-1].replace(written[0] * 2, written[0])
 
 
 def _comment_end(text: str, start: int) -> int:
