@@ -28,9 +28,10 @@ _NOTHING, _QUOTE, _COMMA = (pa.scalar(text, TEXT) for text in ("", '"', ","))
 
 
 def write_csv(table: pa.Table, stream: BinaryIO) -> None:
-    """NULL is an empty field, and empty text is "".
+    """Writes NULL as an empty field, and quotes only text that is empty or that a reader would split or trim.
 
-    Arrow's writer is not used, since it refuses nested and binary columns and gives small decimals an exponent.
+    No library's writer quotes so. Arrow's quotes all text or none, and Python's writes NULL and empty text alike
+    unless it quotes all text.
     """
     stream.write(_lines([pa.array([name], TEXT) for name in table.column_names]))
     for batch in table.to_batches(_BATCH_ROWS):

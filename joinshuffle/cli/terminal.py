@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
-from wcwidth import wcswidth
+from prettytable import PrettyTable
 
 from joinshuffle.cli.cell_text import as_text
 from joinshuffle.plan.types import is_numeric
@@ -39,15 +39,12 @@ def _cell(text: str | None) -> str:
 
 
 def _box(columns: Sequence[Sequence[str]], to_the_right: Sequence[bool]) -> str:
-    """Each column starts with its heading."""
-    widths = [max(map(wcswidth, column)) for column in columns]
-    rule = f"+{'+'.join('-' * (width + 2) for width in widths)}+"
-    heading, *rows = (
-        f"| {' | '.join(map(_padded, row, widths, to_the_right))} |" for row in zip(*columns, strict=True)
-    )
-    return "\n".join([rule, heading, rule, *rows, rule])
+    """Draws the columns, each of which starts with its heading.
 
-
-def _padded(text: str, width: int, to_the_right: bool) -> str:
-    padding = " " * (width - wcswidth(text))
-    return padding + text if to_the_right else text + padding
+    The headings go in as a row, since PrettyTable refuses two columns of one name.
+    """
+    table = PrettyTable(header=False)
+    for position, (column, is_right) in enumerate(zip(columns, to_the_right, strict=True)):
+        table.add_column(str(position), list(column), align="r" if is_right else "l")
+    rule, heading, *rest = table.get_string().split("\n")
+    return "\n".join([rule, heading, rule, *rest])

@@ -97,6 +97,11 @@ def test_a_terminal_gets_a_table_and_no_control_characters(sql):
     ]
 
 
+def test_a_terminal_shows_repeated_names_and_blanks(sql):
+    lines = sql("SELECT ' a' AS x, 'e\u0301' AS x, '' AS y", terminal=True)[1].splitlines()
+    assert lines[1:4] == ["| x  | x | y |", "+----+---+---+", "|  a | e\u0301 |   |"]
+
+
 def test_a_terminal_is_told_of_rows_left_out(sql):
     write({"k": range(1500)})
     assert "1,500 rows, the first 100 shown" in sql("SELECT * FROM t", terminal=True)[1]
