@@ -31,7 +31,7 @@ _IN_TEXT = (
     _QUERY,
     _SETTING,
     # A long key value is cut where it is measured, perhaps before its @. A port is no password.
-    re.compile(rf"://([^\s/:'\"\[@]{{1,2000}}:(?!\d+\b|{_USER_CHARACTER}{{0,2000}}@){_URL_CHARACTER}+)"),
+    re.compile(rf"://([^\s/:'\"\[]{{1,2000}}:(?!\d+\b|{_USER_CHARACTER}{{0,2000}}@){_URL_CHARACTER}+)"),
     # Any query string or fragment counts, since every service has its own names for what is secret.
     re.compile(rf"://(?:[^\s/:]{{0,2000}}:{_URL_CHARACTER}{{0,2000}}@)?+[^\s'\"?#]{{0,2000}}[?#]({_URL_CHARACTER}+)"),
     # Storage options are printed as a dict.
