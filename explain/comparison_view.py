@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dask.utils import format_bytes, format_time
 
-from joinshuffle.explain import markup
+from joinshuffle.common.templating import render
 from joinshuffle.explain.profile import Profile
 
 if TYPE_CHECKING:
@@ -84,13 +84,13 @@ class Comparison:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        slowest = max(figures["seconds"] for figures in self._figures.values())
-        rows = [
-            [name, markup.joined([time, " ", markup.meter(self._figures[name]["seconds"] / slowest, 100)]), *others]
-            for name, time, *others in self._rows()
-        ]
-        return markup.view(
-            markup.table(_HEADINGS, rows, ["winner" if name == self.winner else "" for name in self._figures]),
-            *(markup.tag("p", remark) for remark in self._remarks()),
-            markup.tag("p", "Pin it with: ", markup.tag("code", self.hint, kind="paste")) if self.hint else "",
+        return render(
+            "joinshuffle.explain",
+            "comparison.html",
+            headings=_HEADINGS,
+            rows=self._rows(),
+            figures=self._figures,
+            winner=self.winner,
+            remarks=self._remarks(),
+            hint=self.hint,
         )

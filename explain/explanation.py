@@ -2,8 +2,9 @@
 
 from dask.utils import format_bytes
 
-from joinshuffle.explain import markup, plan_view
+from joinshuffle.common.templating import render
 from joinshuffle.explain.advice.hint_cost import costly_hints
+from joinshuffle.explain.plan_view import Line
 from joinshuffle.explain.shape import RESULT_SINK, Reused, labelled, shape_lines
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.hints import HintLog
@@ -36,13 +37,13 @@ class Explanation:
 
     def details(self) -> str:
         """The plan with its estimates and the reason for each join's strategy, as `EXPLAIN` prints it."""
-        lines, estimator = [RESULT_SINK], Estimator()
-        for depth, node, label in labelled(self._query.plan):
-            size = None if isinstance(node, Reused) else estimator.of(node)
-            figures = f"  [~{size.rows:,.0f} rows, {format_bytes(int(min(size.nbytes, 2**60)))}]" if size else ""
-            lines.append("--" * depth + label + figures)
-            if isinstance(node, Join) and node.method:
-                lines.append("  " * depth + f"| {node.method.reason}")
+        lines = [RESULT_SINK]
+        for line in self._lines():
+            size = line.figures
+            figures = f"  [~{size['rows']:,.0f} rows, {format_bytes(size['bytes'])}]" if size else ""
+            lines.append("--" * line.depth + line.label + figures)
+            if line.note:
+                lines.append("  " * line.depth + f"| {line.note}")
         return "\n".join(lines + self._hint_lines())
 
     def _hint_lines(self) -> list[str]:
@@ -53,21 +54,29 @@ class Explanation:
         return [f"The hinted plan is estimated to cost {costs}."] if costs else []
 
     def _repr_html_(self) -> str:
-        estimator = Estimator()
-        lines = []
-        for depth, node, label in labelled(self._query.plan):
-            notes = [node.method.reason] if isinstance(node, Join) and node.method else []
-            if isinstance(node, Reused):
-                lines.append(plan_view.Line(depth, node, label, notes, ["", ""], 0))
-                continue
-            size = estimator.of(node)
-            cells = [f"~{size.rows:,.0f}", format_bytes(int(min(size.nbytes, 2**60)))]
-            lines.append(plan_view.Line(depth, node, label, notes, cells, _bytes_handled(node, estimator)))
-        return markup.view(
-            *(plan_view.callout("costly_hint", warning) for warning in self._warnings()),
-            plan_view.tree(["rows", "bytes"], lines, "share of bytes moved or held"),
-            plan_view.hint_log(self.hint_log),
+        return render(
+            "joinshuffle.explain",
+            "explanation.html",
+            warnings=self._warnings(),
+            sink=RESULT_SINK,
+            lines=self._lines(),
+            log=self.hint_log,
         )
+
+    def _lines(self) -> list[Line]:
+        lines, estimator = [], Estimator()
+        for depth, node, label in labelled(self._query.plan):
+            reason = node.method.reason if isinstance(node, Join) and node.method else ""
+            lines.append(Line(depth, node, label, reason, _size(node, estimator), _bytes_handled(node, estimator)))
+        return lines
+
+
+def _size(node: Node, estimator: Estimator) -> dict[str, float]:
+    """Returns the estimated rows and bytes. A reused result has none, since they stand where it is computed."""
+    if isinstance(node, Reused):
+        return {}
+    size = estimator.of(node)
+    return {"rows": size.rows, "bytes": int(min(size.nbytes, 2**60))}
 
 
 def _bytes_handled(node: Node, estimator: Estimator) -> float:

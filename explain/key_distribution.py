@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from joinshuffle.explain import markup
+from joinshuffle.common.templating import render
+from joinshuffle.explain.bar_chart import BarChart
 from joinshuffle.explain.measurements import key_text, skew
 
 _HOT_SHARE_OF_PARTITION = 0.05
@@ -42,6 +43,11 @@ class KeyDistribution:
         return "\n".join([self._summary(), *hot])
 
     def _repr_html_(self) -> str:
-        rows = [[key_text(key), f"{count:,}", f"{count / sum(self.rows):.1%}"] for key, count in self.hot_keys]
-        hot = [markup.table(["hot key", "rows", "share"], rows)] if rows else []
-        return markup.view(markup.tag("p", self._summary()), markup.bars(self.rows, width=600, height=110), *hot)
+        return render(
+            "joinshuffle.explain",
+            "key_distribution.html",
+            summary=self._summary(),
+            chart=BarChart(self.rows, width=600, height=110),
+            hot_keys=[(key_text(key), count) for key, count in self.hot_keys],
+            total=sum(self.rows),
+        )

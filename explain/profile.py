@@ -6,11 +6,13 @@ from typing import Any
 from dask.utils import format_bytes, format_time
 
 from joinshuffle.common.caching import cached_property
-from joinshuffle.explain import markup, plan_view
+from joinshuffle.common.templating import render
 from joinshuffle.explain.advice.expectations import Estimates
 from joinshuffle.explain.advice.findings import Finding, findings
+from joinshuffle.explain.bar_chart import BarChart
 from joinshuffle.explain.explanation import hint_log_lines
 from joinshuffle.explain.measurements import Measurements, key_text, skew
+from joinshuffle.explain.plan_view import Line
 from joinshuffle.explain.shape import RESULT_SINK, exchange_kind, join_type, labelled
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Exchange, Join, Node, Scan, tables_under
@@ -143,24 +145,17 @@ class Profile:
         return [*remarks, *figures["changes"]]
 
     def _repr_html_(self) -> str:
-        headings = ["rows", "estimated", "time", "peak", "sent", "partitions", "skew"]
-        lines = [self._line(node, figures) for node, figures in self._operators()]
-        return markup.view(
-            markup.tag("p", markup.tag("b", self._totals()), "" if self.findings else ". No findings."),
-            *(plan_view.callout(one.kind, one.message, one.suggestion) for one in self.findings),
-            plan_view.tree(headings, lines, "share of time"),
-            plan_view.hint_log(self._run.query.hint_log),
+        return render(
+            "joinshuffle.explain",
+            "profile.html",
+            totals=self._totals(),
+            findings=self.findings,
+            sink=RESULT_SINK,
+            lines=[self._line(node, figures) for node, figures in self._operators()],
+            log=self._run.query.hint_log,
         )
 
-    def _line(self, node: Node, figures: dict[str, Any]) -> plan_view.Line:
-        partitions, remarks = self._measured.partition_rows(node), self._remarks(node, figures)
-        shows_spread = isinstance(node, Join | Scan | Exchange) and len(partitions) > 1
-        cells = [
-            f"{figures['rows']:,}",
-            "" if figures["estimated_rows"] is None else f"{figures['estimated_rows']:,}",
-            format_time(figures["seconds"]),
-            *(format_bytes(figures[size]) if figures[size] else "" for size in ("peak_bytes", "exchanged_bytes")),
-            *((markup.bars(partitions), f"{figures['skew']:.0f}") if shows_spread else ("", "")),
-        ]
-        notes = [", ".join(remarks)] if remarks else []
-        return plan_view.Line(figures["depth"], node, figures["label"], notes, cells, figures["seconds"])
+    def _line(self, node: Node, figures: dict[str, Any]) -> Line:
+        partitions, note = self._measured.partition_rows(node), ", ".join(self._remarks(node, figures))
+        chart = BarChart(partitions) if isinstance(node, Join | Scan | Exchange) and len(partitions) > 1 else None
+        return Line(figures["depth"], node, figures["label"], note, figures | {"chart": chart}, figures["seconds"])

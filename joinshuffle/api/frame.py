@@ -6,7 +6,6 @@ import numbers
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from joinshuffle.api.table_queries import bucketed, by_position, named_as, whole
 from joinshuffle.api.variants import Variants, compare
 from joinshuffle.columns.boundary import shown_value
 from joinshuffle.columns.pandas_io import to_pandas, to_partition
+from joinshuffle.common.templating import render
 from joinshuffle.dataframes.partition_meta import partition_meta
 from joinshuffle.errors import Error
 from joinshuffle.execution.driver.collect import collect
@@ -230,11 +230,7 @@ class Frame:
 
     def _repr_html_(self) -> str:
         """Showing a Frame does not run it."""
-        cells = "".join(f"<tr><td>{escape(f.name)}</td><td>{escape(str(f.type))}</td></tr>" for f in self.schema)
-        note = (
-            "A lazy <code>joinshuffle.Frame</code>: call <code>head()</code> or <code>to_pandas()</code> for its rows."
-        )
-        return f"<p>{note}</p><table><tr><th>column</th><th>type</th></tr>{cells}</table>"
+        return render("joinshuffle.api", "frame.html", schema=self.schema)
 
     def __repr__(self) -> str:
         return f"<joinshuffle.Frame ({', '.join(f'{field.name}: {field.type}' for field in self.schema)})>"

@@ -1,5 +1,6 @@
 """One browser's view of the history: its layout, its two pickers, and what they show."""
 
+from functools import partial
 from typing import Any
 
 from bokeh.models import Column, Row
@@ -7,23 +8,25 @@ from bokeh.models.ui.ui_element import UIElement
 from bokeh.models.widgets.inputs import Select
 from bokeh.models.widgets.markups import Div
 
+from joinshuffle.common.templating import render
 from joinshuffle.dashboard.charts import PartitionChart
 from joinshuffle.dashboard.history import Entry, History
-from joinshuffle.dashboard.sections import STYLE, render
 
 _AUTOMATIC = "auto"
 _LABEL_CHARACTERS = 120
 _QUERY_SECTIONS = ("status", "sql", "plan", "joins", "stages", "workers")
 _JOIN_SECTIONS = ("hot_keys", "changes")
+_render = partial(render, "joinshuffle.dashboard")
 
 
 class JoinsPage:
     def __init__(self, history: History) -> None:
         self._history = history
         self._drawn: object = None
+        style = _render("dashboard.css")
         # Bokeh would typeset whatever stands between $$ and $$, escaped or not.
         self._sections = parts = {
-            name: Div(disable_math=True, stylesheets=[STYLE], sizing_mode="stretch_width", css_classes=[name])
+            name: Div(disable_math=True, stylesheets=[style], sizing_mode="stretch_width", css_classes=[name])
             for name in (*_QUERY_SECTIONS, *_JOIN_SECTIONS)
         }
         self._query_picker, self._join_picker = self._picker("Query"), self._picker("Join")
@@ -57,7 +60,7 @@ class JoinsPage:
         _offer(self._query_picker, "Follow the latest", {key: _label(entry) for key, entry in entries.items()})
         self._query_details.visible = bool(entries)
         if not entries:
-            self._sections["status"].text = "<p>No queries yet. They appear here as they run.</p>"
+            self._sections["status"].text = _render("no_queries.html")
             return
         entry = entries.get(self._query_picker.value) or next(iter(entries.values()))
         # Keyed by query too, so that the choice of a join does not carry over to another query.
@@ -73,11 +76,11 @@ class JoinsPage:
             return
         self._drawn = (entry.heard, values)
         for name in _QUERY_SECTIONS:
-            self._sections[name].text = render(name, entry.snapshot | values)
+            self._sections[name].text = _render(f"{name}.html", **(entry.snapshot | values))
         self._join_details.visible = join is not None
         if join is not None:
             for name in _JOIN_SECTIONS:
-                self._sections[name].text = render(name, join)
+                self._sections[name].text = _render(f"{name}.html", **join)
             for chart in self._charts:
                 chart.show(join)
 
