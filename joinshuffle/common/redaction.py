@@ -10,6 +10,7 @@ _SHORTEST_SECRET = 4  # Hiding every "1" or "r" would leave no message.
 _URL_CHARACTER = r"""(?:[^\s'"]|''|['"](?=\w))"""
 # A password may hold anything but a blank. In a text it also ends where one quoted item of a list meets the next.
 _USER_CHARACTER = r"""(?:(?!','|",")\S)"""
+_UP_TO_HOST = rf"://(?:[^\s/:'\"]{{0,2000}}:(?!//){_USER_CHARACTER}{{0,2000}}@)?+"
 _SECRET_NAME = r"[\w-]{0,40}(?:token|sig|key|secret|passw|pwd|credential)[\w-]{0,40}"
 
 
@@ -31,9 +32,9 @@ _IN_TEXT = (
     _QUERY,
     _SETTING,
     # A long key value is cut where it is measured, perhaps before its @. A port is no password.
-    re.compile(rf"://([^\s/:'\"\[]{{1,2000}}:(?!\d+\b|{_USER_CHARACTER}{{0,2000}}@){_URL_CHARACTER}+)"),
+    re.compile(rf"{_UP_TO_HOST}([^\s/:'\"\[]{{1,2000}}:(?!\d+\b){_URL_CHARACTER}+)"),
     # Any query string or fragment counts, since every service has its own names for what is secret.
-    re.compile(rf"://(?:[^\s/:]{{0,2000}}:{_URL_CHARACTER}{{0,2000}}@)?+[^\s'\"?#]{{0,2000}}[?#]({_URL_CHARACTER}+)"),
+    re.compile(rf"{_UP_TO_HOST}[^\s'\"?#]{{0,2000}}[?#]({_URL_CHARACTER}+)"),
     # Storage options are printed as a dict.
     re.compile(rf"""['"]{_SECRET_NAME}['"]: ?['"]([^'"]+)""", re.IGNORECASE),
 )
