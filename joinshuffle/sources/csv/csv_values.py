@@ -89,28 +89,39 @@ def _bare_numbers(texts: pa.Array, spelling: Spelling) -> pa.Array:
 
 
 def _formatted_times(texts: pa.Array, spelling: Spelling) -> pa.Array:
-    """Any time of day may follow the date. Arrow's strptime would take 30 February for a day in March."""
+    """Reads dates in a `strptime` format, after which any time of day may follow.
+
+    pandas reads them, since Arrow's strptime has no %f and takes 24 for a year of four digits.
+    """
     import pandas as pd  # slow to import, and most files have no need of it
 
     kind, date_format = spelling
     _require(texts, r".*\d.*")  # pandas reads "now" and "today" in any format
     formats = [date_format + time for time in (_TIMES if pa.types.is_timestamp(kind) else [""])]
-    remaining, known, values = texts.unique().drop_null(), [], []
+    remaining, untried, known, values = texts.unique().drop_null(), list(formats), [], []
     while len(remaining):
-        whole = next((whole for whole in formats if _is_in_format(remaining[0].as_py(), whole)), None)
-        if whole is None:
-            raise ValueError("a text is spelled otherwise")
-        formats.remove(whole)
-        times = pa.array(pd.to_datetime(remaining.to_pandas(), format=whole, errors="coerce", utc="%z" in whole))
+        first = remaining[0].as_py()
+        if whole := next((whole for whole in untried if _time_in(first, whole)), None):
+            untried.remove(whole)
+            times = pa.array(pd.to_datetime(remaining.to_pandas(), format=whole, errors="coerce", utc="%z" in whole))
+        else:  # Python reads what pandas cannot, such as a year beyond the reach of nanoseconds.
+            zone = "UTC" if "%z" in date_format else None
+            times = pa.array([_time_in_any(text.as_py(), formats) for text in remaining], pa.timestamp("us", zone))
         known.append(remaining.filter(times.is_valid()))
         values.append(times.drop_null().cast(kind))
         remaining = remaining.filter(times.is_null())
     return pa.concat_arrays(values).take(pc.index_in(texts, pa.concat_arrays(known)))
 
 
-def _is_in_format(text: str, whole_format: str) -> bool:
+def _time_in_any(text: str, formats: list[str]) -> datetime:
+    for whole in formats:
+        if time := _time_in(text, whole):
+            return time
+    raise ValueError("a text is spelled otherwise")
+
+
+def _time_in(text: str, whole_format: str) -> datetime | None:
     try:
-        datetime.strptime(text, whole_format)
-    except (ValueError, re.error):  # the latter if the format has a time of day twice
-        return False
-    return True
+        return datetime.strptime(text, whole_format)
+    except (ValueError, re.error):  # The latter is raised if the format has a time of day twice.
+        return None

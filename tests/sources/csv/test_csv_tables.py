@@ -325,3 +325,11 @@ def test_a_folder_and_its_changes(tmp_path):
     with pytest.raises(js.Error, match=r"a\.csv changed"):
         collected(table)
     assert collected(table.refreshed())["k"].to_pylist() == ["new", "rows", "0.5"]
+
+
+def test_formatted_dates_reach_from_the_year_1_to_9999(table_of):
+    table = table_of("day,at\n31/01/2024,31/12/9999 18:05\n31/12/9999,31/01/2024 18:05\n01/01/0001,31/01/2024\n")
+    assert collected(table).to_pydict() == {
+        "day": [DAY, dt.date.max, dt.date.min],
+        "at": [dt.datetime(9999, 12, 31, 18, 5), EVENING, dt.datetime(2024, 1, 31)],
+    }

@@ -1,6 +1,7 @@
 """STRFTIME and STRPTIME, in English and in UTC.
 
-Arrow's own depend on the C library and read 30 February as a day of March, so both are built from its other kernels.
+Both are built from Arrow's other kernels. Its own depend on the C library's locale and have no %f, and pyarrow 20 reads
+30 February as a day of March.
 """
 
 import functools
