@@ -149,9 +149,8 @@ def test_a_scheduler_without_a_dashboard():
 
 
 def test_importing_joinshuffle_leaves_the_page_alone():
-    code = (
-        "import sys, joinshuffle.api.session; assert not {'bokeh.models', 'joinshuffle.dashboard.page'} & set(sys.modules)"
-    )
+    code = "import sys, joinshuffle.api.session; "
+    code += "assert not {'bokeh.models', 'joinshuffle.dashboard.page'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
