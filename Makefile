@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each process starts clusters of its own, so more of them than cores gain nothing.
+PYTEST := pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
+OLDEST_TESTS := tests/cluster tests/columns tests/dataframes tests/keys tests/sources \
+	tests/end_to_end/test_faults.py tests/end_to_end/test_merge_properties.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv/installed
 	$(BIN)/joinshuffle demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m $(PYTEST)
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m $(PYTEST) $(OLDEST_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -31,3 +38,8 @@ $(BIN)/python:
 .venv/installed-dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]'
 	touch $@ .venv/installed
+
+.venv-oldest/installed: setup.cfg tests/oldest-versions.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install -q -e '.[test]' --constraint tests/oldest-versions.txt
+	touch $@

@@ -11,16 +11,18 @@ SHOP = shop()
 
 
 def queries():
+    """Each statement, named by its file and the line on which it ends."""
     for file in sorted((Path(__file__).parent / "queries").glob("*.sql")):
-        statements = re.sub(r"(?m)^--.*", "", file.read_text()).split(";\n")
-        yield pytest.param([statement.strip() for statement in statements if statement.strip()], id=file.stem)
+        text = re.sub(r"(?m)^--.*", "", file.read_text())
+        for statement in re.finditer(r"(?ms)(\S.*?);$", text):
+            line = text.count("\n", 0, statement.end()) + 1
+            yield pytest.param(statement[1], id=f"{file.stem}:{line}")
 
 
-@pytest.mark.parametrize("statements", list(queries()))
-def test_sql_file(session, partitions, statements):
+@pytest.mark.parametrize("sql", list(queries()))
+def test_query(session, partitions, sql):
     register(session, SHOP, partitions=partitions)
-    for sql in statements:
-        check(session, SHOP, sql, ordered=bool(re.search(r"ORDER BY [^()]*$", sql)))
+    check(session, SHOP, sql, ordered=bool(re.search(r"ORDER BY [^()]*$", sql)))
 
 
 @pytest.mark.parametrize("strategy", ["shuffle", "broadcast", "gather"])

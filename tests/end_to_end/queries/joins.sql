@@ -1,4 +1,4 @@
--- Queries over support.shop(), each compared with DuckDB under every configuration.
+-- Queries over support.harness.shop(), each compared with DuckDB under every configuration.
 -- One that ends in ORDER BY ... must give the same order too.
 SELECT c.name, o.total FROM customers c JOIN orders o ON c.id = o.customer;
 SELECT c.name, o.total FROM customers c LEFT JOIN orders o ON c.id = o.customer AND o.total > c.credit;
