@@ -4,6 +4,7 @@ import math
 
 import pyarrow as pa
 
+from joinshuffle.common.quoting import quoted_text
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts import to_text
 from joinshuffle.expressions.values.domains import exact_value, is_number
@@ -53,7 +54,7 @@ def _constant(scalar: pa.Scalar, kind: pa.DataType) -> str:
     if not scalar.is_valid:
         return "NULL"
     if kind == TEXT:
-        return "'" + str(scalar.as_py()).replace("'", "''") + "'"
+        return quoted_text(str(scalar.as_py()))
     if pa.types.is_decimal(kind):
         return f"{scalar.as_py():f}"
     if kind == BOOLEAN:

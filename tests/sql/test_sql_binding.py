@@ -7,10 +7,11 @@ import pyarrow as pa
 import pytest
 from support.sql_fixtures import SCHEMAS, bound, nodes, outline, resolve
 
-from joinshuffle import sql
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Limit, Project, Scan, Sort
 from joinshuffle.plan.types import engine_type
+from joinshuffle.sql.bind.binder import bind as bind_statement
+from joinshuffle.sql.parse.parser import parse as parse_statement
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +66,8 @@ def test_a_column_passes_through_with_its_declared_type():
 
 
 def test_every_binding_and_every_use_of_a_cte_is_fresh():
-    statement = sql.parse("WITH c AS (SELECT a + 1 AS x FROM l) SELECT * FROM c, c d")
-    queries = [sql.bind(statement, resolve) for _ in range(2)]
+    statement = parse_statement("WITH c AS (SELECT a + 1 AS x FROM l) SELECT * FROM c, c d")
+    queries = [bind_statement(statement, resolve) for _ in range(2)]
     assert len({column for query in queries for _, column in query.outputs}) == 4
     assert len({scan.id for query in queries for scan in nodes(query, Scan)}) == 4
 

@@ -3,8 +3,9 @@
 import pytest
 from support.sql_fixtures import bound, nodes, resolve
 
-from joinshuffle import sql
 from joinshuffle.plan.nodes import Join
+from joinshuffle.sql.bind.binder import bind as bind_statement
+from joinshuffle.sql.parse.parser import parse as parse_statement
 
 
 def on_joins(query):
@@ -36,10 +37,10 @@ def test_a_cte_logs_its_hints_once():
 
 
 def test_each_binding_has_its_own_log():
-    statement = sql.parse("SELECT /*+ ORDERED */ a FROM l, r")
-    first = sql.bind(statement, resolve).hint_log
+    statement = parse_statement("SELECT /*+ ORDERED */ a FROM l, r")
+    first = bind_statement(statement, resolve).hint_log
     first.use(first.hints[0])
-    assert sql.bind(statement, resolve).hint_log.used == []
+    assert bind_statement(statement, resolve).hint_log.used == []
 
 
 def test_text_and_comments_are_not_hints():

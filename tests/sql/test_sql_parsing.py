@@ -8,6 +8,7 @@ from support.sql_fixtures import bound, computed
 
 from joinshuffle import sql
 from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.sql.parse.parser import parse as parse_statement
 
 
 @pytest.mark.parametrize(
@@ -15,7 +16,7 @@ from joinshuffle.errors import Error, UnsupportedError
     [("EXPLAIN", "plain"), ("explain shape /* the */ plan", "shape"), ("Explain Analyze", "analyze")],
 )
 def test_explain(prefix, mode):
-    statement = sql.parse(f"-- first\n{prefix} SELECT a FROM l; /* last /* nested */ */")
+    statement = parse_statement(f"-- first\n{prefix} SELECT a FROM l; /* last /* nested */ */")
     assert (statement.mode, type(statement.select)) == (mode, sql.Select)
 
 
@@ -84,7 +85,7 @@ def test_explain(prefix, mode):
 def test_syntax_errors_point_at_the_mark(marked):
     lines = marked.partition("§")[0].split("\n")
     with pytest.raises(Error, match=f"^syntax error at line {len(lines)}, column {len(lines[-1]) + 1}: [ -~]+$"):
-        sql.parse(marked.replace("§", ""))
+        parse_statement(marked.replace("§", ""))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 """Logical plans, with no cluster."""
 
-from joinshuffle import sql
 from joinshuffle.expressions import render
 from joinshuffle.optimizer import optimize
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.nodes import Filter, Join, Scan, Shared, Values
 from joinshuffle.sources import open_table
+from joinshuffle.sql.bind.binder import bind as bind_statement
+from joinshuffle.sql.parse.parser import parse as parse_statement
 
 
 class Planner:
@@ -13,7 +14,7 @@ class Planner:
         self.tables = {name: open_table(source) for name, source in tables.items()}
 
     def plan(self, text):
-        return optimize(sql.bind(sql.parse(text), self._resolve, self.tables)).plan
+        return optimize(bind_statement(parse_statement(text), self._resolve, self.tables)).plan
 
     def _resolve(self, name):
         return (name, self.tables[name]) if name in self.tables else None

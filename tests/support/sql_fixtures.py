@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from joinshuffle import sql
 from joinshuffle.expressions import render
+from joinshuffle.sql.bind.binder import bind as bind_statement
+from joinshuffle.sql.parse.parser import parse as parse_statement
 
 SCHEMAS = {
     "l": pa.schema({"K": pa.int8(), "a": pa.int32(), "s": pa.string()}),
@@ -40,7 +41,7 @@ def resolve(name):
 
 
 def bound(text):
-    return sql.bind(sql.parse(text), resolve, SCHEMAS)
+    return bind_statement(parse_statement(text), resolve, SCHEMAS)
 
 
 def nodes(query, kind):
