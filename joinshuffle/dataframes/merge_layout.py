@@ -1,7 +1,8 @@
-"""Which columns a merge has, and where each gets its values.
+"""Works out which columns a merge has, and where each gets its values.
 
 pandas has many rules for this: suffixes, keys that become one column, keys in the index. Rather than restate them, this
-merges two tiny frames with the same labels, whose cells say where they come from, and reads the answer.
+module has pandas merge two *sample* frames. They have the labels of the real frames and two rows each, one with a
+partner and one without. Every cell is text that names its own column, so the result shows the sources of each column.
 """
 
 from __future__ import annotations
@@ -27,19 +28,24 @@ KINDS = {
     "left_anti": JoinKind.LEFT_ANTI,
     "right_anti": JoinKind.RIGHT_ANTI,
 }
-_INDICATOR = "joinshuffle indicator"
+# pandas has no semi join, and pandas 2 has no anti join. The samples are merged in these ways instead.
+_SUBSTITUTES = {"leftsemi": "inner", "left_anti": "left", "right_anti": "right"}
 
 
 class Slot(NamedTuple):
-    """A column of a side. Positions count its index levels first, and then its columns."""
+    """An index level or a column of one of the two frames."""
 
-    side: int  # 0 is left
-    position: int
+    side: int  # 0 is the left frame, and 1 is the right.
+    position: int  # Positions count the index levels first, and then the columns.
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The keys of a merge, and its result. Each level and column takes the first of its slots that a row has."""
+    """The keys of a merge, and the sources of its result.
+
+    Each index level and column of the result has a list of slots, and takes its value from the first that is not
+    missing. The key of an outer merge has two slots, and most other columns have one.
+    """
 
     kind: JoinKind
     keys: list[tuple[Slot, Slot]]
@@ -58,8 +64,16 @@ class Layout:
 
 
 def layout_of(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any], indicator: bool | str) -> Layout:
-    """`options` are the arguments of `pandas.merge` that name the keys and the suffixes."""
-    layout = _traced(metas, how, options)
+    """Lays out a merge of two frames that have the labels of the empty frames `metas`.
+
+    `options` are the arguments of `pandas.merge` that name the keys and the suffixes.
+    """
+    kind, keys = _join_kind(metas, how, options), _key_slots(metas, how, options)
+    sample = _SampleMerge(metas, keys, how, options)  # This also refuses bad options, so a semi join needs it too.
+    if how == "leftsemi":
+        layout = _left_frame_layout(metas[0], keys, keeps_index=options["left_index"])
+    else:
+        layout = Layout(kind, keys, sample.index_sources(), sample.result.columns, sample.column_sources())
     if not indicator:
         return layout
     name = indicator if isinstance(indicator, str) else "_merge"
@@ -68,13 +82,38 @@ def layout_of(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any], 
     return replace(layout, labels=layout.labels.insert(len(layout.labels), name))
 
 
+def _left_frame_layout(left: pd.DataFrame, keys: list[tuple[Slot, Slot]], keeps_index: bool) -> Layout:
+    """Lays out a semi join, whose result has just the left frame's columns."""
+    index = [(name, [Slot(0, level)]) for level, name in enumerate(left.index.names)] if keeps_index else []
+    columns = [[Slot(0, left.index.nlevels + at)] for at in range(left.shape[1])]
+    return Layout(JoinKind.LEFT_SEMI, keys, index, left.columns, columns)
+
+
+def _join_kind(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> JoinKind:
+    """Returns the join that gives pandas' rows, which is the one that `how` names in all cases but one.
+
+    When a flat index meets a level of a MultiIndex, pandas keeps no row that only the flat index has.
+    """
+    flat = [name for name, meta in zip(SIDES, metas, strict=True) if not isinstance(meta.index, pd.MultiIndex)]
+    if how == "cross" or not flat or not _pairs_levels_by_name(metas, options):
+        return KINDS[how]
+    flat_side, multi_side = SIDES if flat == ["left"] else reversed(SIDES)
+    if how == f"{flat_side}_anti":
+        raise Error(f"pandas finds no rows for {how} of a flat index and a MultiIndex. Call reset_index on both first.")
+    if how == flat_side:
+        return JoinKind.INNER
+    return KINDS[multi_side if how == "outer" else how]
+
+
 def _pairs_levels_by_name(metas: Sequence[pd.DataFrame], options: dict[str, Any]) -> bool:
+    """Tells whether two indexes are merged on the levels whose names they share, and not level by level."""
     left, right = (meta.index for meta in metas)
     has_levels = isinstance(left, pd.MultiIndex) or isinstance(right, pd.MultiIndex)
     return bool(options["left_index"] and options["right_index"] and has_levels and left.names != right.names)
 
 
 def _key_slots(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> list[tuple[Slot, Slot]]:
+    """Returns the pairs of a left and a right key that must be equal."""
     if how == "cross":
         return []
     if _pairs_levels_by_name(metas, options):
@@ -93,25 +132,15 @@ def _key_slots(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any])
         else:
             is_many = isinstance(labels, list | pd.Index) or (isinstance(labels, tuple) and labels not in meta.columns)
             sides.append([Slot(side, _position(meta, label, name)) for label in (labels if is_many else [labels])])
-    return list(zip(*sides, strict=False))  # pandas refuses unequal lengths, in `_traced`.
-
-
-def _kind(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> JoinKind:
-    """When a flat index meets a level of a MultiIndex, pandas keeps no row that only the flat index has."""
-    flat = [name for name, meta in zip(SIDES, metas, strict=True) if not isinstance(meta.index, pd.MultiIndex)]
-    if how == "cross" or not flat or not _pairs_levels_by_name(metas, options):
-        return KINDS[how]
-    if how == f"{flat[0]}_anti":
-        raise Error(f"pandas finds no rows for {how} of a flat index and a MultiIndex. Call reset_index on both first.")
-    other = SIDES[flat[0] == "left"]
-    return KINDS[{flat[0]: "inner", "outer": other}.get(how, how)]
+    return list(zip(*sides, strict=False))  # pandas refuses unequal lengths when it merges the samples.
 
 
 def _position(meta: pd.DataFrame, label: Any, side: str) -> int:
+    """Finds the column that has the label, or else the index level."""
     if not isinstance(label, Hashable):
         raise Error(f"A key must be a column or an index level, not a {type(label).__name__}. Assign it to a column.")
     if label in meta.columns:
-        if (levels := meta.columns.nlevels) > 1:  # "k" is short for ("k", "")
+        if (levels := meta.columns.nlevels) > 1:  # "k" is short for ("k", "").
             parts = label if isinstance(label, tuple) else (label,)
             label = (*parts, *[""] * (levels - len(parts)))
         if label in list(meta.columns):
@@ -121,50 +150,67 @@ def _position(meta: pd.DataFrame, label: Any, side: str) -> int:
     raise Error(f"The {side} side has no column {label!r}. It has {', '.join(map(repr, meta.columns))}.")
 
 
-def _traced(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any]) -> Layout:
-    kind, keys = _kind(metas, how, options), _key_slots(metas, how, options)
-    shared: dict[Slot, str] = {}
-    for left, right in keys:
-        cell = shared.get(left) or shared.get(right) or f"key {len(shared)}"
-        shared[left] = shared[right] = cell
-    frames = [_tracer(side, meta, shared) for side, meta in enumerate(metas)]
-    options = options | {"how": "inner" if how == "leftsemi" else how}
-    try:
-        merged = frames[0].merge(frames[1], **options)
-        with warnings.catch_warnings(action="ignore"):  # of an indicator that the user did not ask for
-            kinds = frames[0].merge(frames[1], **options, indicator=_INDICATOR)
-    except IndexError:
-        raise Error("Cannot merge: the list of keys is empty.") from None
-    except (ValueError, TypeError, KeyError) as problem:  # pandas' MergeError is a ValueError
-        raise Error(f"Cannot merge: {problem}") from None
-    if how == "leftsemi":
-        levels = metas[0].index.nlevels
-        index = [(name, [Slot(0, at)]) for at, name in enumerate(metas[0].index.names)] if options["left_index"] else []
-        return Layout(kind, keys, index, metas[0].columns, [[Slot(0, levels + at)] for at in range(metas[0].shape[1])])
-    is_matched = [origin == "both" for origin in kinds.iloc[:, -1]]
+class _SampleMerge:
+    """Has pandas merge a sample of each frame, and traces the cells of `result` back to their slots."""
 
-    def slots(cells: Sequence[Any]) -> list[Slot]:
-        """Rows without a partner tell. A column that is missing in all of them is from the other side."""
-        alone = [cell for cell, matched in zip(cells, is_matched, strict=True) if not matched and isinstance(cell, str)]
-        cells = alone or [cell for cell in cells if isinstance(cell, str)][:1]
-        optional = int(how == "left")
-        own = {cell: slot for slot, cell in reversed(shared.items()) if slot.side == optional}
-        return sorted(own.get(cell) or Slot(*map(int, cell.split()[:2])) for cell in cells)
+    def __init__(
+        self, metas: Sequence[pd.DataFrame], keys: Sequence[tuple[Slot, Slot]], how: str, options: dict[str, Any]
+    ) -> None:
+        # Keys that must be equal get the same cell in the row that has a partner.
+        self._key_cells: dict[Slot, str] = {}
+        for pair in keys:
+            cell = self._key_cells.get(pair[0]) or self._key_cells.get(pair[1]) or f"key {len(self._key_cells)}"
+            self._key_cells |= dict.fromkeys(pair, cell)
+        # Such a cell stands for the left key. After a left merge it stands for the right one, since a left key would
+        # show in the row without a partner too, and that row is read first.
+        key_side = 1 if how == "left" else 0
+        self._slots = {cell: slot for slot, cell in reversed(self._key_cells.items()) if slot.side == key_side}
 
-    index = [(name, slots(list(merged.index.get_level_values(at)))) for at, name in enumerate(merged.index.names)]
-    columns = [slots(list(merged.iloc[:, at])) for at in range(merged.shape[1])]
-    has_index = any(sources for _, sources in index) or merged.index.dtype.kind not in "iu"
-    return Layout(kind, keys, index if has_index else [], merged.columns, columns)
+        left, right = (self._sample(side, meta) for side, meta in enumerate(metas))
+        options = options | {"how": _SUBSTITUTES.get(how, how)}
+        try:
+            self.result = left.merge(right, **options)
+            with warnings.catch_warnings(action="ignore"):  # The user did not ask for this indicator.
+                origins = left.merge(right, **options, indicator="joinshuffle indicator").iloc[:, -1]
+        except IndexError:
+            raise Error("Cannot merge: the list of keys is empty.") from None
+        except (ValueError, TypeError, KeyError) as problem:  # pandas' MergeError is a ValueError.
+            raise Error(f"Cannot merge: {problem}") from None
+        self._has_partner = [origin == "both" for origin in origins]
+        self._keeps_partners = not how.endswith("_anti")
 
+    def index_sources(self) -> list[tuple[Hashable, list[Slot]]]:
+        """Returns the name and the slots of each index level, or nothing if pandas just numbers the rows."""
+        index = self.result.index
+        levels = [(name, self._sources(list(index.get_level_values(at)))) for at, name in enumerate(index.names)]
+        is_numbered = index.dtype.kind in "iu" and not any(slots for _, slots in levels)
+        return [] if is_numbered else levels
 
-def _tracer(side: int, meta: pd.DataFrame, shared: dict[Slot, str]) -> pd.DataFrame:
-    """A row that has a partner, and a row that has none."""
-    levels = meta.index.nlevels
-    cells = [
-        [shared.get(Slot(side, at), f"{side} {at} matched"), f"{side} {at} alone"]
-        for at in range(levels + meta.shape[1])
-    ]
-    index = pd.MultiIndex.from_arrays(cells[:levels], names=meta.index.names)
-    frame = pd.DataFrame(dict(enumerate(cells[levels:])), index=index if levels > 1 else index.get_level_values(0))
-    frame.columns = meta.columns
-    return frame
+    def column_sources(self) -> list[list[Slot]]:
+        return [self._sources(list(self.result.iloc[:, at])) for at in range(self.result.shape[1])]
+
+    def _sample(self, side: int, meta: pd.DataFrame) -> pd.DataFrame:
+        """Makes a frame with the labels of `meta`, and notes the slot that each of its cells stands for."""
+        levels, columns = meta.index.nlevels, []
+        for position in range(levels + meta.shape[1]):
+            slot = Slot(side, position)
+            matched, unmatched = f"{side} {position} matched", f"{side} {position} unmatched"
+            self._slots |= {matched: slot, unmatched: slot}
+            columns.append([self._key_cells.get(slot, matched), unmatched])
+        index = pd.MultiIndex.from_arrays(columns[:levels], names=meta.index.names)
+        index = index if levels > 1 else index.get_level_values(0)
+        frame = pd.DataFrame(dict(enumerate(columns[levels:])), index=index)
+        frame.columns = meta.columns
+        return frame
+
+    def _sources(self, cells: Sequence[Any]) -> list[Slot]:
+        """Returns the slots that fill one column of the result.
+
+        The rows without a partner tell the two keys apart, so they are read first. A column that is missing in all of
+        them comes from the other side, which the row with a partner names. An anti join has no such row.
+        """
+        rows = [(cell, paired) for cell, paired in zip(cells, self._has_partner, strict=True) if isinstance(cell, str)]
+        telling = [cell for cell, paired in rows if not paired]
+        if not telling and self._keeps_partners:
+            telling = [cell for cell, _ in rows[:1]]
+        return sorted(self._slots[cell] for cell in telling)
