@@ -3,7 +3,10 @@
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from joinshuffle.columns.batch import null_batch
+from joinshuffle.columns.boundary import to_table
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Query
@@ -20,11 +23,24 @@ def _writable(name: str, column: Column) -> Column:
             f'Column "{name}" holds an INTERVAL, which Arrow cannot write to Parquet. '
             "Write CAST(... AS VARCHAR) of it, or leave it out."
         )
-    # Arrow fails on a dictionary of an extension type, or writes a file that it cannot open.
-    is_coded = column.declared is not None and pa.types.is_dictionary(column.declared)
-    return (
-        replace(column, declared=None, categories=None) if is_coded and column.type != stored(column.type) else column
-    )
+    declared, undeclared = column.declared, replace(column, declared=None, categories=None)
+    if declared is None or declared == column.type:
+        return column
+    choices = [column]
+    if pa.types.is_dictionary(declared):
+        if column.type != stored(column.type):
+            return undeclared  # Arrow fails on a dictionary of an extension type, or writes a file that it cannot open.
+        choices.append(replace(column, declared=pa.dictionary(declared.index_type, column.type, declared.ordered)))
+    return next(filter(_is_writable, choices), undeclared)
+
+
+def _is_writable(column: Column) -> bool:
+    """Tries a row, since each version of Arrow lacks other layouts, such as run ends, views or 64-bit decimals."""
+    try:
+        pq.write_table(to_table(null_batch([column], 1), [("trial", column)]), pa.MockOutputStream())
+    except pa.ArrowException:
+        return False
+    return True
 
 
 def _holds_interval(kind: pa.DataType) -> bool:

@@ -9,11 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.source_samples import batches_of, collected, every_type, fields_of, split_rows
+from support.versions import needs
 
 import joinshuffle as js
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS
 from joinshuffle.plan.types import TEXT, engine_type
 from joinshuffle.sources import open_table
+
+WRITES_VIEWS = needs(pa, 21, "to write string views to Parquet")
 
 
 def write(path, columns, **options):
@@ -79,7 +82,7 @@ def test_dotted_names_and_a_field_read_twice(tmp_path):
     assert [array.to_pylist() for array in batch.arrays.values()] == [[3], [{"b": 1, "c": 2}], [3]]
 
 
-@pytest.mark.parametrize("text", [pa.string(), pa.large_string(), pa.string_view()])
+@pytest.mark.parametrize("text", [pa.string(), pa.large_string(), pytest.param(pa.string_view(), marks=WRITES_VIEWS)])
 def test_encodings_and_statistics(tmp_path, text):
     columns = {
         "few": pa.array(["a" * 40, "b" * 40] * 1000, text),
@@ -135,7 +138,7 @@ def test_spark_timestamps_do_not_wrap(tmp_path):
         (pa.array([Decimal("100.5")]), pa.array([Decimal("0.125")]), pa.decimal128(6, 3)),
         (pa.array([7], pa.int8()), pa.array([Decimal("0.5")]), pa.decimal128(4, 1)),
         (pa.array([1], pa.timestamp("ms")), pa.array([1], pa.timestamp("us")), pa.timestamp("us")),
-        (pa.array(["a"]).dictionary_encode(), pa.array(["b"], pa.string_view()), TEXT),
+        pytest.param(pa.array(["a"]).dictionary_encode(), pa.array(["b"], pa.string_view()), TEXT, marks=WRITES_VIEWS),
         (pa.nulls(1), pa.array([[1]]), pa.list_(pa.int64())),
     ],
 )

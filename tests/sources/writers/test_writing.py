@@ -1,6 +1,7 @@
 """What `to_parquet(overwrite=True)` replaces, keeps and refuses."""
 
 import os
+from decimal import Decimal
 
 import duckdb
 import pyarrow as pa
@@ -99,3 +100,20 @@ def test_a_bucketed_copy_follows_a_file_that_keeps_its_size_and_time(session, tm
         if value == 1:
             session.register("t", tmp_path, distributed_by="a", buckets=2)
         assert rows(session.table("t").to_arrow()) == [(value,)]
+
+
+def test_layouts_that_arrow_cannot_write_keep_their_values(session, tmp_path):
+    views = pa.array(["low", "high"], pa.string_view())
+    columns = {
+        "view": views,
+        "grade": pa.DictionaryArray.from_arrays([1, 0], views, ordered=True),
+        "runs": pa.RunEndEncodedArray.from_arrays([2], [7]),
+        "price": pa.array([Decimal("1.25"), None], pa.decimal64(15, 2)),
+        "pair": pa.array([[1, 2], None], pa.list_(pa.int16(), 2)),
+        "words": pa.array([["a"], None], pa.list_view(pa.string_view())),
+    }
+    session.register("t", pa.table(columns))
+    session.table("t").to_parquet(tmp_path / "t")
+    written = pq.read_table(tmp_path / "t")
+    assert rows(written) == rows(pa.table(columns))
+    assert written.schema.field("grade").type.ordered
