@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import dask
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future
 
@@ -59,7 +60,9 @@ class LocalTables:
 
     def _submit(self, split: Any) -> Future[Any]:
         key = f"table-{uuid.uuid4().hex}"
-        future: Future[Any] = self._client.get({key: DataNode(key, split)}, key, sync=False)
+        # Dask 2025.5 would hash the rows of a plain dict's graph, and refuse those that pickle differently each time.
+        graph = HighLevelGraph({key: {key: DataNode(key, split)}}, {key: set()})
+        future: Future[Any] = self._client.get(graph, key, sync=False)
         return future
 
     def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
