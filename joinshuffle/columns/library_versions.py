@@ -15,3 +15,10 @@ def parquet_reader_options(large_binary: bool) -> dict[str, Any]:
     if _ARROW < 21:
         return {}
     return {"arrow_extensions_enabled": True, "binary_type": pa.large_binary() if large_binary else None}
+
+
+def dask_text_dtype() -> Any:
+    """The dtype of text in a Dask DataFrame. It is None where pandas' own default is not `object` and so will do."""
+    import pandas as pd
+
+    return pd.StringDtype("pyarrow") if pd.Index([""]).dtype == "object" else None

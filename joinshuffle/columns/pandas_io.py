@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.boundary import to_plain
+from joinshuffle.columns.library_versions import dask_text_dtype
 from joinshuffle.columns.python_objects import dates_as_midnights, type_of_objects
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import BIGINT, HUGEINT, TEXT, engine_type
@@ -101,7 +102,7 @@ def _partition_dtype(kind: pa.DataType) -> Any:
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return nullable(np.dtype(kind.to_pandas_dtype()))
     if engine_type(kind) == TEXT and not pa.types.is_dictionary(kind):
-        return None
+        return dask_text_dtype()
     is_object = kind == HUGEINT or _natural_series(pa.chunked_array([], kind)).dtype == "object"
     return pd.ArrowDtype(kind) if is_object else None
 
@@ -125,6 +126,8 @@ def to_series(column: pa.ChunkedArray, dtype: Any = None) -> pd.Series:
 
     if isinstance(dtype, pd.ArrowDtype):
         return pd.Series(pd.arrays.ArrowExtensionArray(column.cast(dtype.pyarrow_dtype)))
+    if isinstance(dtype, pd.StringDtype) and engine_type(column.type) == TEXT:  # pandas 2 would make objects first.
+        return pd.Series(dtype.__from_arrow__(pa.chunked_array([to_plain(c, TEXT) for c in column.chunks], TEXT)))
     series = _natural_series(column)
     return series if dtype is None else series.astype(dtype)
 
