@@ -129,8 +129,10 @@ class MemorySplit:
 
 
 def _unpickled(stream: pa.Buffer) -> MemorySplit:
-    options = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
-    return MemorySplit(pa.ipc.open_stream(stream, options=options).read_all())
+    source = pa.BufferReader(stream)
+    if stream.address % 8:  # Bytes from the network may lie anywhere. A buffered stream copies them to aligned memory.
+        source = pa.BufferedInputStream(source, buffer_size=1 << 16)
+    return MemorySplit(pa.ipc.open_stream(source, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all())
 
 
 def _sent_type(declared: pa.DataType) -> pa.DataType:
