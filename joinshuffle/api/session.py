@@ -23,7 +23,6 @@ from joinshuffle.plan.types import TEXT
 from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
 from joinshuffle.sources.parquet.buckets import Bucketing
-from joinshuffle.sources.table import Table
 from joinshuffle.sql import Alter, Explain, Select, ShowSettings
 from joinshuffle.sql.parse.parser import parse
 
@@ -96,12 +95,7 @@ class Session:
                 raise Error("A Frame has the partitions of its plan. To choose them, pass distributed_by too.")
             self._engine.catalog.register(name, held_result(self._engine, source.view.bind, bucketing))
             return
-        if hasattr(source, "__dask_graph__") and hasattr(source, "columns"):
-            from joinshuffle.sources.dask.dask_survey import open_dask_frame  # It imports pandas, which takes a while.
-
-            table: Table = open_dask_frame(source, partitions, self.client)
-        else:
-            table = open_table(source, partitions=partitions, storage_options=storage_options, csv=csv)
+        table = open_table(source, partitions=partitions, storage_options=storage_options, csv=csv, client=self.client)
         if distributed_by is not None or buckets is not None:
             default = partitions or self._engine.placement_partitions()
             bucketing = Bucketing.checked(table.schema, distributed_by, buckets, default)

@@ -42,6 +42,10 @@ class Source(Protocol):
     def rows(self) -> int: ...
 
     @property
+    def is_counted(self) -> bool:
+        """Tell whether `rows` is a count. Otherwise it is a guess, and the table may have any size."""
+
+    @property
     def bucket_fields(self) -> tuple[str, ...]:
         """If it has any, partition n holds exactly the rows that a hash exchange on them would put there."""
 

@@ -1,6 +1,6 @@
 """Where rows come from. A `Table` tells the planner about itself and cuts itself into `Split`s for workers to read.
 
-`opening` chooses the kind of table. It may import `expressions`, `cluster` and the layers below them.
+`opening` lists the kinds of source. This package may import `expressions`, `cluster` and the layers below them.
 """
 
 from joinshuffle.sources.opening import open_table

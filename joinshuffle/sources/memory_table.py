@@ -28,12 +28,12 @@ from joinshuffle.sources.sampling import (
     unless_unreadable,
 )
 from joinshuffle.sources.schemas import checked_schema
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.table import ClientTable, Range
 
 _SPLIT_BYTES = 32 << 20  # Dask moves and spills a split whole
 
 
-class MemoryTable:
+class MemoryTable(ClientTable):
     local = True
     bucket_fields: tuple[str, ...] = ()
 

@@ -1,10 +1,16 @@
 """What execution may ask of a table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import pyarrow as pa
+from dask.task_spec import Task
+from dask.typing import Key
+from distributed import Future
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.plan.expressions import Column
@@ -24,16 +30,40 @@ class Split(Protocol):
     """The part of a table that one task reads. It is pickled to the worker, and the client never calls it."""
 
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
-        """Bounded batches, in the table's order. `ranges` let it skip rows; the caller still filters."""
+        """Yield bounded batches, in the table's order. `ranges` let it skip rows; the caller still filters."""
+
+
+@dataclass(frozen=True)
+class ScanInputs:
+    """What the tasks of one scan are given, and what their graph needs for that."""
+
+    splits: Sequence[Split | Task]  # There is one for each partition. A `Task` makes the split on the worker.
+    must_be_sent: bool = False  # The splits hold rows of the client's, which are sent to the cluster once and kept.
+    tasks: Mapping[Key, Any] = field(default_factory=dict)  # The splits depend on these tasks,
+    futures: Sequence[Future[Any]] = ()  # and on these results, which are on the cluster already.
 
 
 class Table(Source, Protocol):
     @property
     def local(self) -> bool:
-        """Whether the splits hold the rows themselves, so that they must be sent once and kept on the cluster."""
+        """Tell whether the rows are in memory, so that a task needs no buffers to read them from files."""
 
+    def scan_inputs(self, fields: Sequence[str], partitions: int) -> ScanInputs:
+        """Cut the table into exactly so many splits, in its order. Only `fields` will be read from them."""
+
+    def refreshed(self) -> Table:
+        """Return the table as it is now, which is this very object if nothing has changed."""
+
+
+class ClientTable(ABC):
+    """This is the base of the tables that the client counts and cuts into splits by itself."""
+
+    is_counted = True
+    local: bool
+
+    @abstractmethod
     def splits(self, partitions: int) -> Sequence[Split]:
-        """Exactly so many, in the table's order."""
+        """Cut the table into exactly so many splits, in its order."""
 
-    def refreshed(self) -> "Table":
-        """The table as it is now: this very object if nothing has changed."""
+    def scan_inputs(self, fields: Sequence[str], partitions: int) -> ScanInputs:
+        return ScanInputs(self.splits(partitions), must_be_sent=self.local)

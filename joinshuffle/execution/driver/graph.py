@@ -8,10 +8,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
+from distributed import Future
 
 from joinshuffle.execution.driver.transport import FixedTransport, Transport
 from joinshuffle.execution.exchange import p2p
@@ -22,7 +23,7 @@ from joinshuffle.execution.worker.split_joins import expand
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Hashed, Ranged, Scattered
 from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
-from joinshuffle.sources.dask.dask_table import DaskTable
+from joinshuffle.sources.table import Table
 
 _MOST_EDGES = 2_000  # between two stages; above it, one task in between keeps the graph linear
 _serial_numbers = itertools.count()
@@ -52,7 +53,7 @@ class Graph:
         plan: Node,
         transport: Transport,
         staged: Mapping[int, Output],
-        splits_of: Callable[[Scan, Sequence[str]], Sequence[Any]],
+        scatter: Callable[[Table, Sequence[Any], Sequence[str]], Sequence[TaskRef]],
     ) -> None:
         self._query_id = query_id
         self._stage_numbers = stage_numbers
@@ -62,9 +63,10 @@ class Graph:
         self._shared: dict[int, tuple[Shared, Output]] = {}
         self._sizing = transport.sizing
         self._staged = dict(staged)
-        self._splits_of = splits_of
+        self._scatter = scatter
         self._distributions = Distributions()
         self.tasks: dict[Key, Any] = {}
+        self.futures: list[Future[Any]] = []  # results on the cluster that the tasks read
         self.places: dict[Key, Place] = {}
         self.fragment_tasks: list[TaskRef] = []
         self.has_shuffle = False
@@ -155,12 +157,14 @@ class Graph:
         return added
 
     def _splits(self, scan: Scan) -> Sequence[Any]:
-        if isinstance(scan.source, DaskTable):
-            needed, splits = scan.source.graph([field for _, field in scan.fields], scan.partitions)
-            self.tasks.update(needed)
-            return splits
-        given = self._splits_of(scan, self._sizing.cluster.workers)
-        return [split if isinstance(split, TaskRef | Task) else DataNode(None, split) for split in given]
+        """Return the argument that gives each task of a scan its split."""
+        table = cast(Table, scan.source)
+        inputs = table.scan_inputs([field for _, field in scan.fields], scan.partitions)
+        self.tasks.update(inputs.tasks)
+        self.futures += inputs.futures
+        if inputs.must_be_sent:
+            return self._scatter(table, inputs.splits, self._sizing.cluster.workers)
+        return [split if isinstance(split, Task) else DataNode(None, split) for split in inputs.splits]
 
     def _expanded(self, node: Node) -> Node:
         if isinstance(node, Shared) and isinstance(self.transport, FixedTransport):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 from dask.task_spec import DataNode, Task, TaskRef
@@ -17,7 +16,7 @@ from joinshuffle.execution.worker.tasks import Outcome
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.sources.parquet.buckets import Bucketing
-from joinshuffle.sources.table import Range, Table
+from joinshuffle.sources.table import Range, ScanInputs, Table
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class HeldTable:
     """It is computed when first needed, and again if the cluster loses part of it."""
 
     local = True
+    is_counted = True
 
     def __init__(
         self,
@@ -65,17 +65,13 @@ class HeldTable:
     def _held(self) -> Holding:
         return self._holding or self.ensure()
 
-    @property
-    def futures(self) -> Sequence[Future[Outcome]]:
-        return self._held.futures
-
-    def splits(self, partitions: int) -> Sequence[Any]:
-        """Nodes of a Dask graph, which give the splits."""
+    def scan_inputs(self, fields: Sequence[str], partitions: int) -> ScanInputs:
         held = self._held
         if len(held.futures) != partitions:
             raise Error("A persisted table changed while the query ran. Run it again.")
         ids = DataNode(None, {field: column.id for field, column in held.columns.items()})
-        return [Task(None, _HeldSplit, TaskRef(future.key), ids) for future in held.futures]
+        splits = [Task(None, _HeldSplit, TaskRef(future.key), ids) for future in held.futures]
+        return ScanInputs(splits, futures=held.futures)
 
     @property
     def bucket_fields(self) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def lazy_graph(
     may_differ = any(varies(node) or isinstance(node, Sort) for node in plan.walk()) or (parts > 1 and not columns)
     query_id = (ALL_OR_NOTHING if may_differ else "") + uuid.uuid4().hex[:12]
     needed: list[Future[Any]] = []
-    graph = Graph(query_id, itertools.count(1), plan, transport, {}, partial(local_tables.lasting_splits_of, needed))
+    graph = Graph(query_id, itertools.count(1), plan, transport, {}, partial(local_tables.scatter_lasting, needed))
     if parts <= 1:
         blocks = graph.add_stage(plan, Keep(math.inf))
     elif columns:
@@ -81,7 +81,7 @@ def lazy_graph(
         blocks = read_parts(graph, graph.add_materialized(plan), wanted)
     name, finish = graph.name("to_pandas"), DataNode(None, _Finish(query.outputs, query.schema, convert))
     ends = [graph.add(Task((name, at), _Finish.__call__, finish, block)) for at, block in enumerate(blocks)]
-    return graph.tasks | {future.key: future for future in needed}, [end.key for end in ends]
+    return graph.tasks | {future.key: future for future in (*needed, *graph.futures)}, [end.key for end in ends]
 
 
 def _columns_to_cut_by(plan: Node) -> list[Column]:

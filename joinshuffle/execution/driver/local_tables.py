@@ -7,15 +7,13 @@ import threading
 import uuid
 import weakref
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import dask
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future
 
-from joinshuffle.execution.driver.held_tables import HeldTable
-from joinshuffle.plan.nodes import Scan
 from joinshuffle.sources.table import Table
 
 _MESSAGE_BYTES = 32 << 20
@@ -31,30 +29,28 @@ class LocalTables:
         self._sent: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
         self._lasting: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
 
-    def splits_of(self, scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
-        """The table's splits, or keys that stand for them. A future in a task would live on in the scheduler's log."""
-        table = cast(Table, scan.source)
-        if not table.local or isinstance(table, HeldTable):
-            return table.splits(scan.partitions)
+    def scatter(self, table: Table, splits: Sequence[Any], workers: Sequence[str]) -> list[TaskRef]:
+        """Send the splits unless the cluster has them, and return their keys.
+
+        Tasks refer to them by key, because a future in a task would live on in the scheduler's log.
+        """
         with self._lock:
             sent = self._sent.get(table, [])
-            if len(sent) != scan.partitions or any(future.status != "finished" for future in sent):
-                sent = self._sent[table] = self._send(table.splits(scan.partitions), workers)
+            if len(sent) != len(splits) or any(future.status != "finished" for future in sent):
+                sent = self._sent[table] = self._send(splits, workers)
         return [TaskRef(future.key) for future in sent]
 
-    def lasting_splits_of(self, needed: list[Future[Any]], scan: Scan, workers: Sequence[str]) -> Sequence[Any]:
-        """For a graph that runs without us, and must keep the futures that this adds to `needed`.
+    def scatter_lasting(
+        self, needed: list[Future[Any]], table: Table, splits: Sequence[Any], workers: Sequence[str]
+    ) -> list[TaskRef]:
+        """Send the splits for a graph that runs without us, and must keep the futures that this adds to `needed`.
 
         The scheduler keeps a copy of each split, as it does for `from_pandas`, to replace one that is lost.
         """
-        table = cast(Table, scan.source)
-        if not table.local or isinstance(table, HeldTable):
-            needed += table.futures if isinstance(table, HeldTable) else ()
-            return table.splits(scan.partitions)
         sent = self._lasting.get(table, [])
-        if len(sent) != scan.partitions or any(future.status in ("cancelled", "error") for future in sent):
+        if len(sent) != len(splits) or any(future.status in ("cancelled", "error") for future in sent):
             with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-                sent = self._lasting[table] = [self._submit(split) for split in table.splits(scan.partitions)]
+                sent = self._lasting[table] = [self._submit(split) for split in splits]
         needed += sent
         return [TaskRef(future.key) for future in sent]
 
@@ -66,7 +62,7 @@ class LocalTables:
         return future
 
     def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
-        """Each to the worker that its task will be placed on."""
+        """Send each split to the worker that its task will be placed on."""
         keys = [f"table-{uuid.uuid4().hex}" for _ in splits]
         futures = {}
         for first, worker in enumerate(workers[: len(splits)]):

@@ -104,7 +104,7 @@ class Run:
         held = sum(node.nbytes for node in waiting if self._staged[node.id].barrier is None)
         transport = Transport(self.sizing, self._estimator, held)
         return Graph(
-            self._id, self._stage_numbers, self._query.plan, transport, self._staged, self._local_tables.splits_of
+            self._id, self._stage_numbers, self._query.plan, transport, self._staged, self._local_tables.scatter
         )
 
     def fetch(

@@ -24,12 +24,13 @@ from joinshuffle.sources.memory_table import MemoryTable
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import distinct_from
 from joinshuffle.sources.schemas import united_schema
+from joinshuffle.sources.table import ClientTable
 
 _SLACK = 0.05
 _SPLIT_BYTES = 16 << 20  # parsing this much takes longer than starting a task
 
 
-class CsvTable:
+class CsvTable(ClientTable):
     local = False
     bucket_fields: tuple[str, ...] = ()
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.typing import Key
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.errors import Error
@@ -17,7 +16,7 @@ from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import engine_type
 from joinshuffle.sources.batching import fixed_width
 from joinshuffle.sources.memory_table import MemorySplit
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.table import Range, ScanInputs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,17 +111,15 @@ class DaskTable:
     def refreshed(self) -> DaskTable:
         return self
 
-    def splits(self, partitions: int) -> Sequence[Any]:
-        return self.graph(self.schema.names, partitions)[1]
-
-    def graph(self, names: Sequence[str], partitions: int) -> tuple[Mapping[Key, Any], list[Task]]:
-        """The tasks that compute just these fields, and for each partition a node that gives its split."""
-        fields = {name: self._fields[name] for name in names}
-        optimized = narrowed(self._frame, [column for column, _ in fields.values()]).optimize()
+    def scan_inputs(self, fields: Sequence[str], partitions: int) -> ScanInputs:
+        """The frame's own tasks compute just these fields, as part of the query's graph."""
+        chosen = {name: self._fields[name] for name in fields}
+        optimized = narrowed(self._frame, [column for column, _ in chosen.values()]).optimize()
         keys = optimized.__dask_keys__()  # Dask may have merged or split partitions.
         shares = [keys[len(keys) * at // partitions : len(keys) * (at + 1) // partitions] for at in range(partitions)]
-        wanted = DataNode(None, fields)
-        return optimized.__dask_graph__(), [Task(None, _PandasSplit, List(*map(TaskRef, s)), wanted) for s in shares]
+        wanted = DataNode(None, chosen)
+        splits = [Task(None, _PandasSplit, List(*map(TaskRef, share)), wanted) for share in shares]
+        return ScanInputs(splits, tasks=optimized.__dask_graph__())
 
 
 def narrowed(frame: Any, columns: Sequence[FrameColumn]) -> Any:

@@ -22,13 +22,14 @@ from joinshuffle.sources.parquet.parquet_statistics import REMOTE_READERS, colum
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import MAX_SAMPLED_WIDTH, unless_unreadable
 from joinshuffle.sources.schemas import united_schema
+from joinshuffle.sources.table import ClientTable
 
 # A cut inside a row group makes two tasks decode its start, so a cut may move by this share of a split to avoid that.
 _SLACK = 0.25
 _SLACK_IF_REQUESTED = 0.05
 
 
-class ParquetTable:
+class ParquetTable(ClientTable):
     local = False
 
     def __init__(self, listing: Listing, footers: Mapping[File, Footer], partitions: int | None) -> None:

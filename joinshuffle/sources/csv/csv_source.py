@@ -1,0 +1,24 @@
+"""CSV files as a source."""
+
+from joinshuffle.sources.csv.csv_options import CsvOptions
+from joinshuffle.sources.csv.csv_table import CsvTable
+from joinshuffle.sources.files.formats import CSV, PARQUET
+from joinshuffle.sources.source_kind import OpenRequest, SourceKind
+
+
+def _takes(request: OpenRequest) -> bool:
+    formats = request.formats.keys()
+    if request.csv is None:
+        return formats == {CSV}
+    # With `csv`, the user says what misnamed files hold. Beside files named as CSV, a file named as JSON is a stray.
+    # A file with no known suffix counts as Parquet.
+    return CSV not in formats or formats <= {CSV, PARQUET}
+
+
+def _open(request: OpenRequest) -> CsvTable:
+    assert request.listing
+    options = CsvOptions.checked({} if request.csv is None else request.csv)
+    return CsvTable(request.listing, request.files, options, request.partitions)
+
+
+CSV_FILES = SourceKind(_takes, _open, CSV)
