@@ -1,4 +1,9 @@
-"""Turn the fragments of a plan into Dask tasks."""
+"""Turn a plan into Dask tasks.
+
+A plan is cut at its exchanges into fragments, and a stage is one task for each partition of a fragment. A stage hands
+on its rows in one of two ways. Few rows are blocks, which are the tasks' own results. Many go through a P2P shuffle,
+whose barrier task finishes when they have all arrived. `transport` chooses between the two.
+"""
 
 from __future__ import annotations
 
@@ -25,13 +30,13 @@ from joinshuffle.plan.distribution import Hashed, Ranged, Scattered
 from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
 from joinshuffle.sources.table import Table
 
-_MOST_EDGES = 2_000  # between two stages; above it, one task in between keeps the graph linear
+_MOST_EDGES = 2_000  # Two stages with more dependencies than this get one task in between, to keep the graph small.
 _serial_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
 class Output:
-    """Where a stage's rows are: in its tasks' own results, or behind a shuffle's barrier."""
+    """This says where a stage's rows are: in a shuffle if it has a `barrier`, and otherwise in its tasks' results."""
 
     tasks: Sequence[TaskRef]
     barrier: TaskRef | None = None
@@ -39,12 +44,14 @@ class Output:
 
 @dataclass(frozen=True)
 class Place:
+    """This names the worker that a task should run on."""
+
     worker: str
-    is_required: bool  # the task's input is on that worker's disk
+    is_required: bool  # It is required if the task reads a shuffle's partition there, and otherwise preferred.
 
 
 class Graph:
-    """Tasks to be submitted together."""
+    """A graph gathers the tasks that are submitted together. Adding a stage also adds the stages that it reads."""
 
     def __init__(
         self,
@@ -55,12 +62,13 @@ class Graph:
         staged: Mapping[int, Output],
         scatter: Callable[[Table, Sequence[Any], Sequence[str]], Sequence[TaskRef]],
     ) -> None:
+        """`staged` has the rows of the stages that have run, by node id. `scatter` sends a table from the client."""
         self._query_id = query_id
         self._stage_numbers = stage_numbers
         self.transport = transport
-        self._builds = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
-        self._outputs: dict[Any, Output] = {}
-        self._shared: dict[int, tuple[Shared, Output]] = {}
+        self._build_sides = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
+        self._outputs: dict[Any, Output] = {}  # of the stages added so far, by exchange id or runtime filter
+        self._shared: dict[int, tuple[Shared, Output]] = {}  # the first use of each shared subquery
         self._sizing = transport.sizing
         self._staged = dict(staged)
         self._scatter = scatter
@@ -73,7 +81,7 @@ class Graph:
         self.stages: dict[str, list[TaskRef]] = {}  # by name
 
     def add(self, task: Task, partition: int | None = None, is_pinned: bool = False) -> TaskRef:
-        """A task for a partition goes to that partition's worker: by preference, or without fail if `is_pinned`."""
+        """Add a task. One that has a `partition` prefers that partition's worker, and requires it if `is_pinned`."""
         self.tasks[task.key] = task
         if partition is not None:
             workers = self._sizing.cluster.workers
@@ -81,13 +89,13 @@ class Graph:
         return TaskRef(task.key)
 
     def add_exchange(self, exchange: Exchange) -> Output:
-        """The stage below an exchange, and every stage that it needs."""
+        """Add the stage that feeds an exchange, unless the graph has it already."""
         if exchange.id not in self._outputs:
             self._outputs[exchange.id] = self._add_exchange(exchange)
         return self._outputs[exchange.id]
 
     def add_in_place(self, root: Node) -> Output:
-        """A stage whose rows stay in their partitions."""
+        """Add a stage whose rows stay in their partitions: as blocks if they are few, and otherwise materialized."""
         limit = self.transport.in_place_limit
         is_small = self.transport.estimator.of(root).nbytes <= limit
         return Output(self.add_stage(root, Keep(limit))) if is_small else self.add_materialized(root)
@@ -100,11 +108,15 @@ class Graph:
             limit = self.transport.block_limit(exchange, self._distributions.of(child).partitions)
             return Output(self.add_stage(child, Keep(limit)))
         if not isinstance(target, Ranged):
-            # Rows may be spread only if their join can still be planned for that.
+            # A hot key's rows may be spread over the partitions only if their join can still be planned for that.
             watch = None if isinstance(self.transport, FixedTransport) else exchange.watch
             expected = self.transport.estimator.of(child).rows / self._distributions.of(child).partitions
             return self._add_shuffle(child, Send("", target, watch=watch, expected_rows=expected))
-        if not isinstance(child, Staged):  # its rows are read twice: for a sample, and to be sent
+        return self._add_range_shuffle(child, target)
+
+    def _add_range_shuffle(self, child: Node, target: Ranged) -> Output:
+        """Add stages that sample the rows, choose the bounds of the ranges, and send each row to its range."""
+        if not isinstance(child, Staged):  # The rows are read twice, so they are materialized first.
             self._staged[child.id] = self.add_materialized(child)
             child = Staged(child, 0, 0, id=child.id)
         samples = self.add_stage(child, TakeSample(target))
@@ -114,14 +126,16 @@ class Graph:
         return self._add_shuffle(child, Send("", target), bounds)
 
     def add_materialized(self, root: Node, max_bytes: float = math.inf) -> Output:
+        """Add a stage that stores each partition on its own worker, through a shuffle, so that it can spill."""
         return self._add_shuffle(root, Send("", Scattered(self._distributions.of(root).partitions), max_bytes))
 
     def add_materialized_in_parts(self, root: Node, parts: Hashed) -> Output:
-        """Each partition becomes several, by the hash of some columns."""
+        """Add a stage that materializes each partition as several, by the hash of some columns."""
         target = Scattered(self._distributions.of(root).partitions * parts.partitions)
         return self._add_shuffle(root, Send("", target, parts=parts))
 
     def _add_shuffle(self, root: Node, send: Send, sink_input: TaskRef | None = None) -> Output:
+        """Add a stage that sends its rows to a new shuffle, and that shuffle's barrier."""
         self.has_shuffle = True
         name = f"{p2p.ID_PREFIX}{self._query_id}-{next(_serial_numbers)}"
         sent = self.add_stage(root, replace(send, shuffle_id=name), sink_input)
@@ -129,10 +143,30 @@ class Graph:
         return Output(sent, self.add(barrier))
 
     def add_stage(self, root: Node, sink: Sink, sink_input: TaskRef | None = None) -> list[TaskRef]:
-        fragment, leaves = cut(self._expanded(root), self._distributions)
+        """Add a task for each partition of `root`, which runs its fragment into `sink`. All are given `sink_input`."""
+        fragment, leaves = cut(self._rewritten(root), self._distributions)
         count, workers = self._distributions.of(root).partitions, self._sizing.cluster.workers
-        inputs: dict[Any, Sequence[Any]] = {} if sink_input is None else {SINK_INPUT: [sink_input] * count}
-        is_pinned, inside = False, {node.id for node in fragment.walk()}
+        inputs, reads_shuffle = self._add_inputs(fragment, leaves, count)
+        if sink_input is not None:
+            inputs = {SINK_INPUT: [sink_input] * count, **inputs}
+        per_worker = math.ceil(count / len(workers))
+        stage = tasks.Stage(self._query_id, fragment, tuple(inputs), sink, self._sizing.settings, per_worker).pickled()
+        name, added = self.name(self._label(fragment, leaves.values())), []
+        for partition in range(count):
+            given = [values[partition] if partition < len(values) else None for values in inputs.values()]
+            task = Task((name, partition), tasks.run_fragment, stage, partition, *given)
+            # Left alone, Dask puts every task that shares a broadcast on the worker which happens to hold it.
+            added.append(self.add(task, partition if reads_shuffle or count > 1 else None, is_pinned=reads_shuffle))
+        self.fragment_tasks += added
+        self.stages[name] = added
+        return added
+
+    def _add_inputs(
+        self, fragment: Node, leaves: Mapping[int, Node], count: int
+    ) -> tuple[dict[Any, Sequence[Any]], bool]:
+        """Add what a fragment reads. Return each input's arguments by partition, and whether any is a shuffle."""
+        inputs: dict[Any, Sequence[Any]] = {}
+        reads_shuffle, inside = False, {node.id for node in fragment.walk()}
         for leaf_id, leaf in leaves.items():
             if isinstance(leaf, Scan):
                 inputs[leaf_id] = self._splits(leaf)
@@ -142,19 +176,9 @@ class Graph:
             else:
                 output = self.add_exchange(leaf) if isinstance(leaf, Exchange) else self._staged[leaf.id]
                 readers = 1 if isinstance(leaf, Receive) else self._distributions.of(leaf).partitions
-                inputs[leaf_id] = self._readers(leaf, output, readers)
-                is_pinned |= output.barrier is not None
-        per_worker = math.ceil(count / len(workers))
-        stage = tasks.Stage(self._query_id, fragment, tuple(inputs), sink, self._sizing.settings, per_worker).pickled()
-        name, added = self.name(self._label(fragment, leaves.values())), []
-        for partition in range(count):
-            given = [values[partition] if partition < len(values) else None for values in inputs.values()]
-            task = Task((name, partition), tasks.run_fragment, stage, partition, *given)
-            # Left alone, Dask puts every task that shares a broadcast on the worker which happens to hold it.
-            added.append(self.add(task, partition if is_pinned or count > 1 else None, is_pinned))
-        self.fragment_tasks += added
-        self.stages[name] = added
-        return added
+                inputs[leaf_id] = self._arguments(leaf, output, readers)
+                reads_shuffle |= output.barrier is not None
+        return inputs, reads_shuffle
 
     def _splits(self, scan: Scan) -> Sequence[Any]:
         """Return the argument that gives each task of a scan its split."""
@@ -166,14 +190,16 @@ class Graph:
             return self._scatter(table, inputs.splits, self._sizing.cluster.workers)
         return [split if isinstance(split, Task) else DataNode(None, split) for split in inputs.splits]
 
-    def _expanded(self, node: Node) -> Node:
+    def _rewritten(self, node: Node) -> Node:
+        """Rewrite the nodes of a fragment that need stages of their own: shared subqueries and skewed joins."""
         if isinstance(node, Shared) and isinstance(self.transport, FixedTransport):
             return self._computed_once(node)
         if isinstance(node, Join) and node.method and node.method.split:
-            return expand(node, self._distributions.of(node).partitions, self._for_the_first_task)
-        return node if isinstance(node, Exchange) else node.map_children(self._expanded)
+            return expand(node, self._distributions.of(node).partitions, self._gathered)
+        return node if isinstance(node, Exchange) else node.map_children(self._rewritten)
 
     def _computed_once(self, use: Shared) -> Node:
+        """Return a node that reads a shared subquery. Its first use adds the stage that materializes it."""
         if use.key not in self._shared:
             self._shared[use.key] = use, self.add_materialized(use.child)
         first, output = self._shared[use.key]
@@ -181,13 +207,14 @@ class Graph:
         self._staged[rows.id] = output
         return Project(rows, tuple(zip(use.outputs, first.outputs, strict=True)))
 
-    def _for_the_first_task(self, root: Node) -> Node:
+    def _gathered(self, root: Node) -> Node:
+        """Add a stage for `root`, and return a leaf that gives all its rows to the reading stage's first task."""
         leaf = Receive(root.columns, None)
         self._staged[leaf.id] = Output(self.add_stage(root, Keep(math.inf)))
         return leaf
 
-    def _readers(self, leaf: Node, output: Output, count: int) -> Sequence[Any]:
-        """What each of `count` tasks is given of `output`."""
+    def _arguments(self, leaf: Node, output: Output, count: int) -> Sequence[Any]:
+        """Return the argument through which each of `count` tasks reads `output`."""
         if output.barrier is not None:
             return [output.barrier] * count
         if isinstance(leaf, Staged):
@@ -195,13 +222,17 @@ class Graph:
         return [self._all_blocks(output, count)] * count
 
     def _all_blocks(self, output: Output, readers: int) -> Any:
+        """Return an argument that gives a task every block of `output`."""
         if min(readers, len(output.tasks)) > 1 and readers * len(output.tasks) > _MOST_EDGES:
             return self.add(Task(self.name("blocks"), tasks.as_list, *output.tasks))
         return List(*output.tasks)
 
     def _build_keys(self, wanted: RuntimeFilter) -> Output | None:
-        """Blocks with the keys of a build side that is in another fragment, if they are few enough to send around."""
-        build = self._builds[wanted.join_id]
+        """Return blocks with the keys for a runtime filter whose join is in another fragment.
+
+        It returns None if the build side's keys are not available yet, or are too many to send to every task.
+        """
+        build = self._build_sides[wanted.join_id]
         if isinstance(build, Exchange) and not self.transport.uses_shuffle(build):
             return self.add_exchange(build)
         rows = build.child if isinstance(build, Exchange) else build
@@ -216,10 +247,11 @@ class Graph:
         return self._outputs.get(wanted.name)
 
     def name(self, label: str) -> str:
+        """Return a name for tasks that no other tasks have."""
         return f"{label}-{self._query_id}{next(_serial_numbers):04x}"
 
     def _label(self, fragment: Node, leaves: Iterable[Node]) -> str:
-        """What Dask's task stream shows, such as stage2_join_lineitem_orders."""
+        """Return the stage's name in Dask's task stream, such as stage2_join_lineitem_orders."""
         kinds = " ".join(type(node).__name__.lower() for node in fragment.walk())
         work = [kind for kind in ("join", "aggregate", "sort") if kind in kinds] or [
             "scan" if "read" in kinds else "move"

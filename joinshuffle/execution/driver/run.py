@@ -1,4 +1,8 @@
-"""Drive one attempt at a query from the client, stage by stage."""
+"""Adaptive execution: the client runs a query stage by stage, and plans the rest again after each one.
+
+A stage that has run is replaced in the plan by a `Staged` node, which holds its measured size and hot keys. Its rows
+wait on the cluster until the stages that read them have run. `Run.drive` is the loop.
+"""
 
 from __future__ import annotations
 
@@ -31,11 +35,11 @@ from joinshuffle.plan.skew import merged_hot_keys
 from joinshuffle.plan.variation import varies
 
 _Result = TypeVar("_Result")
-_CHECK_SECONDS = 0.5
+_CHECK_SECONDS = 0.5  # between two reports of progress, each with a check for lost workers
 
 
 class Run:
-    """A context manager: leaving it releases all that the query holds on the cluster."""
+    """A run is one attempt at a query. As a context manager, it releases what the query holds on the cluster."""
 
     def __init__(
         self,
@@ -46,22 +50,23 @@ class Run:
         lost_a_worker: Callable[[], bool],
         report: Callable[[RunMetrics], None],
     ) -> None:
+        """`lost_a_worker` tells whether a worker has left since the run began. `report` is given its progress."""
         self.sizing = sizing
         self._submissions = Submissions(client)
         self._local_tables = local_tables
         self._lost_a_worker, self._report = lost_a_worker, report
-        self._stages: list[StageProgress] = []
+        self._progress: list[StageProgress] = []
         self._id = uuid.uuid4().hex[:12]
-        self._start = self._checked = time.perf_counter()
-        self._least_bytes: dict[int, float] = {}
+        self._start = self._last_check = time.perf_counter()
+        self._observed_bytes: dict[int, float] = {}  # lower bounds for the nodes that overflowed, by id
         self._estimator = Estimator()
-        self._planned = self._query = distribute(query, sizing, self._estimator)
-        self._staged: dict[int, Output] = {}
-        self._tasks: list[TaskMetrics] = []
-        self._running: list[TaskMetrics] = []  # the finished tasks of the graph that is running
+        self._first_plan = self._query = distribute(query, sizing, self._estimator)
+        self._outputs: dict[int, Output] = {}  # where the rows of each `Staged` node are, by its id
+        self._finished_tasks: list[TaskMetrics] = []  # of the graphs that have ended
+        self._current_tasks: list[TaskMetrics] = []  # the finished tasks of the graph that is running
         self._stage_numbers = itertools.count(1)
         self._has_shuffled = False
-        # If a task may give other rows when it runs again, some of its readers would have had the old ones.
+        # Dask may recompute a lost result only if it comes out the same, since other tasks have read the first one.
         self._is_reproducible = not any(map(varies, query.plan.walk()))
 
     def __enter__(self) -> Run:
@@ -71,131 +76,151 @@ class Run:
         self._submissions.release()
 
     def metrics(self) -> RunMetrics:
-        seconds, tasks = time.perf_counter() - self._start, self._tasks + self._running
-        return RunMetrics(self._id, self.sizing.settings, self._planned, self._query, tasks, self._stages, seconds)
+        seconds, tasks = time.perf_counter() - self._start, self._finished_tasks + self._current_tasks
+        return RunMetrics(self._id, self.sizing.settings, self._first_plan, self._query, tasks, self._progress, seconds)
 
     def finish(self, sink: Sink) -> list[Any]:
-        """Run the whole query into `sink`. Returns the sink's value for each partition."""
+        """Run the whole query into `sink`, and return the sink's value for each partition."""
         return self.drive(lambda graph, plan: self.fetch(graph, graph.add_stage(plan, sink)))
 
     def drive(self, last_stage: Callable[[Graph, Node], _Result]) -> _Result:
-        """Run each stage that runs alone, planning again after it, and then hand over what is left of the plan."""
+        """Run stages one at a time until a single graph can finish the query, and return what `last_stage` gives.
+
+        `last_stage` is called with an empty graph and the rest of the plan. If a stage overflows its size limit, its
+        estimate is raised and the query is planned again, so `last_stage` may be called more than once.
+        """
         while True:
-            self._estimator = Estimator(dict(self._least_bytes))
+            self._estimator = Estimator(dict(self._observed_bytes))
             self._query = distribute(self._query, self.sizing, self._estimator, memory_wins=True)
-            graph, measured = self.new_graph(), len(self._tasks)
+            graph, tasks_before = self.new_graph(), len(self._finished_tasks)
             try:
                 if node := graph.transport.next_stage(self._query.plan):
-                    self._stage(graph, node)
+                    self._run_stage(graph, node)
                 else:
                     result = last_stage(graph, self._query.plan)
                     if not self._is_reproducible and self._lost_a_worker():
                         raise Interrupted("a worker left")
                     return result
             except Overflow as overflow:
-                known = self._least_bytes.get(overflow.node_id, self.sizing.block_bytes)
-                self._least_bytes[overflow.node_id] = 2 * max(known, overflow.nbytes)
-                del self._tasks[measured:]
+                known = self._observed_bytes.get(overflow.node_id, self.sizing.block_bytes)
+                self._observed_bytes[overflow.node_id] = 2 * max(known, overflow.nbytes)
+                del self._finished_tasks[tasks_before:]
             finally:
-                self._submissions.release(but=self._held())
+                self._submissions.release(but=self._needed_keys())
 
     def new_graph(self) -> Graph:
+        """Return an empty graph, whose tasks may read the stages that have run."""
         waiting = [node for node in self._query.plan.walk() if isinstance(node, Staged)]
-        held = sum(node.nbytes for node in waiting if self._staged[node.id].barrier is None)
-        transport = Transport(self.sizing, self._estimator, held)
+        block_bytes = sum(node.nbytes for node in waiting if self._outputs[node.id].barrier is None)
+        transport = Transport(self.sizing, self._estimator, block_bytes)
         return Graph(
-            self._id, self._stage_numbers, self._query.plan, transport, self._staged, self._local_tables.scatter
+            self._id, self._stage_numbers, self._query.plan, transport, self._outputs, self._local_tables.scatter
         )
 
     def fetch(
         self, graph: Graph, refs: Sequence[TaskRef], root: Node | None = None, most: float = math.inf
     ) -> list[Any]:
-        """The values of these tasks. If `root` gives over `most` bytes in all, raises `Overflow` when that shows."""
+        """Run the graph, and bring the values of `refs` to the client.
+
+        It raises `Overflow` as soon as the tasks of `root` have given more than `most` bytes in all.
+        """
         values = [outcome.value for outcome in self._compute(graph, refs, (), root, most)[: len(refs)]]
-        self._submissions.release(but=self._held())
+        self._submissions.release(but=self._needed_keys())
         return values
 
     def keep(self, graph: Graph, output: Output, root: Node, most: float = math.inf) -> list[TaskMetrics]:
-        """Leave the rows of `root` on the cluster. Returns the metrics of the tasks that sent them, by partition."""
+        """Run the graph, leave the rows of `root` on the cluster, and return the metrics of each of its partitions.
+
+        `output` says where the graph puts those rows, and `most` limits their bytes as it does for `fetch`.
+        """
         outcomes = self._compute(graph, (), [output.barrier] if output.barrier else output.tasks, root, most)
-        self._staged[root.id] = Output((), output.barrier) if output.barrier else output
-        return _senders(outcomes, root)
+        self._outputs[root.id] = Output((), output.barrier) if output.barrier else output
+        return _metrics_by_partition(outcomes, root)
 
     def detach(self, graph: Graph, refs: Sequence[TaskRef]) -> list[Future[Any]]:
         """Run these tasks, and leave their results on the cluster for as long as the futures live.
 
-        Dask cannot make one again by itself: their stages were planned for workers and hot keys that may not recur.
+        Dask will not recompute a lost one, since its stages were planned for workers and hot keys that may change.
         """
         graph.fragment_tasks += refs
         self._compute(graph, (), refs, None, math.inf)
         return self._submissions.detach([ref.key for ref in refs])
 
-    def _stage(self, graph: Graph, node: Node) -> None:
-        """Run a node, or what is below an exchange, and put a `Staged` in its place."""
+    def _run_stage(self, graph: Graph, node: Node) -> None:
+        """Run a node, or the input of an exchange, and replace it in the plan with what was measured."""
         root = node.child if isinstance(node, Exchange) else node
         output = graph.add_exchange(node) if isinstance(node, Exchange) else graph.add_in_place(node)
         sent = self.keep(graph, output, root)
-        output, origin = self._staged[root.id], node if output.barrier else root
+        # A shuffle has already moved the rows, so its exchange is done too. Blocks can still go anywhere.
+        done = node if output.barrier else root
         rows, nbytes = sum(task.sent_rows for task in sent), sum(task.sent_bytes for task in sent)
-        staged = Staged(
-            origin, rows, nbytes, merged_hot_keys(key for task in sent for key in task.hot_keys), id=origin.id
-        )
-        self._is_reproducible &= not any(key.is_spread for key in staged.hot_keys)
-        self._staged[staged.id] = output
+        hot_keys = merged_hot_keys(key for task in sent for key in task.hot_keys)
+        self._is_reproducible &= not any(key.is_spread for key in hot_keys)
+        self._substitute(done, Staged(done, rows, nbytes, hot_keys, id=done.id), self._outputs[root.id])
 
-        def substituted(other: Node) -> Node:
-            if (
-                isinstance(origin, Shared)
-                and isinstance(other, Shared)
-                and other is not origin
-                and other.key == origin.key
-            ):
-                again = Staged(origin, staged.rows, staged.nbytes, is_reuse=True)
-                self._staged[again.id] = output
-                return Project(again, tuple(zip(other.outputs, origin.outputs, strict=True)))
-            return staged if other is origin else other.map_children(substituted)
+    def _substitute(self, done: Node, staged: Staged, output: Output) -> None:
+        """Put `staged` in the place of `done`. If that is a shared subquery, its other uses read the same rows."""
+        self._outputs[staged.id] = output
 
-        self._query = replace(self._query, plan=substituted(self._query.plan))
-        self._staged = {node.id: self._staged[node.id] for node in self._query.plan.walk() if isinstance(node, Staged)}
+        def substituted(node: Node) -> Node:
+            if node is done:
+                return staged
+            if isinstance(done, Shared) and isinstance(node, Shared) and node.key == done.key:
+                reuse = Staged(done, staged.rows, staged.nbytes, is_reuse=True)
+                self._outputs[reuse.id] = output
+                return Project(reuse, tuple(zip(node.outputs, done.outputs, strict=True)))
+            return node.map_children(substituted)
+
+        plan = substituted(self._query.plan)
+        self._query = replace(self._query, plan=plan)
+        self._outputs = {node.id: self._outputs[node.id] for node in plan.walk() if isinstance(node, Staged)}
 
     def _compute(
         self, graph: Graph, fetched: Sequence[TaskRef], kept: Sequence[TaskRef], root: Node | None, most: float
     ) -> list[Outcome]:
-        is_pinned = graph.has_shuffle or any(output.barrier for output in self._staged.values())
-        self._has_shuffled |= is_pinned
+        """Submit the graph and wait for it, while reporting progress and watching for overflows and lost workers."""
+        uses_shuffle = graph.has_shuffle or any(output.barrier for output in self._outputs.values())
+        self._has_shuffled |= uses_shuffle
 
         stages = {name: StageProgress(name.partition("-")[0], len(refs)) for name, refs in graph.stages.items()}
-        self._stages += stages.values()
+        self._progress += stages.values()
 
         def watch(outcomes: Collection[Outcome]) -> None:
-            self._running = [outcome.metrics for outcome in outcomes if outcome.metrics]
-            for name, done in Counter(task.stage for task in self._running).items():
+            self._current_tasks = [outcome.metrics for outcome in outcomes if outcome.metrics]
+            for name, done in Counter(task.stage for task in self._current_tasks).items():
                 stages[name].done = done
-            if root and (sent := sum(task.sent_bytes for task in _senders(outcomes, root))) > most:
+            if root and (sent := sum(task.sent_bytes for task in _metrics_by_partition(outcomes, root))) > most:
                 raise Overflow(root.id, sent)
-            if time.perf_counter() - self._checked > _CHECK_SECONDS:
-                self._checked = time.perf_counter()
+            if time.perf_counter() - self._last_check > _CHECK_SECONDS:
+                self._last_check = time.perf_counter()
                 self._report(self.metrics())
-                # Dask recomputes lost blocks by itself, but not by tasks that are pinned to a shuffle's workers.
-                is_stuck = is_pinned or (self._has_shuffled and self._submissions.has_lost(self._held()))
-                if (is_stuck or not self._is_reproducible) and self._lost_a_worker():
+                if not self._can_dask_recover(uses_shuffle) and self._lost_a_worker():
                     raise Interrupted("a worker left")
 
         try:
             outcomes = self._submissions.compute(graph, fetched, kept, watch)
         except Overflow:
-            del self._stages[len(self._stages) - len(stages) :]
+            del self._progress[len(self._progress) - len(stages) :]
             raise
         finally:
-            self._running = []
-        self._tasks += [outcome.metrics for outcome in outcomes if outcome.metrics]
+            self._current_tasks = []
+        self._finished_tasks += [outcome.metrics for outcome in outcomes if outcome.metrics]
         return outcomes
 
-    def _held(self) -> set[Key]:
-        return {ref.key for output in self._staged.values() for ref in (*output.tasks, output.barrier) if ref}
+    def _can_dask_recover(self, uses_shuffle: bool) -> bool:
+        """Tell whether Dask could recompute what a lost worker held. Otherwise the query must start again.
+
+        It cannot if that needs a shuffle, because the readers of a shuffle are pinned to the shuffle's workers.
+        """
+        needs_shuffle = uses_shuffle or (self._has_shuffled and self._submissions.has_lost(self._needed_keys()))
+        return self._is_reproducible and not needs_shuffle
+
+    def _needed_keys(self) -> set[Key]:
+        """Return the keys of the results that later stages will read."""
+        return {ref.key for output in self._outputs.values() for ref in (*output.tasks, output.barrier) if ref}
 
 
-def _senders(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:
-    """Materialized rows pass through several stages, and count once."""
+def _metrics_by_partition(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:
+    """Return one task's metrics for each partition of `root`, even if its rows passed through several stages."""
     tasks = {task.partition: task for outcome in outcomes if (task := outcome.metrics) and task.root_id == root.id}
     return [tasks[partition] for partition in sorted(tasks)]
