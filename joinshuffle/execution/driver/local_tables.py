@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.sources.table import Table
 
 _MESSAGE_BYTES = 32 << 20
@@ -56,10 +56,7 @@ class LocalTables:
 
     def _submit(self, split: Any) -> Future[Any]:
         key = f"table-{uuid.uuid4().hex}"
-        # Dask 2025.5 would hash the rows of a plain dict's graph, and refuse those that pickle differently each time.
-        graph = HighLevelGraph({key: {key: DataNode(key, split)}}, {key: set()})
-        future: Future[Any] = self._client.get(graph, key, sync=False)
-        return future
+        return submit_graph(self._client, {key: DataNode(key, split)}, [key])[0]
 
     def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
         """Send each split to the worker that its task will be placed on."""
