@@ -24,6 +24,7 @@ from joinshuffle.plan.nodes import (
     Staged,
     Union,
     Values,
+    unknown_node,
 )
 
 RESULT_SINK = "PhysicalResultSink"
@@ -135,7 +136,7 @@ def _label(node: Node) -> str:
             return f"PhysicalCTEConsumer[{node.name}]"
         case Exchange():
             return f"PhysicalDistribute[DistributionSpec{_SPECS[type(node.target).__name__]}]"
-    raise TypeError(f"{type(node).__name__} has no label")
+    raise unknown_node(node, "label")
 
 
 def exchange_kind(exchange: Exchange) -> str:

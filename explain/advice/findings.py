@@ -13,7 +13,16 @@ from joinshuffle.explain.measurements import Measurements, key_text, skew, unsta
 from joinshuffle.expressions import render
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.metrics import Mode
-from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, JoinKind, JoinMethod, Node, Sort, tables_under
+from joinshuffle.plan.nodes import (
+    Exchange,
+    GroupLimit,
+    Join,
+    JoinKind,
+    JoinMethod,
+    Node,
+    Unary,
+    tables_under,
+)
 from joinshuffle.settings import AUTO, MAX_PARTITIONS, SETTINGS
 
 _SKEWED = 1.5  # the largest partition, over the mean
@@ -116,10 +125,10 @@ class _Diagnosis:
 
     def spill(self, node: Node) -> Iterator[Finding]:
         spilled, measured = self._measured.spilled_bytes(node), self._measured
-        if not spilled or not isinstance(node, Join | Aggregate | Sort | GroupLimit):
+        if not spilled or not (isinstance(node, Join) or (isinstance(node, Unary) and node.traits.holds_rows)):
             return
         tasks, peak = measured.of(node), measured.peak_bytes(node)
-        kind = "aggregate" if isinstance(node, Aggregate) else "sort"
+        kind = "sort" if isinstance(node, GroupLimit) else type(node).__name__.lower()
         name = f"join of {describe(node)}" if isinstance(node, Join) else kind
         message = (
             f"The {name} spilled {format_bytes(spilled)} in {sum(task.spilled_bytes > 0 for task in tasks)} of "

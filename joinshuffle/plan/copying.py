@@ -3,20 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from joinshuffle.plan.expressions import Column, substitute
+from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import (
-    Aggregate,
-    Filter,
-    GroupLimit,
-    Join,
-    Measure,
     Node,
-    Project,
-    Scan,
-    Shared,
-    Sort,
-    Union,
-    Values,
+    new_node_id,
 )
 
 
@@ -30,35 +20,4 @@ def fresh_copy(plan: Node) -> tuple[Node, dict[Column, Column]]:
 
 def _copy(node: Node, new: Mapping[Column, Column]) -> Node:
     copied = node.with_children([_copy(child, new) for child in node.children])
-    return replace(_renamed(copied, new), id=Node().id)
-
-
-def _renamed(node: Node, new: Mapping[Column, Column]) -> Node:
-    def each(columns: tuple[Column, ...]) -> tuple[Column, ...]:
-        return tuple(new[column] for column in columns)
-
-    match node:
-        case Scan():
-            return replace(node, fields=tuple((new[column], name) for column, name in node.fields))
-        case Values():
-            return replace(node, arrays=tuple((new[column], array) for column, array in node.arrays))
-        case Filter():
-            return replace(node, conditions=tuple(substitute(condition, new) for condition in node.conditions))
-        case Project():
-            return replace(node, items=tuple((new[column], substitute(value, new)) for column, value in node.items))
-        case Join():
-            conditions = tuple(substitute(condition, new) for condition in node.conditions)
-            return replace(node, conditions=conditions, mark=node.mark and new[node.mark])
-        case Aggregate():
-            measures = tuple(Measure(new[m.column], m.function, m.argument and new[m.argument]) for m in node.measures)
-            return replace(node, keys=each(node.keys), measures=measures)
-        case Sort():
-            return replace(node, keys=tuple(replace(key, column=new[key.column]) for key in node.keys))
-        case GroupLimit():
-            order = tuple(replace(key, column=new[key.column]) for key in node.order)
-            return replace(node, groups=each(node.groups), order=order)
-        case Union():
-            return replace(node, outputs=each(node.outputs), sources=tuple(map(each, node.sources)))
-        case Shared():
-            return replace(node, outputs=each(node.outputs))
-    return node
+    return replace(copied.renamed(new), id=new_node_id())

@@ -89,6 +89,9 @@ class SortKey:
     descending: bool = False
     nulls_first: bool = False
 
+    def renamed(self, new: Mapping[Column, Column]) -> SortKey:
+        return SortKey(new[self.column], self.descending, self.nulls_first)
+
 
 TRUE = Literal(pa.scalar(True))
 FALSE = Literal(pa.scalar(False))

@@ -1,4 +1,4 @@
-"""Plan nodes.
+"""The kinds of plan node. `node_base` says what each must declare, and the passes import all of it from here.
 
 The binder builds a tree of them and the optimizer rewrites it. The planner then makes the same tree physical: it gives
 each join a method, splits aggregates, sorts and limits into phases, and puts exchanges in.
@@ -9,74 +9,73 @@ No node, and no column id, is produced in two places of one tree.
 from __future__ import annotations
 
 import enum
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pyarrow as pa
 
 from joinshuffle.common.caching import cached_property
-from joinshuffle.plan.distribution import Distribution, Hashed
-from joinshuffle.plan.expressions import Column, Expr, SortKey
+from joinshuffle.plan.distribution import Distribution, Hashed, Ranged
+from joinshuffle.plan.expressions import Column, Expr, SortKey, substitute
 from joinshuffle.plan.hints import Hint, HintLog
+from joinshuffle.plan.join_terms import Bound, JoinKey, JoinKind, JoinMethod, KeySplit
+from joinshuffle.plan.node_base import Nary, Node, Renaming, Traits, Unary, new_node_id, unknown_node
 from joinshuffle.plan.skew import HotKey, SkewWatch
 from joinshuffle.plan.source import Source
-from joinshuffle.plan.types import is_ordered, logical_type
+from joinshuffle.plan.types import DOUBLE, MOMENTS, is_ordered, logical_type
 
-_node_ids = itertools.count()
-
-
-def new_node_id() -> int:
-    return next(_node_ids)
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    id: int = field(default_factory=new_node_id, kw_only=True)
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        raise TypeError(f"{type(self).__name__} does not say what its columns are")
-
-    @cached_property
-    def column_set(self) -> frozenset[Column]:
-        return frozenset(self.columns)
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return ()
-
-    def with_children(self, children: Sequence[Node]) -> Self:
-        return self
-
-    def map_children(self, rewrite: Callable[[Node], Node]) -> Self:
-        children = tuple([rewrite(child) for child in self.children])
-        return self if children == self.children else self.with_children(children)
-
-    def walk(self) -> Iterator[Node]:
-        """This node and all below it, parent first."""
-        pending: list[Node] = [self]
-        while pending:
-            node = pending.pop()
-            yield node
-            pending.extend(reversed(node.children))
+__all__ = [
+    "Aggregate",
+    "Bound",
+    "Exchange",
+    "Filter",
+    "GroupLimit",
+    "Hinted",
+    "Join",
+    "JoinKey",
+    "JoinKind",
+    "JoinMethod",
+    "KeySplit",
+    "Limit",
+    "Measure",
+    "Nary",
+    "Node",
+    "OneRow",
+    "Phase",
+    "Project",
+    "Query",
+    "RuntimeFilter",
+    "Scan",
+    "Shared",
+    "Sort",
+    "Staged",
+    "Traits",
+    "Unary",
+    "Union",
+    "Values",
+    "new_node_id",
+    "tables_under",
+    "unknown_node",
+]
 
 
-@dataclass(frozen=True, eq=False)
-class Unary(Node):
-    child: Node
+def _row_by_row(filterable: tuple[Column, ...]) -> Traits:
+    """The traits of a node that passes or drops each row as it comes."""
+    return Traits(
+        groups=None,
+        filterable=filterable,
+        keeps_empty=True,
+        keeps_values=True,
+        keeps_order=True,
+        adds_rows=False,
+        holds_rows=False,
+        varies=False,
+    )
 
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return self.child.columns
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (self.child,)
-
-    def with_children(self, children: Sequence[Node]) -> Self:
-        return replace(self, child=children[0])
+def _each(columns: tuple[Column, ...], new: Renaming) -> tuple[Column, ...]:
+    return tuple(new[column] for column in columns)
 
 
 @dataclass(frozen=True)
@@ -95,18 +94,6 @@ class RuntimeFilter:
 
 
 @dataclass(frozen=True, eq=False)
-class Nary(Node):
-    inputs: tuple[Node, ...]
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.inputs
-
-    def with_children(self, children: Sequence[Node]) -> Self:
-        return replace(self, inputs=tuple(children))
-
-
-@dataclass(frozen=True, eq=False)
 class Scan(Node):
     table: str  # as registered
     alias: str
@@ -117,7 +104,7 @@ class Scan(Node):
 
     @staticmethod
     def of(table: str, alias: str, source: Source) -> Scan:
-        """Of every field, as new columns."""
+        """A scan of every field, each as a new column."""
 
         def column(field: pa.Field) -> Column:
             categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
@@ -135,6 +122,13 @@ class Scan(Node):
         by_field, keys = {name: column for column, name in self.fields}, self.source.bucket_fields
         return tuple(by_field[key] for key in keys) if by_field.keys() >= set(keys) else ()
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return ()
+
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, fields=tuple((new[column], name) for column, name in self.fields))
+
 
 @dataclass(frozen=True, eq=False)
 class Values(Node):
@@ -147,10 +141,28 @@ class Values(Node):
     def columns(self) -> tuple[Column, ...]:
         return tuple(column for column, _ in self.arrays)
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return ()
+
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, arrays=tuple((new[column], array) for column, array in self.arrays))
+
 
 @dataclass(frozen=True, eq=False)
 class Filter(Unary):
     conditions: tuple[Expr, ...]  # all must be true
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return self.conditions
+
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, conditions=tuple(substitute(condition, new) for condition in self.conditions))
+
+    @cached_property
+    def traits(self) -> Traits:
+        return _row_by_row(self.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,116 +180,16 @@ class Project(Unary):
     def columns(self) -> tuple[Column, ...]:
         return tuple(column for column, _ in self.items)
 
-
-class JoinKind(enum.Enum):
-    """Values are the labels of the shape plan. A cross join is an inner join with no conditions."""
-
-    INNER = "INNER_JOIN"
-    LEFT = "LEFT_OUTER_JOIN"
-    RIGHT = "RIGHT_OUTER_JOIN"
-    FULL = "FULL_OUTER_JOIN"
-    LEFT_SEMI = "LEFT_SEMI_JOIN"
-    RIGHT_SEMI = "RIGHT_SEMI_JOIN"
-    LEFT_ANTI = "LEFT_ANTI_JOIN"
-    RIGHT_ANTI = "RIGHT_ANTI_JOIN"
-    # Every row of that side, with the join's `mark`: whether it has a match. The mark is never NULL.
-    LEFT_MARK = "LEFT_MARK_JOIN"
-    RIGHT_MARK = "RIGHT_MARK_JOIN"
-    # NOT IN. Its one condition is an equality that reads both sides.
-    LEFT_NULL_AWARE_ANTI = "NULL_AWARE_LEFT_ANTI_JOIN"
-    # The nearest match only. Its conditions are equalities between the sides, and last one inequality between them.
-    ASOF = "ASOF_INNER_JOIN"
-    ASOF_LEFT = "ASOF_LEFT_OUTER_JOIN"
-
     @property
-    def is_pairwise(self) -> bool:
-        """Whether two rows alone decide if they match. In NOT IN and ASOF, the right side's other rows count too.
+    def expressions(self) -> Sequence[Expr]:
+        return [value for _, value in self.items]
 
-        Only a pairwise join may swap its sides, or have a condition or a filter on its right side moved.
-        """
-        return self not in (JoinKind.LEFT_NULL_AWARE_ANTI, JoinKind.ASOF, JoinKind.ASOF_LEFT)
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, items=tuple((new[column], substitute(value, new)) for column, value in self.items))
 
-    @property
-    def mirrored(self) -> JoinKind:
-        """The kind that gives the same rows once the sides are swapped."""
-        assert self.is_pairwise
-        side, _, rest = self.name.partition("_")
-        other = {"LEFT": "RIGHT", "RIGHT": "LEFT"}.get(side, side)
-        return JoinKind[f"{other}_{rest}" if rest else other]
-
-    @property
-    def emits_left(self) -> bool:
-        """Whether the left side's columns are in the output."""
-        return not self.name.startswith("RIGHT_")
-
-    @property
-    def emits_right(self) -> bool:
-        return not self.name.startswith("LEFT_")
-
-    @property
-    def keeps_unmatched_left(self) -> bool:
-        return self in (
-            JoinKind.LEFT,
-            JoinKind.FULL,
-            JoinKind.LEFT_ANTI,
-            JoinKind.LEFT_MARK,
-            JoinKind.LEFT_NULL_AWARE_ANTI,
-            JoinKind.ASOF_LEFT,
-        )
-
-    @property
-    def keeps_unmatched_right(self) -> bool:
-        return self in (JoinKind.RIGHT, JoinKind.FULL, JoinKind.RIGHT_ANTI, JoinKind.RIGHT_MARK)
-
-
-@dataclass(frozen=True)
-class JoinKey:
-    """An equality between the two sides, which have the same type."""
-
-    left: Expr
-    right: Expr
-    null_safe: bool = False
-
-    def mirrored(self) -> JoinKey:
-        return JoinKey(self.right, self.left, self.null_safe)
-
-
-@dataclass(frozen=True)
-class Bound:
-    """An inequality between the sides: `build` is below `probe` if `is_upper`, and above it if not."""
-
-    probe: Expr
-    build: Expr
-    is_upper: bool
-    is_strict: bool
-
-    def mirrored(self) -> Bound:
-        return Bound(self.build, self.probe, not self.is_upper, self.is_strict)
-
-
-@dataclass(frozen=True)
-class KeySplit:
-    """The hashes of `keys` whose rows are spread over all partitions, on each side."""
-
-    keys: tuple[JoinKey, ...]
-    probe_hashes: frozenset[int]
-    build_hashes: frozenset[int]
-
-
-@dataclass(frozen=True)
-class JoinMethod:
-    """How a join runs: the left side probes and the right side builds."""
-
-    strategy: str
-    algorithm: str
-    keys: tuple[JoinKey, ...]
-    residual: tuple[Expr, ...]
-    bounds: tuple[Bound, ...]  # those of the residual that the algorithm searches by
-    reason: str
-    expected_bytes: float  # the memory that one task's build side should need
-    split: KeySplit | None = None
-    cost: float = 0.0  # of the strategy, in bytes moved
-    is_copy: Column | None = None  # true in the rows of a side that other tasks have too, and so are not unmatched here
+    @cached_property
+    def traits(self) -> Traits:
+        return _row_by_row(tuple(column for column, value in self.items if column == value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -311,11 +223,23 @@ class Join(Node):
         hints = tuple(hint.mirrored() for hint in self.hints)
         return replace(self, kind=self.kind.mirrored, left=self.right, right=self.left, hints=hints, method=method)
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return self.conditions
+
+    def renamed(self, new: Renaming) -> Self:
+        conditions = tuple(substitute(condition, new) for condition in self.conditions)
+        return replace(self, conditions=conditions, mark=self.mark and new[self.mark])
+
 
 class Phase(enum.Enum):
     WHOLE = "whole"  # not split, or not yet
     LOCAL = "local"  # on each partition, before an exchange
     GLOBAL = "global"  # on what the local phase gave
+
+    def groups(self, keys: tuple[Column, ...]) -> tuple[Column, ...] | None:
+        """The `groups` trait of a node in this phase: a local phase takes whichever rows its partition has."""
+        return None if self is Phase.LOCAL else keys
 
 
 @dataclass(frozen=True)
@@ -345,6 +269,32 @@ class Aggregate(Unary):
     def columns(self) -> tuple[Column, ...]:
         return self.keys + tuple(measure.column for measure in self.measures)
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        if self.phase is Phase.GLOBAL:
+            return self.columns
+        return (*self.keys, *(measure.argument for measure in self.measures if measure.argument))
+
+    def renamed(self, new: Renaming) -> Self:
+        measures = tuple(Measure(new[m.column], m.function, m.argument and new[m.argument]) for m in self.measures)
+        return replace(self, keys=_each(self.keys, new), measures=measures)
+
+    def pruned(self, needed: Set[Column]) -> Self:
+        return replace(self, measures=tuple(measure for measure in self.measures if measure.column in needed))
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            groups=self.phase.groups(self.keys),
+            filterable=self.keys,
+            keeps_empty=bool(self.keys),
+            keeps_values=True,
+            keeps_order=False,
+            adds_rows=not self.keys,
+            holds_rows=True,
+            varies=any(m.function in ("sum", "moments") and m.column.type in (DOUBLE, MOMENTS) for m in self.measures),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Sort(Unary):
@@ -354,12 +304,43 @@ class Sort(Unary):
     limit: int | None = None
     phase: Phase = Phase.WHOLE
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return [key.column for key in self.keys]
+
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, keys=tuple(key.renamed(new) for key in self.keys))
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            groups=self.phase.groups(()),
+            filterable=self.columns if self.limit is None else (),
+            keeps_empty=True,
+            keeps_values=True,
+            keeps_order=False,
+            adds_rows=False,
+            holds_rows=True,
+            varies=self.limit is not None and bool(self.columns),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Limit(Unary):
     count: int | None
     offset: int = 0
     phase: Phase = Phase.WHOLE
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return ()
+
+    def renamed(self, new: Renaming) -> Self:
+        return self
+
+    @cached_property
+    def traits(self) -> Traits:
+        return _row_by_row(())._replace(groups=self.phase.groups(()), varies=bool(self.columns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -376,10 +357,50 @@ class GroupLimit(Unary):
     def keys(self) -> tuple[Column, ...]:
         return (*self.groups, *(key.column for key in self.order))
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return self.keys
+
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, groups=_each(self.groups, new), order=tuple(key.renamed(new) for key in self.order))
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            groups=self.phase.groups(self.groups),
+            filterable=self.groups,
+            keeps_empty=True,
+            keeps_values=True,
+            keeps_order=False,
+            adds_rows=False,
+            holds_rows=True,
+            varies=False,
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class OneRow(Unary):
     """A scalar subquery's rows. No row becomes a row of NULLs, and a second row is an error."""
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return ()
+
+    def renamed(self, new: Renaming) -> Self:
+        return self
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            groups=(),
+            filterable=(),
+            keeps_empty=False,
+            keeps_values=False,
+            keeps_order=False,
+            adds_rows=True,
+            holds_rows=False,
+            varies=False,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -392,6 +413,13 @@ class Union(Nary):
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.outputs
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return [column for columns in self.sources for column in columns]
+
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, outputs=_each(self.outputs, new), sources=tuple(_each(read, new) for read in self.sources))
 
 
 @dataclass(frozen=True, eq=False)
@@ -410,6 +438,17 @@ class Shared(Unary):
     def columns(self) -> tuple[Column, ...]:
         return self.outputs
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return self.outputs
+
+    def renamed(self, new: Renaming) -> Self:
+        return replace(self, outputs=_each(self.outputs, new))
+
+    @cached_property
+    def traits(self) -> Traits:
+        return _row_by_row(())._replace(keeps_order=False)
+
 
 @dataclass(frozen=True, eq=False)
 class Hinted(Unary):
@@ -417,11 +456,32 @@ class Hinted(Unary):
 
     hints: tuple[Hint, ...]
 
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return ()
+
+    def renamed(self, new: Renaming) -> Self:
+        return self
+
+    @cached_property
+    def traits(self) -> Traits:
+        return _row_by_row(self.columns)
+
 
 @dataclass(frozen=True, eq=False)
 class Exchange(Unary):
     target: Distribution
     watch: SkewWatch | None = None
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        if isinstance(self.target, Ranged):
+            return [key.column for key in self.target.keys]
+        return self.target.expressions if isinstance(self.target, Hashed) else ()
+
+    @cached_property
+    def traits(self) -> Traits:
+        return _row_by_row(self.columns)._replace(keeps_order=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -437,6 +497,10 @@ class Staged(Node):
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.origin.columns
+
+    @property
+    def expressions(self) -> Sequence[Expr]:
+        return ()
 
 
 @dataclass(frozen=True, eq=False)

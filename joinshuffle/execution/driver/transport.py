@@ -23,7 +23,10 @@ from joinshuffle.plan.nodes import (
     Shared,
     Sort,
     Staged,
+    Unary,
+    Union,
     Values,
+    unknown_node,
 )
 from joinshuffle.sources.dask.dask_table import DaskTable
 
@@ -124,4 +127,8 @@ def _most_rows(node: Node) -> float:
             return Distributions().of(node).partitions
         case Limit(count=int(count)) | Sort(limit=int(count)):
             return min(below[0], count * (Distributions().of(node).partitions))
-    return sum(below)
+        case Unary():
+            return _COUNTLESS if node.traits.adds_rows else below[0]
+        case Union():
+            return sum(below)
+    raise unknown_node(node, "bound the rows of")

@@ -15,7 +15,7 @@ from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Branches, Read, Receive
 from joinshuffle.execution.worker.join_task import JoinTask
 from joinshuffle.execution.worker.scan import scan
-from joinshuffle.execution.worker.split_joins import MatchedCopies, SettledCopies, SplitJoin, WithCopies
+from joinshuffle.execution.worker.split_joins import SplitJoinNode
 from joinshuffle.expressions import evaluate_all, mask
 from joinshuffle.plan.expressions import Call, Column, columns_of
 from joinshuffle.plan.nodes import (
@@ -31,6 +31,7 @@ from joinshuffle.plan.nodes import (
     Shared,
     Sort,
     Values,
+    unknown_node,
 )
 from joinshuffle.plan.types import is_bytes
 
@@ -45,7 +46,7 @@ def stream(node: Node, needed: Set[Column], task: TaskContext) -> Iterator[Batch
 
 @singledispatch
 def _run(node: Node, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    raise TypeError(f"{type(node).__name__} cannot run")
+    raise unknown_node(node, "run")
 
 
 @_run.register
@@ -62,9 +63,7 @@ def _receive(node: Receive, needed: Set[Column], task: TaskContext) -> Iterator[
 
 
 @_run.register
-def _split(
-    node: SplitJoin | WithCopies | MatchedCopies | SettledCopies, needed: Set[Column], task: TaskContext
-) -> Iterator[Batch]:
+def _split(node: SplitJoinNode, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     return node.run(needed, task, stream)
 
 
@@ -75,7 +74,7 @@ def _values(node: Values, needed: Set[Column], task: TaskContext) -> Iterator[Ba
 
 @_run.register
 def _filter(node: Filter, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    for batch in stream(node.child, needed | columns_of(node.conditions), task):
+    for batch in stream(node.child, needed | node.reads, task):
         yield batch.select(needed).filter(mask(node.conditions, batch))
 
 
@@ -123,9 +122,7 @@ def _one_row(node: OneRow, needed: Set[Column], task: TaskContext) -> Iterator[B
 
 @_run.register
 def _aggregate(node: Aggregate, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    arguments = [measure.argument for measure in node.measures if measure.argument is not None]
-    used = node.columns if node.phase is Phase.GLOBAL else (*node.keys, *arguments)
-    batches, work = stream(node.child, frozenset(used), task), task.workspace(node.id)
+    batches, work = stream(node.child, node.reads, task), task.workspace(node.id)
     if node.by_sorting and node.keys:
         return stream_aggregate(node, batches, work)
     return (aggregate_locally if node.phase is Phase.LOCAL else aggregate)(node, batches, work)
@@ -133,7 +130,7 @@ def _aggregate(node: Aggregate, needed: Set[Column], task: TaskContext) -> Itera
 
 @_run.register
 def _sort(node: Sort, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    batches, work = stream(node.child, needed | {key.column for key in node.keys}, task), task.workspace(node.id)
+    batches, work = stream(node.child, needed | node.reads, task), task.workspace(node.id)
     return sort(batches, node.keys, work) if node.limit is None else top(batches, node.keys, node.limit, work)
 
 
@@ -144,4 +141,4 @@ def _limit(node: Limit, needed: Set[Column], task: TaskContext) -> Iterator[Batc
 
 @_run.register
 def _group_limit(node: GroupLimit, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    return group_limit(node, stream(node.child, needed | set(node.keys), task), task.workspace(node.id))
+    return group_limit(node, stream(node.child, needed | node.reads, task), task.workspace(node.id))

@@ -1,19 +1,26 @@
-"""A shuffle join whose hot keys are spread over all partitions, as several ordinary joins.
+"""Rewrite a shuffle join whose hot keys were spread over all partitions as several ordinary joins.
 
-    the cold rows of both sides, joined as usual
-    for each side that has hot keys:
-        its hot rows, wherever they are, joined with a broadcast copy of the other side's rows of those keys
-        if the join keeps or marks that other side's rows: the copies, settled once
+A hot key has too many rows for one task, so its sender dealt them out to all partitions. Their partners on the other
+side must then be in every partition too. These words are used here:
 
-In the common case, where only the probe side has hot keys and its rows are emitted, one join does: its build side is
-the cold rows and the copies, and the probe side is read just once.
+    hot rows     the rows of a spread key, on the side that spread it
+    copies       the other side's rows of that key, which are broadcast
+    cold rows    the rows of all other keys, which the exchange placed by hash as usual
 
-No task knows by itself whether a copy has a match, so a stage before the join asks every partition.
+The result is the union of these parts:
+
+    1. the cold rows of both sides, joined as usual
+    2. for each side that has hot rows: those rows, joined with the copies
+    3. if the join's output depends on whether a copy has a match: the output for the copies, made by one task
+
+No task knows by itself whether a copy has a match, so for part 3 an earlier stage asks every partition.
+Most often only the probe side has hot rows. One join then does parts 1 and 2, and reads the probe side just once.
 """
 
 from __future__ import annotations
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
@@ -33,42 +40,58 @@ from joinshuffle.plan.expressions import FALSE, TRUE, Column, Expr
 from joinshuffle.plan.nodes import Exchange, Filter, Join, JoinKind, Nary, Node, Project, new_node_id
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 
+# These columns have fixed ids, which are negative so that no column of a plan has them.
 _BITS = Column("matched", pa.uint8(), id=-1000)
 _NUMBER = Column("copy", BIGINT, id=-1001)
 _IS_COPY = Column("is a copy", BOOLEAN, id=-1002)
-_WITHOUT_BUILD_ROWS = {JoinKind.FULL: JoinKind.LEFT, JoinKind.RIGHT: JoinKind.INNER}
+_WITHOUT_UNMATCHED_BUILD = {JoinKind.FULL: JoinKind.LEFT, JoinKind.RIGHT: JoinKind.INNER}
 
 
 @dataclass(frozen=True, eq=False)
-class SplitJoin(Nary):
-    """The rows of all its inputs, under the id of the join that it stands for."""
+class SplitJoinNode(Nary, ABC):
+    """A node that exists only in a fragment, as a piece of a split join, and that runs itself."""
+
+    @property
+    def placed_like(self) -> Node:
+        return self.inputs[0]
+
+    @abstractmethod
+    def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class SplitJoin(SplitJoinNode):
+    """The union of the parts. It has the id of the join that it replaces, and reports their metrics as that join's."""
 
     outputs: tuple[Column, ...]
-    mirrored: frozenset[int]  # the inputs whose probe side is that join's build side
+    mirrored: frozenset[int]  # the ids of the parts whose probe side is that join's build side
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.outputs
 
     def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
-        total = task.metrics_of(self.id)
         for position, part in enumerate(self.inputs):
             yield from stream(part, needed, task)
-            metrics = task.metrics_of(part.id)
-            probed, built = metrics.probe_rows, metrics.build_rows
-            if position and task.partition:  # each copy counts as a row of its side once
-                total.copied_rows, built = total.copied_rows + built, 0
-            if isinstance(part, Join) and isinstance(part.right, WithCopies) and task.partition:
-                total.copied_rows = task.metrics_of(part.right.inputs[1].id).rows
-                built -= total.copied_rows
-            total.probe_rows += built if part.id in self.mirrored else probed
-            total.build_rows += probed if part.id in self.mirrored else built
-            total.absorb(metrics)
+            self._add_metrics(part, builds_on_copies=position > 0, task=task)
+
+    def _add_metrics(self, part: Node, builds_on_copies: bool, task: TaskContext) -> None:
+        """Every task reads the copies. The first counts them as rows of their side, and the others as copied rows."""
+        total, metrics = task.metrics_of(self.id), task.metrics_of(part.id)
+        probed, built = metrics.probe_rows, metrics.build_rows
+        if task.partition and builds_on_copies:
+            total.copied_rows, built = total.copied_rows + built, 0
+        if task.partition and isinstance(part, Join) and isinstance(part.right, WithCopies):
+            total.copied_rows = task.metrics_of(part.right.inputs[1].id).rows
+            built -= total.copied_rows
+        total.probe_rows += built if part.id in self.mirrored else probed
+        total.build_rows += probed if part.id in self.mirrored else built
+        total.absorb(metrics)
 
 
 @dataclass(frozen=True, eq=False)
-class WithCopies(Nary):
-    """A side's cold rows, and then the copies."""
+class WithCopies(SplitJoinNode):
+    """The build side of the join that does parts 1 and 2 at once: its cold rows, and then the copies."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -80,8 +103,8 @@ class WithCopies(Nary):
 
 
 @dataclass(frozen=True, eq=False)
-class MatchedCopies(Nary):
-    """A bit for each copy: whether it matches a hot row of this partition. Its inputs are those rows and the copies."""
+class MatchedCopies(SplitJoinNode):
+    """The stage before part 3. It gives a bit for each copy: whether that matches a hot row of this partition."""
 
     spec: JoinSpec
 
@@ -90,17 +113,18 @@ class MatchedCopies(Nary):
         return (_BITS,)
 
     def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
+        hot, copies = self.inputs
         spec = replace(self.spec, kind=JoinKind.RIGHT_SEMI, probe_output=(), build_output=(_NUMBER,), mark=None)
         spec = replace(spec, build_input=(*spec.build_input, _NUMBER))
 
         def numbered() -> Iterator[Batch]:
             start = 0
-            for batch in stream(self.inputs[1], frozenset(spec.build_input), task):
+            for batch in stream(copies, frozenset(spec.build_input), task):
                 yield batch.beside(Batch({_NUMBER.id: pa.array(np.arange(start, start + batch.rows))}, batch.rows))
                 start += batch.rows
 
         matched = np.zeros(sum(batch.rows for batch in numbered()), np.bool_)
-        probe = stream(self.inputs[0], frozenset(spec.probe_input), task)
+        probe = stream(hot, frozenset(spec.probe_input), task)
         for rows in (itertools.islice(probe, 1), probe):  # the first batch nearly always matches every copy
             if not matched.all():
                 for batch in join_streams(spec, rows, numbered(), task.workspace(self.id)):
@@ -110,8 +134,8 @@ class MatchedCopies(Nary):
 
 
 @dataclass(frozen=True, eq=False)
-class SettledCopies(Nary):
-    """What the copies give by being matched or not. Its inputs: the copies, all tasks' bits, the hot rows."""
+class SettledCopies(SplitJoinNode):
+    """Part 3. The first task combines the bits of all tasks, and emits the copies that the kind of join asks for."""
 
     spec: JoinSpec
 
@@ -120,54 +144,58 @@ class SettledCopies(Nary):
         return self.spec.probe_output + self.spec.build_output + ((self.spec.mark,) if self.spec.mark else ())
 
     def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
+        copies, bits, hot = self.inputs
         metrics = task.metrics_of(self.id)
-        is_alone = not self.spec.kind.emits_left  # then no join counts these rows
+        is_alone = not self.spec.kind.emits_left  # then there is no part 2 to count the hot rows and the copies
         if is_alone:
-            metrics.probe_rows = sum(batch.rows for batch in stream(self.inputs[2], frozenset(), task))
+            metrics.probe_rows = sum(batch.rows for batch in stream(hot, frozenset(), task))
         if task.partition:
             return
-        answers = [values(batch[_BITS], np.uint8) for batch in task.inputs[self.inputs[1].id].batches(None, 0)]
+        answers = [values(batch[_BITS], np.uint8) for batch in task.inputs[bits.id].batches(None, 0)]
         matched = np.unpackbits(np.bitwise_or.reduce(answers)).view(np.bool_) if answers else np.zeros(0, np.bool_)
         start = 0
-        for batch in stream(self.inputs[0], frozenset(self.spec.build_output), task):
+        for batch in stream(copies, frozenset(self.spec.build_output), task):
             yield from self.spec.settle_build(batch, matched[start : start + batch.rows])
             start += batch.rows
         metrics.build_rows = start if is_alone else 0
 
 
 def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> SplitJoin:
-    """`run_first` makes a node a stage of its own, and gives the leaf that reads all its rows."""
+    """The parts of a join that has a `split`. `run_first` makes a node a stage, and gives a leaf with all its rows."""
     assert join.method is not None and join.method.split is not None
     split, plain = join.method.split, replace(join, method=replace(join.method, split=None))
-    ours, theirs = [key.left for key in split.keys], [key.right for key in split.keys]
-    everything = split.probe_hashes | split.build_hashes
-    cold = [
-        Filter(side, (call("not", _among(keys, everything)),))
-        for side, keys in ((join.left, ours), (join.right, theirs))
-    ]
-    parts: list[Node] = [replace(plain.with_children(cold), id=new_node_id())]
-    mirrored = set()
-    sides = [(plain, ours, theirs, split.probe_hashes), (plain.mirrored(), theirs, ours, split.build_hashes)]
-    for position, (oriented, spread_keys, copied_keys, hashes) in enumerate(sides):
+    probe_keys, build_keys = [key.left for key in split.keys], [key.right for key in split.keys]
+    all_hashes = split.probe_hashes | split.build_hashes
+    cold_probe = Filter(join.left, (call("not", _hash_is_among(probe_keys, all_hashes)),))
+    cold_build = Filter(join.right, (call("not", _hash_is_among(build_keys, all_hashes)),))
+    parts: list[Node] = [replace(plain, left=cold_probe, right=cold_build, id=new_node_id())]
+    mirrored: set[int] = set()
+    # Hot rows always probe, so the join is mirrored for those of its build side.
+    for is_mirrored, oriented, hot_keys, copied_keys, hashes in (
+        (False, plain, probe_keys, build_keys, split.probe_hashes),
+        (True, plain.mirrored(), build_keys, probe_keys, split.build_hashes),
+    ):
         if not hashes:
             continue
-        hot = Filter(oriented.left, (_among(spread_keys, hashes),))
-        # Its id must outlast this graph: if the copies overflow, that is remembered under it.
-        copied = Filter(oriented.right, (_among(copied_keys, hashes),), id=-1 - 2 * join.id - position)
+        hot = Filter(oriented.left, (_hash_is_among(hot_keys, hashes),))
+        # The id follows from the join's, so that a later plan finds what was noted under it if the copies overflow.
+        copied = Filter(oriented.right, (_hash_is_among(copied_keys, hashes),), id=-1 - 2 * join.id - is_mirrored)
         copies = Exchange(copied, Replicated(partitions))
-        spec, first = JoinSpec.of(oriented, frozenset(oriented.columns)), len(parts)
-        if not position and not split.build_hashes and plain.kind.emits_left:
-            parts = [_with_copies(plain, cold[1], copies)]
-        elif oriented.kind.emits_left:
-            kind = _WITHOUT_BUILD_ROWS.get(oriented.kind, oriented.kind)
-            parts.append(replace(oriented.with_children([hot, copies]), kind=kind, id=new_node_id()))
-        if spec.tracks_build:
+        spec, earlier = JoinSpec.of(oriented, frozenset(oriented.columns)), len(parts)
+        if not split.build_hashes and plain.kind.emits_left:  # parts 1 and 2 in one
+            parts = [_with_copies(plain, cold_build, copies)]
+        elif oriented.kind.emits_left:  # part 2, which leaves the unmatched copies to part 3
+            kind = _WITHOUT_UNMATCHED_BUILD.get(oriented.kind, oriented.kind)
+            parts.append(replace(oriented, left=hot, right=copies, kind=kind, id=new_node_id()))
+        if spec.tracks_build:  # part 3
             parts.append(SettledCopies((copies, run_first(MatchedCopies((hot, copies), spec)), hot), spec))
-        mirrored |= {part.id for part in parts[first:] if position}
+        if is_mirrored:
+            mirrored.update(part.id for part in parts[earlier:])
     return SplitJoin(tuple(parts), join.columns, frozenset(mirrored), id=join.id)
 
 
 def _with_copies(join: Join, cold: Node, copies: Node) -> Join:
+    """Build on the cold rows and the copies. An outer join has the copies marked, and leaves them to part 3."""
     assert join.method is not None
     if not join.kind.keeps_unmatched_right:
         return replace(join, right=WithCopies((cold, copies)), id=new_node_id())
@@ -175,5 +203,5 @@ def _with_copies(join: Join, cold: Node, copies: Node) -> Join:
     return replace(join, right=WithCopies(marked), method=replace(join.method, is_copy=_IS_COPY), id=new_node_id())
 
 
-def _among(keys: Sequence[Expr], hashes: Set[int]) -> Expr:
+def _hash_is_among(keys: Sequence[Expr], hashes: Set[int]) -> Expr:
     return call("in", call("hash", *keys), *(literal(word, BIGINT) for word in sorted(hashes)))

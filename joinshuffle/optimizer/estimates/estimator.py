@@ -25,8 +25,10 @@ from joinshuffle.plan.nodes import (
     Scan,
     Sort,
     Staged,
+    Unary,
     Union,
     Values,
+    unknown_node,
 )
 
 _MEASURE_WIDTHS = {"count": 8.0, "sum": 8.0, "moments": 24.0}
@@ -63,7 +65,9 @@ class Estimator:
                 return _of_join(node, self.of(node.left), self.of(node.right))
             case Union():
                 return _of_union(node, [self.of(child) for child in node.inputs])
-        (child,) = map(self.of, node.children)
+        if not isinstance(node, Unary):
+            raise unknown_node(node, "estimate")
+        child = self.of(node.child)
         match node:
             case Filter():
                 return _of_filter(node, child)
@@ -78,7 +82,11 @@ class Estimator:
                 return Estimate(min(child.rows, groups * count), child.columns)
             case OneRow():
                 return Estimate(1, child.columns)
-        return child
+        # Any other node is taken to keep its rows, and to add columns of one word with few repeats.
+        added = ColumnEstimate(8.0, lambda: child.rows, child.rows, node.id)
+        if node.column_set <= node.child.column_set:
+            return child
+        return Estimate(child.rows, dict.fromkeys(node.columns, added) | dict(child.columns))
 
 
 def _of_field(scan: Scan, field: str) -> ColumnEstimate:

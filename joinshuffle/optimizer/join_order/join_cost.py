@@ -6,7 +6,15 @@ from dataclasses import dataclass
 
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, Node, Project, Scan, Sort, Union
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Join,
+    Node,
+    Project,
+    Scan,
+    Unary,
+    Union,
+)
 
 _MISS = 11.0  # what an access to a very large table costs beyond that
 _HALF_MISSED_ROWS = 400_000
@@ -63,10 +71,9 @@ def scanned_columns(node: Node) -> set[Column]:
     """The columns of `node` that a runtime filter can follow down to a scan."""
     if isinstance(node, Scan):
         return set(node.columns)
-    if not isinstance(node, Filter | Project | Aggregate | Join | Union | Hinted) and not (
-        isinstance(node, Sort) and node.limit is None
-    ):
-        return set()
+    if not isinstance(node, Project | Join | Union):
+        passing = node.traits.filterable if isinstance(node, Unary) else ()
+        return scanned_columns(node.children[0]).intersection(passing) if passing else set()
     below: set[Column] = set().union(*map(scanned_columns, node.children))
     if isinstance(node, Project):
         return {column for column, value in node.items if value.columns and value.columns <= below}

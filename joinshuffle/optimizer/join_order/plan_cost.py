@@ -4,7 +4,14 @@ import math
 
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_order.join_cost import access_cost
-from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, Node, Scan, Sort, Staged
+from joinshuffle.plan.nodes import (
+    Exchange,
+    Join,
+    Node,
+    Scan,
+    Staged,
+    Unary,
+)
 from joinshuffle.strategies.offer import EXCHANGE_COST
 
 _STEP = 8.0  # one probe of a small table, or one comparison
@@ -28,7 +35,7 @@ def _own_cost(node: Node, estimator: Estimator) -> float:
             return size.nbytes
         case Exchange():
             return EXCHANGE_COST + size.nbytes
-        case Aggregate() | Sort() | GroupLimit():
+        case Unary() if node.traits.holds_rows:
             return _STEP * estimator.of(node.child).rows
         case Join(method=method) if method:
             probe, build = (estimator.of(side).rows for side in node.children)

@@ -6,7 +6,21 @@ from dataclasses import replace
 from joinshuffle.expressions import without_widening
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered, is_spread
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Exchange, Join, JoinKind, Node, Project, Scan, Sort, Staged, Union, Values
+from joinshuffle.plan.nodes import (
+    Exchange,
+    Join,
+    JoinKind,
+    Nary,
+    Node,
+    Project,
+    Scan,
+    Sort,
+    Staged,
+    Unary,
+    Union,
+    Values,
+    unknown_node,
+)
 
 
 class Distributions:
@@ -41,7 +55,16 @@ class Distributions:
                 return self.of(node.child)
             case Exchange():
                 return node.target
-        below = self._of_join(node) if isinstance(node, Join) else self.of(node.children[0])
+            case Join():
+                below = self._of_join(node)
+            case Unary():
+                below = self.of(node.child)
+                if not node.traits.keeps_values and isinstance(below, Hashed):
+                    return Scattered(below.partitions)
+            case Nary():
+                below = self.of(node.placed_like)
+            case _:
+                raise unknown_node(node, "derive the distribution of")
         if (isinstance(below, Ranged) and not isinstance(node, Sort)) or is_spread(below):
             return Scattered(below.partitions)
         if not isinstance(below, Hashed):

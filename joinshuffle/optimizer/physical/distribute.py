@@ -14,7 +14,23 @@ from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.optimizer.physical.verifier import groups_are_whole, verify
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Aggregate, Exchange, GroupLimit, Join, Limit, Node, OneRow, Phase, Query, Scan, Sort
+from joinshuffle.plan.nodes import (
+    Aggregate,
+    Exchange,
+    GroupLimit,
+    Join,
+    Limit,
+    Node,
+    Phase,
+    Query,
+    Scan,
+    Sort,
+    Staged,
+    Unary,
+    Union,
+    Values,
+    unknown_node,
+)
 from joinshuffle.strategies.offer import table_bytes
 
 _GATHERED_GROUP_BYTES = 4 << 20  # fewer groups than this are finished sooner by one task
@@ -51,13 +67,21 @@ class _Planner:
                 return self._aggregate(node)
             case GroupLimit() if node.phase is not Phase.LOCAL:
                 return self._group_limit(node)
-            case OneRow() if self._distributions.of(node.child).partitions > 1:
-                return replace(node, child=Exchange(node.child, Gathered()))
             case Sort(limit=None):
                 return self._sort(node)
             case Sort() | Limit() if node.phase is not Phase.LOCAL:
                 return self._in_one_task(node)
-        return node
+            case Unary():
+                return self._with_whole_groups(node)
+            case Values() | Staged() | Union():
+                return node
+        raise unknown_node(node, "distribute")
+
+    def _with_whole_groups(self, node: Unary) -> Node:
+        groups = node.traits.groups
+        if groups is None or groups_are_whole(self._distributions.of(node.child), groups):
+            return node
+        return replace(node, child=self._by_group(node.child, groups))
 
     def _aggregate(self, node: Aggregate) -> Node:
         placed = self._distributions.of(node.child)

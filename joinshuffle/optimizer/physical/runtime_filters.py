@@ -16,17 +16,13 @@ from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.plan.expressions import Column, Expr, stays_small, substitute
 from joinshuffle.plan.nodes import (
-    Aggregate,
-    Exchange,
-    Filter,
-    GroupLimit,
     Join,
     JoinKind,
     Node,
     Project,
     RuntimeFilter,
     Scan,
-    Sort,
+    Unary,
     Union,
 )
 
@@ -77,9 +73,7 @@ def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
             yield node, key
         case Project() if stays_small(key, dict(node.items)):
             yield from _targets(node.child, substitute(key, dict(node.items)))
-        case Filter() | Exchange() | Sort(limit=None):
-            yield from _targets(node.child, key)
-        case Aggregate(keys=groups) | GroupLimit(groups=groups) if key.columns <= set(groups):
+        case Unary() if key.columns.issubset(node.traits.filterable):
             yield from _targets(node.child, key)
         case Union():
             for branch, sources in zip(node.inputs, node.sources, strict=True):

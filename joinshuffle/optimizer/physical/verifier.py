@@ -4,24 +4,20 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, is_spread
-from joinshuffle.plan.expressions import Column, columns_of
+from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import (
-    Aggregate,
     Exchange,
-    Filter,
-    GroupLimit,
     Join,
     JoinKind,
-    Limit,
     Node,
-    OneRow,
-    Phase,
-    Project,
     Query,
-    Shared,
+    Scan,
     Sort,
     Staged,
+    Unary,
     Union,
+    Values,
+    unknown_node,
 )
 
 
@@ -41,51 +37,29 @@ def groups_are_whole(placed: Distribution, keys: tuple[Column, ...]) -> bool:
     """Whether all rows with the same keys are in one partition."""
     if is_spread(placed):
         return False
+    if not keys:
+        return placed.partitions == 1
     if isinstance(placed, Hashed) and all(any(key.columns <= set(keys) for key in equals) for equals in placed.keys):
         return True
     return placed.partitions == 1
 
 
 def _problem(node: Node, distributions: Distributions) -> str | None:
-    if not _reads(node) <= {column for child in node.children for column in child.columns}:
+    if not node.reads <= {column for child in node.children for column in child.columns}:
         return "reads a column that its input lacks"
     placed = [distributions.of(child) for child in node.children]
     if isinstance(node, Join):
         return None if _matches_meet(node, *placed) else "has sides whose matching rows may not meet"
     if any(isinstance(distribution, Replicated) for distribution in placed):
         return "would repeat replicated rows"
-    if isinstance(node, OneRow) and placed[0].partitions > 1:
-        return "lacks rows"
     if isinstance(node, Sort) and node.limit is None and placed[0] == Ranged(placed[0].partitions, node.keys):
         return None
-    if isinstance(node, GroupLimit) and node.phase is not Phase.LOCAL:
-        return None if groups_are_whole(placed[0], node.groups) else "lacks rows"
-    if isinstance(node, Aggregate | Sort | Limit) and node.phase is not Phase.LOCAL:
-        return None if groups_are_whole(placed[0], node.keys if isinstance(node, Aggregate) else ()) else "lacks rows"
-    return None
-
-
-def _reads(node: Node) -> frozenset[Column]:
-    match node:
-        case Filter() | Join():
-            return columns_of(node.conditions)
-        case Project():
-            return columns_of(value for _, value in node.items)
-        case Aggregate(phase=Phase.GLOBAL):
-            return frozenset(node.columns)
-        case Aggregate():
-            return columns_of([*node.keys, *(measure.argument for measure in node.measures if measure.argument)])
-        case Sort():
-            return columns_of(key.column for key in node.keys)
-        case GroupLimit():
-            return frozenset(node.keys)
-        case Union():
-            return columns_of(column for sources in node.sources for column in sources)
-        case Shared():
-            return frozenset(node.outputs)
-        case Exchange(target=Hashed() as target):
-            return columns_of(target.expressions)
-    return frozenset()
+    if isinstance(node, Unary):
+        groups = node.traits.groups
+        return None if groups is None or groups_are_whole(placed[0], groups) else "lacks rows"
+    if isinstance(node, Scan | Values | Staged | Union):
+        return None
+    raise unknown_node(node, "verify")
 
 
 def _matches_meet(join: Join, probe: Distribution, build: Distribution) -> bool:

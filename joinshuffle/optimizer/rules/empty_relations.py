@@ -2,13 +2,23 @@
 
     a JOIN (b WHERE FALSE)    ->    no rows        a ANTI JOIN (b WHERE FALSE)    ->    a
 
-Only the query's text makes a relation empty here, never a table's statistics. A hinted join stays.
+Only the query's text makes a relation empty here, never a table's statistics. A hinted join or table stays,
+and so does a shared CTE.
 """
 
 from dataclasses import replace
 
 from joinshuffle.optimizer.rules.push_filters import no_rows
-from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Join, Limit, Node, Project, Query, Sort, Union, Values
+from joinshuffle.plan.nodes import (
+    Hinted,
+    Join,
+    Node,
+    Query,
+    Shared,
+    Unary,
+    Union,
+    Values,
+)
 
 
 def propagate_empty_relations(query: Query) -> Node:
@@ -20,9 +30,7 @@ def _propagate(node: Node) -> Node:
     if not any(map(_is_empty, node.children)) or any(isinstance(inner, Join) and inner.hints for inner in node.walk()):
         return node
     match node:
-        case Filter() | Project() | Sort() | Limit() | GroupLimit():
-            return no_rows(node)
-        case Aggregate() if node.keys:
+        case Unary() if node.traits.keeps_empty and not isinstance(node, Shared | Hinted):
             return no_rows(node)
         case Union():
             kept = [pair for pair in zip(node.inputs, node.sources, strict=True) if not _is_empty(pair[0])]

@@ -15,7 +15,15 @@ from joinshuffle.expressions import call, can_fail, without_widening
 from joinshuffle.optimizer.join_keys import equated
 from joinshuffle.optimizer.rules.push_filters import pushed
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal, substitute
-from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, Limit, Node, Project, Query, Sort
+from joinshuffle.plan.nodes import (
+    Filter,
+    Join,
+    Node,
+    Project,
+    Query,
+    Shared,
+    Unary,
+)
 
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=", "in")
 
@@ -53,7 +61,7 @@ def _facts_of(node: Node, facts: Callable[[Node], _Facts]) -> _Facts:
             known = facts(node.child)
             renamed = ((column, value) for column, value in node.items if isinstance(value, Column) and value in known)
             return {column: [substitute(test, {value: column}) for test in known[value]] for column, value in renamed}
-        case Aggregate() | Sort() | Limit() | Hinted():
+        case Unary() if node.traits.keeps_values and not isinstance(node, Shared):
             return _about(facts(node.child), node.columns)
         case Join() if not node.kind.is_pairwise:
             return facts(node.left)
@@ -62,7 +70,7 @@ def _facts_of(node: Node, facts: Callable[[Node], _Facts]) -> _Facts:
             if kind.keeps_unmatched_left:
                 return {} if kind.keeps_unmatched_right else facts(node.left)
             return facts(node.right) if kind.keeps_unmatched_right else _about(_of_matches(node, known), node.columns)
-    return {}
+    return {}  # To know nothing of a node is always right.
 
 
 def _about(known: _Facts, columns: Iterable[Column]) -> _Facts:

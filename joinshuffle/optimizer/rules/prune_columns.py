@@ -11,18 +11,17 @@ from dataclasses import replace
 
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import (
-    Aggregate,
     Filter,
-    GroupLimit,
     Join,
     Node,
     Project,
     Query,
     Scan,
     Shared,
-    Sort,
+    Unary,
     Union,
     Values,
+    unknown_node,
 )
 
 
@@ -58,10 +57,6 @@ def _at_least(node: Node, needed: Set[Column]) -> Node:
         case Join():
             used = needed | columns_of(node.conditions)
             return node.map_children(lambda side: _exactly(side, used))
-        case Aggregate():
-            measures = tuple(measure for measure in node.measures if measure.column in needed)
-            arguments = {measure.argument for measure in measures if measure.argument is not None}
-            return replace(node, child=_exactly(node.child, arguments.union(node.keys)), measures=measures)
         case Union():
             kept = [position for position, column in enumerate(node.outputs) if column in needed]
             outputs, *sources = (tuple(columns[at] for at in kept) for columns in (node.outputs, *node.sources))
@@ -71,8 +66,7 @@ def _at_least(node: Node, needed: Set[Column]) -> Node:
             child = _exactly(node.child, set(node.outputs))
             in_order = child.columns == node.outputs
             return replace(node, child=child if in_order else Project(child, tuple((c, c) for c in node.outputs)))
-        case Sort():
-            return replace(node, child=_exactly(node.child, needed | {key.column for key in node.keys}))
-        case GroupLimit():
-            return replace(node, child=_exactly(node.child, needed | set(node.keys)))
-    return node.map_children(lambda child: _exactly(child, needed))
+        case Unary():
+            pruned = node.pruned(needed)
+            return replace(pruned, child=_exactly(pruned.child, needed | pruned.reads))
+    raise unknown_node(node, "prune")

@@ -18,9 +18,7 @@ from joinshuffle.columns.encodings import nulls
 from joinshuffle.expressions import can_fail, fold
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, stays_small, substitute
 from joinshuffle.plan.nodes import (
-    Aggregate,
     Filter,
-    GroupLimit,
     Hinted,
     Join,
     JoinKind,
@@ -28,6 +26,7 @@ from joinshuffle.plan.nodes import (
     Project,
     Query,
     Sort,
+    Unary,
     Union,
     Values,
 )
@@ -75,11 +74,12 @@ def pushed(node: Node, given: Sequence[Expr]) -> Node:
             return filtered(node.with_children(inputs), above)
         case Sort(limit=None) | Hinted():
             return replace(node, child=pushed(node.child, conditions))
-        case Aggregate(keys=groups) | GroupLimit(groups=groups) if groups:
-            below, above = _split(conditions, groups, safe_only=True)
+        case Unary() if node.traits.filterable:
+            below, above = _split(conditions, node.traits.filterable, safe_only=True)
             return filtered(replace(node, child=pushed(node.child, below)), above)
         case Join():
             return _push_into_join(node, conditions)
+    # Any other node keeps the conditions above it, which is always right.
     return filtered(node.map_children(lambda child: pushed(child, ())), conditions)
 
 

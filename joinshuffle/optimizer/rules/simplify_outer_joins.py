@@ -13,7 +13,16 @@ from dataclasses import replace
 from joinshuffle.expressions import rejects_nulls
 from joinshuffle.optimizer.rules.push_filters import rewritten
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Aggregate, Filter, Hinted, Join, JoinKind, Node, Project, Query, Sort, Union
+from joinshuffle.plan.nodes import (
+    Filter,
+    Join,
+    JoinKind,
+    Node,
+    Project,
+    Query,
+    Unary,
+    Union,
+)
 
 _WITHOUT_UNMATCHED_LEFT = {
     JoinKind.LEFT: JoinKind.INNER,
@@ -43,10 +52,9 @@ def _simplify(node: Node, above: Sequence[Expr]) -> Node:
             below = [*above, *node.conditions]
         case Project():
             below = rewritten(above, dict(node.items))
-        case Hinted():
-            below = list(above)
-        case Aggregate() | Sort(limit=None):  # of an aggregate's columns only keys exist below, and groups go whole
-            below = list(above)
+        case Unary():
+            fixed = node.child.column_set.difference(node.traits.filterable)
+            below = [condition for condition in above if condition.columns.isdisjoint(fixed)]
         case _:
             below = []
     return node.map_children(lambda child: _simplify(child, below))

@@ -1,15 +1,15 @@
-"""The order of a Frame's rows, which a Sort gives and the projections, filters and limits above it keep."""
+"""The order of a Frame's rows, which a Sort gives and the nodes above it may keep."""
 
 from collections.abc import Sequence
 
 from joinshuffle.plan.expressions import SortKey
-from joinshuffle.plan.nodes import Filter, Limit, Node, Project, Sort, Unary
+from joinshuffle.plan.nodes import Node, Project, Sort, Unary
 
 
 def without_sort(plan: Node) -> Node:
-    """For a step that takes its rows in any order. A sort under a limit chooses the rows, and stays."""
+    """Drop the sort, for a step that takes rows in any order. It stays under a node that needs it, such as a limit."""
     above, sort = _down_to_sort(plan)
-    if sort is None or any(isinstance(node, Limit) for node in above):
+    if sort is None or any(node.traits.groups is not None for node in above):
         return plan
     return _stacked(above, sort.child, ())
 
@@ -22,7 +22,7 @@ def to_sort_again(plan: Node) -> tuple[Node, tuple[SortKey, ...]]:
 
 def _down_to_sort(plan: Node) -> tuple[list[Unary], Sort | None]:
     above: list[Unary] = []
-    while isinstance(plan, Project | Filter | Limit):
+    while isinstance(plan, Unary) and plan.traits.keeps_order:
         above.append(plan)
         plan = plan.child
     return above, plan if isinstance(plan, Sort) else None

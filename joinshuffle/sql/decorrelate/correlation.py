@@ -12,7 +12,7 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.expressions import fold, render
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
-from joinshuffle.plan.nodes import Filter, Join, Node, Project, Query
+from joinshuffle.plan.nodes import Node, Query
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.scope import Field
 
@@ -112,19 +112,8 @@ def subqueries_in(values: Iterable[Expr]) -> list[Subquery]:
     return sorted(found, key=lambda subquery: subquery.id)
 
 
-def expressions_of(node: Node) -> Sequence[Expr]:
-    if isinstance(node, Project):
-        return [value for _, value in node.items]
-    return node.conditions if isinstance(node, Filter | Join) else ()
-
-
-def columns_read(node: Node) -> frozenset[Column]:
-    """By the node's own expressions, which is where parameters can be."""
-    return columns_of(expressions_of(node))
-
-
 def parameters_in(plan: Node) -> frozenset[Column]:
-    return frozenset(column for node in plan.walk() for column in columns_read(node) if isinstance(column, Parameter))
+    return frozenset(column for node in plan.walk() for column in node.reads if isinstance(column, Parameter))
 
 
 def inlined(value: Expr, replacements: Mapping[Column, Expr]) -> Expr:

@@ -24,10 +24,11 @@ from joinshuffle.plan.nodes import (
     Project,
     Shared,
     Sort,
+    Unary,
     Union,
 )
 from joinshuffle.plan.types import BIGINT, BOOLEAN
-from joinshuffle.sql.decorrelate.correlation import Arguments, columns_read, expressions_of
+from joinshuffle.sql.decorrelate.correlation import Arguments
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable
 from joinshuffle.sql.limits import check_plan
 from joinshuffle.sql.parse.syntax import unsupported
@@ -40,7 +41,7 @@ def correlated_nodes(plan: Node, arguments: Arguments) -> set[Node]:
     """The nodes at or below which one of these parameters is read."""
     found: set[Node] = set()
     for node in reversed(list(plan.walk())):
-        if not found.isdisjoint(node.children) or not columns_read(node).isdisjoint(arguments):
+        if not found.isdisjoint(node.children) or not node.reads.isdisjoint(arguments):
             found.add(node)
     return found
 
@@ -60,7 +61,7 @@ def as_group_limit(node: Limit | GroupLimit) -> GroupLimit:
         return node
     rows, written = (node.child.child, node.child.keys) if isinstance(node.child, Sort) else (node.child, ())
     below = rows
-    while isinstance(below, Project | Filter | Limit | Hinted | Shared):
+    while isinstance(below, Unary) and (below.traits.keeps_order or isinstance(below, Shared)):
         below = below.child
     if isinstance(below, Sort | GroupLimit) and not written:
         raise unsupported("a correlated LIMIT or OFFSET whose ORDER BY is in an inner query")
@@ -95,7 +96,7 @@ class Domain:
 
     @cached_property
     def _can_fail(self) -> bool:
-        inside = [value for node in self.correlated for value in expressions_of(node)]
+        inside = [value for node in self.correlated for value in node.expressions]
         return any(map(can_fail, [*inside, *self.arguments.values()]))
 
     def _distinct_values(self) -> _Pushed:
