@@ -23,7 +23,7 @@ from joinshuffle.plan.join_terms import Bound, JoinKey, JoinKind, JoinMethod, Ke
 from joinshuffle.plan.node_base import Nary, Node, Renaming, Traits, Unary, new_node_id, unknown_node
 from joinshuffle.plan.skew import HotKey, SkewWatch
 from joinshuffle.plan.source import Source
-from joinshuffle.plan.types import DOUBLE, MOMENTS, is_ordered, logical_type
+from joinshuffle.plan.types import is_ordered, logical_type
 
 __all__ = [
     "Aggregate",
@@ -244,16 +244,29 @@ class Phase(enum.Enum):
 
 @dataclass(frozen=True)
 class Measure:
-    """One aggregate. `function` is count, sum, min, max or moments; the binder writes the others with these.
-
-    count gives BIGINT, and counts rows if it has no argument. sum takes DOUBLE and gives DOUBLE, or takes an integer
-    or a decimal and gives DECIMAL(38, its scale). min and max take any comparable type and give it.
-    moments takes DOUBLE and gives `types.MOMENTS`.
-    """
+    """One value for each group. `function` is its name in `expressions.aggregates`, which says what it takes."""
 
     column: Column
     function: str
     argument: Column | None
+    further_arguments: tuple[Column, ...] = ()
+
+    @staticmethod
+    def of(column: Column, function: str, arguments: tuple[Column, ...]) -> Measure:
+        return Measure(column, function, arguments[0] if arguments else None, arguments[1:])
+
+    @property
+    def arguments(self) -> tuple[Column, ...]:
+        return (self.argument, *self.further_arguments) if self.argument else ()
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the order of the rows may show in its last digits: any float may, unless it is an extreme."""
+        return self.function not in ("min", "max") and _has_floats(self.column.type)
+
+
+def _has_floats(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or any(_has_floats(kind.field(n).type) for n in range(kind.num_fields))
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,10 +286,10 @@ class Aggregate(Unary):
     def expressions(self) -> Sequence[Expr]:
         if self.phase is Phase.GLOBAL:
             return self.columns
-        return (*self.keys, *(measure.argument for measure in self.measures if measure.argument))
+        return (*self.keys, *(argument for measure in self.measures for argument in measure.arguments))
 
     def renamed(self, new: Renaming) -> Self:
-        measures = tuple(Measure(new[m.column], m.function, m.argument and new[m.argument]) for m in self.measures)
+        measures = tuple(Measure.of(new[m.column], m.function, _each(m.arguments, new)) for m in self.measures)
         return replace(self, keys=_each(self.keys, new), measures=measures)
 
     def pruned(self, needed: Set[Column]) -> Self:
@@ -292,7 +305,7 @@ class Aggregate(Unary):
             keeps_order=False,
             adds_rows=not self.keys,
             holds_rows=True,
-            varies=any(m.function in ("sum", "moments") and m.column.type in (DOUBLE, MOMENTS) for m in self.measures),
+            varies=any(measure.is_rounded for measure in self.measures),
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
 from joinshuffle.optimizer.estimates.sampled_filters import scan_selectivity
 from joinshuffle.optimizer.estimates.selectivity import as_number, describe, selectivity
@@ -30,8 +31,6 @@ from joinshuffle.plan.nodes import (
     Values,
     unknown_node,
 )
-
-_MEASURE_WIDTHS = {"count": 8.0, "sum": 8.0, "moments": 24.0}
 
 
 class Estimator:
@@ -143,7 +142,7 @@ def _of_aggregate(node: Aggregate, child: Estimate) -> Estimate:
     }
     for measure in node.measures:
         source = child.columns.get(measure.column) or (measure.argument and child.columns[measure.argument])
-        width = _MEASURE_WIDTHS.get(measure.function) or (source.width if source else 8.0)
+        width = measure_function(measure.function).width or (source.width if source else 8.0)
         columns[measure.column] = ColumnEstimate(width, lambda: rows**0.5, max(rows, 1.0), node.id)
     return Estimate(rows, columns)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from joinshuffle.common.caching import cached_property
 from joinshuffle.expressions import call, can_fail, literal
+from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, SortKey, columns_of, conjuncts, substitute
 from joinshuffle.plan.nodes import (
@@ -150,7 +151,9 @@ class Domain:
         if node.keys or node is self.optional:
             return grouped, carriers
         # Without keys there is a row for every value of the domain, even one that has no input.
-        counts = {m.column: Column(m.column.name, BIGINT) for m in node.measures if m.function == "count"}
+        counts = {
+            m.column: Column(m.column.name, BIGINT) for m in node.measures if measure_function(m.function).is_count
+        }
         measures = tuple(replace(m, column=counts.get(m.column, m.column)) for m in node.measures)
         domain, all_values = self._distinct_values()
         joined = Join(JoinKind.LEFT, domain, replace(grouped, measures=measures), _same_values(all_values, carriers))

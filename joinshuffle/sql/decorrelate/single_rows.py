@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from joinshuffle.expressions import call, literal
+from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, SortKey, conjuncts
 from joinshuffle.plan.nodes import (
@@ -87,7 +88,9 @@ def _join_group(outer: Node, group: Aggregate, arguments: Arguments) -> tuple[No
     if not correlated_nodes(group, arguments):
         return Join(JoinKind.INNER, outer, group, ()), {}
     joined = flatten(outer, group, arguments, omit_empty=True).join(JoinKind.LEFT)
-    return joined, {m.column: zero_if_missing(m.column) for m in group.measures if m.function == "count"}
+    return joined, {
+        m.column: zero_if_missing(m.column) for m in group.measures if measure_function(m.function).is_count
+    }
 
 
 def join_scalar(outer: Node, subquery: Subquery) -> tuple[Node, Expr]:

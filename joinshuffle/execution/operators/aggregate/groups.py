@@ -1,16 +1,20 @@
 """Groups and their running aggregates, in memory."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch, concat
-from joinshuffle.columns.encodings import nulls, row_numbers
-from joinshuffle.execution.operators.aggregate.accumulators import accumulator
+from joinshuffle.columns.encodings import decoded, nulls, row_numbers
+from joinshuffle.expressions.aggregates.accumulator import Accumulator
+from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.kernels.compiler import Array, frozen, full
 from joinshuffle.keys.numbering import GroupNumbers
 from joinshuffle.plan.nodes import Aggregate, Measure
+from joinshuffle.plan.types import stored
 
 
 class Totals:
@@ -18,7 +22,7 @@ class Totals:
 
     def __init__(self, measures: Sequence[Measure], merging: bool) -> None:
         self._accumulators = [
-            (measure.column, measure.column if merging else measure.argument, accumulator(measure, merging))
+            (measure.column, (measure.column,) if merging else measure.arguments, _accumulator(measure, merging))
             for measure in measures
         ]
         self._groups = 0
@@ -29,11 +33,25 @@ class Totals:
 
     def add(self, batch: Batch, ids: Array, groups: int) -> None:
         self._groups = groups
-        for _, argument, running in self._accumulators:
-            running.add(frozen(ids), groups, None if argument is None else batch[argument])
+        for _, arguments, running in self._accumulators:
+            running.add(frozen(ids), groups, _as_one_array([batch[argument] for argument in arguments]))
 
     def result(self) -> Batch:
         return Batch({column.id: running.result() for column, _, running in self._accumulators}, self._groups)
+
+
+def _accumulator(measure: Measure, merging: bool) -> Accumulator:
+    name = measure_function(measure.function).merged_by if merging else measure.function
+    return measure_function(name).accumulator(stored(measure.column.type))
+
+
+def _as_one_array(arguments: Sequence[pa.Array]) -> pa.Array | None:
+    """Several arguments become a struct, which is NULL where any of them is."""
+    if len(arguments) < 2:
+        return arguments[0] if arguments else None
+    fields = [decoded(argument) for argument in arguments]
+    is_null = reduce(pc.or_, (field.is_null() for field in fields))
+    return pa.StructArray.from_arrays(fields, [str(position) for position in range(len(fields))], mask=is_null)
 
 
 class Groups:
@@ -68,5 +86,8 @@ class Groups:
 
 def of_no_rows(measures: Sequence[Measure]) -> Batch:
     """The one row that aggregates without GROUP BY give for an empty input."""
-    arrays = {m.column.id: pa.array([0]) if m.function == "count" else nulls(1, m.column.type) for m in measures}
+    arrays = {
+        m.column.id: pa.array([0]) if measure_function(m.function).is_count else nulls(1, m.column.type)
+        for m in measures
+    }
     return Batch(arrays, 1)

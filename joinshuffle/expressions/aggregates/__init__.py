@@ -1,0 +1,5 @@
+"""Aggregate functions. `aggregate_table` lists the families, and each family's file has all that there is to it.
+
+An *aggregate* is what SQL calls, such as AVG. It is written in terms of *measures*, such as a sum and a count, which
+the Aggregate node computes. `definitions` says what each must declare.
+"""

@@ -1,0 +1,51 @@
+"""The base of all accumulators."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from joinshuffle.columns.encodings import (
+    valid_flags,
+)
+from joinshuffle.kernels.compiler import Array, frozen, full, grown
+
+
+class Accumulator(ABC):
+    """One running value for each group. NULLs are skipped, and a group that has nothing else gives NULL."""
+
+    def __init__(self) -> None:
+        self._groups = 0
+        self._seen: Array | None = None  # which groups have a value; None until there is a NULL
+
+    def add(self, ids: Array, groups: int, array: pa.Array) -> None:
+        """`groups` is how many there are so far."""
+        if array.null_count and self._seen is None:
+            self._seen = full(self._groups, True, np.bool_)
+        if (valid := valid_flags(array)) is not None:
+            ids, array = frozen(ids[valid]), array.drop_null()
+        self._groups = groups
+        if self._seen is not None:
+            self._seen = grown(self._seen, groups)
+            self._seen[ids] = True
+        self._add(ids, array)
+
+    def result(self) -> pa.Array:
+        array = self._result()
+        if self._seen is None:
+            return array
+        return pc.if_else(pa.array(self._seen[: self._groups]), array, pa.scalar(None, array.type))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in vars(self).values() if isinstance(part, np.ndarray))
+
+    @abstractmethod
+    def _add(self, ids: Array, array: pa.Array) -> None:
+        """No value is NULL."""
+
+    @abstractmethod
+    def _result(self) -> pa.Array: ...

@@ -1,0 +1,66 @@
+"""COUNT, and AVG, which divides a sum by one. The `count` measure gives BIGINT."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from joinshuffle.columns.encodings import (
+    from_values,
+    valid_flags,
+)
+from joinshuffle.expressions import call, cast
+from joinshuffle.expressions.aggregates.accumulator import Accumulator
+from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction
+from joinshuffle.expressions.aggregates.summing import PlainSum, summand
+from joinshuffle.kernels import accumulate
+from joinshuffle.kernels.compiler import Array, empty, frozen, grown
+from joinshuffle.plan import types
+from joinshuffle.plan.expressions import Expr, Literal
+
+
+class Count(Accumulator):
+    """Counts the values that are not NULL, and gives 0 for a group that has none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts = empty(0, np.int64)
+
+    def add(self, ids: Array, groups: int, array: pa.Array) -> None:
+        """With `array` None, counts rows."""
+        valid = None if array is None else valid_flags(array)
+        self._groups = groups
+        self._add(ids if valid is None else frozen(ids[valid]), array)
+
+    def _add(self, ids: Array, array: pa.Array) -> None:
+        self._counts = grown(self._counts, self._groups)
+        if self._groups == 1:
+            self._counts[0] += len(ids)
+        else:
+            accumulate.count_rows(ids, self._counts)
+
+    def _result(self) -> pa.Array:
+        return from_values(self._counts[: self._groups], pa.int64())
+
+
+def count_of(use: AggregateCall, values: Sequence[Expr]) -> Expr:
+    """The number of rows in which the value, if there is one, is not NULL."""
+    counts_rows = not use.distinct and all(isinstance(value, Literal) and value.scalar.is_valid for value in values)
+    return use.block.measure("count", () if counts_rows else values, types.BIGINT, use.distinct)
+
+
+def _average(use: AggregateCall) -> Expr:
+    value, kind = summand(use.name, use.arguments[0])
+    total = use.block.measure("sum", [value], kind, use.distinct)
+    count = count_of(use, [value] if use.distinct else use.arguments)
+    return call("/", cast(total, types.DOUBLE), cast(count, types.DOUBLE))
+
+
+AGGREGATES = {
+    "count": AggregateFunction(lambda use: count_of(use, use.arguments), counts=True),
+    **dict.fromkeys(("avg", "mean"), AggregateFunction(_average)),
+}
+MEASURES = {
+    "count": MeasureFunction(lambda _: Count(), merged_by="sum_of_counts", is_count=True, width=8),
+    "sum_of_counts": MeasureFunction(PlainSum, merged_by="sum_of_counts", is_count=True, width=8),
+}
