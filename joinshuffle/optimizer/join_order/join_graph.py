@@ -1,8 +1,14 @@
-"""A run of joins as a graph: the relations, and the conditions between them. Sets of relations are bit masks.
+"""A run of joins as a graph, whose vertices are relations and whose edges are conditions.
 
-Inner joins commute and associate, so they dissolve into the graph. So does the kept side of a left outer, semi, anti or
-mark join. Its other side is a *dependent* relation: it joins whole, by that kind and those conditions, to any set that
-has the relations which the conditions read. Any other node, and any hinted, full or ASOF join, is one relation.
+`enumeration` searches for the best order, and asks the graph for three things: the `leaves` and their `neighbours` to
+start from, the size and cost of a `join` of two trees, and at last the `plan` of the tree that it chose.
+
+Each relation is one *bit*, and a set of relations is a *mask* of bits. The conditions are of three sorts:
+
+    keys       Equalities between two relations. They make *classes* of equal values, so that a = b and b = c let a join
+               c. A class is known by its index.
+    others     All else from inner joins and filters. Each is tested as soon as the relations that it reads have met.
+    dependent  Those of an outer, semi, anti or mark join, which stay with that join. See `join_runs`.
 """
 
 from __future__ import annotations
@@ -10,33 +16,31 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from joinshuffle.expressions import call, can_fail, render
+from joinshuffle.common.equivalence import equivalence_classes
+from joinshuffle.expressions import call, render
 from joinshuffle.optimizer.estimates.estimator import Estimator, mark_estimate
 from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, key_domain, rows_per_left_row
 from joinshuffle.optimizer.estimates.selectivity import describe, selectivity
 from joinshuffle.optimizer.join_keys import equated, keys_and_residual
 from joinshuffle.optimizer.join_order.join_cost import Tree, cost_of_relation, join_cost, scanned_columns
+from joinshuffle.optimizer.join_order.join_runs import JoinRun
 from joinshuffle.optimizer.rules.push_filters import filtered
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
-from joinshuffle.plan.nodes import Filter, Join, JoinKind, Node, Project, Scan
+from joinshuffle.plan.nodes import Join, JoinKind, Node, Scan
 
-_FIXED_KINDS = (JoinKind.FULL, JoinKind.ASOF, JoinKind.ASOF_LEFT)
 _KEY_WIDTH = 8.0
 
 
-def is_movable(node: Node) -> bool:
-    return isinstance(node, Join) and not node.hints and node.kind not in _FIXED_KINDS
-
-
 class _Dependent(NamedTuple):
+    """How a dependent relation joins."""
+
     join: Join  # as written, with the dependent relation on its right
-    needs: int
+    needs: int  # the other relations that its conditions read
     growth: float  # rows out for each row of the other side
-    keyed: bool
-    key_domain: float
+    keyed: bool  # whether it has an equality to hash on
+    key_domain: float  # the distinct values of those keys
     reads: frozenset[Column]
 
 
@@ -55,42 +59,15 @@ class _Joined(NamedTuple):
     equal_to: int  # the relations that are in one of those classes
 
 
-@dataclass
-class _Parts:
-    relations: list[tuple[Node, Join | None]] = field(default_factory=list)
-    conditions: list[Expr] = field(default_factory=list)
-
-    def collect(self, node: Node, reorder: Callable[[Node], Node]) -> None:
-        if isinstance(node, Join) and is_movable(node):
-            join = node if node.kind.emits_left and node.kind is not JoinKind.RIGHT else node.mirrored()
-            self.collect(join.left, reorder)
-            if join.kind is JoinKind.INNER:
-                self.collect(join.right, reorder)
-                self.conditions += join.conditions
-            else:
-                self.relations.append((reorder(join.right), join))
-        elif _is_transparent(node):
-            self.collect(node.children[0], reorder)
-            self.conditions += node.conditions if isinstance(node, Filter) else ()
-        else:
-            self.relations.append((reorder(node), None))
-
-
-def _is_transparent(node: Node) -> bool:
-    """Whether it only filters, or drops columns of, joins that may be moved."""
-    while (isinstance(node, Filter) and not any(map(can_fail, node.conditions))) or (
-        isinstance(node, Project) and all(column == value for column, value in node.items)
-    ):
-        node = node.child
-    return is_movable(node)
-
-
 class JoinGraph:
+    """The relations and conditions of the run of joins at `root`, with estimates for any set of them."""
+
     def __init__(self, root: Node, estimator: Estimator, reorder: Callable[[Node], Node]) -> None:
-        parts = _Parts()
-        parts.collect(root, reorder)
-        # Sorted by what they are, so that the order in which they were written decides no tie.
-        ranked = sorted(parts.relations, key=lambda part: (-estimator.of(part[0]).rows, _aliases(part[0])))
+        run = JoinRun()
+        run.collect(root, reorder)
+
+        # The relations get their bits by size and name, so that the order in which they were written decides no tie.
+        ranked = sorted(run.relations, key=lambda each: (-estimator.of(each.node).rows, _aliases(each.node)))
         self._nodes = {1 << position: node for position, (node, _) in enumerate(ranked)}
         self._bits = {column: bit for bit, node in self._nodes.items() for column in node.columns}
         self._columns = {c: known for node in self._nodes.values() for c, known in estimator.of(node).columns.items()}
@@ -98,23 +75,31 @@ class JoinGraph:
         for bit, join in joins.items():
             if join.mark is not None:
                 self._bits[join.mark], self._columns[join.mark] = bit, mark_estimate(join)
+
+        # The conditions are divided into the three sorts.
         self._dependents = {bit: self._dependent(bit, join, estimator) for bit, join in joins.items()}
-        self._written: dict[tuple[Expr, Expr], Expr] = {}  # equalities between two relations, by their sides
-        self._others: list[tuple[int, Expr]] = []
+        self._written_keys: dict[tuple[Expr, Expr], Expr] = {}  # equalities between two relations, by their sides
+        self._others: list[tuple[int, Expr]] = []  # each with the relations that it reads
         self._other_keys: list[tuple[int, int]] = []  # what the sides read, of the others that a hash table can test
-        for condition in parts.conditions:
+        for condition in run.conditions:
             self._classify(condition)
         self._classes = self._equal_values()
-        self._shares = sorted((mask, selectivity([other], self._columns)) for mask, other in self._others)
+
+        # The rest serves the estimates.
+        self._selectivities = sorted((mask, selectivity([other], self._columns)) for mask, other in self._others)
         self._composites = self._composite_keys()
-        self._tested = columns_of(parts.conditions).union(*(columns_of(join.conditions) for join in joins.values()))
-        self._joined: dict[int, _Joined] = {}
+        self._condition_columns = columns_of(run.conditions).union(
+            *(columns_of(join.conditions) for join in joins.values())
+        )
+        self._joined: dict[int, _Joined] = {}  # by mask, filled as the search goes
+        # A runtime filter can reach these columns of each relation, and the keys of these classes.
         self._scanned = {bit: scanned_columns(node) for bit, node in self._nodes.items()}
         self._scanned_classes: dict[int, set[int]] = {}
         self.leaves = [self._leaf(bit, estimator) for bit in self._nodes]
         self.neighbours = self._neighbours()
 
     def _mask(self, expressions: Iterable[Expr]) -> int:
+        """The relations that these expressions read."""
         return sum({self._bits[column] for expression in expressions for column in expression.columns})
 
     def _dependent(self, bit: int, join: Join, estimator: Estimator) -> _Dependent:
@@ -126,24 +111,19 @@ class JoinGraph:
         )
 
     def _classify(self, condition: Expr) -> None:
+        """File a condition among the keys or the others. One that reads no column waits for the last join."""
         if sides := equated(condition):
             a, b = (self._mask([side]) for side in sides)
             is_plain = isinstance(condition, Call) and condition.name == "=" and a != b
             if is_plain and all(bit in self._nodes and bit not in self._dependents for bit in (a, b)):
-                self._written[sides] = condition
+                self._written_keys[sides] = condition
                 return
             self._other_keys += [(a, b), (b, a)]
         self._others.append((self._mask([condition]) or sum(self._nodes), condition))
 
     def _equal_values(self) -> list[dict[int, Expr]]:
-        """a = b and b = c let a join c. Each class has, for each relation in it, one of the values that are equal."""
-        groups: dict[Expr, set[Expr]] = {}
-        for a, b in self._written:
-            larger, smaller = sorted((groups.setdefault(a, {a}), groups.setdefault(b, {b})), key=len, reverse=True)
-            if larger is not smaller:
-                larger |= smaller
-                groups.update(dict.fromkeys(smaller, larger))
-        distinct = [sorted(group, key=render) for group in {id(group): group for group in groups.values()}.values()]
+        """For each class, its value in each relation. Two values of one relation become a filter on that relation."""
+        distinct = [sorted(members, key=render) for members in equivalence_classes(self._written_keys)]
         classes = []
         for members in sorted(distinct, key=lambda group: render(group[0])):
             chosen: dict[int, Expr] = {}
@@ -155,7 +135,7 @@ class JoinGraph:
         return classes
 
     def _composite_keys(self) -> dict[int, _Composite]:
-        """By pair of relations."""
+        """The composite key of each pair of relations that share several classes, by the mask of the pair."""
         shared: dict[int, dict[int, tuple[Expr, Expr]]] = {}
         for index, members in enumerate(self._classes if len(self._classes) > 1 else ()):
             for a, b in itertools.combinations(sorted(members), 2):
@@ -169,7 +149,7 @@ class JoinGraph:
         return composites
 
     def _composites_between(self, a: int, b: int) -> dict[int, _Composite]:
-        """No key is in two of them."""
+        """The composite keys that link these two sets, chosen so that no class counts twice."""
         chosen, taken = {}, set[int]()
         for pair, composite in self._composites.items():
             if pair & a and pair & b and taken.isdisjoint(composite.classes):
@@ -178,13 +158,14 @@ class JoinGraph:
         return chosen
 
     def _leaf(self, bit: int, estimator: Estimator) -> Tree:
+        """The tree of one relation. What larger sets need to know of it is noted on the way."""
         node = self._nodes[bit]
         keys = {index: members[bit] for index, members in enumerate(self._classes) if bit in members}
         domains = {index: describe(key, self._columns).domain for index, key in keys.items()}
         equal_to = sum({other for index in keys for other in self._classes[index]})
         self._joined[bit] = _Joined(estimator.of(node).rows, domains, equal_to)
         self._scanned_classes[bit] = {index for index, key in keys.items() if key.columns <= self._scanned[bit]}
-        width = sum(self._columns[column].width for column in node.columns if column not in self._tested)
+        width = sum(self._columns[column].width for column in node.columns if column not in self._condition_columns)
         cost = cost_of_relation(node, estimator)
         return Tree(bit, estimator.of(node).rows, width + _KEY_WIDTH, bit, cost, cost)
 
@@ -199,7 +180,7 @@ class JoinGraph:
         return neighbours
 
     def join(self, a: Tree, b: Tree) -> Tree | None:
-        """None if the two may not be joined yet. As when the query runs, the smaller side builds if it can."""
+        """The tree that joins these two, or None if they may not meet yet. The smaller side builds if it can."""
         if a.mask in self._dependents:
             a, b = b, a
         dependent = self._dependents.get(b.mask)
@@ -212,6 +193,7 @@ class JoinGraph:
         if dependent:
             kind, keyed = dependent.join.kind, dependent.keyed
             width = width if kind.emits_right else a.width
+            # `passing` is the share of the probe side that the join's runtime filter lets through.
             if not kind.is_pairwise or probe is a:
                 probe, build, passing = a, b, dependent.growth if kind is JoinKind.LEFT_SEMI else 1.0
             else:
@@ -232,12 +214,13 @@ class JoinGraph:
         return share
 
     def _combined(self, a: int, b: int) -> _Joined:
+        """Estimate two sets joined: the product of their rows, cut by each key and condition that links them."""
         ours, theirs, dependent = self._joined[a], self._joined[b], self._dependents.get(b)
         rows, domains = ours.rows * (dependent.growth if dependent else theirs.rows), ours.domains | theirs.domains
         for index in sorted(ours.domains.keys() & theirs.domains.keys()):
             rows /= max(ours.domains[index], theirs.domains[index])
             domains[index] = min(ours.domains[index], theirs.domains[index])
-        for reads, share in self._shares:
+        for reads, share in self._selectivities:
             if not reads & ~(a | b) and _is_new(reads, a) and _is_new(reads, b):
                 rows *= share
         for composite in self._composites_between(a, b).values():
@@ -245,15 +228,17 @@ class JoinGraph:
         return _Joined(min(rows, MOST_ROWS), domains, ours.equal_to | theirs.equal_to)
 
     def _has_keys(self, a: int, b: int) -> bool:
+        """Whether a hash table can join these two sets."""
         return bool(self._joined[a].equal_to & b) or any(not (x & ~a or y & ~b) for x, y in self._other_keys)
 
     def is_cross_product(self, tree: Tree) -> bool:
-        """Whether its top join has no condition."""
+        """Whether the tree's top join has no condition."""
         assert tree.sides is not None
         a, b = tree.sides
         return not (b.mask in self._dependents or self._joined[a.mask].equal_to & b.mask or self._due(a, b))
 
     def plan(self, tree: Tree) -> Node:
+        """The plan nodes of a tree, with each condition at the first join that can test it."""
         if tree.sides is None:
             return self._nodes[tree.mask]
         a, b = tree.sides
@@ -277,10 +262,10 @@ class JoinGraph:
         ]
 
     def _equality(self, index: int, a: int, b: int) -> Expr:
-        """Between members of that class in these two sets; one that the user wrote, if there is one."""
+        """An equality that links these two sets by that class. One that the user wrote is preferred."""
         ours, theirs = ([member for bit, member in self._classes[index].items() if bit & side] for side in (a, b))
         for x, y in itertools.product(ours, theirs):
-            if condition := self._written.get((x, y)) or self._written.get((y, x)):
+            if condition := self._written_keys.get((x, y)) or self._written_keys.get((y, x)):
                 return condition
         return call("=", ours[0], theirs[0])
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
+from joinshuffle.common.equivalence import equivalence_classes
 from joinshuffle.expressions import call
 from joinshuffle.optimizer.join_keys import equated, keys_and_residual
 from joinshuffle.plan.expressions import Call, Expr
@@ -26,24 +27,21 @@ def _is_inner(node: Node) -> TypeGuard[Join]:
 def _rewrite(node: Node, of_run: Sequence[list[Expr]] | None) -> Node:
     if not _is_inner(node):
         return node.map_children(lambda child: _rewrite(child, None))
-    classes = _equal_values(node) if of_run is None else of_run
+    classes = equivalence_classes(_equalities(node)) if of_run is None else of_run
     if any(hint.is_leading for hint in node.hints) and not keys_and_residual(node.conditions, node.left.columns)[0]:
         node = replace(node, conditions=(*_keys(node, classes), *node.conditions))
     return node.map_children(lambda child: _rewrite(child, classes))
 
 
-def _equal_values(root: Join) -> list[list[Expr]]:
-    classes: list[list[Expr]] = []
+def _equalities(root: Join) -> Iterator[tuple[Expr, Expr]]:
+    """The two sides of each equality in the run of inner joins that starts at `root`."""
     pending = [root]
     while pending:
         join = pending.pop()
         pending += filter(_is_inner, join.children)
         for condition in join.conditions:
             if isinstance(condition, Call) and condition.name == "=" and (sides := equated(condition)):
-                met = [members for members in classes if any(side in members for side in sides)]
-                merged = list(dict.fromkeys([*(member for members in met for member in members), *sides]))
-                classes = [*(members for members in classes if members not in met), merged]
-    return classes
+                yield sides
 
 
 def _keys(join: Join, classes: Sequence[list[Expr]]) -> Iterator[Expr]:
