@@ -8,6 +8,7 @@ from joinshuffle.explain.shape import outline
 from joinshuffle.plan.metrics import Mode, OperatorMetrics, RunMetrics, TaskMetrics
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Scan, Staged
 from joinshuffle.plan.skew import HotKey, merged_hot_keys
+from joinshuffle.strategies import strategy_of
 
 _MOST_DUPLICATED_KEYS = 5
 
@@ -99,7 +100,7 @@ class Measurements:
             changes.append(f"{planned.method.algorithm} join became {join.method.algorithm} join")
         if set(planned.right.columns) != set(join.right.columns):
             changes.append("sides swapped once their sizes were measured")
-        if join.method.strategy == "broadcast" and self.mode(join) and join.method.algorithm != "merge":
+        if strategy_of(join).replicates_build and self.mode(join) and join.method.algorithm != "merge":
             changes.append("the broadcast side did not fit in memory, and was streamed in pieces")
         if spread := [key_text(key.values) for _, key in self.hot_keys(join) if key.is_spread]:
             more = f" and {len(spread) - 3} more" if len(spread) > 3 else ""
@@ -111,7 +112,7 @@ class Measurements:
     def build_rows(self, join: Join) -> int:
         """A replicated side's rows count once."""
         rows = [metrics.build_rows for metrics in self.of(join)]
-        return max(rows, default=0) if join.method and join.method.strategy == "broadcast" else sum(rows)
+        return max(rows, default=0) if strategy_of(join).replicates_build else sum(rows)
 
     def probe_rows(self, join: Join) -> int:
         return sum(metrics.probe_rows for metrics in self.of(join))

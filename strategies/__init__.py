@@ -3,11 +3,24 @@
 It may import `expressions` and the layers below it.
 """
 
+from joinshuffle.plan.nodes import Join
 from joinshuffle.strategies import broadcast, bucket_shuffle, colocate, gather, shuffle
 from joinshuffle.strategies.offer import Offer, Refusal, Situation
+from joinshuffle.strategies.strategy import Strategy
 
-_STRATEGIES = (colocate, bucket_shuffle, gather, broadcast, shuffle)  # the earlier wins a tie
+# The earlier wins a tie.
+STRATEGIES: dict[str, Strategy] = {
+    module.NAME: module.STRATEGY for module in (colocate, bucket_shuffle, gather, broadcast, shuffle)
+}
+# A hint or a setting may ask for these by name. `settings` lies below this folder, and repeats the names.
+REQUESTABLE = (broadcast.NAME, shuffle.NAME, gather.NAME)
 
 
 def offers(join: Situation) -> list[Offer | Refusal]:
-    return [strategy.offer(join) for strategy in _STRATEGIES]
+    return [strategy.answer(join) for strategy in STRATEGIES.values()]
+
+
+def strategy_of(join: Join) -> Strategy:
+    """The strategy that the planner chose for this join."""
+    assert join.method is not None
+    return STRATEGIES[join.method.strategy]

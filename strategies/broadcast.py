@@ -9,23 +9,33 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from joinshuffle.plan.distribution import Replicated
-from joinshuffle.plan.nodes import JoinKind
-from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced
+from joinshuffle.plan.nodes import JoinKey, JoinKind
+from joinshuffle.strategies.offer import Offer, Situation, priced
+from joinshuffle.strategies.strategy import Strategy
 
 NAME = "broadcast"
 
 
-def why_not_replicated(kind: JoinKind) -> str | None:
+def _why_not_replicated(kind: JoinKind, keys: tuple[JoinKey, ...]) -> str | None:
     if kind.keeps_unmatched_right or not kind.emits_left:
         return f"every task would emit its own copy of the rows that a {kind.value} keeps"
     return None
 
 
-def offer(join: Situation) -> Offer | Refusal:
-    if why := why_not_replicated(join.kind):
-        return Refusal(NAME, why)
+def offer(join: Situation) -> Offer:
     partitions = join.probe.distribution.partitions
     made = priced(NAME, join, None, Replicated(partitions), copies=min(join.workers, partitions))
     if join.keys and join.build.estimate.nbytes > join.broadcast_limit:
         return replace(made, objection=f"over planner.broadcast_limit, {format_bytes(int(join.broadcast_limit))}")
     return made
+
+
+STRATEGY = Strategy(
+    name=NAME,
+    obstacle=_why_not_replicated,
+    offer=offer,
+    replicates_build=True,
+    partitions_by_key=False,
+    uses_buckets=False,
+    hint_needs_equality=True,
+)

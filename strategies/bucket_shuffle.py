@@ -4,13 +4,12 @@ Legal for every kind of join if a side is bucketed on some of the join's keys. T
 """
 
 from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed
+from joinshuffle.strategies.strategy import Strategy
 
 NAME = "bucket_shuffle"
 
 
 def offer(join: Situation) -> Offer | Refusal:
-    if why := why_not_hashed(join.kind, join.keys):
-        return Refusal(NAME, why)
     if join.probe.is_spread or join.build.is_spread:
         return Refusal(NAME, "hot keys have been spread, and their partners must be copied")
     offers = []
@@ -19,3 +18,14 @@ def offer(join: Situation) -> Offer | Refusal:
     if join.build.is_bucketed and (target := join.following_build()):
         offers.append(priced(NAME, join, None if join.sides_are_aligned() else target, None))
     return min(offers, key=lambda made: made.cost) if offers else Refusal(NAME, "no side is bucketed on the keys")
+
+
+STRATEGY = Strategy(
+    name=NAME,
+    obstacle=why_not_hashed,
+    offer=offer,
+    replicates_build=False,
+    partitions_by_key=True,
+    uses_buckets=True,
+    hint_needs_equality=True,
+)

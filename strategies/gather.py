@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from joinshuffle.plan.distribution import Gathered
 from joinshuffle.strategies.offer import Offer, Side, Situation, priced
+from joinshuffle.strategies.strategy import Strategy
 
 NAME = "gather"
 
@@ -21,3 +22,14 @@ def offer(join: Situation) -> Offer:
 
 def _target(side: Side) -> Gathered | None:
     return None if side.distribution.partitions == 1 else Gathered()
+
+
+STRATEGY = Strategy(
+    name=NAME,
+    obstacle=lambda kind, keys: None,
+    offer=offer,
+    replicates_build=False,
+    partitions_by_key=False,
+    uses_buckets=False,
+    hint_needs_equality=False,
+)

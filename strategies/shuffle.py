@@ -4,14 +4,13 @@ Legal for every kind of join that has an equality. The output is hashed on the k
 """
 
 from joinshuffle.plan.distribution import Hashed
-from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed
+from joinshuffle.strategies.offer import Offer, Situation, priced, why_not_hashed
+from joinshuffle.strategies.strategy import Strategy
 
 NAME = "shuffle"
 
 
-def offer(join: Situation) -> Offer | Refusal:
-    if why := why_not_hashed(join.kind, join.keys):
-        return Refusal(NAME, why)
+def offer(join: Situation) -> Offer:
     probe = Hashed.on((key.left for key in join.keys), join.partitions)
     build = Hashed.on((key.right for key in join.keys), join.partitions)
     moves: list[tuple[Hashed | None, Hashed | None]] = [(probe, build)]
@@ -24,3 +23,14 @@ def offer(join: Situation) -> Offer | Refusal:
     # A side whose hot keys are spread stays: sent again, they would only be spread again.
     moves = [(a, b) for a, b in moves if not (a and join.probe.is_spread) and not (b and join.build.is_spread)] or moves
     return min((priced(NAME, join, *move) for move in moves), key=lambda made: made.cost)
+
+
+STRATEGY = Strategy(
+    name=NAME,
+    obstacle=why_not_hashed,
+    offer=offer,
+    replicates_build=False,
+    partitions_by_key=True,
+    uses_buckets=False,
+    hint_needs_equality=True,
+)

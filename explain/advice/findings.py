@@ -24,6 +24,7 @@ from joinshuffle.plan.nodes import (
     tables_under,
 )
 from joinshuffle.settings import AUTO, MAX_PARTITIONS, SETTINGS
+from joinshuffle.strategies import strategy_of
 
 _SKEWED = 1.5  # the largest partition, over the mean
 _FEWEST_EXCESS_ROWS = 5_000  # in that partition
@@ -63,9 +64,9 @@ class _Diagnosis:
         self._query, self._settings = measured.run.query, measured.run.settings
 
     def skew(self, join: Join) -> Iterator[Finding]:
-        strategy, rows = _method(join).strategy, self._measured.partition_rows(join)
+        strategy, rows = strategy_of(join), self._measured.partition_rows(join)
         mean = sum(rows) / max(len(rows), 1)
-        if strategy == "broadcast" or max(rows, default=0) < max(_SKEWED * mean, mean + _FEWEST_EXCESS_ROWS):
+        if strategy.replicates_build or max(rows, default=0) < max(_SKEWED * mean, mean + _FEWEST_EXCESS_ROWS):
             return
         if self._estimates.was_cut_short(join) and self._estimates.was_cut_short(join.left):
             return
@@ -73,7 +74,7 @@ class _Diagnosis:
         message += f" (skew {skew(rows):.0f})."
         if hot := [key for _, key in self._measured.hot_keys(join) if not key.is_spread][:5]:
             message += f" Hot keys: {', '.join(f'{key_text(key.values)} (about {key.rows:,} rows)' for key in hot)}."
-        if not self._settings["exec.enable_adaptive"] and strategy == "shuffle":
+        if not self._settings["exec.enable_adaptive"] and strategy.repartitions:
             suggestion = self._set("exec.enable_adaptive", True)
         elif join.kind is JoinKind.FULL:  # cannot be broadcast, but a shuffle of its own splits hot keys
             suggestion = self._set("planner.join_strategy", "shuffle")
@@ -148,10 +149,10 @@ class _Diagnosis:
             return f"{_MEMORY} is {format_bytes(self._settings[_MEMORY])}.", self._set(_MEMORY, AUTO)
         is_divisible = not isinstance(node, Join)
         if isinstance(node, Join) and _method(node).keys and node.kind is not JoinKind.LEFT_NULL_AWARE_ANTI:
-            if _method(node).strategy in ("broadcast", "gather"):
+            if not strategy_of(node).partitions_by_key:
                 shuffled = self._pin(node, node.right, "shuffle") or self._set("planner.join_strategy", "shuffle")
                 return "A shuffle gives each task only a part of the build side.", shuffled
-            is_divisible = _method(node).strategy == "shuffle" and self._measured.mode(node) is not Mode.BAILOUT
+            is_divisible = strategy_of(node).repartitions and self._measured.mode(node) is not Mode.BAILOUT
         if is_divisible:
             count = len(tasks) * math.ceil(needed / max(self._measured.peak_bytes(node), 1))
             return "More partitions are smaller.", self._set("exec.shuffle_partitions", min(count, MAX_PARTITIONS))
@@ -180,20 +181,20 @@ class _Diagnosis:
 
     def _better_plan(self, join: Join) -> tuple[str, Node, str | None] | None:
         """What came of the estimate, and the build side and strategy that the measured sizes call for."""
-        strategy, planned = _method(join).strategy, self._measured.planned(join)
+        strategy, planned = strategy_of(join), self._measured.planned(join)
         built, probed = self._measured.build_rows(join), self._measured.probe_rows(join)
         if join.hints:
             return None
-        if strategy != _method(planned).strategy or set(planned.right.columns) != set(join.right.columns):
-            known = strategy if strategy in ("broadcast", "shuffle") else None
+        if strategy is not strategy_of(planned) or set(planned.right.columns) != set(join.right.columns):
+            known = strategy.name if strategy.replicates_build or strategy.repartitions else None
             return "the join had to be planned again while it ran", join.right, known
         if self._is_flipped(join):
             return "the larger side built", join.left, None
-        if strategy == "broadcast" and _method(join).keys and built > max(probed, _FEWEST_ROWS):
+        if strategy.replicates_build and _method(join).keys and built > max(probed, _FEWEST_ROWS):
             is_free = join.kind.is_pairwise and self._estimates.is_whole(join.left)
             return ("a large side was broadcast", join.right, "shuffle") if is_free else None
         was_moved = isinstance(unstaged(join.left), Exchange) and not join.kind.keeps_unmatched_right
-        if strategy == "shuffle" and was_moved and built < min(probed / _MISESTIMATED, _FEWEST_ROWS):
+        if strategy.repartitions and was_moved and built < min(probed / _MISESTIMATED, _FEWEST_ROWS):
             return f"{probed:,} rows were shuffled to meet {built:,}", join.right, "broadcast"
         return None
 
@@ -210,7 +211,7 @@ class _Diagnosis:
         """For a side that no hint can name."""
         if not self._settings["exec.enable_adaptive"]:
             return self._set("exec.enable_adaptive", True)
-        return self._set("planner.join_strategy", "shuffle") if _method(join).strategy == "broadcast" else None
+        return self._set("planner.join_strategy", "shuffle") if strategy_of(join).replicates_build else None
 
     def _set(self, name: str, value: object) -> str:
         return suggestions.setting(self._query, name, value)

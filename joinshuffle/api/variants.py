@@ -21,10 +21,11 @@ from joinshuffle.plan.nodes import Join, Limit, Node, Project, Query, Sort
 from joinshuffle.settings import checked
 from joinshuffle.sql import Select, bare_hint
 from joinshuffle.sql.parse.parser import parse
+from joinshuffle.strategies import REQUESTABLE, STRATEGIES
 
 Variants = Sequence[Any] | Mapping[str, Any]
 
-_STRATEGIES = ("shuffle", "broadcast", "gather")
+_STRATEGIES = sorted(REQUESTABLE, key=lambda name: not STRATEGIES[name].repartitions)  # the shuffle is tried first
 _STRATEGY = "planner.join_strategy"
 _AS_WRITTEN, _UNHINTED = "as written", "no hints"
 _STATEMENT = re.compile(

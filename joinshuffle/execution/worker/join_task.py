@@ -23,6 +23,7 @@ from joinshuffle.plan.distribution import Hashed, Replicated
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import Join, JoinKind, Node
 from joinshuffle.plan.skew import SkewWatch
+from joinshuffle.strategies import strategy_of
 
 Stream = Callable[[Node, Set[Column], TaskContext], Iterator[Batch]]
 
@@ -71,7 +72,7 @@ class JoinTask:
         spec, is_probe, method = self._spec, name == "probe", self._node.method
         node, columns = (self._node.left, spec.probe_input) if is_probe else (self._node.right, spec.build_input)
         batches = self._stream(node, frozenset(columns), self._task)
-        if method is None or method.strategy not in ("colocate", "bucket_shuffle") or isinstance(node, Receive):
+        if method is None or not strategy_of(self._node).uses_buckets or isinstance(node, Receive):
             yield from batches
             return
         keys = [key.left if is_probe else key.right for key in method.keys]

@@ -12,6 +12,7 @@ from joinshuffle.plan.expressions import substitute
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Exchange, Join, JoinKey, KeySplit, Node, Staged
 from joinshuffle.plan.skew import SkewWatch
+from joinshuffle.strategies import strategy_of
 
 _MOST_MOVED_FOR_A_SPLIT = 2  # times the skewed side
 
@@ -25,7 +26,7 @@ def with_hot_keys(
 ) -> Join:
     """`join` has its method and its exchanges. `named` has the hashes that a hint calls hot, for each side."""
     assert join.method is not None
-    if not isinstance(probe, Hashed) or join.method.strategy in ("broadcast", "gather") or probe.partitions == 1:
+    if not isinstance(probe, Hashed) or not strategy_of(join).partitions_by_key or probe.partitions == 1:
         return join
     keys = tuple(next(key for key in join.method.keys if without_widening(key.left) in equals) for equals in probe.keys)
     null_safe = tuple(key.null_safe for key in keys)

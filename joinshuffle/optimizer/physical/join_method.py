@@ -16,7 +16,7 @@ from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.nodes import Exchange, Join, JoinKey, JoinMethod, Node, Staged
 from joinshuffle.plan.resources import OPERATOR_SHARE
-from joinshuffle.strategies import offers
+from joinshuffle.strategies import STRATEGIES, offers
 from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes
 
 _SMALL_TABLE_BYTES = 4 << 20
@@ -50,7 +50,7 @@ class JoinPlanner:
         keys, residual = _keys_and_residual(chosen)
         build = self.estimator.of(chosen.right)
         partitions = (offer.probe_target or self.distributions.of(chosen.left)).partitions
-        parts = 1 if offer.strategy == "broadcast" else partitions
+        parts = 1 if STRATEGIES[offer.strategy].replicates_build else partitions
         sorts = self.sizing.prefers_sorting("planner.enable_hashjoin", build, parts > 1)
         algorithm, bounds = choose_algorithm(chosen, build, sorts)
         reason = f"{offer.strategy}, {why}: {_comparison(options)}"
@@ -79,8 +79,9 @@ class JoinPlanner:
             wanted, asker = settled.strategy, "the estimates"
         obeying = [pair for pair in legal if pair[1].strategy == wanted]
         chosen, offer = min(obeying or legal, key=_preference)
-        shuffles = [pair for pair in legal if pair[1].strategy == "shuffle"]
-        if self.memory_wins and shuffles and offer.strategy == "broadcast" and not self._fits(chosen.right):
+        shuffles = [pair for pair in legal if STRATEGIES[pair[1].strategy].repartitions]
+        is_replicated = STRATEGIES[offer.strategy].replicates_build
+        if self.memory_wins and shuffles and is_replicated and not self._fits(chosen.right):
             return *min(shuffles, key=_preference), "since the build side does not fit in a worker's memory"
         return chosen, offer, f"by {asker}" if obeying else "by cost"
 

@@ -12,8 +12,7 @@ from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.physical.hot_keys import named_hot_keys
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.nodes import Filter, Hinted, Join, JoinKind, Node, Project, Query
-from joinshuffle.strategies.broadcast import why_not_replicated
-from joinshuffle.strategies.offer import why_not_hashed
+from joinshuffle.strategies import STRATEGIES
 
 # As in Spark: a broadcast beats a merge, which beats a shuffled hash join.
 _TABLE_HINT_RANKS: dict[str | None, int] = {None: 0, "merge": 1, "hash": 2}
@@ -92,19 +91,19 @@ def _conflict(join: Join, hint: Hint, kept: Sequence[Hint]) -> str | None:
 def _obstacle(join: Join, hints: Sequence[Hint]) -> str | None:
     """Why this join cannot do all that these hints ask, if it cannot."""
     kind, keys = join.kind, keys_and_residual(join.conditions, join.left.columns)[0]
-    strategies, algorithms = {hint.strategy for hint in hints}, {hint.algorithm for hint in hints} - {None}
+    strategies = [STRATEGIES[hint.strategy] for hint in hints if hint.strategy]
+    algorithms = {hint.algorithm for hint in hints} - {None}
     if any(hint.builds == "left" for hint in hints):
         if not kind.is_pairwise:
             return f"only the right side of this {kind.value} can build"
         kind = kind.mirrored
     if algorithms and kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
         return "an ASOF join has an algorithm of its own"
-    if "nested_loop" in algorithms and "shuffle" in strategies:
+    if "nested_loop" in algorithms and any(strategy.partitions_by_key for strategy in strategies):
         return "a nested loop would have no keys to shuffle on"
-    if "shuffle" in strategies and (why := why_not_hashed(kind, keys)):
-        return why
-    if "broadcast" in strategies and (why := why_not_replicated(kind)):
-        return why
+    for strategy in strategies:
+        if why := strategy.obstacle(kind, keys):
+            return why
     if not keys and (algorithms & {"hash", "merge"} or any(hint.needs_equality for hint in hints)):
         return "the join has no equality between its sides"
     for hint in hints:

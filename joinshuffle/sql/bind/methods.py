@@ -27,10 +27,10 @@ from joinshuffle.sql.decorrelate import subqueries
 from joinshuffle.sql.decorrelate.correlation import Context, subqueries_in
 from joinshuffle.sql.decorrelate.projection import Projection
 from joinshuffle.sql.hints.hint_binding import HintBinder
-from joinshuffle.sql.parse.block_hints import STRATEGIES
 from joinshuffle.sql.parse.hint_lifting import JOIN_MODIFIERS
 from joinshuffle.sql.parse.parser import Parsed, parse_expression
 from joinshuffle.sql.scope import Field, Relation, Scope
+from joinshuffle.strategies import REQUESTABLE
 
 Reader = Callable[[Parsed], Context]  # gives what binds the subqueries of an expression
 
@@ -45,7 +45,7 @@ _JOIN_KINDS = {
     "anti": JoinKind.LEFT_ANTI,
     "cross": JoinKind.INNER,
 }
-_JOIN_HINTS = (*STRATEGIES, *(word.lower() for word in JOIN_MODIFIERS))
+_JOIN_HINTS = (*REQUESTABLE, *(word.lower() for word in JOIN_MODIFIERS))
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class JoinSpec:
 
 def _is_join_hint(hint: object) -> bool:
     word = hint.strip().lower() if isinstance(hint, str) else ""
-    return word in _JOIN_HINTS or (word.partition("[")[0] in STRATEGIES and word.count("[") == word.count("]"))
+    return word in _JOIN_HINTS or (word.partition("[")[0] in REQUESTABLE and word.count("[") == word.count("]"))
 
 
 def aliased(rows: Rows, name: str) -> Rows:

@@ -16,8 +16,7 @@ from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.settings import checked
 from joinshuffle.sql.parse.grammar import NAMES
 from joinshuffle.sql.parse.lexer import tokenize, word
-
-STRATEGIES = ("broadcast", "shuffle", "gather")
+from joinshuffle.strategies import REQUESTABLE
 
 # On a table, "right" stands for the side that the table is on.
 _TABLE_HINTS: dict[str, Callable[[str], Hint]] = {
@@ -71,7 +70,7 @@ class BlockHints:
     def _read_one(self, written: str) -> None:
         name, opening, rest = written.partition("(")
         name = name.strip().upper()
-        if name.lower() in STRATEGIES and not opening:
+        if name.lower() in REQUESTABLE and not opening:
             raise _MalformedError("this hint goes directly after JOIN")
         if name in _BEFORE_JOIN:
             raise _MalformedError(f"this hint goes directly before JOIN, as in a INNER {name} JOIN b")
@@ -101,7 +100,7 @@ class BlockHints:
 
     def _read_leading(self, tokens: Sequence[Token]) -> None:
         tree, tables = _leading_tree(tokens)
-        words = [t.text.lower() if word(tokens, at).lower() in STRATEGIES else t.text for at, t in enumerate(tokens)]
+        words = [t.text.lower() if word(tokens, at).lower() in REQUESTABLE else t.text for at, t in enumerate(tokens)]
         earlier = [hint for hint in self.log.hints if hint.is_leading]
         hint = self._logged(Hint(f"leading({' '.join(words)})", builds="right", is_leading=True))
         self.leading = None if earlier else Leading(hint, tree, tables)
@@ -145,7 +144,7 @@ def _leading_tree(tokens: Sequence[Token]) -> tuple[Pair | str, list[str]]:
     for index, token in enumerate(tokens):
         current = word(tokens, index).lower()
         operand: Pair | str
-        if current in STRATEGIES:
+        if current in REQUESTABLE:
             if tree is None or strategy or word(tokens, index + 1) == "}" or index + 1 == len(tokens):
                 raise _MalformedError(f"{current} goes between two tables or groups")
             strategy = current

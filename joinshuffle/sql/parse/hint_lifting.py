@@ -12,9 +12,10 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import literal, number
 from joinshuffle.plan.expressions import Literal
 from joinshuffle.plan.hints import Hint, HintLog
-from joinshuffle.sql.parse.block_hints import STRATEGIES, BlockHints
+from joinshuffle.sql.parse.block_hints import BlockHints
 from joinshuffle.sql.parse.grammar import ENDS_OPERAND, JOIN_WORDS, NAMES
 from joinshuffle.sql.parse.lexer import closing, tokenize, word
+from joinshuffle.strategies import REQUESTABLE, STRATEGIES
 
 _ALGORITHMS = {"HASH": "hash", "MERGE": "merge", "LOOP": "nested_loop"}
 JOIN_MODIFIERS = ("DIRECTED", *_ALGORITHMS)
@@ -72,8 +73,8 @@ class Hints:
         written, strategy = f"[{content.strip()}]", content.strip().lower()
         is_skew = re.match(r"shuffle\s*\[", strategy)
         position = len(self.brackets) + 1
-        if not is_skew and strategy not in STRATEGIES:
-            advice = suggestion(strategy, STRATEGIES) or f"; a join takes one of {', '.join(STRATEGIES)}"
+        if not is_skew and strategy not in REQUESTABLE:
+            advice = suggestion(strategy, REQUESTABLE) or f"; a join takes one of {', '.join(REQUESTABLE)}"
             self.reject(written, f"unknown hint{advice}")
         elif join in self.brackets:
             self.reject(written, "one join can only have one distribution hint")
@@ -81,7 +82,8 @@ class Hints:
             self._read_skew_hint(join, written, f"[shuffle_skew]_{position}")
         else:
             entry = f"[{strategy}]_{position}"
-            self.brackets[join] = Hint(entry, strategy, builds="right", needs_equality=strategy != "gather")
+            needs_equality = STRATEGIES[strategy].hint_needs_equality
+            self.brackets[join] = Hint(entry, strategy, builds="right", needs_equality=needs_equality)
 
     def _read_skew_hint(self, join: int, written: str, entry: str) -> None:
         match = _SKEW_HINT.fullmatch(written[1:-1])
