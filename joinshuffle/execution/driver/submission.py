@@ -13,6 +13,7 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client
 from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.execution.driver.graph import Graph
@@ -53,7 +54,7 @@ class Submissions:
         workers = {key: [place.worker] for key, place in graph.places.items()}
         loose = {key: not place.is_required for key, place in graph.places.items()}
         with annotate(workers=_Lookup(workers, []), allow_other_workers=_Lookup(loose, False)):
-            self._futures.update(zip(keys, self._client.get(graph.tasks, keys, sync=False), strict=True))
+            self._futures.update(zip(keys, submit_graph(self._client, graph.tasks, keys), strict=True))
 
     def _gather(self, futures: list[Future[Any]], watch: Callable[[Collection[Outcome]], None]) -> list[Outcome]:
         """Looks at outcomes as they come, so that a failure ends the query at once."""
