@@ -7,7 +7,7 @@ import warnings
 import dask
 import pandas as pd
 import pytest
-from support.merge_cases import KEY_FAMILIES, PAYLOAD_FAMILIES, described_rows, random_merge, random_side
+from support.merge_cases import KEY_FAMILIES, PAYLOAD_FAMILIES, described_rows, pandas_merge, random_merge, random_side
 
 import joinshuffle as js
 
@@ -38,7 +38,7 @@ def test_random_merge(seed):
         left, right, options, with_index = random_merge(f"{seed} {attempt}")
         try:
             with warnings.catch_warnings(action="ignore"):
-                want = pd.merge(left.whole, right.whole, **options)
+                want = pandas_merge(left.whole, right.whole, **options)
             break
         except (TypeError, ValueError, NotImplementedError, OverflowError):
             continue

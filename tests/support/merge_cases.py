@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from support.versions import is_before
+
 Colour = enum.Enum("Colour", "RED BLUE", module=__name__)
 
 
@@ -87,7 +89,16 @@ PAYLOAD_FAMILIES = KEY_FAMILIES | {
 }
 
 LABELS = ["v", "V", 7, "7", ("a", 1), "index", "", 'a "b"', 1.5]
-HOWS = ["inner", "left", "right", "outer", *(["left_anti", "right_anti"] if pd.__version__ >= "3" else [])]
+HOWS = ["inner", "left", "right", "outer", "left_anti", "right_anti"]
+
+
+def pandas_merge(left, right, how, **options):
+    """`pandas.merge`, whose anti joins pandas 2 must make from an outer join's rows without a partner."""
+    if not (how.endswith("_anti") and is_before(pd, 3)):
+        return pd.merge(left, right, how=how, **options)
+    how = how.removesuffix("_anti")
+    origins = pd.merge(left, right, how=how, **options | {"indicator": True})["_merge"]
+    return pd.merge(left, right, how=how, **options)[(origins != "both").to_numpy()]
 
 
 def partitions(*frames, meta=None):

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.source_samples import batches_of, fields_of
+from support.versions import is_before
 
 from joinshuffle.plan.types import engine_type
 from joinshuffle.sources import Range, open_table
@@ -22,7 +23,7 @@ ASCENDING = [
     *[pa.array([-1, 0, 10**12, 10**12 + 1], pa.timestamp(unit, "UTC")) for unit in ("s", "ms", "us", "ns")],
     *[pa.array([0, 1, 2], kind) for kind in (pa.time32("s"), pa.time64("ns"), pa.duration("s"), pa.date32())],
     pa.array([-86_400_000, 0, 86_400_000], pa.date64()),
-    pa.array(["", "a", "z", "ż", "😀"], pa.string_view()),
+    pa.array(["", "a", "z", "ż", "😀"], pa.large_string() if is_before(pa, 21) else pa.string_view()),
     pa.array([b"\x00", b"\x7f", b"\x80", b"\xff"], pa.binary(1)),
 ]
 
