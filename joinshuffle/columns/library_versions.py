@@ -22,3 +22,20 @@ def dask_text_dtype() -> Any:
     import pandas as pd
 
     return pd.StringDtype("pyarrow") if pd.Index([""]).dtype == "object" else None
+
+
+def safe_for_ipc(array: pa.Array) -> pa.Array:
+    """The same values, in buffers that Arrow's IPC writer copies rightly.
+
+    pyarrow 20 writes other bytes for text, blobs or lists that are no slice and whose first offset is not 0. Its own
+    cast of fixed-size blobs, such as UUIDs, makes those.
+    """
+    if _ARROW >= 21 or not len(array):
+        return array
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        entries = safe_for_ipc(array.dictionary)
+        return pa.DictionaryArray.from_arrays(array.indices, entries, ordered=kind.ordered, safe=False)
+    has_offsets = pa.types.is_large_string(kind) or pa.types.is_large_binary(kind)
+    starts_late = has_offsets and not array.offset and any(array.buffers()[1][:8].to_pybytes())
+    return pa.concat_arrays([array]) if starts_late or pa.types.is_nested(kind) else array

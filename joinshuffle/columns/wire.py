@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import decoded
+from joinshuffle.columns.library_versions import safe_for_ipc
 
 _ROWS = "rows"  # a column of the null type, which costs nothing and keeps the row count when there is no other
 
 
 def serialize(batch: Batch) -> pa.Buffer:
     """An Arrow IPC stream of its own, since each batch chooses its encodings."""
-    arrays = {str(key): _without_large_dictionary(array) for key, array in batch.arrays.items()}
+    arrays = {str(key): safe_for_ipc(_without_large_dictionary(array)) for key, array in batch.arrays.items()}
     record = pa.record_batch(arrays or {_ROWS: pa.nulls(batch.rows)})
     measure = pa.MockOutputStream()  # sized first: a growing buffer copies, and ends up to twice too large
     _write(record, measure)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.columns.boundary import categories_of, codes_and_entries, is_indirect, to_engine, to_plain
 from joinshuffle.columns.encodings import concatenated, decoded, nulls
+from joinshuffle.columns.library_versions import safe_for_ipc
 from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
@@ -108,7 +109,8 @@ class MemorySplit:
     def _own_chunks(self) -> Iterator[pa.RecordBatch]:
         for chunk in self._data.to_batches():
             if chunk.num_rows:
-                yield pa.RecordBatch.from_arrays([_own_rows(array) for array in chunk.columns], chunk.schema.names)
+                arrays = [safe_for_ipc(_own_rows(array)) for array in chunk.columns]
+                yield pa.RecordBatch.from_arrays(arrays, chunk.schema.names)
 
     @cached_property
     def _nbytes(self) -> int:

@@ -5,6 +5,7 @@ from support.source_samples import WORDS, coded, column_for, every_type
 
 from joinshuffle.columns.batch import Batch, concat, null_batch
 from joinshuffle.columns.boundary import to_engine, to_table
+from joinshuffle.columns.wire import deserialize, serialize
 from joinshuffle.plan.types import TEXT
 
 
@@ -18,13 +19,20 @@ def restored(array, column):
 @every_type
 def test_any_type_survives_slicing_padding_and_concatenation(array):
     column = column_for("x", array.type)
-    parts = [array, array.slice(1, 4), array.slice(3, 0), pa.chunked_array([array.slice(3), array.slice(0, 2)])]
+    parts = [
+        array,
+        array.slice(1, 4),
+        array.slice(3, 0),
+        array.slice(3),
+        pa.chunked_array([array.slice(3), array.slice(0, 2)]),
+    ]
     batches = [Batch({column.id: to_engine(part, column.type)}, len(part)) for part in parts]
     whole = array.to_pylist()  # pyarrow 20 misreads the NULLs in a slice of a sparse union.
-    expected = [whole, whole[1:5], [], whole[3:] + whole[:2]]
+    expected = [whole, whole[1:5], [], whole[3:], whole[3:] + whole[:2]]
     for wanted, batch in zip(expected, batches, strict=True):
         assert batch[column].type in (column.type, pa.int64(), pa.dictionary(pa.int32(), column.type))
         assert restored(batch[column], column).to_pylist() == wanted
+        assert restored(deserialize(serialize(batch))[column], column).to_pylist() == wanted
     values = [value for wanted in expected for value in wanted] + [None, None]
     rows = [None, *reversed(range(len(values))), None, 0]
     taken = concat([*batches, null_batch([column], 2)]).take(pa.array(rows, pa.int32())).slice(1)

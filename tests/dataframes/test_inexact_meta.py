@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.harness import rows
 from support.merge_cases import described_rows, partitions, series
+from support.versions import needs
 
 import joinshuffle as js
 
@@ -215,7 +216,7 @@ def test_a_frame_that_changes_after_it_is_registered_is_not_misread(session, tmp
         pa.array([{"a": 1}, None]),
         pa.array([uuid.UUID(int=5).bytes, None], pa.uuid()),
         pa.array([ZONED, None]),
-        pa.array([ZONED, None]).dictionary_encode(),
+        pytest.param(pa.array([ZONED, None]).dictionary_encode(), marks=needs(pa, 27, "for Dask to write the zone")),
         pa.array(["a", None]).dictionary_encode(),
         pa.array([7, None]).dictionary_encode(),
         pa.array([None, None]),

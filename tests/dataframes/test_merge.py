@@ -49,7 +49,7 @@ def test_dtypes_survive(partitions):
             "arrow": pd.array([Decimal("1.5"), None], pd.ArrowDtype(pa.decimal128(5, 1))),
             "when": pd.to_datetime(["2024-03-01", None]).tz_localize("Asia/Tokyo"),
             "month": pd.period_range("2024-01", periods=2, freq="M"),
-            "text": pd.array(["a", None], "string"),
+            "text": pd.array(["a", None], "string[pyarrow]"),
             ("a", 1): np.float32([1, 2]),
         }
     )

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import DATA
 from support.harness import assert_same_rows, configure, register, rows
+from support.versions import is_before, needs
 
 import joinshuffle as js
 from joinshuffle.cli.export import write_csv
@@ -23,6 +24,8 @@ from joinshuffle.cli.export import write_csv
 _random = random.Random(5)
 IDS = [uuid.UUID(int=0), uuid.UUID(int=2**128 - 1), *(uuid.UUID(int=_random.getrandbits(128)) for _ in range(38))]
 ID = IDS[2]
+KNOWS_TYPE = needs(pa, 27, "to know Parquet's VARIANT and GEOMETRY")
+VARIANT = "42" if is_before(pa, 27) else "42::VARIANT"
 
 
 def uuids(values):
@@ -68,7 +71,7 @@ def oracle(tmp_path_factory):
             FROM (VALUES (1, '2 days'), (2, '48 hours'), (3, '1 month 3.5 seconds'), (4, NULL)) v(n, i)""",
         times="""SELECT n, t::TIMETZ AS utc, t::TIME AS plain
             FROM (VALUES (1, '01:02:03'), (2, '23:00:00.5'), (3, NULL)) v(n, t)""",
-        odd="""SELECT 1 AS n, '{"a": 1}'::JSON AS j, 42::VARIANT AS v, 'POINT(1 2)'::GEOMETRY AS g""",
+        odd=f"""SELECT 1 AS n, '{{"a": 1}}'::JSON AS j, {VARIANT} AS v, 'POINT(1 2)'::GEOMETRY AS g""",
     )
 
 
@@ -129,11 +132,11 @@ def test_as_in_duckdb(session, oracle, sql):
         ("SELECT length(id) FROM a", "LENGTH to UUID"),
         ("SELECT * FROM times WHERE utc = '01:02:03+02'", "Cannot cast .* to TIMETZ"),
         ("SELECT * FROM odd WHERE j = '{}'", r"VARCHAR and JSON: write CAST\(... AS VARCHAR\)"),
-        ("SELECT length(g) FROM odd", "LENGTH to GEOMETRY$"),
-        ("SELECT * FROM odd WHERE v = n::VARCHAR", "VARIANT and VARCHAR$"),
+        pytest.param("SELECT length(g) FROM odd", "LENGTH to GEOMETRY$", marks=KNOWS_TYPE),
+        pytest.param("SELECT * FROM odd WHERE v = n::VARCHAR", "VARIANT and VARCHAR$", marks=KNOWS_TYPE),
         ("SELECT j::INTEGER FROM odd", "JSON to INTEGER"),
-        ("SELECT v FROM odd GROUP BY v", "VARIANT"),
-        ("SELECT * FROM odd x JOIN odd y USING (g)", "GEOMETRY"),
+        pytest.param("SELECT v FROM odd GROUP BY v", "VARIANT", marks=KNOWS_TYPE),
+        pytest.param("SELECT * FROM odd x JOIN odd y USING (g)", "GEOMETRY", marks=KNOWS_TYPE),
     ],
 )
 def test_refusals(session, oracle, sql, message):
@@ -160,7 +163,7 @@ def test_the_advice_keeps_nanoseconds(session):
 
 
 def test_uuids_from_every_source_to_every_sink(session, oracle, tmp_path):
-    pq.write_table(pa.table({"id": uuids(IDS[:2])}), tmp_path / "arrow.parquet", store_schema=False)
+    pq.write_table(pa.table({"id": uuids(IDS[:2])}), tmp_path / "arrow.parquet", store_schema=is_before(pa, 21))
     frame = pd.DataFrame({"id": [ID, None]})
     register(session, {"x": tmp_path / "arrow.parquet", "y": frame, "z": frame.astype("category")})
     result = session.sql("SELECT id FROM x FULL JOIN y USING (id) FULL JOIN z USING (id) WHERE id >= id ORDER BY id")
@@ -169,7 +172,9 @@ def test_uuids_from_every_source_to_every_sink(session, oracle, tmp_path):
     assert list(result.to_pandas()["id"]) == list(result.to_dask().compute()["id"]) == want
     assert csv_of(result) == list(map(str, want))
     result.to_parquet(tmp_path / "out")
-    assert duckdb.sql(f"FROM '{tmp_path}/out/*.parquet'").fetchall() == [(value,) for value in want]
+    assert pq.read_table(tmp_path / "out")["id"].to_pylist() == want
+    if not is_before(pa, 21):  # pyarrow 20 records the type only for Arrow's readers.
+        assert duckdb.sql(f"FROM '{tmp_path}/out/*.parquet'").fetchall() == [(value,) for value in want]
     assert f"UUID '{ID}'" in str(session.sql(f"SELECT * FROM y WHERE id = '{ID.hex}'").explain())
 
 

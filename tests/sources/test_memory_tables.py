@@ -17,12 +17,13 @@ from joinshuffle.sources.partitioning import default_partitions
 @every_type
 def test_any_type_travels_to_a_worker(array):
     data = pa.table({"x": pa.chunked_array([array, array.slice(1)])})
+    values = array.to_pylist()  # pyarrow 20 misreads the NULLs in a slice of a sparse union.
     for partitions in (1, 3, 13):
         table = open_table(data, partitions=partitions)
         splits = pickle.loads(pickle.dumps(table.splits(partitions)))
         assert len(splits) == partitions
         assert sizeof(splits[-1]) > 0
-        assert collected(table, splits=splits).to_pydict() == data.to_pydict()
+        assert collected(table, splits=splits).to_pydict() == {"x": values + values[1:]}
     statistics = table.statistics("x")
     assert statistics.low is None or statistics.low.type == engine_type(array.type)
 

@@ -28,8 +28,13 @@ _MISORDERS_DECIMALS = re.compile(r"parquet-cpp(-arrow)? version [0-3]\.|parquet-
 def open_reader(stream: Any, large_binary: bool = False, **options: Any) -> pq.ParquetReader:
     reader = pq.ParquetReader()
     options |= parquet_reader_options(large_binary)
-    # In nanoseconds, Spark's INT96 timestamps would silently wrap outside the years 1677 to 2262.
-    reader.open(stream, coerce_int96_timestamp_unit="us", pre_buffer=False, **options)
+    try:
+        # In nanoseconds, Spark's INT96 timestamps would silently wrap outside the years 1677 to 2262.
+        reader.open(stream, coerce_int96_timestamp_unit="us", pre_buffer=False, **options)
+    except OSError as problem:
+        if "Logical type Undefined" not in str(problem):
+            raise
+        raise OSError("a column has a type, such as VARIANT, that only a newer pyarrow reads") from None
     return reader
 
 

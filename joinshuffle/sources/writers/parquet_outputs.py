@@ -35,9 +35,11 @@ def _writable(name: str, column: Column) -> Column:
 
 
 def _is_writable(column: Column) -> bool:
-    """Tries a row, since each version of Arrow lacks other layouts, such as run ends, views or 64-bit decimals."""
+    """Writes a NULL and reads it back, since each version of Arrow lacks some layouts, such as run ends or views."""
+    file = pa.BufferOutputStream()
     try:
-        pq.write_table(to_table(null_batch([column], 1), [("trial", column)]), pa.MockOutputStream())
+        pq.write_table(to_table(null_batch([column], 1), [("trial", column)]), file)
+        pq.ParquetFile(file.getvalue()).read(use_threads=False)
     except pa.ArrowException:
         return False
     return True
