@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from xxhash import xxh64_hexdigest
 
 from joinshuffle.cli.cell_text import as_text
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import TEXT
 from joinshuffle.sources.files.folders import Folders, with_parents
@@ -45,7 +46,7 @@ def _lines(columns: Sequence[pa.Array]) -> bytes:
 
 def _fields(text: pa.Array) -> pa.Array:
     quoted = pc.binary_join_element_wise(_QUOTE, pc.replace_substring(text, '"', '""'), _QUOTE, _NOTHING)
-    return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text).fill_null(_NOTHING)
+    return if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text).fill_null(_NOTHING)
 
 
 def _write_parquet(table: pa.Table, stream: BinaryIO) -> None:

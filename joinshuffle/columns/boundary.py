@@ -24,6 +24,7 @@ from joinshuffle.columns.encodings import (
     valid_flags,
     values,
 )
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import Error
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
@@ -165,7 +166,7 @@ def _hashable(array: pa.Array) -> pa.Array:
     parts = [part.view(pa.binary(part.type.byte_width)).cast(BLOB) for part in fields]
     marks = [part.is_valid().cast(TEXT).cast(BLOB) for part in fields]
     joined = pc.binary_join_element_wise(*marks, *parts, pa.scalar(b"", BLOB), null_handling="replace")
-    return pc.if_else(array.is_valid(), joined, pa.scalar(None, BLOB))
+    return if_else(array.is_valid(), joined, pa.scalar(None, BLOB))
 
 
 def _codes_and_distinct(array: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _ARROW = int(pa.__version__.partition(".")[0])
 
@@ -36,6 +37,19 @@ def safe_for_ipc(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(kind):
         entries = safe_for_ipc(array.dictionary)
         return pa.DictionaryArray.from_arrays(array.indices, entries, ordered=kind.ordered, safe=False)
-    has_offsets = pa.types.is_large_string(kind) or pa.types.is_large_binary(kind)
-    starts_late = has_offsets and not array.offset and any(array.buffers()[1][:8].to_pybytes())
-    return pa.concat_arrays([array]) if starts_late or pa.types.is_nested(kind) else array
+    is_at_risk = pa.types.is_nested(kind) or (not array.offset and _starts_late(array))
+    return pa.concat_arrays([array]) if is_at_risk else array
+
+
+def if_else(condition: Any, chosen: Any, other: Any) -> Any:
+    """Arrow's `if_else`. Older versions garble a slice of text or blobs if the other branch is a NULL constant."""
+    branches = [chosen, other]
+    if _ARROW < 27 and any(isinstance(branch, pa.Scalar) and not branch.is_valid for branch in branches):
+        branches = [pa.concat_arrays([branch]) if _starts_late(branch) else branch for branch in branches]
+    return pc.if_else(condition, *branches)
+
+
+def _starts_late(value: Any) -> bool:
+    """Whether it is an array of text or blobs whose first offset is not 0."""
+    has_offsets = isinstance(value, pa.LargeStringArray | pa.LargeBinaryArray) and len(value) > 0
+    return has_offsets and any(value.buffers()[1].slice(8 * value.offset, 8).to_pybytes())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +74,8 @@ def _converted(series: pd.Series, kind: pa.DataType | None) -> pa.Array | pa.Chu
         return array if kind is None else array.cast(kind)
     objects = series.to_numpy(na_value=None)
     kind = type_of_objects(objects) if kind is None else kind
+    if kind == pa.uuid():  # pyarrow 20 takes only their bytes.
+        objects = [value.bytes if isinstance(value, uuid.UUID) else value for value in objects]
     return pa.array(dates_as_midnights(objects) if pa.types.is_timestamp(kind) else objects, kind, from_pandas=True)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -32,6 +33,8 @@ def type_of_objects(objects: Iterable[Any]) -> pa.DataType:
 
 
 def _type_of_class(cls: type, values: list[Any]) -> pa.DataType:
+    if issubclass(cls, uuid.UUID):
+        return pa.uuid()
     if issubclass(cls, dict):
         members = defaultdict(list)
         for mapping in values:

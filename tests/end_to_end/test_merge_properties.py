@@ -40,7 +40,7 @@ def test_random_merge(seed):
             with warnings.catch_warnings(action="ignore"):
                 want = pandas_merge(left.whole, right.whole, **options)
             break
-        except (TypeError, ValueError, NotImplementedError, OverflowError):
+        except (TypeError, ValueError, NotImplementedError, OverflowError, RecursionError):
             continue
     merged = js.merge(left.given, right.given, **options, broadcast=[None, True, False][seed % 3])
     parts = computed_partitions(merged)

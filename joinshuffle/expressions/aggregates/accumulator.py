@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import (
     valid_flags,
 )
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.kernels.compiler import Array, frozen, full, grown
 
 
@@ -37,7 +37,7 @@ class Accumulator(ABC):
         array = self._result()
         if self._seen is None:
             return array
-        return pc.if_else(pa.array(self._seen[: self._groups]), array, pa.scalar(None, array.type))
+        return if_else(pa.array(self._seen[: self._groups]), array, pa.scalar(None, array.type))
 
     @property
     def nbytes(self) -> int:

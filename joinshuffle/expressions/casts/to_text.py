@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from joinshuffle.columns import periods
 from joinshuffle.columns.encodings import values
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts import uuids
 from joinshuffle.expressions.values import decimals, intervals
@@ -58,7 +59,7 @@ def _decimal(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return signed
     digits = pc.ascii_lpad(pc.ascii_ltrim(signed, "-"), min(kind.scale + 1, kind.precision), "0")
     unsigned = pc.binary_replace_slice(digits, -kind.scale, -kind.scale, ".")
-    return pc.if_else(pc.starts_with(signed, "-"), _joined("-", unsigned), unsigned)
+    return if_else(pc.starts_with(signed, "-"), _joined("-", unsigned), unsigned)
 
 
 def _float(array: pa.Array) -> pa.Array:

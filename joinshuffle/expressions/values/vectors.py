@@ -8,6 +8,7 @@ from typing import Protocol, TypeAlias, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import FALSE, TRUE, Call, Expr
 from joinshuffle.plan.types import BOOLEAN, INTEGER, sql_name
@@ -60,7 +61,7 @@ def as_arrays(values: Sequence[Value]) -> list[pa.Array]:
 
 def only_where(keep: pa.Array, array: pa.Array) -> pa.Array:
     """NULL in the rows where `keep` is not true."""
-    return array if keep.true_count == len(keep) else pc.if_else(keep, array, pa.scalar(None, array.type))
+    return array if keep.true_count == len(keep) else if_else(keep, array, pa.scalar(None, array.type))
 
 
 def null_where_any(args: Sequence[Value], result: pa.Array) -> pa.Array:

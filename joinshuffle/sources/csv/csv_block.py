@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import TEXT
 from joinshuffle.sources.csv.csv_layout import Layout
@@ -77,4 +78,4 @@ class Block:
 
 
 def _null_if(column: pa.Array, texts: Sequence[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(column, pa.array(texts, TEXT)), None, column)
+    return if_else(pc.is_in(column, pa.array(texts, TEXT)), None, column)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.plan.types import TEXT, is_numeric
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")  # NULL, except in a column of text
@@ -29,7 +30,7 @@ def present(texts: pa.Array) -> pa.Array:
     """Trimmed, and NULL where they say that there is no value."""
     trimmed = pc.utf8_trim_whitespace(texts)
     missing = pc.is_in(trimmed, pa.array(MISSING, TEXT))
-    return pc.if_else(missing, None, trimmed) if missing.true_count else trimmed
+    return if_else(missing, None, trimmed) if missing.true_count else trimmed
 
 
 def values_of(texts: pa.Array, spelling: Spelling) -> pa.Array:

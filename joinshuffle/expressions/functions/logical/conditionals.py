@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import MAX_DICTIONARY_VALUE_BYTES, decoded
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.expressions.casts.coercion import as_condition, unify
 from joinshuffle.expressions.functions.logical import comparison
 from joinshuffle.expressions.values import decimals
@@ -92,7 +93,7 @@ def _choose(taken: Sequence[pa.Array], results: Sequence[Value], kind: pa.DataTy
             return _choose_codes(taken, results)
         results = [decoded(result) for result in results]
     if len(taken) == 1:
-        return pc.if_else(taken[0], *results)
+        return if_else(taken[0], *results)
     return pc.case_when(pc.make_struct(*taken), *results)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts.coercion import unify
 from joinshuffle.expressions.functions.logical.comparison import compare
@@ -27,5 +28,5 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
     best, *others = as_arrays(decimals.aligned(args, call.type) if is_decimal(call.type) else args)
     for other in others:
         better = is_true(compare(">" if call.name == "greatest" else "<", other, best, call.type))
-        best = pc.if_else(pc.or_(better, best.is_null()), other, best)
+        best = if_else(pc.or_(better, best.is_null()), other, best)
     return best

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import from_values, plain, values
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import implicit_cast
 from joinshuffle.expressions.casts.conversion import cast
@@ -49,8 +50,8 @@ def run_log(call: Call, args: Sequence[Value]) -> pa.Array:
 
 def run_div0(call: Call, args: Sequence[Value]) -> pa.Array:
     is_zero = pc.equal(args[1], 0.0)
-    quotient = pc.divide(args[0], pc.if_else(is_zero, 1.0, args[1]))
-    return null_where_any(args, pc.if_else(is_zero, 0.0, quotient))
+    quotient = pc.divide(args[0], if_else(is_zero, 1.0, args[1]))
+    return null_where_any(args, if_else(is_zero, 0.0, quotient))
 
 
 def bind_to_number(name: str, args: Sequence[Expr]) -> Expr:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import values
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import implicit_cast
 from joinshuffle.expressions.functions.signatures import constant_text, converted
@@ -96,7 +97,7 @@ def _written(moments: pa.Array, token: str) -> Value:
         field, width = _NUMBERED[token]
         numbers = _field(moments, field)
         digits = numbers.cast(TEXT)
-        return pc.if_else(pc.less(numbers, 0), digits, pc.ascii_lpad(digits, width, "0"))
+        return if_else(pc.less(numbers, 0), digits, pc.ascii_lpad(digits, width, "0"))
     return pa.scalar(token.replace("%%", "%"), TEXT)
 
 

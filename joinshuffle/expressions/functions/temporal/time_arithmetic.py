@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import from_values, values
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import cast_all, common_type, implicit_cast
 from joinshuffle.expressions.rendering import render
@@ -121,7 +122,7 @@ def _shifted(moments: pa.Array, interval: Value) -> pa.Array:
         if kind.tz:
             # With a zone, DuckDB applies the time before the months if any field is negative.
             backwards = pc.less(pc.min_element_wise(months, days, time), 0)
-            start = pc.add_checked(ticks, pc.if_else(backwards, time, 0))
+            start = pc.add_checked(ticks, if_else(backwards, time, 0))
         days = pc.add(days, _days_in_months(start, per_day, months))
     return pc.add_checked(ticks, pc.add_checked(pc.multiply_checked(days, per_day), time)).view(kind)
 
