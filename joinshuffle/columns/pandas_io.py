@@ -142,6 +142,8 @@ def _natural_series(column: pa.ChunkedArray) -> pd.Series:
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _categorical(column)
+    if kind == pa.uuid():  # pyarrow 20 would give their bytes.
+        return pd.Series(column.to_pylist(), dtype=object)
     if column.null_count and getattr(kind, "extension_name", None) == "pandas.interval":
         return _intervals(column)
     if column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):

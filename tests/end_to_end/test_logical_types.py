@@ -20,6 +20,7 @@ from support.versions import is_before, needs
 
 import joinshuffle as js
 from joinshuffle.cli.export import write_csv
+from joinshuffle.columns.pandas_io import to_pandas
 
 _random = random.Random(5)
 IDS = [uuid.UUID(int=0), uuid.UUID(int=2**128 - 1), *(uuid.UUID(int=_random.getrandbits(128)) for _ in range(38))]
@@ -341,7 +342,7 @@ def test_categoricals_of_logical_types_in_parquet(session, tmp_path):
     )
     session.register("t", frame.astype("category"))
     session.table("t").to_parquet(tmp_path / "out")
-    pd.testing.assert_frame_equal(pq.read_table(tmp_path / "out").to_pandas(), frame)
+    pd.testing.assert_frame_equal(to_pandas(pq.read_table(tmp_path / "out")), frame)
 
 
 def test_an_interval_is_never_written_as_bytes(session, oracle, tmp_path):
