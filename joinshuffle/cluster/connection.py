@@ -16,8 +16,9 @@ from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client,
 from joinshuffle.cluster.dask_internals.system_limits import CPU_COUNT
 from joinshuffle.cluster.installation import check_scheduler, check_workers
 from joinshuffle.cluster.scheduler_plugin import JoinshufflePlugin
+from joinshuffle.cluster.worker_memory import worker_limit
 from joinshuffle.errors import Error
-from joinshuffle.plan.resources import Cluster, worker_limit
+from joinshuffle.plan.resources import Cluster
 
 _FIRST_WORKER_SECONDS = 10
 _RESTART_SECONDS = 30  # a cluster that had workers is probably restarting them

@@ -46,7 +46,7 @@ def if_else(condition: Any, chosen: Any, other: Any) -> Any:
     branches = [chosen, other]
     if _ARROW < 27 and any(isinstance(branch, pa.Scalar) and not branch.is_valid for branch in branches):
         branches = [pa.concat_arrays([branch]) if _starts_late(branch) else branch for branch in branches]
-    return pc.if_else(condition, *branches)
+    return pc.if_else(condition, *branches)  # noqa: TID251
 
 
 def _starts_late(value: Any) -> bool:

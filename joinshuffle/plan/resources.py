@@ -1,20 +1,13 @@
-"""What planning knows of the cluster."""
+"""What planning knows of the cluster: its workers, their threads and their memory."""
 
 from dataclasses import dataclass
-
-from distributed.system import MEMORY_LIMIT
 
 OPERATOR_SHARE = 0.75  # of a task's memory that one operator may take, so that those above it have some
 _RUNTIME_BYTES = 300 << 20  # Python, its libraries and compiled kernels, before any row
 
 
-def worker_limit(declared: int | None) -> int:
-    """A worker without a limit, such as the embedded one, is taken to have half of its machine."""
-    return declared or MEMORY_LIMIT // 2
-
-
 def query_memory(worker_limit: int) -> int:
-    """What queries may hold on a worker. Dask begins to spill its own values at 60% of the limit."""
+    """Returns the bytes that queries may hold on a worker. Dask begins to spill its own values at 60% of the limit."""
     return max(int(0.6 * worker_limit) - _RUNTIME_BYTES, worker_limit // 10)
 
 

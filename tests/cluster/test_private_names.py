@@ -28,8 +28,6 @@ DOCUMENTED_ATTRIBUTES = {
     "dask": {"annotate", "config"},
 }
 PRIVATE_ATTRIBUTES = {"_meta", "_meta_nonempty", "_name", "_expr", "memory_manager", "run_spec", "http_application"}
-# The planner's layer lies below the adapters, so it cannot import them.
-EXCEPTIONS = {"plan/resources.py": ["distributed.system.MEMORY_LIMIT"]}
 
 
 def private_names(source):
@@ -57,7 +55,7 @@ def test_only_the_adapters_use_private_names():
         for path in files
         if "dask_internals" not in path.parts and (names := private_names(path.read_text()))
     }
-    assert found == EXCEPTIONS
+    assert found == {}
 
 
 @pytest.mark.parametrize(

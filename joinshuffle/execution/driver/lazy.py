@@ -30,7 +30,7 @@ from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Limit, Node, Project, Query, Shared, Sort
+from joinshuffle.plan.nodes import Exchange, Join, Node, Query, Sort, Unary
 from joinshuffle.plan.types import is_comparable, stored
 from joinshuffle.plan.variation import varies
 from joinshuffle.settings import Settings
@@ -85,16 +85,18 @@ def lazy_graph(
 
 
 def _columns_to_cut_by(plan: Node) -> list[Column]:
-    """A part must have the same rows in every run, but the order that joins and groups give depends on what spills.
+    """Returns the columns whose hash cuts a partition into parts, or none if it is to be cut by position.
 
-    None, to cut by position, if the rows are sorted or come in the order of their table.
+    A part must have the same rows in every run. A position serves only if the rows are sorted or come in the order of
+    their table, since the order that joins and groups give depends on what spills.
     """
     top = plan
-    while isinstance(top, Project | Filter | Limit | Exchange | Shared):
+    while isinstance(top, Exchange) or (isinstance(top, Unary) and top.traits.keeps_order):
         top = top.child
-    if isinstance(top, Sort) or not any(isinstance(node, Join | Aggregate) for node in plan.walk()):
+    holding = [node for node in plan.walk() if isinstance(node, Unary) and node.traits.holds_rows]
+    if isinstance(top, Sort) or not (holding or any(isinstance(node, Join) for node in plan.walk())):
         return []
-    has_sums = any(isinstance(node, Aggregate) and varies(node) for node in plan.walk())
+    floats_vary = any(varies(node) for node in holding if not isinstance(node, Sort))
     return [
-        c for c in plan.columns if is_comparable(stored(c.type)) and not (has_sums and pa.types.is_floating(c.type))
+        c for c in plan.columns if is_comparable(stored(c.type)) and not (floats_vary and pa.types.is_floating(c.type))
     ]

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from joinshuffle.cluster.dask_internals.worker_state import memory_limit
-from joinshuffle.plan.resources import query_memory, worker_limit
+from joinshuffle.cluster.worker_memory import worker_limit
+from joinshuffle.plan.resources import query_memory
 
 _accounts: weakref.WeakKeyDictionary[Any, Account] = weakref.WeakKeyDictionary()
 _accounts_lock = threading.Lock()
