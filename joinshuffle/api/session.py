@@ -1,4 +1,4 @@
-"""Where users start."""
+"""This is where users start: `connect` opens a `Session`, which registers tables and runs SQL."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def connect(cluster: Any = None) -> Session:
 
 
 class Session:
-    """Tables and settings on one cluster. Closing it stops only what it started."""
+    """A session holds tables and settings on one cluster. Closing it stops only what it started."""
 
     def __init__(self, client: Client) -> None:
         self._engine = Engine(client)
@@ -62,7 +62,7 @@ class Session:
 
     @property
     def dashboard_link(self) -> str | None:
-        """The Joins page of Dask's dashboard, or None if the scheduler has no dashboard."""
+        """Return the URL of the Joins page in Dask's dashboard, or None if the scheduler has no dashboard."""
         prefix = self._engine.link.dashboard_prefix()
         if prefix is None:
             return None
@@ -81,9 +81,9 @@ class Session:
         storage_options: dict[str, Any] | None = None,
         csv: dict[str, Any] | None = None,
     ) -> None:
-        """Make files, a DataFrame, an Arrow table or a Frame a table. A name may be used again.
+        """Register files, a DataFrame, an Arrow table or a Frame as a table. A name may be used again.
 
-        With `distributed_by`, the cluster holds it hashed on those columns, from its first use on.
+        With `distributed_by`, the cluster holds the table hashed on those columns, from its first use on.
         """
         if isinstance(source, Frame) and (partitions, distributed_by, buckets) == (None, None, None):
             self._engine.catalog.register(name, source.view)
@@ -106,7 +106,7 @@ class Session:
         return Frame(Chain.of_table(self._engine, name))
 
     def sql(self, text: str) -> Frame:
-        """One statement. A query does not run until its rows are asked for."""
+        """Return a Frame for one SQL statement. A query does not run until its rows are asked for."""
         statement = parse(text)
         if isinstance(statement, Explain):
             return self._explained(statement.mode, self._query(statement.select, text), text)
@@ -117,14 +117,15 @@ class Session:
         return self._query(statement, text)
 
     def _alter(self, command: Alter) -> list[str]:
-        """Returns the names of the settings that it touched."""
+        """Apply an ALTER statement, and return the names of the settings that it touched."""
         changes: dict[str, Any] = dict.fromkeys([known_name(command.name)] if command.name else SETTINGS)
         if command.name and command.value is not None:
             changes.update([checked(command.name, command.value)])
         if command.is_system:
             self._engine.link.alter_system(changes)
         else:
-            for name, value in changes.items():  # in place, so that what another thread sets meanwhile is kept
+            # The dict is changed in place, so that what another thread sets meanwhile is kept.
+            for name, value in changes.items():
                 if value is None:
                     self._engine.session_settings.pop(name, None)
                 else:

@@ -1,4 +1,4 @@
-"""Queries over one table, and tables made from queries."""
+"""Build queries over one table, and tables from queries."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def held_result(engine: Engine, bind: Callable[[], Query], bucketing: Bucketing)
 
 
 def by_position(query: Query) -> Query:
-    """A result may have two columns of one name, which a table may not."""
+    """Prefix each output's name with its position, since a result may repeat a name and a table may not."""
     return replace(query, outputs=tuple((f"{at}:{name}", column) for at, (name, column) in enumerate(query.outputs)))
 
 

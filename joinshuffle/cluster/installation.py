@@ -24,7 +24,10 @@ def check_scheduler(client: Client) -> None:
 
 
 def check_workers(client: Client, addresses: Sequence[str]) -> list[str]:
-    """Returns those that answered. One that did not has probably left, which is no fault of its installation."""
+    """Check the workers' version, and return the addresses of those that answered.
+
+    A worker that did not answer has probably left, which is no fault of its installation.
+    """
     replies = client.run(pkgutil.resolve_name, _VERSION, workers=list(addresses), on_error="return")
     answers = {address: reply for address, reply in replies.items() if not isinstance(reply, OSError)}
     if unfit := sorted(address for address, answer in answers.items() if answer != __version__):

@@ -1,4 +1,4 @@
-"""The failure after which a query starts again."""
+"""This module defines the failure after which a query starts again."""
 
 
 class Interrupted(Exception):

@@ -1,4 +1,4 @@
-"""What the scheduler does for a query's tasks when a worker is lost, and no client is there to start it again.
+"""The scheduler runs these functions when a worker is lost, and no client is there to start the query again.
 
 Dask computes a lost result again and keeps the others. That mixes two runs, which is wrong if they can differ.
 """
@@ -11,11 +11,11 @@ from distributed import Scheduler
 from joinshuffle.cluster.dask_internals import scheduler_state
 from joinshuffle.errors import TableLostError
 
-ALL_OR_NOTHING = "once0"  # starts the id of a graph whose results must all come from one run
+ALL_OR_NOTHING = "once0"  # This starts the id of a graph whose results must all come from one run.
 
 
 def discard_stale_results(scheduler: Scheduler, stimulus_id: str) -> None:
-    """In an all-or-nothing graph, whatever was made from a task that is to run again must be made again too."""
+    """Discard the results that depend on a task which is to run again, in graphs marked `ALL_OR_NOTHING`."""
     while stale := scheduler_state.results_after_pending(scheduler, f"-{ALL_OR_NOTHING}"):
         scheduler_state.discard_results(scheduler, stale, stimulus_id)
 

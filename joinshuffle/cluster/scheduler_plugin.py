@@ -1,4 +1,4 @@
-"""joinshuffle on the scheduler: it answers clients, keeps the ALTER SYSTEM settings and serves the Joins page."""
+"""The scheduler plugin answers clients, keeps the ALTER SYSTEM settings and serves the Joins page."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""The door for pandas and Dask DataFrames: `js.merge`, which means what pandas means and runs as a join.
+"""This package provides `js.merge`, which runs a pandas merge of pandas or Dask DataFrames as a join.
 
 It may import any layer but `cli` and `api`.
 """

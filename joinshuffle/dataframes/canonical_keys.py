@@ -1,4 +1,4 @@
-"""Keys as bytes that are equal exactly when pandas matches the keys, whatever dtype each partition has.
+"""Encode keys as bytes that are equal exactly when pandas matches the keys, whatever each partition's dtype.
 
 Text is its UTF-8. Any other value starts with the byte 0xFF, which UTF-8 never uses, and a letter for its kind.
 """
@@ -142,7 +142,8 @@ def _listed(kind: str, parts: list[bytes]) -> bytes:
 
 def _floats(floats: _Words, is_missing: _Words) -> pa.Array:
     is_whole = (floats == np.trunc(floats)) & (floats >= -(2.0**63)) & (floats < 2.0**63)
-    bits = np.where(np.isnan(floats), np.nan, floats).view(np.int64)  # There are many NaNs, which must be one.
+    # NaN has many bit patterns, which must all give one key.
+    bits = np.where(np.isnan(floats), np.nan, floats).view(np.int64)
     words = np.where(is_whole, np.where(is_whole, floats, 0).astype(np.int64), bits)
     return _packed(np.where(is_whole, _WHOLE, _FLOAT), is_missing, words)
 

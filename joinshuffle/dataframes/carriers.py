@@ -1,4 +1,4 @@
-"""How a pandas column travels through a join and comes back as it was.
+"""A carrier takes a pandas column through a join, and brings it back as it was.
 
 A Dask DataFrame's dtypes are only a guess, and an object column may hold anything. So a column travels as two Arrow
 columns: the values that the Arrow type of its dtype holds exactly, and the pickles of all others. Where the guess is
@@ -42,7 +42,7 @@ class Carrier:
 
     @staticmethod
     def of(dtype: Any, example: object = "", is_shared: bool = False) -> Carrier:
-        """`example` is a value of the column, which chooses the Arrow type for objects."""
+        """Return the carrier for a dtype. For objects, `example` is a value that chooses the Arrow type."""
         if isinstance(dtype, pd.CategoricalDtype):
             return Carrier(dtype, INTEGER, categories_id=id(dtype.categories))
         if _is_object(dtype):
@@ -52,7 +52,7 @@ class Carrier:
         return Carrier(dtype, _arrow_type(dtype), is_shared)
 
     def typed(self, series: pd.Series) -> pa.Array | pa.ChunkedArray:
-        """The values that `type` holds exactly, with NULL in the place of the others."""
+        """Return the values that `type` holds exactly, with NULL in the place of the others."""
         if isinstance(series.dtype, pd.CategoricalDtype):
             return self._typed_categories(series)
         if self.type != NULL and not isinstance(self.dtype, pd.CategoricalDtype):
@@ -84,7 +84,7 @@ class Carrier:
         if array.type == self.type:
             return array
         found = logical_type(array.type)
-        if found == logical_type(self.type):  # The scan brings every layout of a type to the engine's.
+        if found == logical_type(self.type):  # The scan converts every layout of a type to the engine's.
             return array
         if not _is_object(self.dtype) and self._has_same_meaning(found):
             converted = array.cast(self.type)
@@ -100,7 +100,7 @@ class Carrier:
         return is_number or all(map(pa.types.is_duration, pair))
 
     def pickled(self, series: pd.Series) -> pa.Array:
-        """The pickles of the values that `typed` leaves out, with NULL in the place of the others."""
+        """Return the pickles of the values that `typed` leaves out, with NULL in the place of the others."""
         typed = self.typed(series)
         rows = np.flatnonzero(np.asarray(typed.is_null())) if typed.null_count else np.empty(0, np.intp)
         others = series.iloc[rows]
@@ -121,7 +121,7 @@ class Carrier:
         return expanded(pa.array([*entries, name], BLOB), codes)
 
     def _narrower_name(self, found: Any) -> bytes:
-        """The name of a partition's dtype if the expected one would make floats or objects of its values.
+        """Return the name of a partition's dtype if the expected one would make floats or objects of its values.
 
         After `assign(t=dd.to_datetime(...))`, Dask expects floats for all integers and objects for all booleans.
         """
@@ -133,7 +133,10 @@ class Carrier:
         return b""
 
     def restore(self, typed: pa.ChunkedArray, pickled: pa.ChunkedArray | None) -> pd.Series:
-        """The column in the narrower dtype that all its rows had, or else in `dtype`, or else in one that holds it."""
+        """Rebuild the pandas column from its two Arrow columns.
+
+        It gets the narrower dtype that all its rows had, or else `dtype`, or else one that holds its values.
+        """
         if pickled is None or pickled.null_count == len(pickled):
             return self._from_typed(typed)
         is_named = np.asarray(pickled.is_valid())
@@ -174,7 +177,7 @@ class Carrier:
         return to_series(typed, dtype)
 
     def _as_categorical(self, objects: np.ndarray[Any, Any]) -> pd.Series:
-        """The categories are the expected ones, and then the others."""
+        """Return the objects as a categorical, with the expected categories first and any others after them."""
         values, known = pd.Series(objects, dtype=object), self.dtype.categories
         categories = pd.concat([pd.Series(known, dtype=object), values.dropna()]).drop_duplicates()
         codes = pd.Index(categories, dtype=object, tupleize_cols=False).get_indexer(values)
@@ -191,7 +194,7 @@ class Carrier:
 
 @dataclass(frozen=True)
 class Typed:
-    """The first of a carrier's two columns."""
+    """Encodes the first of a carrier's two columns: the values that its Arrow type holds."""
 
     carrier: Carrier
 
@@ -205,13 +208,13 @@ class Typed:
 
 @dataclass(frozen=True)
 class Pickled:
-    """The second of a carrier's two columns."""
+    """Encodes the second of a carrier's two columns: the pickles of all other values."""
 
     carrier: Carrier
 
     @property
     def width(self) -> float | None:
-        """The expected bytes of a row, which are those of a dictionary's code if no pickles are expected."""
+        """Return the expected bytes per row: a dictionary code's if no pickles are expected, and otherwise None."""
         return None if _is_object(self.carrier.dtype) or self.carrier.type == NULL else CODE_BYTES
 
     @property
@@ -223,7 +226,7 @@ class Pickled:
 
 
 def expanded(entries: pa.Array | pa.ChunkedArray, codes: np.ndarray[Any, Any]) -> pa.Array:
-    """The entry for each code, and NULL for a negative code. Text and bytes stay a dictionary."""
+    """Return the entry for each code, and NULL for a negative code. Text and bytes stay dictionary-encoded."""
     entries = entries.combine_chunks() if isinstance(entries, pa.ChunkedArray) else entries
     indices = pa.array(codes, INTEGER, mask=codes < 0)
     if entries.type in (TEXT, BLOB) and not entries.null_count:
@@ -254,7 +257,10 @@ def _to_arrow(series: pd.Series) -> pa.Array | pa.ChunkedArray:
 
 
 def _with_holes(typed: pa.ChunkedArray) -> pd.Series:
-    """Integers or booleans that lack values although their dtype cannot. They become what they are in plain Dask."""
+    """Convert integers or booleans that have NULLs, which their dtype cannot hold.
+
+    They become what they are in plain Dask, unless floats would round them.
+    """
     if pa.types.is_integer(typed.type):
         bounds = pc.min_max(typed).values()
         if any(bound.is_valid and abs(bound.as_py()) > _LARGEST_EXACT_FLOAT for bound in bounds):
@@ -263,7 +269,7 @@ def _with_holes(typed: pa.ChunkedArray) -> pd.Series:
 
 
 def _preferably_as(dtype: Any, objects: pd.Series) -> pd.Series:
-    """The objects in the first of these that changes none of them: `dtype`, the dtype that pandas infers, or object."""
+    """Convert the objects to the first dtype that changes none of them: `dtype`, the inferred one, or object."""
     for convert in (lambda: objects.astype(dtype), objects.infer_objects)[dtype is None :]:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             if list(converted := convert()) == list(objects):
@@ -272,7 +278,7 @@ def _preferably_as(dtype: Any, objects: pd.Series) -> pd.Series:
 
 
 def _distinct_objects(series: pd.Series) -> tuple[np.ndarray[Any, Any], list[Any]]:
-    """Each row's position in a list of objects, so that a repeated one is pickled once."""
+    """Return each row's position in a list of distinct objects, and that list, so that each is pickled once."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         positions, used = pd.factorize(series.array)
         return positions, list(used)
@@ -284,7 +290,7 @@ def _distinct_objects(series: pd.Series) -> tuple[np.ndarray[Any, Any], list[Any
 
 
 def _without_names(pickles: pa.ChunkedArray) -> tuple[set[bytes], pa.ChunkedArray]:
-    """The names of dtypes that the rows start with, and what is left of each row."""
+    """Return the dtype names that the rows start with, and what is left of each row."""
     coded = pickles.cast(BLOB).combine_chunks().dictionary_encode()
     parts = [entry.partition(_PICKLE_START) for entry in coded.dictionary.to_pylist()]
     rests = pa.array([start + rest or None for _, start, rest in parts], BLOB)

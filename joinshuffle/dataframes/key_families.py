@@ -21,7 +21,7 @@ _OF_INFERRED |= {"string": TEXTS, "bytes": "bytes", "timedelta": "durations"}
 
 
 def family_of_dtype(dtype: Any) -> str | None:
-    """None if the dtype does not tell."""
+    """Return the family of a dtype's values, or None if the dtype does not tell."""
     if isinstance(dtype, pd.CategoricalDtype):
         return family_of_values(pd.Series(dtype.categories))
     if isinstance(dtype, pd.StringDtype):
@@ -38,7 +38,7 @@ def family_of_dtype(dtype: Any) -> str | None:
 
 
 def family_of_values(series: pd.Series) -> str | None:
-    """None if there are no values, or if they are mixed."""
+    """Return the family of a column's values, or None if it has no values or mixed ones."""
     if series.isna().all():
         return None
     if family := family_of_dtype(series.dtype):

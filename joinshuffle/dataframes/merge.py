@@ -1,4 +1,4 @@
-"""`js.merge`."""
+"""`js.merge` checks its arguments, plans the join, and returns it as a Dask DataFrame."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def merge(
     validate: str | None = None,
     broadcast: bool | None = None,
 ) -> dd.DataFrame:
-    """The rows and columns of `pandas.merge`, in any order, as a lazy Dask DataFrame. Missing keys match each other.
+    """Return the result of `pandas.merge`, in any row order, as a lazy Dask DataFrame. Missing keys match each other.
 
     `validate` is checked at once. `broadcast=True` copies the smaller side to every worker, and False shuffles both.
     """
@@ -68,7 +68,7 @@ def merge(
 
 
 def _earlier_merge(frame: Any, side: int, layout: Layout) -> Operand | None:
-    """The merge that made `frame`, if its plan can be continued: the frame has not been changed in place since."""
+    """Return the merge that made `frame`, if its plan can be continued. A change in place rules that out."""
     origin: tuple[str, Merged] | None = vars(frame).get(_ORIGIN)
     if origin is None or origin[0] != name_of(frame):
         return None

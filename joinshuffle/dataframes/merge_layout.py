@@ -33,7 +33,7 @@ _SUBSTITUTES = {"leftsemi": "inner", "left_anti": "left", "right_anti": "right"}
 
 
 class Slot(NamedTuple):
-    """An index level or a column of one of the two frames."""
+    """A slot identifies an index level or a column of one of the two frames."""
 
     side: int  # 0 is the left frame, and 1 is the right.
     position: int  # Positions count the index levels first, and then the columns.
@@ -41,7 +41,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The keys of a merge, and the sources of its result.
+    """A layout holds the keys of a merge, and the sources of its result.
 
     Each index level and column of the result has a list of slots, and takes its value from the first that is not
     missing. The key of an outer merge has two slots, and most other columns have one.
@@ -59,7 +59,7 @@ class Layout:
 
     @property
     def slots(self) -> set[Slot]:
-        """All the columns of the sides that the merge reads."""
+        """Return all the slots that the merge reads."""
         return {slot for slots in [*self.keys, *(slots for _, slots in self.index), *self.columns] for slot in slots}
 
 

@@ -1,4 +1,4 @@
-"""A merge of two operands as a join. It is an operand itself, so that a chain of merges is one plan."""
+"""Plan a merge of two operands as a join. A merge is an operand itself, so that a chain of merges is one plan."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Assembly:
 
     @property
     def requests(self) -> dict[str, Request]:
-        """By the name of their column in the table."""
+        """Return the requests, by the name of their column in the table."""
         first = 0 if self.index_names else 1  # Position 0 is the index, whether or not there is one.
         return {
             f"{part.__name__} {at}": Request(first + at, part(carrier))
@@ -88,7 +88,7 @@ class Merged:
         self._sources, self._carriers = dict(enumerate(sources, first)), dict(enumerate(carriers, first))
 
     def can_give(self, position: int) -> bool:
-        """Whether the column comes from a side. Row numbers and the indicator are made only in the result."""
+        """Tell whether the column comes from a side. Row numbers and the indicator are made only in the result."""
         return position in self._sources
 
     def is_known(self, position: int) -> bool:
@@ -113,7 +113,7 @@ class Merged:
         return {self._dtypes[slot.side][slot.position].kind for slot in pair} in ({"f", "i"}, {"f", "u"})
 
     def _key_requests(self, pair: Sequence[Slot]) -> list[Request]:
-        """One request for each side, whose columns are equal in just the rows that match."""
+        """Return a request for each side's key, encoded so that the two are equal in just the rows that match."""
         names = [f"the {SIDES[s.side]} key {label_of(self.operands[s.side].meta, s.position)}" for s in pair]
         dtypes = [self._dtypes[slot.side][slot.position] for slot in pair]
         both = " with ".join(f"{name} ({dtype})" for name, dtype in zip(names, dtypes, strict=True))
@@ -175,7 +175,7 @@ class Merged:
         return Planned(Project(join, tuple({columns[request]: v for request, v in values.items()}.items())), columns)
 
     def _indication(self, join: Join, marks: Sequence[Column]) -> Expr:
-        """The code of each row's category in `INDICATOR`."""
+        """Return an expression for the code of each row's category in `INDICATOR`."""
         left_only, right_only, both = (Literal(pa.scalar(code, pa.int32())) for code in range(3))
         if self._kind is JoinKind.LEFT_SEMI:
             return both
@@ -198,14 +198,14 @@ def _rows_read(plan: Node) -> int:
 
 
 def _compares_as_in_sql(carrier: Carrier) -> bool:
-    """Whether the engine's own equality, which is faster, matches the same keys as pandas."""
+    """Tell whether the engine's own equality, which is faster, matches the same keys as pandas."""
     if carrier.is_shared or carrier.type == NULL or isinstance(carrier.dtype, pd.ArrowDtype):
         return False
     return isinstance(carrier.dtype, pd.StringDtype) or carrier.dtype.kind in "iufmM"
 
 
 def _common_dtype(dtypes: Sequence[Any]) -> Any:
-    """The dtype of a column that takes each row's value from whichever side has the row."""
+    """Return the dtype of a column that takes each row's value from whichever side has the row."""
     if not dtypes:
         return np.dtype(np.float64)
     if all(isinstance(dtype, pd.DatetimeTZDtype) for dtype in dtypes):

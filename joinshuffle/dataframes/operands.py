@@ -1,4 +1,4 @@
-"""The sides of a merge. Each gives a plan with the columns that are asked of it, in the encodings that are asked."""
+"""An operand is one side of a merge. It gives a plan with the requested columns, in the requested encodings."""
 
 from __future__ import annotations
 
@@ -37,26 +37,26 @@ class Planned(NamedTuple):
 class Operand(Protocol):
     @property
     def meta(self) -> pd.DataFrame:
-        """An empty frame with the labels and the expected dtypes."""
+        """Return an empty frame with the labels and the expected dtypes."""
 
     def is_known(self, position: int) -> bool:
-        """Whether the column's values are here, and not yet to be computed."""
+        """Tell whether the column's values are on the client already, and not yet to be computed."""
 
     def carrier(self, position: int) -> Carrier: ...
 
     def family(self, position: int) -> str | None:
-        """The kind of values that the column has as a key, as far as that is known."""
+        """Return the column's key family, such as numbers or text, or None if that is not known."""
 
     def planned(self, requests: Collection[Request]) -> Planned: ...
 
 
 def dtypes_of(meta: pd.DataFrame) -> list[Any]:
-    """The dtypes by position."""
+    """Return the dtypes of the index levels, and then of the columns."""
     return [*(meta.index.get_level_values(level).dtype for level in range(meta.index.nlevels)), *meta.dtypes]
 
 
 def label_of(meta: pd.DataFrame, position: int) -> str:
-    """The column's name in messages and plans."""
+    """Return the column's name for messages and plans."""
     levels = meta.index.nlevels
     return f"index level {position}" if position < levels else repr(_plain(meta.columns[position - levels]))
 
@@ -130,7 +130,7 @@ class DaskOperand:
 
 
 def _scanned(name: str, table: Table, meta: pd.DataFrame, requests: Collection[Request]) -> Planned:
-    """The table's fields are the requests, numbered in order."""
+    """Plan a scan of a table whose fields are the requests, numbered in order."""
     columns = {
         request: Column(label_of(meta, request.position), logical_type(kind := request.encoding.type), name, kind)
         for request in requests

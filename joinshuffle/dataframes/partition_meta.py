@@ -1,4 +1,4 @@
-"""The dtypes that a query's result has as a Dask DataFrame."""
+"""Work out the dtypes that a query's result has as a Dask DataFrame."""
 
 from __future__ import annotations
 

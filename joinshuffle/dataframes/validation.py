@@ -1,4 +1,4 @@
-"""`validate=`: check that a side of a merge repeats no key."""
+"""Check that a side of a merge repeats no key, as `validate=` asks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from joinshuffle.plan.expressions import Column, SortKey
 from joinshuffle.plan.nodes import Aggregate, Filter, Limit, Measure, Query, Sort
 from joinshuffle.plan.types import BIGINT
 
-# The sides whose keys must be unique, for each value of `validate`.
+# These are the sides whose keys must be unique, for each value of `validate`.
 UNIQUE_SIDES = {"one_to_one": (0, 1), "one_to_many": (0,), "many_to_one": (1,), "many_to_many": ()}
 UNIQUE_SIDES |= {"1:1": (0, 1), "1:m": (0,), "m:1": (1,), "m:m": ()}
 
@@ -31,7 +31,7 @@ def check_unique(engine: Engine, merged: Merged, promise: str) -> None:
 
 
 def _repeated_keys(engine: Engine, operand: Operand, keys: Sequence[Request]) -> list[str]:
-    """The commonest ones as the user wrote them, each with its number of rows."""
+    """Return the commonest repeated keys as the user wrote them, each with its number of rows."""
     carriers = [(position, operand.carrier(position)) for position in dict.fromkeys(key.position for key in keys)]
     parts = [[Request(position, part(carrier)) for part in (Typed, Pickled)] for position, carrier in carriers]
     plan, columns = operand.planned(dict.fromkeys([*keys, *(request for pair in parts for request in pair)]))

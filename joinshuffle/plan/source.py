@@ -1,4 +1,4 @@
-"""What the planner may ask of a table."""
+"""This module defines what the planner may ask of a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,37 +6,39 @@ from typing import Protocol
 
 import pyarrow as pa
 
-MAX_CATEGORIES = 1 << 16  # they travel with the plan
+MAX_CATEGORIES = 1 << 16  # Categories are limited because they travel with the plan.
 
 
 @dataclass(frozen=True)
 class ColumnStatistics:
-    """Estimates. They choose between plans and never decide an answer."""
+    """These are estimates for one column. They choose between plans and never decide an answer."""
 
     width: float  # decoded bytes per row
     distinct: float | None = None  # if that is known, or bounded, without a sample
     null_fraction: float = 0.0
     low: pa.Scalar | None = None  # of the column's engine type
     high: pa.Scalar | None = None
-    # If the table is stored roughly in this column's order: ascending values, each with the share of rows below it.
+    # If the table is stored roughly in this column's order, these are ascending values, each with the share of rows
+    # below it.
     steps: tuple[tuple[pa.Scalar, float], ...] = ()
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Some rows of a table, each standing for as many as any other. One table always gives the same rows."""
+    """A sample holds some rows of a table, all of equal weight. One table always gives the same rows."""
 
     arrays: tuple[pa.Array, ...]  # for each field asked for, in the encodings of a batch
     rows: int
-    clustered: frozenset[str] = frozenset()  # fields of which it may miss, or overstate, whole stretches of values
+    # The sample may miss, or overstate, whole stretches of these fields' values.
+    clustered: frozenset[str] = frozenset()
 
 
 class Source(Protocol):
-    """A table as it was when a query began."""
+    """A source is a table as it was when a query began."""
 
     @property
     def schema(self) -> pa.Schema:
-        """The declared types."""
+        """Return the fields, with their declared types."""
 
     @property
     def rows(self) -> int: ...
@@ -47,18 +49,21 @@ class Source(Protocol):
 
     @property
     def bucket_fields(self) -> tuple[str, ...]:
-        """If it has any, partition n holds exactly the rows that a hash exchange on them would put there."""
+        """Return the fields that the table is bucketed on.
+
+        If there are any, partition n holds exactly the rows that a hash exchange on them would put there.
+        """
 
     def statistics(self, field: str) -> ColumnStatistics: ...
 
     def distinct(self, field: str) -> float | None:
-        """Closer than `statistics` has it, at the cost of reading some rows once."""
+        """Estimate the distinct values more closely than `statistics`, at the cost of reading some rows once."""
 
     def sample(self, fields: Sequence[str]) -> Sample | None:
-        """Each field is read once and kept. None if one is nested, very wide or unreadable."""
+        """Return a sample, or None if a field is nested, very wide or unreadable. Each field is read only once."""
 
     def categories(self, field: str) -> pa.Array | None:
-        """A dictionary column's values, as its engine type, in their order and used or not; None if unknown."""
+        """Return a dictionary column's values, used or not, in their order and engine type, or None if unknown."""
 
     def partitions(self, threads: int) -> int:
-        """How many tasks read the table, on a cluster with so many threads."""
+        """Return how many tasks read the table, on a cluster with so many threads."""

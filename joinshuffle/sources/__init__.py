@@ -1,4 +1,4 @@
-"""Where rows come from. A `Table` tells the planner about itself and cuts itself into `Split`s for workers to read.
+"""This package supplies rows. A `Table` describes itself to the planner, and cuts itself into `Split`s to read.
 
 `opening` lists the kinds of source. This package may import `expressions`, `cluster` and the layers below them.
 """

@@ -1,4 +1,4 @@
-"""From Arrow arrays of any layout and size to bounded batches. Arrays are measured before they are decoded."""
+"""Turn Arrow arrays of any layout and size into bounded batches. Arrays are measured before they are decoded."""
 
 from collections.abc import Iterator, Mapping
 
@@ -28,7 +28,7 @@ def engine_batches(arrays: Mapping[Column, pa.Array], rows: int) -> Iterator[Bat
     count = max(-(-rows // BATCH_ROWS), round(size / BATCH_BYTES))
     if count > 1 and rows > 1:
         step = -(-rows // count)
-        for start in range(0, rows, step):  # rows differ in size, so each slice is measured again
+        for start in range(0, rows, step):  # Rows differ in size, so each slice is measured again.
             sliced = {column: array.slice(start, step) for column, array in arrays.items()}
             yield from engine_batches(sliced, min(step, rows - start))
     elif rows:
@@ -36,7 +36,7 @@ def engine_batches(arrays: Mapping[Column, pa.Array], rows: int) -> Iterator[Bat
 
 
 def fixed_width(kind: pa.DataType) -> float | None:
-    """Bytes per row of an engine type, or None if that depends on the values."""
+    """Return the bytes per row of an engine type, or None if that depends on the values."""
     if is_bytes(kind) or pa.types.is_nested(kind):
         return None
     if pa.types.is_decimal128(kind) and kind.precision <= 18:
@@ -45,12 +45,12 @@ def fixed_width(kind: pa.DataType) -> float | None:
 
 
 def engine_bytes(array: pa.Array) -> float:
-    """The size of what `to_engine` would make of the array, apart from a dictionary's values."""
+    """Return the size of what `to_engine` would make of the array, apart from a dictionary's values."""
     return CODE_BYTES * len(array) if keeps_dictionary(array) else decoded_bytes(array)
 
 
 def decoded_bytes(array: pa.Array) -> float:
-    """The size of the array's own rows with every value written out."""
+    """Return the size of the array's own rows with every value written out."""
     layout, kind, rows = array.type, engine_type(array.type), len(array)
     if (width := fixed_width(kind)) is not None or not rows:
         return (width or 0) * rows
@@ -67,7 +67,8 @@ def decoded_bytes(array: pa.Array) -> float:
         return float(array.nbytes)
     if pa.types.is_struct(layout) or pa.types.is_union(layout):
         children = [array.field(index) for index in range(layout.num_fields)]
-        shared = pa.types.is_union(layout) and layout.mode == "dense"  # a slice keeps its parent's children
+        # A slice of a dense union keeps its parent's children.
+        shared = pa.types.is_union(layout) and layout.mode == "dense"
         return sum(map(decoded_bytes, children)) * (rows / sum(map(len, children)) if shared else 1)
     return OFFSET_BYTES * rows + decoded_bytes(offsets_and_items(array)[1])
 
@@ -77,7 +78,7 @@ def _total(lengths: pa.Array) -> int:
 
 
 def _view_bytes(array: pa.Array) -> int:
-    """Each view is 16 bytes that start with its value's length."""
+    """Return the total length of a view array's values. Each view is 16 bytes that start with its value's length."""
     views = pa.Array.from_buffers(pa.binary(16), len(array), [None, array.buffers()[1]], offset=array.offset)
     lengths, valid = values(views, np.int32)[::4], valid_flags(array)
     return int((lengths if valid is None else lengths[valid]).sum(dtype=np.int64))

@@ -1,4 +1,4 @@
-"""Values as plain Python ones that compare exactly, whatever the unit, scale or width they were stored in."""
+"""A bound is a plain Python value that compares exactly, whatever unit, scale or width it was stored in."""
 
 from decimal import Decimal
 from typing import Any
@@ -15,7 +15,7 @@ def nanoseconds_in(unit: str) -> int:
 
 
 def bound_of(scalar: pa.Scalar) -> Bound:
-    """`scalar` is of a comparable engine type, and not NULL."""
+    """Convert a scalar to a bound. It must be of a comparable engine type, and not NULL."""
     if pa.types.is_date(scalar.type):
         return scalar.value
     if pa.types.is_temporal(scalar.type):
@@ -24,10 +24,10 @@ def bound_of(scalar: pa.Scalar) -> Bound:
 
 
 def scalar_of(bound: Bound, kind: pa.DataType) -> pa.Scalar | None:
-    """The inverse of `bound_of`, or None if the engine type `kind` has no such value."""
+    """Convert a bound back to a scalar, or return None if the engine type `kind` has no such value."""
     try:
         if kind == TEXT:
-            return pa.scalar(bound.decode(errors="ignore"), kind)  # a writer may have cut a character short
+            return pa.scalar(bound.decode(errors="ignore"), kind)  # A writer may have cut a character short.
         if pa.types.is_temporal(kind) and not pa.types.is_date(kind):
             return pa.scalar(bound // nanoseconds_in(kind.unit), kind)
         return pa.scalar(Decimal(bound) if pa.types.is_decimal(kind) else bound, kind)
@@ -36,7 +36,7 @@ def scalar_of(bound: Bound, kind: pa.DataType) -> pa.Scalar | None:
 
 
 def distinct_between(low: pa.Scalar | None, high: pa.Scalar | None, rows: float) -> float | None:
-    """The most distinct values that so many rows can have, for types whose values can be counted."""
+    """Return the most distinct values that so many rows can have, or None if the type's values cannot be counted."""
     if low is None or high is None:
         return None
     kind = low.type

@@ -1,4 +1,4 @@
-"""Tables that live in the client's memory."""
+"""A `MemoryTable` is an Arrow table in the client's memory."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from joinshuffle.sources.sampling import (
 from joinshuffle.sources.schemas import checked_schema
 from joinshuffle.sources.table import ClientTable, Range
 
-_SPLIT_BYTES = 32 << 20  # Dask moves and spills a split whole
+_SPLIT_BYTES = 32 << 20  # Dask moves and spills a split whole.
 
 
 class MemoryTable(ClientTable):
@@ -55,7 +55,8 @@ class MemoryTable(ClientTable):
     def distinct(self, field: str) -> float | None:
         if field not in self._distinct:
             counts = [self.statistics(field).distinct]
-            if self.rows > SMALL_TABLE_ROWS and (array := self._sample_of(field)) is not None:  # else it is exact
+            # A small table's count is exact already.
+            if self.rows > SMALL_TABLE_ROWS and (array := self._sample_of(field)) is not None:
                 counts.append(unless_unreadable(lambda: distinct_from(decoded(array), len(array) / self.rows)))
             self._distinct[field] = min((count for count in counts if count is not None), default=None)
         return self._distinct[field]
@@ -91,7 +92,7 @@ class MemoryTable(ClientTable):
 
 
 class MemorySplit:
-    """A slice of a table, which is measured and pickled without the rest of that table."""
+    """This is a slice of a table, which is measured and pickled without the rest of that table."""
 
     def __init__(self, data: pa.Table) -> None:
         self._data = data
@@ -117,7 +118,7 @@ class MemorySplit:
         return sum(pa.ipc.get_record_batch_size(chunk) + _dictionary_bytes(chunk) for chunk in self._own_chunks())
 
     def __sizeof__(self) -> int:
-        """Dask's `sizeof` asks this."""
+        """Return the bytes of the slice alone, for Dask's `sizeof`."""
         return self._nbytes
 
     def __reduce__(self) -> tuple[Callable[[pa.Buffer], MemorySplit], tuple[pa.Buffer]]:
@@ -143,7 +144,7 @@ def _sent_type(declared: pa.DataType) -> pa.DataType:
 
 
 def _own_rows(array: pa.Array) -> pa.Array:
-    """Without the dictionary entries and view buffers that only other rows use. Repeated values stay shared."""
+    """Drop the dictionary entries and view buffers that only other rows use. Repeated values stay shared."""
     kind = engine_type(array.type)
     if not is_indirect(array.type):
         return to_plain(array, kind)
@@ -157,7 +158,7 @@ def _dictionary_bytes(chunk: pa.RecordBatch) -> int:
 
 
 def _sampled(column: pa.ChunkedArray) -> pa.Array:
-    """Chunk by chunk, since Arrow would first copy the whole column into one."""
+    """Sample a column chunk by chunk, since Arrow would first copy all its chunks into one."""
     kind, positions = engine_type(column.type), sampled_positions(len(column))
     parts, start = [], 0
     for chunk in column.chunks:
@@ -169,7 +170,7 @@ def _sampled(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _taken(array: pa.Array, rows: Array) -> pa.Array:
-    """Arrow's `take` knows neither runs nor views."""
+    """Take rows from an array of any layout. Arrow's `take` supports neither run-end encoding nor views."""
     if isinstance(array.type, pa.BaseExtensionType):
         return _taken(array.storage, rows)
     if pa.types.is_run_end_encoded(array.type):
@@ -204,6 +205,7 @@ def _extremes(column: pa.ChunkedArray) -> tuple[pa.Scalar | None, pa.Scalar | No
     kind = column.type
     extremes = pc.min_max(column.cast(pa.int64()) if pa.types.is_duration(kind) else column)
     low, high = extremes["min"], extremes["max"]
-    if not low.is_valid or (pa.types.is_floating(kind) and not low.as_py() <= high.as_py()):  # only NULL and NaN
+    # The column has only NULL and NaN.
+    if not low.is_valid or (pa.types.is_floating(kind) and not low.as_py() <= high.as_py()):
         return None, None
     return low.cast(kind), high.cast(kind)

@@ -1,4 +1,4 @@
-"""The registry of sources, which turns whatever a user registers into a `Table`."""
+"""This is the registry of sources, which turns whatever a user registers into a `Table`."""
 
 import numbers
 import os

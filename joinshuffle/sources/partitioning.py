@@ -1,13 +1,13 @@
-"""How many splits a table has, and where they are cut."""
+"""Choose how many splits a table has, and where they are cut."""
 
 import bisect
 from collections.abc import Sequence
 
-SMALL_TABLE_ROWS = 250_000  # below this a second task costs more than it saves
+SMALL_TABLE_ROWS = 250_000  # Below this, a second task costs more than it saves.
 _SPLIT_ROWS = 1_000_000
-_MAX_SPLIT_ROWS = 16_000_000  # so that a lost or slow task stays cheap
+_MAX_SPLIT_ROWS = 16_000_000  # This limit keeps a lost or slow task cheap.
 _FILES_PER_SPLIT = 64
-_SPLITS_PER_THREAD = 4  # enough to even out the threads' work
+_SPLITS_PER_THREAD = 4  # This is enough to even out the threads' work.
 
 
 def default_partitions(rows: int, threads: int, at_least: int = 1) -> int:
@@ -15,21 +15,22 @@ def default_partitions(rows: int, threads: int, at_least: int = 1) -> int:
     for_idle_threads = min(rows // SMALL_TABLE_ROWS + 1, threads)
     by_rows = min(round(rows / _SPLIT_ROWS), _SPLITS_PER_THREAD * threads)
     count = max(for_idle_threads, by_rows, -(-rows // _MAX_SPLIT_ROWS), at_least)
-    return count if count <= threads else -(-count // threads) * threads  # whole waves of tasks
+    # The count is rounded up to whole waves of tasks.
+    return count if count <= threads else -(-count // threads) * threads
 
 
 def partitions_for_files(files: int, threads: int) -> int:
-    """Opening many files is work, however few their rows."""
+    """Return the fewest splits for so many files, since opening them is work however few their rows."""
     return min(files // _FILES_PER_SPLIT, threads)
 
 
 def even_cuts(rows: int, partitions: int) -> list[int]:
-    """The first row of each split, and then `rows`."""
+    """Return the first row of each split, and then `rows`."""
     return [rows * index // partitions for index in range(partitions + 1)]
 
 
 def aligned_cuts(boundaries: Sequence[int], partitions: int, slack: float) -> list[int]:
-    """Even cuts, each moved to the nearest boundary if that is within `slack` (under half) of a split's length.
+    """Return even cuts, each moved to the nearest boundary within `slack` (under half) of a split's length.
 
     `boundaries` ascend from 0 to the number of rows.
     """

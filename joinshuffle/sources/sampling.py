@@ -1,4 +1,4 @@
-"""What all samples share: their size, their seed, and how a count of distinct values is drawn from one."""
+"""All samples share this size and seed, and this estimate of distinct values."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -17,19 +17,22 @@ _Result = TypeVar("_Result")
 
 
 def generator() -> np.random.Generator:
-    """Seeded, so that the same table always gives the same plan."""
+    """Return a seeded random generator, so that the same table always gives the same plan."""
     return np.random.default_rng(0)
 
 
 def sampled_positions(rows: int) -> Array:
-    """Ascending. Random, since even steps would fall in time with periodic data."""
+    """Return the rows to sample, ascending. They are random, since even steps could align with periodic data."""
     if rows <= SAMPLE_ROWS:
         return np.arange(rows)
     return np.sort(generator().choice(rows, SAMPLE_ROWS, replace=False, shuffle=False))
 
 
 def unless_unreadable(read: Callable[[], _Result]) -> _Result | None:
-    """Statistics never raise. If the query needs these rows, its scan reports what is wrong with them."""
+    """Return what `read` gives, or None if the rows cannot be read.
+
+    Statistics never raise. If the query needs these rows, its scan reports what is wrong with them.
+    """
     try:
         return read()
     except (Error, pa.ArrowException):

@@ -1,4 +1,4 @@
-"""A table's schema, from those of its parts."""
+"""Work out a table's schema from those of its parts."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ from joinshuffle.plan.types import (
 
 
 def checked_schema(schema: pa.Schema, origin: str) -> pa.Schema:
-    """Names and types only."""
+    """Return the schema with names and types only. It must have columns, and repeat no name."""
     if not schema.names:
         raise Error(f"{origin} has no columns")
     for name, count in Counter(schema.names).items():
@@ -30,7 +30,7 @@ def checked_schema(schema: pa.Schema, origin: str) -> pa.Schema:
 
 
 def _with_classes(field: pa.Field) -> pa.Field:
-    """Extension types that only metadata names get their classes, if this process has them."""
+    """Give the extension types that only metadata names their classes, if this process has them."""
     if not (tags := list(_tags(field))):
         return field
     if any(tag.startswith(b"pandas.") for tag in tags):
@@ -49,11 +49,11 @@ def _tags(field: pa.Field) -> Iterator[bytes]:
 
 
 def united_schema(files: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
-    """Every column of every file, in a type that holds all its values. It is NULL in a file that lacks it."""
+    """Return every column of every file, in a type that holds all its values. A file that lacks one gives NULLs."""
     fields: dict[str, pa.Field] = {}
     previous = None
     for path, schema in files:
-        # As bytes, since equal schemas may still differ in the parameters of their extension types.
+        # Schemas are compared as bytes, since equal ones may still differ in the parameters of their extension types.
         if (serialized := schema.remove_metadata().serialize().to_pybytes()) == previous:
             continue
         previous = serialized
@@ -88,7 +88,10 @@ def _wider_field(first: pa.Field, second: pa.Field) -> pa.Field | None:
 
 
 def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
-    """Reading checks each cast, so the rare value that does not fit (2**53 + 1 as a double) is an error there."""
+    """Return a type for the values of both types, or None if there is none.
+
+    Reading checks each cast, so the rare value that does not fit (2**53 + 1 as a double) is an error there.
+    """
     pair = first, second
     if first == second:
         return first

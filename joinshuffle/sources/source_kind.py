@@ -1,4 +1,4 @@
-"""What a kind of source provides, so that `opening` can choose it and open it."""
+"""This module defines what a kind of source provides, so that `opening` can choose it and open it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from joinshuffle.sources.table import Table
 
 @dataclass
 class OpenRequest:
-    """A user's source, with the options that came with it. Its files are listed once, when a kind first asks."""
+    """A request holds a user's source and its options. Its files are listed once, when a kind first asks."""
 
     source: Any
     listing: Listing | None  # It is None unless the source is a path, or a list of paths.

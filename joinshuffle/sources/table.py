@@ -1,4 +1,4 @@
-"""What execution may ask of a table."""
+"""This module defines what execution may ask of a table."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from joinshuffle.plan.source import Source
 
 @dataclass(frozen=True)
 class Range:
-    """Only rows whose `field` is between the bounds, both included, are wanted; so no NULLs are. None is no bound."""
+    """A range asks for the rows whose `field` lies between two inclusive bounds, and so for no NULLs.
+
+    A bound of None leaves that end open.
+    """
 
     field: str
     low: pa.Scalar | None  # of the field's engine type
@@ -27,7 +30,7 @@ class Range:
 
 
 class Split(Protocol):
-    """The part of a table that one task reads. It is pickled to the worker, and the client never calls it."""
+    """A split is the part of a table that one task reads. It is pickled to the worker; the client never reads it."""
 
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
         """Yield bounded batches, in the table's order. `ranges` let it skip rows; the caller still filters."""
@@ -35,7 +38,7 @@ class Split(Protocol):
 
 @dataclass(frozen=True)
 class ScanInputs:
-    """What the tasks of one scan are given, and what their graph needs for that."""
+    """This holds what the tasks of one scan are given, and what their graph needs for that."""
 
     splits: Sequence[Split | Task]  # There is one for each partition. A `Task` makes the split on the worker.
     must_be_sent: bool = False  # The splits hold rows of the client's, which are sent to the cluster once and kept.

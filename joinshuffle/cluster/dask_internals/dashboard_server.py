@@ -1,4 +1,4 @@
-"""What the scheduler's dashboard serves. This file does not import Bokeh, which a scheduler may do without."""
+"""Ask what the scheduler's dashboard serves. This file does not import Bokeh, which a scheduler may lack."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Dask's default client, on which a collection's `compute()` runs."""
+"""Set Dask's default client, on which a collection's `compute()` runs."""
 
 from distributed import Client, get_client
 from distributed.client import _set_global_client

@@ -1,4 +1,4 @@
-"""What a Dask DataFrame knows without being computed.
+"""Read what a Dask DataFrame knows without being computed.
 
 The functions import `dask.dataframe` when they are called, because it is slow to import and most programs do without.
 """

@@ -1,4 +1,4 @@
-"""Dask's loggers, and the messages of theirs that we filter."""
+"""This module names Dask's loggers, and recognizes the messages of theirs that we filter."""
 
 import logging
 

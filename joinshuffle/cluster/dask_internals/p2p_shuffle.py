@@ -1,4 +1,4 @@
-"""Dask's P2P shuffle as a carrier of bytes.
+"""Use Dask's P2P shuffle to carry bytes between workers.
 
 Dask assigns partitions to workers, sends and acknowledges. The caller serializes its rows, and supplies the storage
 that receives them on each worker, so that a reader can stream a partition which does not fit in memory.

@@ -1,4 +1,4 @@
-"""Remote calls to functions of our own on the scheduler. Their arguments and results must suit MessagePack."""
+"""Call functions of our own on the scheduler. Their arguments and results must suit MessagePack."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The scheduler's records of its workers and tasks. These functions run on the scheduler."""
+"""Read and change the scheduler's records of its workers and tasks. These functions run on the scheduler."""
 
 import uuid
 from collections.abc import Callable, Iterable

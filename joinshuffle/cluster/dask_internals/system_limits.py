@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use. Dask takes a container's limits into account."""
+"""These are the cores and the memory that this process may use. Dask takes a container's limits into account."""
 
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT

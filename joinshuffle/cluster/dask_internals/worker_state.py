@@ -1,4 +1,4 @@
-"""What a running task may ask about itself and its worker."""
+"""These functions tell a running task about itself and its worker."""
 
 from typing import Any
 

@@ -24,7 +24,7 @@ _PART_BYTES = 32 << 20
 
 
 def client_room() -> int:
-    """Half of what is free, since the result is usually copied once more, as by `to_pandas`."""
+    """Return the bytes that a result may take: half of what is free, since `to_pandas` and the like copy it."""
     return int(min(psutil.virtual_memory().available, MEMORY_LIMIT - psutil.Process().memory_info().rss) // 2)
 
 
@@ -53,7 +53,7 @@ def collect(run: Run, query: Query) -> pa.Table:
 
 def _blocks(run: Run, graph: Graph, plan: Node, room: int) -> Iterable[Block]:
     expected = graph.transport.estimator.of(plan).nbytes
-    if expected > room:  # estimates can be far off, so weigh the rows first, which takes no memory and no disk
+    if expected > room:  # Estimates can be far off, so the rows are measured first, which takes no memory and no disk.
         run.fetch(graph, graph.add_stage(plan, Discard(room)), plan, room)
         graph = run.new_graph()
     elif expected <= run.sizing.block_bytes:
@@ -73,7 +73,7 @@ def _read_back(run: Run, materialized: Output, senders: Sequence[TaskMetrics]) -
 
 
 def read_parts(graph: Graph, materialized: Output, parts: Sequence[tuple[int, int, int]]) -> list[TaskRef]:
-    """Each part is a partition, its own number, and how many parts that partition has."""
+    """Add a task that reads each part. A part is a partition, an index, and that partition's number of parts."""
     name = graph.name("collect")
     made = [
         Task((name, f"{part[0]}.{part[1]}"), tasks.read_materialized, materialized.barrier, *part) for part in parts

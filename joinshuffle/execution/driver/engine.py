@@ -1,4 +1,4 @@
-"""A session's state, and the steps from a bound query to its rows. Frames and sessions both call this."""
+"""The engine holds a session's state, and takes a bound query to its rows. Frames and sessions both call it."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from joinshuffle.sql.catalog import Catalog
 
 _Result = TypeVar("_Result")
 _ATTEMPTS = 5
-_NOTICE_SECONDS = 1.0  # a peer may see a worker die before the scheduler does
+_NOTICE_SECONDS = 1.0  # A peer may see a worker die before the scheduler does.
 
 
 class Engine:
@@ -64,7 +64,7 @@ class Engine:
         )
 
     def _optimized(self, query: Query, survey: Survey) -> Query:
-        """If a hint is used, the plan without hints comes along, to judge it by."""
+        """Optimize the query. If it uses a hint, attach the plan without hints for comparison."""
         optimized = optimize(query)
         if not optimized.hint_log.used:
             return optimized
@@ -73,7 +73,10 @@ class Engine:
 
     @deep_recursion()
     def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
-        """If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left."""
+        """Run the query, and return what `finish` gives and the profile.
+
+        If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left.
+        """
         for _ in range(_ATTEMPTS):
             self._hold_tables(query)
             try:
@@ -104,7 +107,8 @@ class Engine:
                 try:
                     raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
                 finally:
-                    del explained  # or this frame and the exception would keep each other, and the query's tables
+                    # Otherwise this frame and the exception would keep each other alive, and the query's tables too.
+                    del explained
             report(metrics := run.metrics(), "finished")
             return result, Profile(metrics)
 
@@ -112,8 +116,11 @@ class Engine:
     def to_dask(
         self, query: Query, convert: Callable[[pa.Table], Any], meta: Any, unstable: Collection[Column] = ()
     ) -> Any:
-        """`convert` makes a pandas DataFrame of each partition. The `unstable` columns may differ from run to run."""
-        import dask.dataframe as dd  # here, since it takes a while and most programs do without
+        """Return the query's result as a lazy Dask DataFrame.
+
+        `convert` makes a pandas DataFrame of each partition. The `unstable` columns may differ from run to run.
+        """
+        import dask.dataframe as dd  # This import is slow, and most programs do without it.
 
         self._hold_tables(query)
         sizing = self._sizing(self._survey(), query.settings)
@@ -127,12 +134,12 @@ class Engine:
                 self.own(scan.source).ensure()
 
     def own(self, table: HeldTable) -> HeldTable:
-        """Closing the session releases it."""
+        """Return the table, after noting that closing the session must release it."""
         self._held.add(table)
         return table
 
     def placement_partitions(self, of_statement: Mapping[str, Any] | None = None) -> int:
-        """What HASHAMP and `Frame.distribution` count with."""
+        """Return the number of partitions that HASHAMP and `Frame.distribution` assume."""
         sizing = self._sizing(self._survey(), of_statement)
         return sizing.fixed_partitions or sizing.cluster.threads
 
@@ -153,14 +160,17 @@ class Engine:
 
 
 def shared_engine() -> Engine:
-    """For calls that have no session: on the current Dask client, or else on an embedded cluster that stays."""
+    """Return the engine for calls that have no session.
+
+    It runs on the current Dask client, or else on an embedded cluster that is never stopped.
+    """
     with _starting:
         client = open_client(None, _started_for_good)
         make_default(client)
         return _engine_on(client)
 
 
-_starting = threading.Lock()  # or each of several threads would start a cluster
+_starting = threading.Lock()  # Without it, each of several threads would start a cluster.
 _started_for_good = contextlib.ExitStack()
 _engine_on = functools.lru_cache(maxsize=4)(Engine)
 

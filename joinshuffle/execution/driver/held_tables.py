@@ -1,4 +1,4 @@
-"""Results that stay on the cluster as tables: what `persist` and `register(distributed_by=...)` make."""
+"""A held table is a result that stays on the cluster. `persist` and `register(distributed_by=...)` make them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from joinshuffle.sources.table import Range, ScanInputs, Table
 
 @dataclass(frozen=True)
 class Holding:
-    """One Dask value for each partition, which Dask may spill or move."""
+    """A holding is a table's rows on the cluster: one Dask value for each partition, which Dask may spill or move."""
 
     futures: Sequence[Future[Outcome]]
     columns: Mapping[str, Column]  # by field
@@ -31,7 +31,7 @@ class Holding:
 
 
 class HeldTable:
-    """It is computed when first needed, and again if the cluster loses part of it."""
+    """This table is computed when first needed, and again if the cluster loses part of it."""
 
     local = True
     is_counted = True
@@ -43,16 +43,17 @@ class HeldTable:
         origin: Table | None = None,
         bucketing: Bucketing | None = None,
     ) -> None:
-        """An `origin` has the same rows, and answers for them until they are held. `compute` is given it."""
+        """`origin` has the same rows. It supplies the statistics and samples, and `compute` is given it."""
         self.schema = schema
         self._compute, self._origin, self._bucketing = compute, origin, bucketing
         self._holding: Holding | None = None
-        self._lock = threading.Lock()  # a second holding would release the first, which another thread may be reading
+        self._lock = threading.Lock()  # A second holding would release the first, which another thread may be reading.
 
     def ensure(self) -> Holding:
         with self._lock:
             if self._holding is None or any(future.status != "finished" for future in self._holding.futures):
-                self._holding = None  # not released: a Dask frame that reads it is to fail with the reason
+                # The old futures are not released, so that a Dask DataFrame which reads them fails with the reason.
+                self._holding = None
                 self._holding = self._compute(self._origin)
             return self._holding
 

@@ -11,7 +11,10 @@ from joinshuffle.plan.source import ColumnStatistics
 
 
 def hold(run: Run, query: Query) -> Holding:
-    """A task loads its partition whole. If one is too large for that, all are cut up, and are then not bucketed."""
+    """Run the query, and leave one Dask value for each partition.
+
+    A task loads its partition whole, so one that is too large is cut up. The table is then not bucketed.
+    """
     columns = dict(query.outputs)
 
     def last_stage(graph: Graph, plan: Node) -> Holding:

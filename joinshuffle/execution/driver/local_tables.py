@@ -64,7 +64,7 @@ class LocalTables:
         futures = {}
         for first, worker in enumerate(workers[: len(splits)]):
             share = list(zip(keys[first :: len(workers)], splits[first :: len(workers)], strict=True))
-            # A few at a time, so that the worker can spill between messages.
+            # Splits go a few at a time, so that the worker can spill between messages.
             count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
             for start in range(0, len(share), count):
                 futures.update(

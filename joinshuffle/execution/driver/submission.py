@@ -35,10 +35,10 @@ class Submissions:
         kept: Sequence[TaskRef],
         watch: Callable[[Collection[Outcome]], None],
     ) -> list[Outcome]:
-        """Run a graph to its end, calling `watch` with the outcomes so far.
+        """Run a graph to its end and return its outcomes, calling `watch` with those that have come so far.
 
-        The `fetched` outcomes come to the client whole, and first; of other tasks only the metrics do. The `kept`
-        stay on the cluster.
+        The outcomes of `fetched` come to the client whole, and first. Of other tasks only the metrics come. The results
+        of `kept` stay on the cluster.
         """
         whole, fragments = {ref.key for ref in fetched}, {ref.key for ref in graph.fragment_tasks}
         reports = [
@@ -57,7 +57,7 @@ class Submissions:
             self._futures.update(zip(keys, submit_graph(self._client, graph.tasks, keys), strict=True))
 
     def _gather(self, futures: list[Future[Any]], watch: Callable[[Collection[Outcome]], None]) -> list[Outcome]:
-        """Looks at outcomes as they come, so that a failure ends the query at once."""
+        """Wait for the outcomes, and check each as it comes, so that a failure ends the query at once."""
         outcomes: dict[Key, Outcome] = {}
         while pending := [future for future in futures if future.key not in outcomes]:
             _wait(pending, _POLL_SECONDS)
@@ -69,7 +69,10 @@ class Submissions:
         return [outcomes[future.key] for future in futures]
 
     def _fetch(self, futures: list[Future[Any]]) -> list[Outcome]:
-        """Nothing, if one is lost meanwhile: it may never come back, and only `watch` can tell."""
+        """Return the futures' outcomes, or an empty list if one is lost meanwhile.
+
+        A lost result may never come back, and only `watch` can tell.
+        """
 
         async def fetch() -> list[Outcome]:
             fetching = asyncio.ensure_future(self._client.gather(futures, asynchronous=True))
@@ -91,13 +94,13 @@ class Submissions:
         return any(self._futures[key].status != "finished" for key in keys)
 
     def release(self, but: Collection[Key] = ()) -> None:
-        """Dask then cancels what is still running, and forgets what nothing else needs."""
+        """Release all futures except `but`. Dask then cancels what still runs, and forgets what nothing else needs."""
         for key in self._futures.keys() - set(but):
             self._futures.pop(key).release()
 
 
 class _Lookup:
-    """An annotation that differs by key."""
+    """This is a Dask annotation whose value differs by task key."""
 
     def __init__(self, values: dict[Key, Any], default: Any) -> None:
         self._values, self._default = values, default
@@ -107,7 +110,7 @@ class _Lookup:
 
 
 def _wait(futures: Sequence[Future[Any]], seconds: float) -> None:
-    """`distributed.wait` works only with a default client."""
+    """Wait at most `seconds` for the futures. `distributed.wait` would work only with a default client."""
     deadline = time.monotonic() + seconds
     with contextlib.suppress(TimeoutError):
         for future in reversed(futures):

@@ -1,4 +1,4 @@
-"""Moving rows between tasks: where each row goes, how it is sent, and how it is kept and read.
+"""This package moves rows between tasks: it routes them, sends them, and keeps them until they are read.
 
 It may import `memory`.
 """

@@ -23,17 +23,18 @@ from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Expr, columns_of
 from joinshuffle.plan.skew import HotKey, SkewWatch
 
-_HOT_SHARE = 1 / 3  # of an average partition: a key is hot if it has more of the rows so far
-_PROVEN_SHARE = 1 / 8  # and more rows than this of all that are expected, which go to its own partition first
+_HOT_SHARE = 1 / 3  # A key is hot if it has more than this share of an average partition's rows so far.
+# It must also exceed this share of a partition's expected rows. Until then its rows go to its own partition.
+_PROVEN_SHARE = 1 / 8
 _FEWEST_ROWS = 200  # in one task
-_FEWEST_HITS = 4  # in one batch's sample; fewer may be chance
+_FEWEST_HITS = 4  # Fewer hits in one batch's sample may be chance.
 _MOST_KEYS = 256
 _OBSERVED_ROWS = 256
 
 
 class HotKeyFinder:
     def __init__(self, watch: SkewWatch, target: Hashed, expected_rows: float, source: int) -> None:
-        """`expected_rows` is for this task. Without it, each run of a sorted table would look hot."""
+        """`expected_rows` estimates this task's rows. Without it, each run of a sorted table would look hot."""
         self._watch, self._partitions, self._expected = watch, target.partitions, expected_rows
         self._types = [key.type for key in target.expressions]
         self._random = np.random.default_rng(source)
@@ -48,7 +49,7 @@ class HotKeyFinder:
             self._start_spreading(word)
 
     def route(self, arrays: Sequence[pa.Array], hashes: Array, ids: Array) -> None:
-        """Changes the partitions `ids` of the hot rows."""
+        """Look for hot keys in a batch, and spread their rows by changing the partition `ids` in place."""
         words = frozen(hashes.view(np.int64))
         valid = all_valid([array for array, safe in zip(arrays, self._watch.null_safe, strict=True) if not safe])
         self._seen += len(words)
@@ -61,7 +62,7 @@ class HotKeyFinder:
             self._turn = pairs.deal(-valid.astype(np.int32), ids, self._turn, self._partitions)
 
     def observe(self, batch: Batch, keys: Sequence[Expr]) -> None:
-        """For rows that stay where they are: only a few of them are hashed."""
+        """Look for hot keys in rows that stay where they are. Only a few of the rows are hashed."""
         rows = self._random.integers(0, batch.rows, _OBSERVED_ROWS)
         arrays = evaluate_all(keys, batch.select(columns_of(keys)).take(pa.array(rows)))
         words = row_hashes(arrays, self._types, len(rows)).view(np.int64)

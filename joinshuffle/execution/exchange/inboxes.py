@@ -1,4 +1,4 @@
-"""The receiving end of an exchange."""
+"""An inbox is the receiving end of an exchange."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _Value = TypeVar("_Value")
 
 
 class Inbox(ABC):
-    # Kept with the exchange's rows, so it lives as long as Dask keeps them here and needs no cleaning up.
+    # This cache is kept with the exchange's rows, so it lives as long as Dask keeps them here and needs no cleanup.
     _derived: dict[Any, Any]
 
     @abstractmethod
@@ -35,7 +35,7 @@ class Inbox(ABC):
 
 
 class BlockInbox(Inbox):
-    """A small exchange: plain task results, of which each reader takes what is its own."""
+    """Reads a small exchange from plain task results, of which each reader takes its own rows."""
 
     def __init__(self, blocks: Sequence[Block], account: Account) -> None:
         self._blocks = blocks

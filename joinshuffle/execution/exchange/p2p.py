@@ -1,4 +1,4 @@
-"""Batches over Dask's P2P shuffle: they travel as Arrow IPC, and wait in a `ShardStore` until they are read."""
+"""Send batches over Dask's P2P shuffle. They travel as Arrow IPC, and wait in a `ShardStore` to be read."""
 
 from __future__ import annotations
 

@@ -21,11 +21,11 @@ _SAMPLE_BYTES = 1 << 20
 @dataclass(frozen=True)
 class Sample:
     keys: Block
-    stride: int  # each sampled row stands for so many
+    stride: int  # Each sampled row stands for this many.
 
 
 def sample(batches: Iterator[Batch], target: Ranged) -> Sample:
-    """Every n-th row's keys. n doubles whenever there are too many."""
+    """Return the keys of every n-th row, where n doubles whenever the sample grows too large."""
     kept: list[Batch] = []
     stride = 1
     seen = 0
@@ -39,7 +39,7 @@ def sample(batches: Iterator[Batch], target: Ranged) -> Sample:
 
 
 def bounds(samples: Sequence[Sample], target: Ranged) -> Block:
-    """The keys at which each partition but the first begins, in order."""
+    """Return the keys at which each partition but the first begins, in order."""
     parts = [(batch, taken.stride) for taken in samples for batch in taken.keys.batches]
     if not parts:
         return Block([])

@@ -1,4 +1,4 @@
-"""Which partition of an exchange each row goes to."""
+"""Choose the partition of a hash exchange that each row goes to."""
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.exchange.hot_key_finder import HotKeyFinder

@@ -1,4 +1,4 @@
-"""Where a worker keeps the rows that a shuffle has sent it."""
+"""A worker keeps the rows that a shuffle has sent it in a `ShardStore`."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from joinshuffle.execution.memory.account import Account, Reservation
 from joinshuffle.execution.memory.spill import SpillFile
 
 _SHARE_OF_ACCOUNT = 0.35  # for all shuffles together
-_LEAST_ACCOUNT = 512 << 20  # a smaller one is all left to the operators
+_LEAST_ACCOUNT = 512 << 20  # A smaller account is left entirely to the operators.
 
 
 class ShardId(NamedTuple):
-    """Sorts in the order in which the rows were made."""
+    """Identifies a shard. The ids sort in the order in which the rows were made."""
 
     source: int  # the sender's partition
-    attempt: int  # of the sender's task: a second attempt may cut its batches differently
+    attempt: int  # This identifies the attempt at the sending task, since a second one may cut its batches differently.
     sequence: int
 
 
 class ShardStore:
-    """In memory while the account has room to spare, and on disk after that. Thread-safe."""
+    """Keeps shards in memory while the account has room to spare, and on disk after that. It is thread-safe."""
 
     def __init__(self, folder: str, account: Account) -> None:
         self._file = SpillFile(folder)
@@ -38,7 +38,10 @@ class ShardStore:
         self.derived: dict[Any, Any] = {}  # what readers have made of the rows, such as a hash table
 
     def add(self, partition: int, label: tuple[int, ...], data: Any) -> None:
-        """A shard that comes again, as after a retried send, replaces itself. `check` reports a failed write."""
+        """Keep a shard. One that comes again, as after a retried send, replaces itself.
+
+        A failed write is reported by `check`.
+        """
         with self._lock:
             if self._failure is None:
                 try:
@@ -52,7 +55,7 @@ class ShardStore:
             raise Error(self._failure)
 
     def read(self, partition: int, attempts: Collection[int], part: int = 0, parts: int = 1) -> Iterator[Batch]:
-        """One of `parts` runs of the partition's batches."""
+        """Yield the partition's batches, or only the run numbered `part` if they are cut into `parts` runs."""
         with self._lock:
             shards = self._shards[partition]
             wanted = [shards[shard] for shard in sorted(shards) if shard.attempt in attempts]

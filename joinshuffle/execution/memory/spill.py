@@ -1,4 +1,4 @@
-"""Batches on a worker's disk, as Arrow IPC."""
+"""Spill batches to a worker's disk, as Arrow IPC."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Extent = tuple[int, int]  # offset and size
 
 
 class SpillFile:
-    """Written at its end and read by position, from any thread.
+    """A spill file is appended to and read by position, from any thread.
 
     It is made on the first write and has no name, so that not even a killed worker leaves it behind.
     """
@@ -43,7 +43,7 @@ class SpillFile:
             return start, self.size - start
 
     def read(self, extent: Extent) -> Batch:
-        """Into memory of its own: mapped pages would count against the worker's limit."""
+        """Read a batch into newly allocated memory, since mapped pages would count against the worker's limit."""
         buffer = pa.allocate_buffer(extent[1])
         with self._lock, self._reporting():
             file: Any = self._file
@@ -72,7 +72,7 @@ class SpillFile:
 
 
 class Spool:
-    """A sequence of batches in a spill file, which can be read any number of times."""
+    """A spool is a sequence of batches in a spill file, which can be read any number of times."""
 
     def __init__(self, file: SpillFile, checkpoint: Callable[[], None], batches: Iterable[Batch] = ()) -> None:
         self._file = file

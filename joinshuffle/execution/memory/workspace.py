@@ -1,4 +1,4 @@
-"""What an operator that holds rows works with: memory to ask for, a disk to spill to, and its limits."""
+"""A workspace gives an operator that holds rows its memory, a disk to spill to, and its limits."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Workspace:
 
     @property
     def batch_bytes(self) -> int:
-        """Batches must be small beside the budget, which is checked only between them."""
+        """Return the size for batches. It is small beside the budget, which is checked only between batches."""
         return min(max(self.budget // 8, 1), BATCH_BYTES)
 
     def pieces(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -48,7 +48,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def disk(self) -> Iterator[Callable[..., Spool]]:
-        """Gives a maker of spools, which all share one file."""
+        """Yield a function that makes spools, which all share one spill file."""
         file = SpillFile(self.folder)
         try:
             yield lambda batches=(): Spool(file, self.checkpoint, batches)

@@ -1,4 +1,4 @@
-"""Sum up a result where it is made, so that two results can be compared in any order and without being collected."""
+"""Checksum a result on the workers, so that two results can be compared in any order without being collected."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SUM_TOLERANCE = 1e-13  # for the rounding of the checksum itself
 class Checksum:
     rows: int = 0
     hashes: int = 0  # the sum of the rows' hashes, in which all but finite floats take part
-    floats: float = 0.0  # the sum of those, each weighted by its row's hash and its column
+    floats: float = 0.0  # the sum of the finite floats, each weighted by its row's hash and its column
     magnitude: float = 0.0  # the same sum, without signs
 
     def __add__(self, other: Checksum) -> Checksum:
@@ -40,7 +40,7 @@ class Checksum:
 
 @dataclass(frozen=True)
 class SumUp:
-    """A sink."""
+    """This sink returns the checksum of a task's rows."""
 
     columns: tuple[Column, ...]
 
@@ -71,7 +71,7 @@ class SumUp:
 def _words(array: pa.Array) -> Array:
     if array.type == NULL:
         return np.zeros(len(array), np.uint64)
-    if not is_comparable(array.type):  # nested values only ever pass through a query, so their text is exact
+    if not is_comparable(array.type):  # Nested values only ever pass through a query, so their text is exact.
         array = pa.array([None if value is None else repr(value) for value in array.to_pylist()], TEXT)
     return row_hashes([array], [array.type], len(array))
 

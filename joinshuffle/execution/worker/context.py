@@ -1,4 +1,4 @@
-"""What the operators of one task share."""
+"""A task's context holds what its operators share."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class TaskContext:
             raise Interrupted("a task was cancelled")
 
     def workspace(self, node_id: int, shared: bool = False) -> Workspace:
-        """A `shared` one is for what all the worker's tasks use together, and so is not divided among them."""
+        """Return an operator's workspace. A `shared` one serves all the worker's tasks, so its budget is undivided."""
         budget = int(self._quota[1] * OPERATOR_SHARE / (1 if shared else self._neighbours))
         max_entries = max(self._settings["exec.max_hash_table_size"], 1)
         return Workspace(

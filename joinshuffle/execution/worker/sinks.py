@@ -1,4 +1,4 @@
-"""Where a task's rows go. What a sink returns is the task's result."""
+"""A sink consumes a task's rows, and what it returns is the task's result."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicat
 from joinshuffle.plan.skew import SkewWatch
 from joinshuffle.sources.writers.parquet_writer import FolderWriter
 
-SINK_INPUT = -1  # where a sink finds its own input among the task's
-_SHARD_ROWS = BATCH_ROWS // 4  # enough to outweigh the fixed cost of a shard
+SINK_INPUT = -1  # A sink finds its own input under this key of the task's inputs.
+_SHARD_ROWS = BATCH_ROWS // 4  # This many rows outweigh the fixed cost of a shard.
 
 
 class Sink(Protocol):

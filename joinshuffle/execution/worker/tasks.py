@@ -1,4 +1,4 @@
-"""The functions that Dask calls on workers.
+"""Dask calls these functions on workers.
 
 An expected failure is a task's value, not its exception, and passes through the tasks after it to the client.
 Dask would log an exception on the worker, as if something were broken.
@@ -41,7 +41,7 @@ _IN_FLIGHT_BYTES = 4 * BATCH_BYTES + SEND_BUFFER_BYTES  # batches being read, pr
 
 @dataclass(frozen=True)
 class Stage:
-    """What all the tasks of a fragment have in common."""
+    """A stage holds what all the tasks of a fragment have in common."""
 
     query_id: str
     root: Node
@@ -51,7 +51,10 @@ class Stage:
     tasks_per_worker: int
 
     def pickled(self) -> bytes:
-        """Once, so that the scheduler passes it on unopened. Children go first, which keeps pickle's stack shallow."""
+        """Pickle the stage once for all its tasks, so that the scheduler passes it on unopened.
+
+        Children go first, which keeps pickle's stack shallow.
+        """
         return pickled((list(self.root.walk())[::-1], self))
 
 
@@ -83,7 +86,10 @@ def _attempt(inputs: Sequence[Any], work: Callable[[], Outcome]) -> Outcome:
 
 
 def run_fragment(pickled_stage: bytes, partition: int, *inputs: Any) -> Outcome:
-    """Each input is a table's split, a list of the outcomes that hold blocks, or one outcome such as a barrier's."""
+    """Run one partition of a stage.
+
+    Each input is a table's split, a list of the outcomes that hold blocks, or one outcome such as a barrier's.
+    """
     return _attempt(inputs, lambda: _run(pickle.loads(pickled_stage)[1], partition, inputs))
 
 
@@ -122,7 +128,10 @@ def choose_bounds(target: Ranged, *samples: Outcome) -> Outcome:
 
 
 def choose_bounds_once(name: str, target: Ranged, *samples: Outcome) -> Outcome:
-    """For a graph that may run many times, even a partition at a time, and whose sample may then differ."""
+    """Choose range bounds, but return the first that were ever chosen under this name.
+
+    A lazy graph may run many times, even a partition at a time, and its sample may then differ.
+    """
     chosen, worker = choose_bounds(target, *samples), get_worker()
     if chosen.failure or not chosen.value.batches:
         return chosen
@@ -144,5 +153,5 @@ def as_list(*outcomes: Outcome) -> list[Outcome]:
 
 
 def without_value(outcome: Outcome) -> Outcome:
-    """What the client needs to know of a task whose rows stay on the cluster."""
+    """Return the metrics and failure alone, which is all the client needs of a task whose rows stay on the cluster."""
     return Outcome(None, outcome.metrics, outcome.failure)

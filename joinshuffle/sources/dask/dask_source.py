@@ -1,4 +1,4 @@
-"""A Dask DataFrame as a source."""
+"""This kind of source opens a Dask DataFrame."""
 
 from distributed import get_client
 

@@ -1,4 +1,4 @@
-"""A Dask DataFrame's meta is only a guess. This learns its types from all its partitions."""
+"""Learn a Dask DataFrame's types from all its partitions, since its meta is only a guess."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _Found = TypeVar("_Found")
 
 
 def open_dask_frame(frame: Any, partitions: int | None, client: Client) -> DaskTable:
-    """Computes the frame once on the cluster, and keeps only what it learns."""
+    """Open the frame as a table. It is computed once on the cluster, for its types, categories and row count."""
     frame = frame.copy() if partitions is None else frame.repartition(npartitions=partitions)
     meta = meta_of(frame)
     named = named_positions(meta)
@@ -44,12 +44,15 @@ def open_dask_frame(frame: Any, partitions: int | None, client: Client) -> DaskT
 
 
 def _expected(name: str, empty: pd.Series) -> pa.Array:
-    """An empty array of the type that the meta promises."""
+    """Return an empty array of the type that the meta promises."""
     return pa.nulls(0) if has_unknown_categories(empty.dtype) else _emptied(to_arrow(name, empty))
 
 
 def with_known_categories(frame: Any, client: Client) -> pd.DataFrame:
-    """The frame's meta. Columns of unknown categories are computed, since no row could say what a missing one is."""
+    """Return the frame's meta, with all categories known.
+
+    Columns of unknown categories are computed, since no row could say what a missing category is.
+    """
     meta = meta_of(frame).copy()
     levels = meta.index.nlevels
     every = [FrameColumn.at(meta, position) for position in range(levels + meta.shape[1])]
@@ -93,7 +96,7 @@ def _of_each_partition(frame: Any, function: Callable[[pd.DataFrame], _Found], c
 def _survey(
     columns: Mapping[str, FrameColumn], expected: Mapping[str, pa.Array], frame: pd.DataFrame
 ) -> tuple[int, dict[str, pa.Array]]:
-    """The number of rows, and an empty array of each column that has values."""
+    """Return a partition's number of rows, and an empty array for each column that has values."""
     found = {}
     for name, column in columns.items() if len(frame) else ():
         array = to_arrow(name, column.of(frame))
@@ -106,7 +109,7 @@ def _survey(
 
 
 def _emptied(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """It keeps the type and the categories."""
+    """Return an empty array with the same type and categories."""
     if isinstance(array, pa.DictionaryArray):
         return pa.DictionaryArray.from_arrays(pa.array([], pa.int32()), array.dictionary, ordered=array.type.ordered)
     return pa.nulls(0, array.type)
@@ -127,7 +130,7 @@ class _AsType:
     type: pa.DataType
 
     def __call__(self, series: pd.Series) -> pa.Array | pa.ChunkedArray:
-        """The frame is computed again for each query, so its values are checked again."""
+        """Convert a partition's column to `type`. It is checked each time, since each query recomputes the frame."""
         array = to_arrow(self.name, series)
         if array.null_count == len(array):
             return pa.nulls(len(array))

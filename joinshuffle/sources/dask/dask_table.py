@@ -1,4 +1,4 @@
-"""A Dask DataFrame as a table. Its own graph makes the partitions, on the cluster."""
+"""Read a Dask DataFrame as a table. Its own graph makes the partitions, on the cluster."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class FrameColumn:
 
     @staticmethod
     def at(meta: pd.DataFrame, position: int) -> FrameColumn:
-        """Positions count the index levels first, and then the columns."""
+        """Return the column at a position. Positions count the index levels first, and then the columns."""
         if (at := position - meta.index.nlevels) < 0:
             return FrameColumn(level=position)
         labels = meta.columns
@@ -68,7 +68,7 @@ class FrameColumn:
 
 
 def _positions(labels: pd.Index, wanted: Hashable) -> list[int]:
-    """Missing labels, such as NaN, equal each other."""
+    """Return the positions that have the wanted label. Missing labels, such as NaN, equal each other."""
     import pandas as pd
 
     if pd.isna(wanted) is True:
@@ -96,7 +96,7 @@ class DaskTable:
         return ColumnStatistics(getattr(encoding, "width", fixed_width(engine_type(encoding.type))) or _TEXT_WIDTH)
 
     def distinct(self, field: str) -> float | None:
-        """Keys are taken to be unique, so that a join is not thought to explode."""
+        """Return the number of categories, or else assume unique values, so that a join is not thought to explode."""
         return self.rows if (known := self.categories(field)) is None else len(known)
 
     def sample(self, fields: Sequence[str]) -> Sample | None:
@@ -112,7 +112,7 @@ class DaskTable:
         return self
 
     def scan_inputs(self, fields: Sequence[str], partitions: int) -> ScanInputs:
-        """The frame's own tasks compute just these fields, as part of the query's graph."""
+        """Return splits for which the frame's own tasks compute just these fields, as part of the query's graph."""
         chosen = {name: self._fields[name] for name in fields}
         optimized = narrowed(self._frame, [column for column, _ in chosen.values()]).optimize()
         keys = optimized.__dask_keys__()  # Dask may have merged or split partitions.
@@ -123,7 +123,7 @@ class DaskTable:
 
 
 def narrowed(frame: Any, columns: Sequence[FrameColumn]) -> Any:
-    """The frame with just these columns, so that Dask makes no others.
+    """Return the frame with just these columns where possible, so that Dask makes no others.
 
     Dask cannot choose among repeated or missing labels, and takes a list of booleans for a choice of rows.
     """

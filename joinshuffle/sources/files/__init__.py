@@ -1,4 +1,4 @@
-"""Files of any format, on any filesystem: finding them, opening them, and noticing when they change.
+"""This package finds files of any format on any filesystem, opens them, and notices when they change.
 
 It may import the loose modules of `sources`, other than `opening`.
 """

@@ -1,4 +1,4 @@
-"""Telling whether a file is still the one that was listed, though its size and time may be the same."""
+"""Tell whether a file is still the one that was listed, which its size and time alone cannot prove."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _COARSEST_CLOCK_NS = 2 * 10**9  # FAT keeps times in steps of two seconds
 
 
 def footer_fingerprint(stream: IO[bytes], size: int) -> str:
-    """Hashes a Parquet file's size and footer. Bucketed folders store the result, so it never changes."""
+    """Hashes a Parquet file's size and footer. Bucketed folders store the result, so the formula must not change."""
     stream.seek(size - _TRAILER_BYTES)
     length = min(int.from_bytes(stream.read(4), "little"), size - _TRAILER_BYTES)
     stream.seek(size - _TRAILER_BYTES - length)
@@ -39,9 +39,10 @@ def fingerprint(stream: IO[bytes], size: int) -> str:
 class _Stamp(NamedTuple):
     size: int
     modified: int
-    changed: int  # no program can set this time back
+    changed: int  # No program can set this time back.
     inode: int
-    disk: tuple[str, int]  # a device's number means something only on its own machine
+    # This is the host and the device, since a device's number means something only on its own machine.
+    disk: tuple[str, int]
 
     @classmethod
     def of(cls, path: str) -> _Stamp:
@@ -52,7 +53,7 @@ class _Stamp(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalVersion:
-    """Two of these that one machine made are equal only if the file was not touched in between."""
+    """Identifies a local file's content. Two from one machine are equal only if the file was untouched in between."""
 
     stamp: _Stamp
     fingerprint: str
@@ -65,7 +66,7 @@ class LocalVersion:
         return cls(stamp, (_read_fingerprint if is_recent else _kept_fingerprint)(path, stamp))
 
     def describes(self, path: str) -> bool:
-        """Whether the file has this content. Another machine may see a copy, with its own inode and times."""
+        """Tells whether the file has this content. Another machine may see a copy, with its own inode and times."""
         listed, now = self.stamp, _Stamp.of(path)
         if now._replace(disk=listed.disk) == listed:
             return True

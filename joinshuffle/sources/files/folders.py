@@ -1,4 +1,4 @@
-"""Looking into folders, with as few requests to an object store as will do."""
+"""List folders, with as few requests to an object store as will do."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FAULTS = {getattr(errno, name) for name in ("EIO", "EREMOTEIO", "EBUSY", "ETIME
 
 
 def is_hidden(path: str) -> bool:
-    """Whether readers of Parquet folders skip it. As in Spark, a partition's folder may start with _."""
+    """Tells whether readers of Parquet folders skip the path. As in Spark, a partition's folder may start with _."""
     return any(
         part.startswith(".") or (part.startswith("_") and "=" not in part) or part == _DISK_FOLDER
         for part in path.split("/")
@@ -36,7 +36,10 @@ def with_parents(folders: Iterable[str]) -> set[str]:
 
 @contextlib.contextmanager
 def unless_refused() -> Iterator[None]:
-    """Skips a look that the credentials do not allow. Each store refuses in its own way, so only faults are raised."""
+    """Skips a request that the credentials do not allow.
+
+    Each store refuses in its own way, so all errors are ignored but for connection and I/O faults.
+    """
     try:
         yield
     except Exception as problem:
@@ -45,7 +48,7 @@ def unless_refused() -> Iterator[None]:
 
 
 class Folders:
-    """One look at a filesystem. It remembers the names in each folder that it lists."""
+    """Lists the folders of a filesystem, and remembers the names in each."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -59,7 +62,7 @@ class Folders:
         except PermissionError:
             if not self.location.is_object_store:
                 raise
-            return {"name": path, "type": "directory"}  # credentials for t/* may not ask about t itself
+            return {"name": path, "type": "directory"}  # Credentials for t/* may not ask about t itself.
 
     def entries(self, folder: str) -> Iterator[Entry]:
         """Gives what is in the folder. An object store lists a whole tree at once, and gives all files below it."""
@@ -85,7 +88,10 @@ class Folders:
         return self.listed[folder]
 
     def names_starting(self, folder: str, prefix: str) -> set[str]:
-        """An object store is asked for these alone, since the folder may hold millions of others."""
+        """Gives the folder's names that start with `prefix`.
+
+        An object store is asked for these alone, since the folder may hold millions of others.
+        """
         if folder in self.listed or not self.location.is_object_store:
             return {name for name in self.names(folder) if name.startswith(prefix)}
         try:

@@ -1,4 +1,4 @@
-"""What a file's name says about its format and its compression."""
+"""Tell a file's format and compression from its name."""
 
 import zipfile
 from collections.abc import Callable
@@ -49,16 +49,19 @@ _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
 
 
 def decompressor(path: str) -> Callable[[Any], Any] | None:
-    """A function from the file's stream to its decompressed stream, or None if the file is not compressed."""
+    """Returns a function that decompresses the file's stream, or None if the file is not compressed."""
     return _DECOMPRESSORS.get(path.rpartition(".")[2].lower())
 
 
 def format_suffix(path: str) -> str:
-    """The last suffix that is not a compression's: "csv" for t.CSV.gz, and "" for t.gz."""
+    """Returns the last suffix that is not a compression's: "csv" for t.CSV.gz, and "" for t.gz."""
     suffixes = path.rpartition("/")[2].lower().split(".")[1:]
     return next((suffix for suffix in reversed(suffixes) if suffix not in _DECOMPRESSORS), "")
 
 
 def format_of(path: str) -> str:
-    """A file with no known suffix is Parquet, unless it is compressed: Parquet has its compression inside."""
+    """Returns the format that a file's name implies.
+
+    With no known suffix it is Parquet, or CSV if it is compressed, since Parquet has its compression inside.
+    """
     return _FORMATS.get(format_suffix(path), CSV if decompressor(path) else PARQUET)

@@ -1,4 +1,4 @@
-"""Columns whose values are in the names of folders, as in year=2024/city=K%C3%B6ln/part-0.parquet."""
+"""Read Hive partition columns from the names of folders, as in year=2024/city=K%C3%B6ln/part-0.parquet."""
 
 import contextlib
 import re
@@ -21,7 +21,10 @@ _TYPES = ((re.compile(r"0|-?[1-9][0-9]*"), pa.int64()), (re.compile(r"[0-9]{4}-[
 
 
 def folder_constants(stored: Mapping[File, Collection[str]]) -> dict[File, Constants]:
-    """`stored` has each file's own columns, which win over a folder of the same name."""
+    """Returns the values that each file's folders name.
+
+    `stored` has each file's own columns, which win over a folder of the same name.
+    """
     texts = {file: _named_in_path(file, names) for file, names in stored.items()}
     fields = dict.fromkeys(field for own in texts.values() for field in own)
     values = {field: _typed({own.get(field) for own in texts.values()}) for field in fields}
@@ -40,7 +43,7 @@ def _typed(texts: Collection[str | None]) -> dict[str | None, pa.Scalar]:
     present = [text for text in texts if text is not None]
     for pattern, kind in _TYPES:
         if present and all(map(pattern.fullmatch, present)):
-            with contextlib.suppress(pa.ArrowInvalid):  # too large, or no such day
+            with contextlib.suppress(pa.ArrowInvalid):  # A number may be too large, or a day may not exist.
                 array = array.cast(kind)
     return dict(zip(texts, array, strict=True))
 
@@ -50,7 +53,7 @@ def with_constants(schema: pa.Schema, constants: Constants) -> pa.Schema:
 
 
 def unstored(constants: Constants, field: str, rows: int) -> pa.Array:
-    """A field that the file itself does not have."""
+    """Returns the values of a field that the file does not store: its folder's value, or else NULLs."""
     return pa.repeat(constants[field], rows) if field in constants else pa.nulls(rows)
 
 
@@ -66,7 +69,7 @@ def _holds(wanted: Range, value: pa.Scalar) -> bool:
 
 
 def constant_statistics(files: Sequence[tuple[pa.Scalar, int]]) -> ColumnStatistics:
-    """From each file's value and rows."""
+    """Returns a partition column's statistics, from each file's value and number of rows."""
     rows = sum(count for _, count in files)
     present = sorted({value for value, count in files if count and value.is_valid}, key=bound_of)
     if not present:

@@ -1,4 +1,4 @@
-"""Finding the files that a path, a glob or a list of them stands for."""
+"""Find the files that a path, a glob or a list of them stands for."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Listing:
         return ", ".join(shown) + (", ..." if len(self.members) > 3 else "")
 
     def files(self) -> list[File]:
-        """As they are now, in the table's order. Markers, hidden files and files of no bytes are left out."""
+        """Lists the files afresh, in the table's order. Markers, hidden files and empty files are left out."""
         files = sorted(self._settled_files(), key=_natural_order)
         if not files:
             raise Error(f"there are no Parquet files or CSV files in {self}")
@@ -65,7 +65,7 @@ class Listing:
         return [file for file in files if file.size]
 
     def _settled_files(self) -> list[File]:
-        """A write can commit while a folder is being listed, so a listing counts once it agrees with the one before."""
+        """Lists the files until a listing agrees with the one before, since a write can commit during a listing."""
         earlier: frozenset[str] | None = None
         for _ in range(_ATTEMPTS):
             look = _Look(self.location, self.members)
@@ -82,7 +82,7 @@ class Listing:
         raise Error(f"the files of {self} keep changing while they are listed; run the query again")
 
     def _described(self, entry: Entry) -> File | None:
-        """Gives None if the file has gone since it was listed."""
+        """Describes a listed file, or returns None if it has gone since."""
         reporting = self.location.reporting(f"cannot read {self.location.at(entry['name'])}", "")
         with reporting, contextlib.suppress(FileNotFoundError):
             return self.location.file(entry)
@@ -90,7 +90,7 @@ class Listing:
 
 
 class _Look:
-    """One pass over a table's paths. `entries` has the files found, but for those that an unfinished write hides."""
+    """Lists a table's paths once. `entries` has the files found, except those that an unfinished write hides."""
 
     def __init__(self, location: Location, members: Sequence[_Member]) -> None:
         self._location, self._folders = location, Folders(location)
@@ -115,7 +115,10 @@ class _Look:
         self.entries = {path: entry for path, entry in found.items() if path not in hidden}
 
     def check(self, is_unchanged: bool) -> None:
-        """Refuses the files of a table with a log. A remote table's parents are asked only when its files change."""
+        """Refuses a table with a transaction log, such as Delta, and a pattern that matches nothing.
+
+        A remote table's parent folders are searched for a log only when its files change.
+        """
         folders = {*self._parents, *self._searched, *map(self._real, self._searched)}
         candidates = with_parents(map(posixpath.normpath, folders) if self._location.is_local else folders)
         if is_unchanged and not self._location.is_local:
@@ -140,7 +143,7 @@ class _Look:
 
     def _walk(self, entry: Entry) -> Iterator[Entry]:
         name = entry["name"]
-        if entry.get("islink"):  # a listing describes a link itself, while `info` follows it
+        if entry.get("islink"):  # A listing describes a link itself, while `info` follows it.
             self._links.add(name)
             entry = self._location.filesystem.info(name)
         if entry["type"] == "file":
@@ -150,12 +153,12 @@ class _Look:
                 if not is_hidden(child["name"][len(name) :]):
                     try:
                         yield from self._walk(child)
-                    except FileNotFoundError:  # a write may just have removed it, but a broken link is an error
+                    except FileNotFoundError:  # A write may just have removed the file, but a broken link is an error.
                         if not self._location.is_local or os.path.lexists(child["name"]):
                             raise
 
     def _list_between(self, root: str, files: Collection[str]) -> None:
-        """One listing of each folder that a pattern went through is cheaper than asking for each marker and log."""
+        """Lists each folder that a pattern went through, which is cheaper than asking for each marker and log."""
         between = with_parents(map(posixpath.dirname, files)) - with_parents([root])
         self._location.map(self._folders.names, list(between))
 
@@ -190,9 +193,12 @@ class _Look:
 
 
 def _member(location: Location) -> _Member:
-    """As much of the path as exists is taken literally, so a real name with * or [ in it wins over the pattern."""
+    """Splits a path into a literal part and a glob pattern.
+
+    As much of the path as exists is taken literally, so a real name with * or [ in it wins over the pattern.
+    """
     path = location.path
-    if not location.is_web:  # on the web, ? starts a query
+    if not location.is_web:  # On the web, ? starts a query.
         with location.reporting(f"cannot list {location}", "no such file or folder"):
             while glob.has_magic(path) and not location.filesystem.exists(path):
                 path = posixpath.dirname(path)
@@ -200,5 +206,5 @@ def _member(location: Location) -> _Member:
 
 
 def _natural_order(file: File) -> tuple[list[str | int], str]:
-    """A sort key under which part.2 comes before part.10."""
+    """Returns a sort key under which part.2 comes before part.10."""
     return [int(part) if index % 2 else part for index, part in enumerate(_DIGITS.split(file.name))], file.name

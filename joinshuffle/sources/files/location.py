@@ -1,4 +1,4 @@
-"""Where a table's files are, opening them, and noticing when they change."""
+"""A location says where a table's files are, opens them, and notices when they change."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _Result = TypeVar("_Result")
 
 
 class File(NamedTuple):
-    """One file as it was when it was listed."""
+    """Describes one file as it was when it was listed."""
 
     name: str  # what follows the location's path: "/a/b.parquet", or "" if the location is this file
     size: int
@@ -49,10 +49,13 @@ def _remote_version(entry: Mapping[str, Any]) -> object:
 
 @dataclass(frozen=True, repr=False)
 class Location:
-    """A file or folder. Messages show `str(location)` or `shown(file)`, never `path`, which may hold credentials."""
+    """A location is a file or folder on a filesystem.
+
+    Messages show `str(location)` or `shown(file)`, never `path`, which may hold credentials.
+    """
 
     filesystem: fsspec.AbstractFileSystem
-    path: str  # absolute, since workers have other working directories
+    path: str  # It is absolute, since workers have other working directories.
     secrets: tuple[str, ...] = ()
 
     @classmethod
@@ -64,17 +67,18 @@ class Location:
         if "://" not in text:
             if storage_options:
                 raise Error(f"storage_options are for URLs such as s3://bucket/folder, and {text} is a local path")
-            return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(text))  # "::" is no chain of URLs here
+            # In a local path, "::" does not chain URLs.
+            return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(text))
         secrets = secrets_of(text, storage_options or {})
         try:
             filesystem, path = fsspec.core.url_to_fs(text, **(storage_options or {}))
-        except Exception as problem:  # for a missing package, fsspec's message says which to install
+        except Exception as problem:  # For a missing package, fsspec's message says which to install.
             raise Error(f"cannot open {without_credentials(text)}: {redacted_message(problem, secrets)}") from None
         return cls(filesystem, path.rstrip("/") or path, secrets)
 
     @classmethod
     def for_writing(cls, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Location:
-        """Where a link points, so that the checks see the folder itself."""
+        """Parses a path to write to. Local links are resolved, so that the checks see the folder itself."""
         if not isinstance(path, str | os.PathLike):
             raise Error(f"the place to write must be a path, not {type(path).__name__}")
         location = cls.parse(os.fsdecode(path), storage_options)
@@ -88,7 +92,7 @@ class Location:
 
     @property
     def is_object_store(self) -> bool:
-        """Such a store has no folders and cannot rename."""
+        """Tells whether the filesystem is an object store, which has no folders and cannot rename."""
         return bool(self.filesystem.async_impl)
 
     @property
@@ -99,7 +103,7 @@ class Location:
         return replace(self, path=path)
 
     def map(self, call: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-        """Makes an object store's requests side by side. None is under way any more when this returns or raises."""
+        """Applies `call` to each item, in parallel on an object store. All calls have ended when this does."""
         if not self.is_object_store or len(items) < 2:
             return list(map(call, items))
         with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
@@ -139,7 +143,7 @@ class Location:
 
     @contextmanager
     def open(self, file: File) -> Iterator[Any]:
-        """The file for Arrow to read. Failures while it is open become errors that name it, and so does a change."""
+        """Opens the file for Arrow to read. A failure or a change while it is open becomes an error that names it."""
         path = self.path + file.name
         missing = f"the file is gone, as after an overwrite, or a worker cannot see it. {SHARED_PATHS}"
         with self.reporting(f"cannot read {self.shown(file)}", missing):

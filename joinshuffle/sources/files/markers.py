@@ -1,4 +1,4 @@
-"""The empty files that say which files are the table while a write is unfinished. docs/writing.md has the format."""
+"""Markers are empty files that say which files are the table during a write. docs/writing.md has the format."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _DATA_FILE = re.compile(r"(?:^|/)part-[0-9]+-([0-9a-f]{16})\.parquet$")
 
 
 class WriteId(NamedTuple):
-    """One write to one folder. A write that began later sorts later."""
+    """Identifies one write to one folder. A write that began later sorts later."""
 
     folder: str
     number: int
@@ -54,7 +54,7 @@ def table_folders(folder: str) -> Iterator[str]:
 
 
 class Markers:
-    """The unfinished writes of one folder."""
+    """Reads the markers of one folder's unfinished writes."""
 
     def __init__(self, folders: Folders, folder: str) -> None:
         self.folder = folder
@@ -71,7 +71,7 @@ class Markers:
         return WriteId(self.folder, number, uuid.uuid4().hex[-16:])
 
     def hides(self, path: str) -> bool:
-        """Whether a file of this folder or its partitions is replaced, or not yet committed."""
+        """Tells whether a file of this folder or its partitions is replaced, or not yet committed."""
         if self.committed:
             return token_of(path) != self.committed.token and path.lower().endswith(PARQUET_SUFFIXES)
         return token_of(path) in self._placing

@@ -1,4 +1,4 @@
-"""Recognising the folders of Delta, Iceberg and their like, where a log says which files and rows are the table."""
+"""Recognize the folders of Delta, Iceberg and their like, where a log says which files and rows are the table."""
 
 import posixpath
 import re
@@ -41,7 +41,10 @@ def refuse_writing_into(folders: Folders, candidates: Collection[str], files: Co
 
 
 def _format_of(folders: Folders, folder: str, has_data: bool) -> str | None:
-    """A hidden log's name is sign enough if it cannot be listed, or if data lies beside it, as in a first write."""
+    """Returns the table format whose log the folder has, or None.
+
+    A hidden log's name is sign enough if it cannot be listed, or if data lies beside it, as in a first write.
+    """
     for kind, log, pattern in _LOGS:
         is_log = False
         with unless_refused():

@@ -1,4 +1,4 @@
-"""A pyarrow Table or RecordBatch as a source."""
+"""This kind of source opens a pyarrow Table or RecordBatch."""
 
 import pyarrow as pa
 

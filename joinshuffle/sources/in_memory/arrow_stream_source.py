@@ -1,4 +1,4 @@
-"""Anything that gives a stream of Arrow batches, such as a Polars DataFrame or a DuckDB result, as a source."""
+"""This kind of source opens any stream of Arrow batches, such as a Polars DataFrame or a DuckDB result."""
 
 import pyarrow as pa
 

@@ -1,4 +1,4 @@
-"""A pandas DataFrame as a source."""
+"""This kind of source opens a pandas DataFrame."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The manifest that makes a folder of Parquet files a bucketed table. docs/buckets.md describes the format.
+"""A manifest makes a folder of Parquet files a bucketed table. docs/buckets.md describes the format.
 
 A folder counts as bucketed only if its files are exactly those that the manifest lists, with the same footers.
 Otherwise it is an ordinary folder, and is read whole.
@@ -20,7 +20,7 @@ from joinshuffle.settings import MAX_PARTITIONS
 from joinshuffle.sources.files.fingerprints import footer_fingerprint
 from joinshuffle.sources.files.location import File, Location
 
-MANIFEST = "_joinshuffle.json"  # readers of Parquet folders skip names that start with _
+MANIFEST = "_joinshuffle.json"  # Readers of Parquet folders skip names that start with _.
 _FORMAT_VERSION = 1
 _HASH = "xxh64-canonical-top20-runs"
 
@@ -34,7 +34,7 @@ class Bucketing:
     def checked(
         schema: pa.Schema, distributed_by: Any, buckets: Any, default_count: int, called: str = "buckets"
     ) -> Bucketing | None:
-        """From the arguments of `register` and `to_parquet`."""
+        """Check the arguments of `register` or `to_parquet`, and return their bucketing, or None if there is none."""
         if distributed_by is None:
             if buckets is not None:
                 raise Error("buckets needs distributed_by, the columns to hash on")
@@ -46,7 +46,7 @@ class Bucketing:
 
 
 def key_fields(schema: pa.Schema, names: Any) -> tuple[str, ...]:
-    """The schema's own spelling of one name or a list of names."""
+    """Check one key name or a list of them, and return them in the schema's own spelling."""
     names = [names] if isinstance(names, str) else names
     if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
         raise Error(f"the columns to hash on must be a name or a list of names, not {names!r}")
@@ -62,7 +62,7 @@ def key_fields(schema: pa.Schema, names: Any) -> tuple[str, ...]:
 
 
 def manifest(bucketing: Bucketing, schema: pa.Schema, files: Mapping[str, tuple[int, str]]) -> bytes:
-    """`files` has each file's bucket and fingerprint, by name."""
+    """Return the manifest as JSON. `files` has each file's bucket and fingerprint, by name."""
     content = {
         "format_version": _FORMAT_VERSION,
         "hash": _HASH,
@@ -82,7 +82,7 @@ def _checksum(content: Mapping[str, Any]) -> str:
 
 
 def stored_buckets(location: Location, files: Collection[File]) -> tuple[Bucketing, dict[File, int]] | None:
-    """How the folder is bucketed, and each file's bucket; None if that cannot be relied on."""
+    """Return how the folder is bucketed and each file's bucket, or None if the manifest cannot be relied on."""
     if not all(file.name for file in files):
         return None
     try:

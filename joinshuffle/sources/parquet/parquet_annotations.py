@@ -1,4 +1,4 @@
-"""The logical types of a Parquet file that Arrow reads as their bare storage."""
+"""Restore the logical types of a Parquet file that Arrow reads as their bare storage."""
 
 import json
 import re
@@ -20,12 +20,12 @@ from joinshuffle.plan.types import (
     tagged,
 )
 
-# These called every time of day a time in UTC.
+# These writers marked every time of day as a time in UTC.
 _KNOWS_NO_LOCAL_TIME = re.compile(r"parquet-cpp(-arrow)? version (1?\d|2[01])\.")
 
 
 def annotated(schema: pa.Schema, metadata: pq.FileMetaData) -> pa.Schema:
-    """Arrow's schema of the file, with those types put back at any depth."""
+    """Return Arrow's schema of the file, with the logical types put back at any depth."""
     geometries, leaf = _geoparquet_columns(metadata), -1
 
     def visit(field: pa.Field) -> pa.Field:
@@ -79,13 +79,13 @@ def _leaf(field: pa.Field, metadata: pq.FileMetaData, leaf: int) -> pa.Field:
 
 
 def _is_variant(field: pa.Field, metadata: pq.FileMetaData) -> bool:
-    """pyarrow shows the annotation of a group only in the text of the schema."""
+    """Tell whether a field is a VARIANT. pyarrow shows a group's annotation only in the text of the schema."""
     has_its_shape = pa.types.is_struct(field.type) and field.type.get_field_index("metadata") >= 0
     return has_its_shape and f" {field.name} (Variant" in str(metadata.schema)
 
 
 def _geoparquet_columns(metadata: pq.FileMetaData) -> dict[str, dict[str, Any]]:
-    """GeoParquet names its columns in the file's metadata. Other programs may use the same key for something else."""
+    """Return the WKB columns that GeoParquet metadata names. Other programs may use its key for something else."""
     try:
         columns = json.loads((metadata.metadata or {})[b"geo"])["columns"]
         return {name: column for name, column in columns.items() if column["encoding"] == "WKB"}

@@ -1,4 +1,4 @@
-"""What a Parquet file's footer says about its columns, and which row groups that rules out."""
+"""Read what a Parquet file's footer says about its columns, and which row groups that rules out."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from joinshuffle.sources.parquet.parquet_annotations import annotated
 from joinshuffle.sources.table import Range
 
 _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
-# These compared the bytes of decimals in the wrong order.
+# These writers compared the bytes of decimals in the wrong order.
 _MISORDERS_DECIMALS = re.compile(r"parquet-cpp(-arrow)? version [0-3]\.|parquet-mr(?! version (1\.\d\d|[2-9]))")
 
 
@@ -57,7 +57,7 @@ class Footer:
         return StoredColumn(self, field) if field in self.leaves else None
 
     def groups_within(self, groups: Iterable[int], ranges: Sequence[Range]) -> list[int]:
-        """Those of `groups` that may have a row inside all of `ranges`."""
+        """Return those of `groups` that may have a row inside all of `ranges`."""
         for wanted in ranges:
             column = self.column(wanted.field)
             groups = column.groups_within(groups, wanted) if column else []
@@ -65,7 +65,7 @@ class Footer:
 
 
 class StoredColumn:
-    """One field of one file."""
+    """Describes one field of one file, from the footer."""
 
     def __init__(self, footer: Footer, field: str) -> None:
         self._footer = footer
@@ -77,7 +77,7 @@ class StoredColumn:
         return self._footer.groups[group].column(self.leaves[0])
 
     def _statistics(self, group: int) -> pq.Statistics | None:
-        """Those of a nested column describe its items, not its rows."""
+        """Return a row group's statistics, or None for a nested column, where they describe items and not rows."""
         return None if pa.types.is_nested(self.kind) else self._chunk(group).statistics
 
     def encoded_bytes(self, group: int) -> int:
@@ -91,7 +91,7 @@ class StoredColumn:
 
     @property
     def is_categorical_text(self) -> bool:
-        """Read as a dictionary, it keeps the order of its categories."""
+        """Tell whether this is categorical text, which keeps its categories' order if read as a dictionary."""
         declared = self._footer.schema.field(self.name).type
         return pa.types.is_dictionary(declared) and self._stored.physical_type == "BYTE_ARRAY" and is_bytes(self.kind)
 
@@ -99,7 +99,7 @@ class StoredColumn:
         return any("DICTIONARY" in encoding for encoding in self._chunk(group).encodings)
 
     def is_repetitive_text(self, groups: Sequence[int]) -> bool:
-        """Whether to read it as a dictionary: ten times faster if it is stored as one, ten times slower if not.
+        """Tell whether to read this as a dictionary: ten times faster if it is stored as one, ten times slower if not.
 
         A value that is written out takes four bytes for its length alone, so fewer than that means mostly codes.
         """
@@ -111,12 +111,15 @@ class StoredColumn:
         return bool(sum(map(self.encoded_bytes, groups)) < 4 * values)
 
     def extremes(self, group: int) -> tuple[Bound, Bound] | None:
-        """No value but NaN lies outside these. They need not occur, since writers shorten long text."""
+        """Return a row group's lower and upper bound, or None if they are unknown.
+
+        No value but NaN lies outside them. They need not occur, since writers shorten long text.
+        """
         statistics = self._statistics(group)
         if self._decode is None or statistics is None or not statistics.has_min_max:
             return None
         low, high = self._decode(statistics.min_raw), self._decode(statistics.max_raw)
-        return (low, high) if low <= high else None  # old writers let NaN in
+        return (low, high) if low <= high else None  # Old writers let NaN into the statistics.
 
     def groups_within(self, groups: Iterable[int], wanted: Range) -> list[int]:
         groups = [group for group in groups if self.known_nulls(group) < self._footer.groups[group].num_rows]
@@ -124,7 +127,7 @@ class StoredColumn:
             return groups
         low, high = (bound_of(end) if end is not None and end.is_valid else None for end in (wanted.low, wanted.high))
         if pa.types.is_floating(self.kind) and (high is None or math.isnan(high)):
-            return groups  # NaN is wanted, as it is above every number, and statistics leave it out
+            return groups  # The range includes NaN, which is above every number, and statistics leave NaN out.
 
         def may_match(group: int) -> bool:
             if (extremes := self.extremes(group)) is None:
@@ -139,7 +142,7 @@ class StoredColumn:
 
     @cached_property
     def _decode(self) -> Callable[[Any], Bound] | None:
-        """From a raw statistic to a bound; None where the order of the statistics is not known to be ours."""
+        """Return a function from a raw statistic to a bound, or None if the statistics' order may not be ours."""
         kind, physical, logical = self.kind, self._stored.physical_type, self._stored.logical_type
         if pa.types.is_unsigned_integer(kind):
             return lambda raw: raw % (1 << int(physical.removeprefix("INT")))

@@ -1,4 +1,4 @@
-"""A sample of a Parquet table.
+"""Sample the rows of a Parquet table.
 
 Arrow cannot seek within a row group, so rows come in runs: the first rows of a few groups, one group from each equal
 stretch of the table. Every column is read at the same rows.
@@ -26,7 +26,7 @@ from joinshuffle.sources.sampling import distinct_from, generator, sampled_posit
 
 _DECODED_ROWS = 1 << 18
 _RUNS = 16
-_REMOTE_RUNS = 4  # each costs a round trip or two
+_REMOTE_RUNS = 4  # Each remote run costs a round trip or two.
 
 
 class _Run(NamedTuple):
@@ -72,7 +72,7 @@ class ParquetSampler:
 
     @property
     def covers_table(self) -> bool:
-        """Whether every row had the same chance."""
+        """Tell whether every row had the same chance of being sampled."""
         return self._decoded_rows == self._table_rows
 
     def sample(self, field: str, kind: pa.DataType) -> pa.Array:
@@ -85,7 +85,7 @@ class ParquetSampler:
         return concatenated(parts) if parts else nulls(0, kind)
 
     def distinct(self, field: str, kind: pa.DataType) -> float:
-        """Neighbouring rows often repeat a value, so a whole stretch of rows counts as one draw."""
+        """Estimate the distinct values. Neighbouring rows often repeat one, so a stretch of rows counts as one draw."""
         step = -(-self._decoded_rows // _RUNS)
         draws = []
         for run in self._runs:
@@ -106,7 +106,7 @@ class ParquetSampler:
 
 
 def is_sorted(sample: pa.Array) -> bool:
-    """Whether the values mostly rise or mostly fall, so that the first rows of a group are unlike the others."""
+    """Tell whether the values mostly rise or mostly fall, so that the first rows of a group are unlike the others."""
     present = decoded(sample).drop_null()
     if len(present) < 2:
         return False

@@ -1,4 +1,4 @@
-"""Parquet files as a source."""
+"""This kind of source opens Parquet files."""
 
 from joinshuffle.sources.files.formats import PARQUET
 from joinshuffle.sources.parquet.parquet_table import ParquetTable

@@ -1,4 +1,4 @@
-"""Reading Parquet, on a worker."""
+"""Read a split of a Parquet table, on a worker."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn, open_reader
 from joinshuffle.sources.table import Range
 
-_BUFFER_BYTES = 1 << 16  # without a buffer Arrow loads each column of a row group whole
+_BUFFER_BYTES = 1 << 16  # Without a buffer, Arrow loads each column of a row group whole.
 _TRIAL_ROWS = 32
 _WARY_ROWS = 256
 
 
 class Piece(NamedTuple):
-    """Rows `start` to `stop` of one file."""
+    """A piece is rows `start` to `stop` of one file."""
 
     file: File
     start: int
@@ -94,7 +94,7 @@ class GroupReader:
         )
 
     def read(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        """Rows `start` to `stop` of the row group. Arrow cannot seek, so it decodes the rows before them too."""
+        """Yield rows `start` to `stop` of the row group. Arrow cannot seek, so it decodes the rows before them too."""
         if not self._leaves:
             for first in range(start, stop, BATCH_ROWS):
                 yield pa.RecordBatch.from_struct_array(pa.nulls(min(BATCH_ROWS, stop - first), pa.struct([])))
@@ -124,7 +124,7 @@ class GroupReader:
         raise pa.ArrowInvalid(f"row group {group} has fewer rows than the footer says")
 
     def _step(self, remaining: int, encoded_width: float) -> int:
-        """How many rows to decode next, so that the remaining ones come in equal parts."""
+        """Return how many rows to decode next, so that the remaining ones come in equal parts."""
         width = self._fixed_width + max(encoded_width, self._seen_width or 0, 1)
         most = min(_TRIAL_ROWS if self._seen_width is None else BATCH_ROWS, max(int(BATCH_BYTES / width), 1))
         parts = -(-remaining // most)
@@ -132,7 +132,10 @@ class GroupReader:
 
 
 def _check_codes(array: pa.DictionaryArray) -> None:
-    """Arrow passes on the codes of a corrupt page as they are, and kernels index by them unchecked."""
+    """Raise if a dictionary code is out of range.
+
+    Arrow passes on the codes of a corrupt page as they are, and kernels index by them unchecked.
+    """
     codes = values(array.indices, f"uint{array.type.index_type.bit_width}")
-    if codes.max() >= len(array.dictionary):  # perhaps only under a NULL, which the slower check allows
+    if codes.max() >= len(array.dictionary):  # The bad code may lie under a NULL, which the slower check allows.
         array.validate(full=True)

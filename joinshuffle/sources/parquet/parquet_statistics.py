@@ -1,4 +1,4 @@
-"""Estimates for a column of a Parquet table."""
+"""Estimate the statistics of a column of a Parquet table."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +19,7 @@ from joinshuffle.sources.sampling import unless_unreadable
 _HEADS = 3  # row groups whose first rows are read
 _HEAD_ROWS = 256
 _STEPS = 32
-REMOTE_READERS = 16  # a small read costs round trips, not work
+REMOTE_READERS = 16  # A small read costs round trips, not work.
 
 _Chunk = tuple[File, StoredColumn, int]  # a column in one row group
 _Span = tuple[Bound, Bound, int]  # its least and greatest value, and how many values it has
@@ -57,7 +57,10 @@ def column_statistics(
 
 
 def stored_categories(location: Location, footers: Mapping[File, Footer], field: str, ordered: bool) -> pa.Array | None:
-    """Writers store a categorical's whole dictionary with each row group. An order holds only if all agree on it."""
+    """Return a column's categories, from the whole dictionary that writers store with each row group.
+
+    An order holds only if all row groups agree on it.
+    """
     chunks = [
         (file, column, group)
         for file, footer in footers.items()
@@ -88,7 +91,7 @@ def stored_categories(location: Location, footers: Mapping[File, Footer], field:
 
 
 def _spans(chunks: Sequence[_Chunk], counts: Sequence[int]) -> list[_Span]:
-    """Ascending; none unless every row group has one."""
+    """Return the row groups' spans in ascending order, or an empty list unless every row group has one."""
     spans = []
     for (_, column, group), count in zip(chunks, counts, strict=True):
         if (extremes := column.extremes(group)) is None:
@@ -98,7 +101,7 @@ def _spans(chunks: Sequence[_Chunk], counts: Sequence[int]) -> list[_Span]:
 
 
 def _steps(spans: Sequence[_Span], kind: pa.DataType) -> tuple[tuple[pa.Scalar, float], ...]:
-    """Row groups that mostly lie apart are a histogram."""
+    """Return a histogram made of the row groups' spans, or nothing if they mostly overlap."""
     middle = len(spans) // 2
     if not middle or 2 * sum(high <= spans[middle][0] for _, high, _ in spans[:middle]) <= middle:
         return ()
@@ -117,7 +120,10 @@ def _head(location: Location, footers: Mapping[File, Footer], chunk: _Chunk) -> 
 
 
 def _dictionary_size(heads: Sequence[pa.Array], kind: pa.DataType, groups: int) -> float | None:
-    """The first rows of a row group come with its whole dictionary. If those read mostly agree, so will the rest."""
+    """Estimate the distinct values from the dictionaries of a few row groups, or return None if they differ much.
+
+    The first rows of a row group come with its whole dictionary. If those read mostly agree, so will the rest.
+    """
     if not all(pa.types.is_dictionary(head.type) for head in heads):
         return None
     dictionaries = [to_plain(head.dictionary, kind) for head in heads]

@@ -1,4 +1,4 @@
-"""A Parquet file or folder, as the client knows it: by its footers."""
+"""The client knows a Parquet file or folder by its footers, and plans and cuts its splits from them."""
 
 from __future__ import annotations
 
@@ -156,7 +156,10 @@ class ParquetTable(ClientTable):
 
 
 def _with_ordered_categoricals(schema: pa.Schema, footers: Mapping[File, Footer]) -> pa.Schema:
-    """A column that is ordered in any file stays so, or it would sort by value where the files' types differ."""
+    """Make a column an ordered categorical if it is one in any file.
+
+    Otherwise it would sort by value where the files' types differ.
+    """
     ordered = {field.name for footer in footers.values() for field in footer.schema if is_ordered(field.type)}
     return pa.schema(
         field.with_type(pa.dictionary(pa.int32(), field.type, ordered=True))

@@ -1,4 +1,4 @@
-"""A query's result in types that Arrow can write to Parquet and read back."""
+"""Give a query's result types that Arrow can write to Parquet and read back."""
 
 from dataclasses import replace
 
@@ -35,7 +35,10 @@ def _writable(name: str, column: Column) -> Column:
 
 
 def _is_writable(column: Column) -> bool:
-    """Writes a NULL and reads it back, since each version of Arrow lacks some layouts, such as run ends or views."""
+    """Tells whether Arrow can write the column and read it back.
+
+    It tries that with a NULL, since each version of Arrow lacks some layouts, such as run ends or views.
+    """
     file = pa.BufferOutputStream()
     try:
         pq.write_table(to_table(null_batch([column], 1), [("trial", column)]), file)

@@ -1,4 +1,4 @@
-"""Writing a result as a folder of Parquet files.
+"""Write a result as a folder of Parquet files.
 
 Workers write into a hidden folder inside the target, under names of their own, so a task that runs twice collides with
 nothing. The client then names the files of the attempts that counted, and has a `Replacement` make them the table.
@@ -36,7 +36,7 @@ _GROUPS_PER_FILE = 32
 
 @dataclass(frozen=True)
 class FolderWriter:
-    """What a task needs to write its rows."""
+    """Writes one task's rows as staged Parquet files."""
 
     target: Location
     id: WriteId
@@ -44,7 +44,7 @@ class FolderWriter:
     old_mode: int | None  # the permissions that the replaced files share, if there are any on a disk
 
     def write(self, batches: Iterable[Batch]) -> list[str]:
-        """Returns the files, in the order of their rows."""
+        """Writes the batches, and returns the files in the order of their rows."""
         groups = (to_table(batch, self.outputs) for batch in coalesced(batches, _GROUP_BYTES, rows=_GROUP_ROWS))
         return [self.write_file(first, itertools.islice(groups, _GROUPS_PER_FILE - 1)) for first in groups]
 
@@ -59,10 +59,11 @@ class FolderWriter:
                         writer.write_table(table)
                     # Without this, other rows written with the same settings could get the very same footer.
                     writer.add_key_value_metadata({"joinshuffle.file": posixpath.basename(path)})
-                if self.old_mode is not None:  # the old rows are deleted soon, so these must outlast a power cut
+                if self.old_mode is not None:  # The old rows are deleted soon, so these must outlast a power cut.
                     stream.flush()
                     os.fsync(stream.fileno())
-            if self.target.is_object_store:  # it takes files even after their write has ended and cleaned up
+            # An object store accepts files even after their write has ended and cleaned up.
+            if self.target.is_object_store:
                 files.invalidate_cache()
                 if not files.exists(self.id.marker(STARTED)):
                     files.rm_file(path)
@@ -85,7 +86,7 @@ def _reporting(
 
 
 class FolderTransaction:
-    """A context manager. Unless `commit` is reached, what was at the target stays, and nothing else is left."""
+    """This context manager wraps one write. Unless it commits, what was at the target stays, and nothing else."""
 
     def __init__(self, target: Location, query: Query, overwrite: bool) -> None:
         self._target, self._query, self._overwrite = target, query, overwrite
@@ -93,7 +94,8 @@ class FolderTransaction:
     def __enter__(self) -> FolderTransaction:
         check_names(self._query.schema.names)
         with _reporting(self._target):
-            pq.write_table(empty_table(self._query.schema), pa.MockOutputStream())  # refuses types that Parquet lacks
+            # This refuses types that Parquet lacks.
+            pq.write_table(empty_table(self._query.schema), pa.MockOutputStream())
             self._replacement = replacement = Replacement(self._target, self._overwrite)
         try:
             with _reporting(self._target):
@@ -105,7 +107,10 @@ class FolderTransaction:
         return self
 
     def commit(self, written: Sequence[Sequence[str]], bucketing: Bucketing | None) -> None:
-        """`written` has each partition's files. An empty result is one file with no rows, which keeps the schema."""
+        """Makes the files in `written`, which are listed by partition, the table.
+
+        An empty result is one file with no rows, which keeps the schema.
+        """
         schema, folder = self._query.schema, self._target.path
         partitions = {file: partition for partition, own in enumerate(written) for file in own}
         partitions = partitions or {self.writer.write_file(empty_table(schema)): 0}

@@ -1,4 +1,4 @@
-"""Replacing a folder's table so that a failure at any step leaves the old rows or the new. See docs/writing.md.
+"""Replace a folder's table so that a failure at any step leaves the old rows or the new. See docs/writing.md.
 
 The steps only create, move, list and delete files inside the folder, so they are the same on a disk, a mount point and
 an object store. They need no lock: a write that commits stops the earlier ones, whether those are dead or alive.
@@ -19,12 +19,12 @@ from joinshuffle.sources.files.markers import COMMITTED, PLACING, STAGED, STARTE
 from joinshuffle.sources.writers.target_folder import TargetFolder
 
 _FILES_PER_MARK = 64
-_LONGEST_COPY = timedelta(hours=1)  # of so many files, within an object store
+_LONGEST_COPY = timedelta(hours=1)  # to copy `_FILES_PER_MARK` files within an object store
 _ATTEMPTS = 10
 
 
 class Replacement:
-    """One write. After `begin`, call `commit`, or `abandon` if anything fails."""
+    """Takes one write through its steps. After `begin`, call `commit`, or `abandon` if anything fails."""
 
     def __init__(self, target: Location, overwrite: bool) -> None:
         self._target, self._overwrite, self._files = target, overwrite, target.filesystem
@@ -36,7 +36,7 @@ class Replacement:
         self._is_running = self._may_be_committed = False
 
     def begin(self) -> None:
-        if not self._target.is_object_store:  # there `makedirs` would create a mistyped bucket
+        if not self._target.is_object_store:  # On an object store, `makedirs` would create a mistyped bucket.
             self._files.makedirs(self._target.path, exist_ok=True)
         # Writes that begin together take new numbers until each has been the last, so all agree on their order.
         for _ in range(_ATTEMPTS):
@@ -51,8 +51,8 @@ class Replacement:
         if not self._target.is_object_store:
             self._files.mkdir(self.id.marker(STAGED), create_parents=False)
         if self._target.is_local:
-            with contextlib.suppress(OSError):  # some mounts have no modes
-                shutil.copymode(self._target.path, self.id.marker(STAGED))  # workers may run as other users
+            with contextlib.suppress(OSError):  # Some mounts have no modes.
+                shutil.copymode(self._target.path, self.id.marker(STAGED))  # Workers may run as other users.
 
     def commit(self, files: Mapping[str, str], sidecars: Mapping[str, str]) -> None:
         """Makes the staged files the table. Both arguments map a staged path to its path in the folder."""
@@ -61,7 +61,7 @@ class Replacement:
         self.found.check(self._overwrite)
         moves = list(files.items())
         for first in range(0, len(moves), _FILES_PER_MARK):
-            self._mark(PLACING)  # the marker's time tells later writes whether a copy may still arrive
+            self._mark(PLACING)  # The marker's time tells later writes whether a copy may still arrive.
             self._check_not_stopped()
             self._target.map(lambda move: self._place(*move), moves[first : first + _FILES_PER_MARK])
         self._look()
@@ -74,7 +74,7 @@ class Replacement:
             self._place(*move)
         self._clear_replaced(keep={*files.values(), *sidecars.values()})
         is_alone = self.found.data.keys() == set(files.values())
-        self._is_running = False  # from here on, a missing `started` is this write's own doing
+        self._is_running = False  # From here on, a missing `started` is this write's own doing.
         for kind in (PLACING, STARTED, COMMITTED):
             self._remove([self.id.marker(kind)])
         if self.id in self._markers().writes:
@@ -86,7 +86,7 @@ class Replacement:
             )
 
     def _clear_replaced(self, keep: Collection[str]) -> None:
-        """Each step removes what the one before has made safe to remove."""
+        """Deletes the old table and what stopped writes left. Each step makes the next one's deletions safe."""
         self._look()
         stopped = {write: kinds for write, kinds in self.found.writes.items() if write not in self._kept_writes()}
         self._clear(write.marker(STARTED) for write, kinds in stopped.items() if STARTED in kinds)
@@ -109,7 +109,10 @@ class Replacement:
         return {write for write in self.found.markers.started if write >= self.id}
 
     def _may_still_copy(self, write: WriteId, kinds: Collection[str]) -> bool:
-        """A copy can arrive after its source was deleted, so the marker that hides it outlasts any copy."""
+        """Tells whether a copy by a stopped write may still arrive.
+
+        A copy can arrive after its source was deleted, so the marker that hides it must outlast any copy.
+        """
         if not self._target.is_object_store or COMMITTED in kinds:
             return False
         try:
@@ -119,7 +122,10 @@ class Replacement:
         return bool(age < _LONGEST_COPY)
 
     def _look(self) -> None:
-        """A later write stops this one before it drops its markers, so its files are never taken for old ones."""
+        """Lists the folder again, and raises if a later write has stopped this one.
+
+        A later write stops this one before it drops its markers, so its files are never taken for old ones.
+        """
         self.found = TargetFolder(self._target)
         if self._is_running:
             self._check_not_stopped()
@@ -164,7 +170,10 @@ class Replacement:
         return problem
 
     def _withdraw(self, removes_data: bool) -> None:
-        """Files that may have been the table are left to the write that replaced them."""
+        """Deletes this write's markers and staged files, and its placed files too if `removes_data`.
+
+        Files that may have been the table are left to the write that replaced them.
+        """
         self._is_running = False
         self._clear([self.id.marker(STARTED)])
         if removes_data:
@@ -188,16 +197,16 @@ class Replacement:
 
     def _place(self, staged: str, path: str) -> None:
         if self._target.is_local:
-            os.replace(staged, path)  # fsspec would answer a failure with a copy, which can stop halfway
+            os.replace(staged, path)  # fsspec would answer a failure with a copy, which can stop halfway.
         elif self._target.is_object_store:
             self._files.cp_file(staged, path)
         else:
             self._files.mv(staged, path)
 
     def _flush(self) -> None:
-        """Has the disk keep the steps in order through a power cut, if there are old rows to lose."""
+        """Syncs a local folder that has old rows to lose, so that the steps stay in order through a power cut."""
         if self._target.is_local and not self._creates_folder:
-            with contextlib.suppress(OSError):  # some systems cannot flush a folder
+            with contextlib.suppress(OSError):  # Some systems cannot flush a folder.
                 descriptor = os.open(self._target.path, os.O_RDONLY)
                 try:
                     os.fsync(descriptor)
@@ -205,7 +214,7 @@ class Replacement:
                     os.close(descriptor)
 
     def _remove(self, paths: Collection[str]) -> None:
-        """Deletes one by one, since a bulk delete hides refusals and takes [ in a name for a pattern."""
+        """Deletes files one by one, since a bulk delete hides refusals and takes [ in a name for a pattern."""
 
         def remove(path: str) -> None:
             with contextlib.suppress(FileNotFoundError):
@@ -214,7 +223,7 @@ class Replacement:
         self._target.map(remove, sorted(paths))
 
     def _remove_folders(self, folders: Iterable[str]) -> None:
-        """Removes those that are empty, the deepest first."""
+        """Removes those of the folders that are empty, the deepest first."""
         for folder in () if self._target.is_object_store else sorted(folders, reverse=True):
             with contextlib.suppress(OSError):
                 self._files.rmdir(folder)

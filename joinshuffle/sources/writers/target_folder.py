@@ -1,4 +1,4 @@
-"""What is in a folder that is to be written, and which of it belongs to the table."""
+"""Find what is in a folder that is to be written, and which of it belongs to the table."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SIDECARS = (MANIFEST, "_SUCCESS", "_metadata", "_common_metadata")
 
 
 class TargetFolder:
-    """One listing. Links are listed as files and never followed, so nothing outside the folder is ever deleted."""
+    """Lists the target once. Links count as files and are never followed, so nothing outside it is ever deleted."""
 
     def __init__(self, target: Location) -> None:
         self._target, self._folders = target, Folders(target)
@@ -68,7 +68,7 @@ class TargetFolder:
         folder, name = posixpath.split(path)
         self.paths.add(path)
         is_inside = self._is_table_folder(folder)
-        if not name:  # an object store's stand-in for a folder
+        if not name:  # This entry is an object store's stand-in for a folder.
             return
         if is_hidden(self._below(path)):
             checked = name[1:].removesuffix(".crc") if name.startswith(".") and name.endswith(".crc") else ""
@@ -100,7 +100,7 @@ class TargetFolder:
         return functools.reduce(operator.and_, modes) if modes else None
 
     def check_place(self) -> None:
-        """Refuses a target that is a file, or that lies in a table with a log."""
+        """Refuses a target that is a file, or that lies in a table with a transaction log, such as Delta."""
         target = self._target
         with contextlib.suppress(FileNotFoundError):
             if self._folders.entry(target.path)["type"] != "directory":
@@ -130,7 +130,7 @@ class TargetFolder:
                 )
 
     def _is_taken(self) -> bool:
-        """A folder that holds nothing but uncommitted writes counts as absent."""
+        """Tells whether the target exists. A folder that holds nothing but uncommitted writes counts as absent."""
         if not self.markers.writes:
             return self.exists
         names = self._folders.listed.get(self._target.path, ())
