@@ -1,4 +1,4 @@
-"""`joinshuffle demo`: one join under each distribution."""
+"""The command `joinshuffle demo` runs one join under each strategy that a hint can request."""
 
 import tempfile
 from pathlib import Path
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from joinshuffle.api.session import connect
+from joinshuffle.strategies import REQUESTABLE
 
 _ORDERS, _CUSTOMERS, _FILES = 4_000_000, 200_000, 4
 _QUERY = """SELECT region, COUNT(*) AS orders, SUM(cents) AS cents
@@ -21,7 +22,7 @@ def run_demo() -> None:
             session.register(name, folder)
         print(f"{_ORDERS:,} orders and {_CUSTOMERS:,} customers. The first run compiles the kernels.")
         summary = [f"{'strategy':<10}{'seconds':>9}{'rows moved':>13}"]
-        for strategy in ("broadcast", "shuffle", "gather"):
+        for strategy in REQUESTABLE:
             frame = session.sql(_QUERY.format(strategy))
             print(f"\n{_QUERY.format(strategy)}\n\n{frame.explain()}\n\n{frame.to_pandas().to_string(index=False)}")
             profile = frame.analyze().to_dict()

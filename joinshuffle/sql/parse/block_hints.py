@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlglot.tokenizer_core import Token, TokenType
 
+from joinshuffle.common.quoting import unquoted
 from joinshuffle.common.spelling import suggestion
 from joinshuffle.errors import Error
 from joinshuffle.plan.hints import Hint, HintLog
@@ -18,7 +19,7 @@ from joinshuffle.sql.parse.grammar import NAMES
 from joinshuffle.sql.parse.lexer import tokenize, word
 from joinshuffle.strategies import REQUESTABLE
 
-# On a table, "right" stands for the side that the table is on.
+# In a hint that names a table, "right" stands for the side that the table is on.
 _TABLE_HINTS: dict[str, Callable[[str], Hint]] = {
     "BUILD": partial(Hint, builds="right"),
     **dict.fromkeys(("BROADCAST", "BROADCASTJOIN", "MAPJOIN"), partial(Hint, strategy="broadcast", builds="right")),
@@ -29,13 +30,14 @@ _KNOWN = ("ORDERED", "LEADING", "SET_VAR", *_TABLE_HINTS)
 _BEFORE_JOIN = ("DIRECTED", "HASH", "LOOP")
 _ONE_LEADING = "one query block can only have one leading clause"
 
-# A name and its arguments, which may nest once or lack their end. Failing that, anything up to the next blank.
+# This matches a name and its arguments, which may nest once or be unclosed. Failing that, it matches up to the next
+# blank or comma.
 _HINT = re.compile(r"\w+\s*\((?:'[^']*'|\"[^\"]*\"|\([^()]*\)|[^)])*+\)?|[^\s,]+")
 _ASSIGNMENT = re.compile(r"""\s*(["'`]?)([\w.]+)\1\s*=\s*('(?:[^']|'')*+'|"[^"]*"|[^,='"]++)\s*(?:,|$)""")
 
 
 class Pair(NamedTuple):
-    """One join of a LEADING. A name stands for a table."""
+    """A pair is one join of a LEADING hint. Each side is another pair or a table's name."""
 
     left: Pair | str
     right: Pair | str
@@ -49,12 +51,12 @@ class Leading(NamedTuple):
 
 
 class _MalformedError(Exception):
-    """Its text is the log's message."""
+    """A hint is malformed. The exception's text becomes the message in the hint log."""
 
 
 @dataclass
 class BlockHints:
-    log: HintLog = field(default_factory=HintLog)  # of these hints alone
+    log: HintLog = field(default_factory=HintLog)  # It logs this block's hints alone.
     ordered: Hint | None = None
     leading: Leading | None = None
     of_tables: list[tuple[str, Hint]] = field(default_factory=list)
@@ -104,7 +106,7 @@ class BlockHints:
         earlier = [hint for hint in self.log.hints if hint.is_leading]
         hint = self._logged(Hint(f"leading({' '.join(words)})", builds="right", is_leading=True))
         self.leading = None if earlier else Leading(hint, tree, tables)
-        if earlier:  # as in Doris, neither is followed
+        if earlier:  # As in Doris, neither LEADING is followed.
             self.log.refuse(earlier[0], _ONE_LEADING)
             self.log.reject(hint, _ONE_LEADING)
 
@@ -115,7 +117,7 @@ class BlockHints:
             self.of_tables.append((token.text, self._logged(_TABLE_HINTS[name](f"{name}({token.text})"))))
 
     def _read_settings(self, arguments: str) -> None:
-        """An unknown setting or a bad value is an error, as it is for SET."""
+        """Reads the assignments of a SET_VAR hint. An unknown setting or a bad value is an error, as it is for SET."""
         assignments, end = [], 0
         while end < len(arguments):
             if not (match := _ASSIGNMENT.match(arguments, end)):
@@ -123,12 +125,12 @@ class BlockHints:
             assignments.append((match[2], match[3].strip()))
             end = match.end()
         for name, value in assignments:
-            unquoted = value[1:-1].replace("''", "'") if value.startswith(("'", '"')) else value
-            self.settings.append((self._logged(Hint(f"SET_VAR({name}={value})")), *checked(name, unquoted)))
+            bare = unquoted(value) if value.startswith(("'", '"')) else value
+            self.settings.append((self._logged(Hint(f"SET_VAR({name}={value})")), *checked(name, bare)))
 
 
 def _tokens(arguments: str) -> list[Token]:
-    """Commas are optional."""
+    """Returns the tokens of a hint's arguments without the commas, which are optional."""
     try:
         return [token for token in tokenize(arguments) if token.token_type != TokenType.COMMA]
     except Error:
@@ -136,9 +138,9 @@ def _tokens(arguments: str) -> list[Token]:
 
 
 def _leading_tree(tokens: Sequence[Token]) -> tuple[Pair | str, list[str]]:
-    """The tree, and its tables from left to right."""
+    """Returns the join tree that a LEADING hint describes, and its tables from left to right."""
     tables: list[str] = []
-    outside: list[tuple[Pair | str | None, str | None]] = []  # what stood before each open brace
+    outside: list[tuple[Pair | str | None, str | None]] = []  # This stack holds what stood before each open brace.
     tree: Pair | str | None = None
     strategy: str | None = None
     for index, token in enumerate(tokens):
