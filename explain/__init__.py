@@ -1,4 +1,4 @@
-"""Read-only views of a plan or a run: the shape plan, the hint log, the profile and their HTML.
+"""This folder holds read-only views of a plan or a run: the shape plan, the hint log, the profile and their HTML.
 
 It may import `optimizer` and the layers below it, and never runs a query.
 """

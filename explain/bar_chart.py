@@ -19,7 +19,10 @@ class Bar:
 
 
 class BarChart:
-    """The chart has a bar for each partition. Of too many, a bar is the largest of several, so no peak is lost."""
+    """The chart has a bar for each partition.
+
+    If there are too many, a bar shows the largest of several, so that no peak is lost.
+    """
 
     def __init__(self, rows: Sequence[int], width: int = 120, height: int = 18) -> None:
         self.width, self.height = width, height  # These are pixels.

@@ -1,4 +1,4 @@
-"""Several ways to run one query, side by side."""
+"""Show several ways to run one query side by side."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _HEADINGS = ("variant", "time", "moved", "spilled", "skew", "joins")
 class Trial:
     name: str
     profile: Profile
-    hint: str  # what makes the query run this way; empty if it has no hint and none pins its plan
+    hint: str  # This makes the query run this way. It is empty if the query has no hint and none pins its plan.
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -41,15 +41,16 @@ class Trial:
 class Comparison:
     def __init__(self, trials: Sequence[Trial], skipped: Mapping[str, str], same_rows: bool, verdict: str) -> None:
         self.profiles = {trial.name: trial.profile for trial in trials}
-        self.skipped = dict(skipped)  # why, by name
-        self.same_rows = same_rows  # false if that could not be checked; rows that surely differ are an error
+        self.skipped = dict(skipped)  # This gives the reason for each skipped variant, by name.
+        # This is false if the rows could not be checked. Rows that surely differ are an error.
+        self.same_rows = same_rows
         self._verdict = verdict
         self._figures = {trial.name: trial.figures for trial in trials}
         self.winner = min(self._figures, key=lambda name: self._figures[name]["seconds"])
         self.hint: str = self._figures[self.winner]["hint"]
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each variant that ran."""
+        """Returns a DataFrame with a row for each variant that ran."""
         import pandas as pd
 
         return pd.DataFrame.from_dict(self._figures, orient="index").rename_axis("variant")

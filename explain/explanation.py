@@ -1,4 +1,4 @@
-"""A plan before it runs."""
+"""Show a plan before it runs."""
 
 from dask.utils import format_bytes
 
@@ -12,7 +12,7 @@ from joinshuffle.plan.nodes import Exchange, Join, Node, Query
 
 
 class Explanation:
-    """`str()` is the shape plan and the hint log."""
+    """Describes the plan of a query. `str()` gives the shape plan and the hint log."""
 
     def __init__(self, query: Query) -> None:
         self._query = query
@@ -27,7 +27,7 @@ class Explanation:
 
     @property
     def shape(self) -> list[str]:
-        """The lines of the shape plan."""
+        """Returns the lines of the shape plan."""
         return shape_lines(self._query.plan)
 
     def __str__(self) -> str:
@@ -36,7 +36,7 @@ class Explanation:
     __repr__ = __str__
 
     def details(self) -> str:
-        """The plan with its estimates and the reason for each join's strategy, as `EXPLAIN` prints it."""
+        """Returns the plan with its estimates and the reason for each join's strategy, as `EXPLAIN` prints it."""
         lines = [RESULT_SINK]
         for line in self._lines():
             size = line.figures

@@ -1,4 +1,4 @@
-"""How a table's rows would spread over partitions."""
+"""Show how a table's rows would spread over partitions."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class KeyDistribution:
         self.hot_keys = [(key, count) for key, count in commonest if count >= least]  # largest first
 
     def plot(self) -> Any:
-        """A Bokeh figure of the rows per partition, for `bokeh.io.show`."""
+        """Returns a Bokeh figure of the rows per partition, for `bokeh.io.show`."""
         from bokeh.models import NumeralTickFormatter
         from bokeh.plotting import figure
 

@@ -1,4 +1,4 @@
-"""A run's metrics, regrouped from tasks to nodes."""
+"""Regroup a run's metrics from tasks to plan nodes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _MOST_DUPLICATED_KEYS = 5
 
 
 def skew(rows: Sequence[int]) -> float:
-    """Teradata's figure: 0 when all partitions are equal, near 100 when one has everything."""
+    """Returns Teradata's skew factor: 0 when all partitions are equal, and near 100 when one has everything."""
     return 100 * (1 - sum(rows) / len(rows) / max(rows)) if any(rows) else 0.0
 
 
@@ -49,11 +49,11 @@ class Measurements:
         return is_idle and bool(self.of(self.outline[0][1]))
 
     def planned(self, join: Join) -> Join:
-        """As it was before any stage ran."""
+        """Returns the join as it was planned before any stage ran."""
         return self._planned[join.id]
 
     def of(self, node: Node) -> list[OperatorMetrics]:
-        """By partition."""
+        """Returns the node's metrics from each task, in the order of partitions."""
         return [metrics for _, metrics in sorted(self._by_node[node.id].items())]
 
     def rows(self, node: Node) -> int:
@@ -86,11 +86,11 @@ class Measurements:
         return sum(metrics.spilled_bytes for metrics in self.of(node))
 
     def peak_bytes(self, node: Node) -> int:
-        """Of any one task."""
+        """Returns the most bytes that the node held in any one task."""
         return max((metrics.peak_bytes for metrics in self.of(node)), default=0)
 
     def changes(self, join: Join) -> list[str]:
-        """How the run departed from the plan that `explain` shows."""
+        """Returns phrases that say how the join's run departed from the plan that `explain` shows."""
         planned = self.planned(join)
         assert join.method is not None and planned.method is not None
         changes = []
@@ -110,7 +110,7 @@ class Measurements:
         return changes
 
     def build_rows(self, join: Join) -> int:
-        """A replicated side's rows count once."""
+        """Returns the number of rows on the build side. A replicated side's rows count once."""
         rows = [metrics.build_rows for metrics in self.of(join)]
         return max(rows, default=0) if strategy_of(join).replicates_build else sum(rows)
 
@@ -118,24 +118,27 @@ class Measurements:
         return sum(metrics.probe_rows for metrics in self.of(join))
 
     def partition_rows(self, node: Node) -> list[int]:
-        """What each task of a join took in, or each task of any other operator gave."""
+        """Returns the rows that each task of a join took in, or that each task of any other operator gave."""
         if isinstance(node, Join):
             return [metrics.build_rows + metrics.probe_rows + metrics.copied_rows for metrics in self.of(node)]
         return [metrics.read_rows if isinstance(node, Scan) else metrics.rows for metrics in self.of(node)]
 
     def duplicated_keys(self, join: Join) -> list[tuple[tuple[Any, ...], int]]:
-        """Each with about how many rows it gave, largest first. Only an exploding join has any."""
+        """Returns the most duplicated keys, each with about how many rows it gave, largest first.
+
+        Only a join whose output is far larger than its inputs has any.
+        """
         total: Counter[tuple[Any, ...]] = Counter()
         for metrics in self.of(join):
             total.update(metrics.duplicated_keys or {})
         return total.most_common(_MOST_DUPLICATED_KEYS)
 
     def partitions(self, node: Node) -> list[int]:
-        """Those whose tasks have finished."""
+        """Returns the partitions for which the node's task has finished."""
         return sorted(self._by_node[node.id])
 
     def hot_keys(self, join: Join) -> list[tuple[str, HotKey]]:
-        """Each with its side, largest first."""
+        """Returns the join's hot keys, each with its side, largest first."""
         found = [pair for metrics in self.of(join) for pair in metrics.hot_keys]
         for name, side in zip(("probe", "build"), map(unstaged, join.children), strict=True):
             if isinstance(side, Exchange) and side.watch:

@@ -19,7 +19,7 @@ class Line:
 
     @property
     def exchange(self) -> str:
-        """An exchange wears its kind as a badge. Other operators have none."""
+        """Returns the kind of an exchange, which is shown as a badge, or an empty string for any other operator."""
         return exchange_kind(self.node) if isinstance(self.node, Exchange) else ""
 
     @property

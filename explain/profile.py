@@ -1,4 +1,4 @@
-"""A plan after it has run."""
+"""Show a plan after it has run."""
 
 from dataclasses import asdict
 from typing import Any
@@ -21,7 +21,7 @@ _MOST_HOT_KEYS = 20
 
 
 class Profile:
-    """`str()` is the plan as it ran, with what was measured on each line."""
+    """Describes a run of a query. `str()` gives the plan as it ran, with the measurements on each line."""
 
     def __init__(self, run: RunMetrics) -> None:
         self._run = run
@@ -34,7 +34,7 @@ class Profile:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Each has a `kind`, a `message` with the evidence, and a `suggestion` to paste."""
+        """Returns the run's problems. Each has a `kind`, a `message` with the evidence, and a `suggestion` to paste."""
         return findings(self._measured, self._estimates)
 
     def to_dict(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class Profile:
         return phrases + self._remarks(node, figures)
 
     def _remarks(self, node: Node, figures: dict[str, Any]) -> list[str]:
-        """What only some operators have."""
+        """Returns the phrases that only some operators have, such as a join's strategy or the bytes spilled."""
         remarks = []
         if isinstance(node, Join) and node.method:
             remarks += [node.method.strategy, f"built {self._measured.build_rows(node):,}"]

@@ -1,4 +1,4 @@
-"""A progress bar for runs that take a while, where someone is watching."""
+"""Show a progress bar for slow runs, in a terminal or a notebook."""
 
 from __future__ import annotations
 
@@ -13,13 +13,16 @@ _QUIET_SECONDS = 2.0
 
 
 class ProgressBar:
-    """Of one run. Its total grows, because later stages are planned when earlier ones have been measured."""
+    """Shows the finished tasks of one run.
+
+    The total grows, because later stages are planned when earlier ones have been measured.
+    """
 
     def __init__(self) -> None:
         self._bar: tqdm[Any] | None = None
 
     def show(self, metrics: RunMetrics, is_running: bool) -> None:
-        """The bar is wiped when the run has ended, in whatever way."""
+        """Draws or updates the bar, and wipes it when the run has ended in whatever way."""
         if not is_running:
             if self._bar is not None:
                 self._bar.close()
@@ -37,7 +40,10 @@ class ProgressBar:
 
 
 def _watched_stream() -> TextIO | None:
-    """In a notebook the bar is text too, which needs no widgets. It goes to stdout there, as stderr is shown in red."""
+    """Returns the stream to draw the bar on, or None outside a terminal or a notebook.
+
+    In a notebook the bar is text too, which needs no widgets. It goes to stdout there, as stderr is shown in red.
+    """
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         return sys.stdout

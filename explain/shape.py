@@ -1,4 +1,4 @@
-"""The shape plan: a physical plan, one node to a line, in Apache Doris's words."""
+"""Print the shape plan: a physical plan with one node to a line, in Apache Doris's terms."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -46,13 +46,13 @@ _KINDS = {
 
 @dataclass(frozen=True, eq=False)
 class Reused(Node):
-    """A use of a CTE that reads what another use computed."""
+    """Stands for a use of a CTE that reads what another use computed."""
 
     name: str
 
 
 def outline(plan: Node) -> Iterator[tuple[int, Node]]:
-    """Each node with its depth, parent first. A stage that has run appears as the nodes that ran."""
+    """Yields each node with its depth, parent first. A stage that has run appears as the nodes that ran."""
     pending, shown = [(1, plan)], set()
     while pending:
         depth, node = pending.pop()
@@ -68,7 +68,7 @@ def outline(plan: Node) -> Iterator[tuple[int, Node]]:
 
 
 def labelled(plan: Node) -> list[tuple[int, Node, str]]:
-    """The outline, with each node's label."""
+    """Returns the depth, the node and the label of each line of the plan, parent first."""
     nodes = list(outline(plan))
     filters = [wanted for _, node in nodes if isinstance(node, Scan) for wanted in node.filters]
     depths = {node.id: position for position, (_, node) in enumerate(nodes)}
@@ -86,7 +86,7 @@ def labelled(plan: Node) -> list[tuple[int, Node, str]]:
             text += " apply RFs: " + " ".join(number for name, number in numbers.items() if name in applied)
         elif own := [name for name in names if name[0] == node.id]:
             text += " build RFs:" + ";".join(map(built, own))
-        return " ".join(text.splitlines())  # a literal may hold a line break
+        return " ".join(text.splitlines())  # A literal may hold a line break.
 
     return [(depth, node, label(node)) for depth, node in nodes]
 
@@ -144,7 +144,7 @@ def exchange_kind(exchange: Exchange) -> str:
 
 
 def join_type(join: Join) -> str:
-    """As in Doris, a mark join is a semi join that keeps its other rows too."""
+    """Returns Doris's name for the type of join. As in Doris, a mark join is shown as a semi join."""
     if join.kind is JoinKind.INNER and not join.conditions:
         return "CROSS_JOIN"
     return join.kind.value.replace("MARK", "SEMI").replace("ASOF_", "")

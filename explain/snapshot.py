@@ -1,4 +1,4 @@
-"""A query's state as plain data for the dashboard: bounded in size, and with no credentials."""
+"""Describe a query's state as plain data for the dashboard, bounded in size and with no credentials."""
 
 import math
 from collections import Counter
@@ -18,14 +18,17 @@ _MOST_OTHER_CHARACTERS = 200
 
 
 def snapshot(run: RunMetrics, state: str, error: str = "") -> dict[str, Any]:
-    """`state` is running, finished, failed or cancelled. Of a running query, the tasks that have finished count."""
+    """Returns the dashboard's data for a run, which counts only the tasks that have finished.
+
+    `state` is running, finished, failed or cancelled.
+    """
     whole = Profile(run)
     measured, profile = whole._measured, whole.to_dict()
     joins = [
         {"number": number, "title": describe(node), **_join(figures, measured.partitions(node))}
         for number, (node, figures) in enumerate(zip(measured.joins, profile["joins"], strict=True), start=1)
     ]
-    # Each with the most telling first.
+    # Each list has its most telling items first, since only the first ones are kept.
     lists = {
         "joins": sorted(joins, key=lambda join: -join["excess_rows"]),
         "stages": [{"name": stage.name, "tasks": stage.tasks, "done": stage.done} for stage in reversed(run.stages)],
@@ -65,7 +68,11 @@ def _join(figures: dict[str, Any], partitions: list[int]) -> dict[str, Any]:
 
 
 def bars(partitions: list[int], rows: list[int], seconds: list[float]) -> dict[str, list[float]]:
-    """Of many partitions, neighbours share a bar. It is as high as their largest, since a mean would hide the skew."""
+    """Returns the bars of a join's charts.
+
+    If there are many partitions, neighbours share a bar. It is as high as the largest of them, since a mean would hide
+    the skew.
+    """
     width = max(math.ceil(len(partitions) / _MOST_BARS), 1)
     groups = [slice(start, start + width) for start in range(0, len(partitions), width)]
     return {
@@ -77,7 +84,7 @@ def bars(partitions: list[int], rows: list[int], seconds: list[float]) -> dict[s
 
 
 def _workers(measured: Measurements) -> list[dict[str, Any]]:
-    """The busiest first."""
+    """Returns the bytes that each worker sent, received and spilled, with the busiest worker first."""
     workers: dict[str, Counter[str]] = {}
     for task in measured.run.tasks:
         spilled = sum(metrics.spilled_bytes for key, metrics in task.operators.items() if key in measured.node_ids)
@@ -87,7 +94,10 @@ def _workers(measured: Measurements) -> list[dict[str, Any]]:
 
 
 def _publishable(value: Any, name: str) -> Any:
-    """Text is redacted before it is cut: half a URL might no longer show where its password ends."""
+    """Returns the value with all its text redacted and cut to length.
+
+    Text is redacted before it is cut, since half a URL might not show where its password ends.
+    """
     if isinstance(value, dict):
         return {key: _publishable(item, key) for key, item in value.items()}
     if isinstance(value, list):

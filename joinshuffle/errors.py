@@ -1,4 +1,4 @@
-"""The exceptions that users see."""
+"""This module defines the exceptions that users see."""
 
 import contextlib
 import sys
@@ -8,20 +8,22 @@ _RECURSION_LIMIT = 10_000
 
 
 class Error(Exception):
-    """Base of every refusal and failure that joinshuffle raises."""
+    """Every refusal and failure that joinshuffle raises derives from this class."""
 
 
 class UnsupportedError(Error):
-    """Valid SQL that is not implemented."""
+    """The SQL is valid, but uses something that is not implemented."""
 
 
 class TableLostError(Error):
-    """A worker took part of a held table with it."""
+    """A worker was lost, and with it part of a table that was kept on the cluster."""
 
 
 @contextlib.contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Plans and expressions are trees, and the largest that SQL's limits allow are deeper than Python's default.
+    """Raises Python's recursion limit, and turns a RecursionError into an Error.
+
+    Plans and expressions are trees, and the largest that `sql.limits` allows are deeper than Python's default.
 
     The limit is the process's, so it is not lowered again: another thread may be deep in a plan.
     """

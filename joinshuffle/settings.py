@@ -1,4 +1,4 @@
-"""Every setting: its default, what it accepts and what it means."""
+"""This module defines every setting: its default, what it accepts and what it means."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def known_name(name: str) -> str:
 
 
 def checked(name: str, value: Any) -> tuple[str, Any]:
-    """The setting's own name, and the value as it is kept."""
+    """Returns the setting's canonical name and its parsed value, or raises an Error that says what is wrong."""
     key = known_name(name)
     setting = SETTINGS[key]
     if setting.default == AUTO == str(value).lower():
@@ -112,7 +112,7 @@ def checked(name: str, value: Any) -> tuple[str, Any]:
 
 
 def from_dask_config() -> dict[str, Any]:
-    """What Dask's configuration has under `joinshuffle.`. Dask takes a hyphen and an underscore as the same."""
+    """Returns the settings under `joinshuffle.` in Dask's configuration, where hyphens and underscores are alike."""
 
     def flattened(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in section.items():
@@ -127,7 +127,7 @@ def from_dask_config() -> dict[str, Any]:
 
 
 class Settings(Mapping[str, Any]):
-    """The values in force: defaults, under layers of checked changes of which the last wins."""
+    """Holds the values in force: the defaults, overridden by layers of checked changes, of which the last wins."""
 
     def __init__(self, *layers: Mapping[str, Any]) -> None:
         self._values = {name: setting.default for name, setting in SETTINGS.items()}
@@ -135,7 +135,7 @@ class Settings(Mapping[str, Any]):
             self._values.update(layer)
 
     def query_memory(self, available: int) -> int:
-        """What one query may hold on a worker that has so much for all of them."""
+        """Returns the bytes that one query may hold on a worker that has `available` bytes for all queries."""
         asked = self._values["planner.memory.max_query_memory_per_node"]
         return available if asked == AUTO else min(int(asked), available)
 

@@ -1,4 +1,4 @@
-"""A chain of Frame methods as Python text, which stands wherever a statement's SQL is shown."""
+"""Write a chain of Frame methods as Python text, which is shown wherever a statement's SQL would be."""
 
 import json
 import keyword
@@ -10,14 +10,14 @@ from joinshuffle.plan.nodes import Query
 
 @dataclass(frozen=True, eq=False)
 class FrameQuery(Query):
-    """A query that Frame methods made. Its `text` is Python."""
+    """Represents a query that Frame methods made. Its `text` is Python."""
 
     calls: tuple[str, ...] = ()
     unhinted_calls: tuple[str, ...] = ()
 
 
 class Code(str):
-    """An argument that is Python already."""
+    """Marks an argument that is Python code already, and so needs no quotes."""
 
 
 def call_text(function: str, /, *arguments: object, **named: object) -> str:
@@ -29,7 +29,7 @@ def call_text(function: str, /, *arguments: object, **named: object) -> str:
 
 
 def chain_text(calls: Sequence[str]) -> str:
-    """One expression, with a line for each call."""
+    """Returns the calls as one Python expression, with a line for each call."""
     return calls[0] if len(calls) == 1 else "(\n    " + "\n    .".join(calls) + "\n)"
 
 

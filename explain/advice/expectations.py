@@ -1,4 +1,4 @@
-"""What the planner expected of a run, and which measurements can fairly be held against that."""
+"""Work out what the planner expected of a run, and which measurements can fairly be compared with that."""
 
 from weakref import WeakKeyDictionary
 
@@ -7,7 +7,7 @@ from joinshuffle.explain.shape import outline
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.nodes import Aggregate, Exchange, Join, JoinKind, Limit, Node, OneRow, Query, Scan, Sort
 
-_THINNED = 0.9  # a scan that passed less than this share of its table has lost rows to its runtime filters
+_THINNED = 0.9  # A scan that passed less than this share of its table has lost rows to its runtime filters.
 
 _planned_rows: WeakKeyDictionary[Query, dict[int, float]] = WeakKeyDictionary()
 
@@ -23,16 +23,19 @@ class Estimates:
         self._thinned = {scan: share for scan, share in shares.items() if share < _THINNED}
 
     def rows(self, node: Node) -> float | None:
-        """As planned, before any stage ran. None for a node that was added later, and while the query runs."""
+        """Returns the rows that were estimated for the node before any stage ran.
+
+        It returns None for a node that was added later, and while the query runs.
+        """
         node = unstaged(node)
         return self.rows(node.child) if isinstance(node, Exchange) else self._rows.get(node.id)
 
     def was_cut_short(self, node: Node) -> bool:
-        """Whether a LIMIT or an empty build side may have spared some of its rows."""
+        """Tells whether a LIMIT or an empty build side may have stopped the node before it gave all its rows."""
         return unstaged(node).id in self._cut_short
 
     def passing_share(self, node: Node) -> float:
-        """How much of it the runtime filters of the joins above it let through, at the least."""
+        """Returns the least share of the node's rows that the runtime filters of the joins above it let through."""
         if not self._thinned:
             return 1.0
         inside = {inner.id for _, inner in outline(node)}
@@ -43,11 +46,14 @@ class Estimates:
         return share
 
     def is_whole(self, node: Node) -> bool:
-        """Whether it gave all the rows that its estimate is for."""
+        """Tells whether the node gave all the rows that its estimate is for."""
         return not self.was_cut_short(node) and self.passing_share(node) == 1
 
     def _unfiltered_share(self, scan: Scan) -> float:
-        """Row groups that were skipped count as filtered, and a selective condition may run before the filters."""
+        """Returns the share of a table's rows that passed the scan's runtime filters.
+
+        Row groups that were skipped count as filtered, and a selective condition may run before the filters.
+        """
         removed, out = self._measured.removed_rows(scan), self._measured.rows_out(scan)
         read = min(self._measured.rows(scan) / max(scan.source.rows, 1), 1.0)
         return read * (out / (out + removed) if removed else 1.0)
@@ -61,7 +67,10 @@ def _rows_by_node(planned: Query) -> dict[int, float]:
 
 
 def _cut_short(measured: Measurements) -> set[int]:
-    """An exchange is filled whoever reads it, so nothing at or below one is spared by what is above it."""
+    """Returns the ids of the nodes that may have been stopped before they gave all their rows.
+
+    An exchange is filled whoever reads it, so nothing at or below one is stopped by what is above it.
+    """
     spared: set[int] = set()
     for _, node in measured.outline:
         children = map(unstaged, _unread_children(node, node.id in spared, measured))
@@ -70,7 +79,7 @@ def _cut_short(measured: Measurements) -> set[int]:
 
 
 def _unread_children(node: Node, is_spared: bool, measured: Measurements) -> tuple[Node, ...]:
-    """Those that it may not have read to their end."""
+    """Returns the children that the node may not have read to their end."""
     if isinstance(node, Join):
         if is_spared and not measured.build_rows(node):
             return node.children

@@ -1,4 +1,4 @@
-"""What a run shows to be wrong, with the evidence and something to paste."""
+"""Find the problems that a run shows, each with its evidence and a fix to paste."""
 
 import math
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ _FEWEST_EXCESS_ROWS = 5_000  # in that partition
 _FLIPPED = 4  # build rows, over probe rows
 _EXPLODED = 4  # output rows, over the rows of both inputs
 _MISESTIMATED = 10  # the greater of estimated and actual rows, over the lesser
-_FEWEST_ROWS = 100_000  # a smaller excess costs less than reading about it
+_FEWEST_ROWS = 100_000  # A smaller excess costs less than reading about it.
 _MEMORY, _TABLE_SIZE = "planner.memory.max_query_memory_per_node", "exec.max_hash_table_size"
 
 
@@ -43,7 +43,7 @@ class Finding:
 
 
 def findings(measured: Measurements, estimates: Estimates) -> list[Finding]:
-    """Those that compare totals wait until the run is complete."""
+    """Returns the problems that the run shows. Checks that compare totals are made only once the run is complete."""
     run = _Diagnosis(measured, estimates)
     found = [finding for join in measured.joins for finding in run.skew(join)]
     if measured.is_complete:
@@ -76,7 +76,7 @@ class _Diagnosis:
             message += f" Hot keys: {', '.join(f'{key_text(key.values)} (about {key.rows:,} rows)' for key in hot)}."
         if not self._settings["exec.enable_adaptive"] and strategy.repartitions:
             suggestion = self._set("exec.enable_adaptive", True)
-        elif join.kind is JoinKind.FULL:  # cannot be broadcast, but a shuffle of its own splits hot keys
+        elif join.kind is JoinKind.FULL:  # A FULL join cannot be broadcast, but a shuffle of its own splits hot keys.
             suggestion = self._set("planner.join_strategy", "shuffle")
         else:
             build = join.left if join.kind.keeps_unmatched_right else join.right
@@ -104,7 +104,7 @@ class _Diagnosis:
             or not share
         ):
             return False
-        probed = self._measured.probe_rows(join) / share  # as the build side it would not have been filtered
+        probed = self._measured.probe_rows(join) / share  # As the build side, it would not have been filtered.
         return self._measured.build_rows(join) > max(_FLIPPED * probed, probed + _FEWEST_ROWS)
 
     def explosion(self, join: Join) -> Iterator[Finding]:
@@ -141,7 +141,10 @@ class _Diagnosis:
         yield Finding("spill", f"{message} {cause}", suggestion)
 
     def _more_room(self, node: Node, needed: float) -> tuple[str, str]:
-        """`needed` is about what the largest task would have to hold."""
+        """Returns an explanation of a spill, and a suggestion that would avoid it.
+
+        `needed` is about the bytes that the largest task would have to hold.
+        """
         tasks, entries = self._measured.of(node), self._settings[_TABLE_SIZE]
         if entries < min(max(task.build_rows or task.rows for task in tasks), SETTINGS[_TABLE_SIZE].default):
             return f"{_TABLE_SIZE} is {entries:,}.", self._set(_TABLE_SIZE, SETTINGS[_TABLE_SIZE].default)
@@ -160,7 +163,10 @@ class _Diagnosis:
         return "Its rows cannot be divided further.", f"dask worker --nthreads 1 --memory-limit {limit}GiB"
 
     def misestimate(self, join: Join) -> Iterator[Finding]:
-        """Only one that misled the planner about this join. The others are on their operators' lines."""
+        """Yields a finding if a wrong row estimate misled the planner about this join.
+
+        Other wrong estimates appear only on their operators' lines of the profile.
+        """
         side = next((side for side in join.children if self._is_misestimated(side)), None)
         if side is None or not (better := self._better_plan(join)):
             return
@@ -180,7 +186,7 @@ class _Diagnosis:
         return most > max(_MISESTIMATED * least, least + _FEWEST_ROWS)
 
     def _better_plan(self, join: Join) -> tuple[str, Node, str | None] | None:
-        """What came of the estimate, and the build side and strategy that the measured sizes call for."""
+        """Returns the effect of a wrong estimate, and the build side and strategy that the measured sizes call for."""
         strategy, planned = strategy_of(join), self._measured.planned(join)
         built, probed = self._measured.build_rows(join), self._measured.probe_rows(join)
         if join.hints:
@@ -208,7 +214,7 @@ class _Diagnosis:
         return suggestions.pinning(self._query, join, build, strategy)
 
     def _replanning(self, join: Join) -> str | None:
-        """For a side that no hint can name."""
+        """Returns a setting that could lead to a better plan, or None. It is for a side that no hint can name."""
         if not self._settings["exec.enable_adaptive"]:
             return self._set("exec.enable_adaptive", True)
         return self._set("planner.join_strategy", "shuffle") if strategy_of(join).replicates_build else None

@@ -1,4 +1,4 @@
-"""Whether hints make a plan clearly worse than the one that the optimizer would have chosen."""
+"""Tell whether hints make a plan clearly worse than the one that the optimizer would have chosen."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _Identity = tuple[type, frozenset[int]]
 
 @dataclass(frozen=True)
 class HintCosts:
-    """In the planner's unit: the bytes that could be moved in the same time."""
+    """Holds a plan's cost with and without hints, in the planner's unit: the bytes that could be moved in that time."""
 
     hinted: float
     unhinted: float
@@ -33,7 +33,7 @@ class HintCosts:
 
 
 def costly_hints(query: Query) -> HintCosts | None:
-    """As estimated."""
+    """Returns the estimated costs with and without hints if the hints are clearly worse, and otherwise None."""
     if query.unhinted is None:
         return None
     estimator = Estimator()
@@ -41,7 +41,10 @@ def costly_hints(query: Query) -> HintCosts | None:
 
 
 def costly_hints_as_measured(measured: Measurements, estimates: Estimates) -> HintCosts | None:
-    """Both plans are priced with the measured rows, so a hint that corrects a wrong estimate is not blamed."""
+    """Returns the costs with and without hints if the run shows the hints to be clearly worse, and otherwise None.
+
+    Both plans are priced with the measured rows, so a hint that corrects a wrong estimate is not blamed.
+    """
     planned = measured.run.planned
     if planned.unhinted is None:
         return None
@@ -54,7 +57,7 @@ def costly_hints_as_measured(measured: Measurements, estimates: Estimates) -> Hi
     before, after = Estimator(), _MeasuredEstimator(rows)
 
     def repriced(node: Node) -> Node:
-        """A join's method has the price of its strategy, which grows with the bytes that it moves and holds."""
+        """Returns the plan with each join's cost scaled by the measured bytes that its strategy moves and holds."""
         if isinstance(node, Join) and node.method:
             growth = _handled_bytes(node, after) / _handled_bytes(node, before)
             node = replace(node, method=replace(node.method, cost=node.method.cost * growth))
@@ -73,7 +76,10 @@ def _handled_bytes(join: Join, estimator: Estimator) -> float:
 
 
 def _identity(node: Node) -> _Identity | None:
-    """The same for nodes of two plans that give the same rows: what it does, and to which tables and groupings."""
+    """Returns a key that is the same for nodes of two plans that give the same rows, or None.
+
+    The key holds the node's type, and the scans and aggregates at or below it.
+    """
     if isinstance(node, Scan) or not (isinstance(node, Filter | Join) or _is_landmark(node)):
         return None
     return type(node), frozenset(inner.id for inner in node.walk() if _is_landmark(inner))

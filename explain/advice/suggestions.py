@@ -1,4 +1,4 @@
-"""Text for a user to paste, written from a plan: SQL for a statement, and Python for a chain of Frame methods."""
+"""Write text for a user to paste: SQL for a statement, and Python for a chain of Frame methods."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,10 @@ def set_var(name: str, value: object) -> str:
 
 
 def setting(query: Query, name: str, value: object) -> str:
-    """What changes a setting. If the query's own SET_VAR would override that, the whole query with one more."""
+    """Returns the text that changes a setting.
+
+    If the query's own SET_VAR would override that, it returns the whole query with one more SET_VAR.
+    """
     if name in query.settings and query.text:
         return _whole(query, set_var(name, value), keeps_hints=True)
     if isinstance(query, FrameQuery):
@@ -42,7 +45,10 @@ def setting(query: Query, name: str, value: object) -> str:
 
 
 def without_join_hints(query: Query, new_hint: str | None = None) -> str:
-    """The query keeps its settings, which may be what bounds its memory."""
+    """Returns the query's text without its join hints, and with `new_hint` if one is given.
+
+    The query keeps its settings other than the join strategy, since they may be what bounds its memory.
+    """
     kept = [set_var(name, value) for name, value in query.settings.items() if name != "planner.join_strategy"]
     return _whole(query, " ".join(filter(None, [*kept, new_hint])), keeps_hints=False)
 
@@ -62,9 +68,11 @@ def _constant(value: object) -> str:
 
 
 def pinning(query: Query, join: Join, build: Node, strategy: str | None) -> str | None:
-    """What makes `build` the build side of `join`, with that strategy if one is given. None if nothing can name it.
+    """Returns text that makes `build` the build side of `join`, or None if nothing can name that side.
 
-    A new hint would lose to one that the join has, so then it is the whole query, without the old hints.
+    The text also sets `strategy`, if one is given.
+
+    A new hint would lose to one that the join has, so then the text is the whole query, without the old hints.
     """
     joins, pin = [node for _, node in outline(query.plan) if isinstance(node, Join)], None
     if isinstance(table := _operand(build), Scan):
@@ -79,7 +87,7 @@ def pinning(query: Query, join: Join, build: Node, strategy: str | None) -> str 
 
 
 def leading(plan: Node) -> str | None:
-    """The plan's joins with their sides and strategies, if they are all between tables."""
+    """Returns a LEADING hint for the plan's joins, sides and strategies, or None unless they join only tables."""
     joins = [node for _, node in outline(plan) if isinstance(node, Join)]
     order = joins and _order(joins[0], {join.id: (join.right, join.method.strategy) for join in joins if join.method})
     return f"LEADING({order})" if order else None
@@ -98,14 +106,17 @@ def _order(node: Node, wanted: dict[int, tuple[Node, str | None]]) -> str | None
 
 
 def _operand(node: Node) -> Node:
-    """The table or the join that a side of a join comes down to."""
+    """Returns the node under a side's exchanges, filters and projections, which is usually a table or a join."""
     while isinstance(node := unstaged(node), Exchange | Filter | Project):
         node = node.child
     return node
 
 
 def one_row_per_key(query: Query, side: Node, keys: Sequence[Expr]) -> tuple[str, str] | None:
-    """The alias of the table that `keys` come from, and a subquery or a Frame to put in its place."""
+    """Returns the alias of the table that `keys` come from, and a replacement for it with one row per key.
+
+    The replacement is the text of a subquery or a Frame. The result is None if no table has the keys.
+    """
     nodes = [node for _, node in outline(side)]
     wanted: frozenset[Column] = columns_of(keys)
     for node in nodes:

@@ -21,11 +21,15 @@ class Inputs:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._fresh: dict[int, tuple[Table, Table]] = {}  # by id: a table, and the same as it is now
+        # This maps a table's id to the table and its refreshed version.
+        self._fresh: dict[int, tuple[Table, Table]] = {}
         self._views: list[Query] = []
 
     def resolver(self, kept: dict[str, Entry]) -> Resolver:
-        """It looks in `kept` first, by the name in lower case, and keeps there what it finds in the catalog."""
+        """Returns a function that finds tables by name.
+
+        The function looks in `kept` first, by the name in lower case, and stores there what it finds in the catalog.
+        """
 
         def resolve(name: str) -> Entry | None:
             if (found := kept.get(name.lower()) or self._catalog.find(name)) is None:
@@ -40,7 +44,7 @@ class Inputs:
         return resolve
 
     def _refreshed(self, name: str, table: Table) -> Table:
-        """All uses of a table in one plan see the same files."""
+        """Returns the table refreshed once for this plan, so that all its uses see the same files."""
         if id(table) not in self._fresh:
             fresh = self._catalog.refresh(name, table)
             self._fresh[id(table)], self._fresh[id(fresh)] = (table, fresh), (fresh, fresh)
@@ -62,7 +66,7 @@ class Inputs:
 
 
 class Binding:
-    """A statement. Calling it makes a fresh plan, which sees the files as they are then.
+    """Binds a statement. Each call makes a fresh plan, which sees the files as they are then.
 
     It keeps the tables that it first found, whatever is registered under their names later.
     """
@@ -79,7 +83,7 @@ class Binding:
         return replace(inputs.with_hints_of_views(query), text=self.text)
 
     def with_only_hint(self, hint: str) -> Binding:
-        """The statement with this hint, which may be empty, in the place of its own."""
+        """Returns the statement with this hint, which may be empty, in place of its own hints."""
         text = without_hint_text(self.text)
         text = with_block_hint(text, hint) if hint else text
         statement = parse(text)

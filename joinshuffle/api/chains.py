@@ -29,12 +29,12 @@ from joinshuffle.sql.limits import check_plan, check_table_count
 from joinshuffle.sql.parse.block_hints import BlockHints
 from joinshuffle.sql.parse.hint_lifting import Hints
 
-_STEPS_BETWEEN_CHECKS = 500  # so a plan is refused before it is too deep to walk
+_STEPS_BETWEEN_CHECKS = 500  # These checks refuse a plan before it is too deep to walk.
 
 
 @dataclass(frozen=True, eq=False)
 class _Link:
-    # The tables that it names, in lower case. It keeps them, whatever is registered under their names later.
+    # A link keeps the tables that it names, by lower-case name, whatever is registered under those names later.
     tables: dict[str, Entry] = field(default_factory=dict, kw_only=True)
 
 
@@ -51,7 +51,7 @@ class _Result(_Link):
 
 @dataclass(frozen=True, eq=False)
 class Step(_Link):
-    """A method that reads one Frame."""
+    """A step is a call of a method that reads one Frame."""
 
     text: str
     bind: Callable[[Rows, Reader], Rows]
@@ -77,7 +77,7 @@ _AnyStep = Step | JoinStep | HintStep
 class Chain:
     engine: Engine
     start: _Start
-    outline: Rows  # its names and types
+    outline: Rows  # This has the chain's column names and types, and no rows.
     last: tuple[Chain, _AnyStep] | None = None  # the last step, and the chain before that
     table_count: int = 1
 
@@ -94,7 +94,10 @@ class Chain:
 
     @staticmethod
     def of_result(engine: Engine, bind: Callable[[], Query], text: str, like: Query | None = None) -> Chain:
-        """`like` has the same columns, for a result that takes work to bind."""
+        """Returns a chain that starts from the query that `bind` makes.
+
+        If that query takes work to bind, `like` can supply one with the same columns.
+        """
         return Chain(engine, _Result(bind, text), Rows.of(like or bind()).outline())
 
     def then(self, step: _AnyStep) -> Chain:
@@ -118,7 +121,7 @@ class Chain:
 
     @property
     def tables(self) -> dict[str, Entry]:
-        """All that it names. Of two under one name, the first counts."""
+        """Returns all the tables that the chain names. Of two under one name, the first counts."""
         tables: dict[str, Entry] = {}
         for step in reversed(self.steps):
             tables |= (step.tables | step.other.tables) if isinstance(step, JoinStep) else step.tables
@@ -142,7 +145,7 @@ class Chain:
         )
 
     def with_only_hint(self, hint: str) -> Query:
-        """The query with this hint, which may be empty, in the place of its own."""
+        """Returns the query with this hint, which may be empty, in place of its own hints."""
         if self.last is None and isinstance(self.start, Binding):
             return self.start.with_only_hint(hint)()
         with deep_recursion():
@@ -151,7 +154,7 @@ class Chain:
 
     def _without_hints(self) -> Chain:
         start = self.start.with_only_hint("") if isinstance(self.start, Binding) else self.start
-        chain = replace(self, start=start, last=None)  # only the last link's outline is ever read
+        chain = replace(self, start=start, last=None)  # Only the last link's outline is ever read.
         for step in self.steps:
             if isinstance(step, JoinStep):
                 step = replace(step, other=step.other._without_hints(), spec=replace(step.spec, hint=None))
@@ -175,14 +178,14 @@ class Chain:
 
 
 class _ChainBinder:
-    """Binds one plan. With `checks_only`, the right side of a join is its outline."""
+    """Binds a chain into one plan. With `checks_only`, the right side of a join has its columns but no rows."""
 
     def __init__(self, engine: Engine, checks_only: bool = False) -> None:
         self._catalog, self._checks_only = engine.catalog, checks_only
         self._inputs = Inputs(engine.catalog)
-        self._settings: dict[str, object] = {}  # that `Frame.hint` has set so far
+        self._settings: dict[str, object] = {}  # `Frame.hint` has set these so far.
         self._plan = PlanBinder(engine.catalog.names, functools.partial(engine.placement_partitions, self._settings))
-        self._join_hints = Hints()  # of all joins, so that the log numbers them in turn
+        self._join_hints = Hints()  # All joins share this, so that the log numbers them in turn.
         self._joins, self._steps = itertools.count(), itertools.count(1)
 
     def query(self, chain: Chain) -> Query:
@@ -191,14 +194,14 @@ class _ChainBinder:
         return self._inputs.with_hints_of_views(self._plan.finished(query))
 
     def start(self, start: _Start, alias: str | None) -> Rows:
-        """`alias` is what plans and hints call a table."""
+        """Binds the table or query that starts a chain. `alias` is what plans and hints call a table."""
         if not isinstance(start, _Table):
             return Rows.of(self._inputs.view(start if isinstance(start, Binding) else start.bind))
         name, source = find_table(self._inputs.resolver(start.tables), start.name, self._catalog.names)
         return methods.aliased(Rows.of(read_table(name, source, alias or name)), name)
 
     def _rows(self, chain: Chain, side: str | None) -> Rows:
-        """`side` is the chain's name in the join that reads it."""
+        """Binds a whole chain. `side` is the chain's name in the join that reads it."""
         steps = chain.steps
         alone = list(itertools.takewhile(lambda step: not isinstance(step, JoinStep), steps))
         names = [step.alias for step in alone if isinstance(step, Step)] + [side if len(alone) == len(steps) else None]
@@ -208,7 +211,7 @@ class _ChainBinder:
         return rows
 
     def block(self, rows: Rows, steps: Sequence[_AnyStep]) -> Rows:
-        """The steps have one run of joins at most, which their hints are for, as in a query block."""
+        """Binds steps as one query block. They have at most one run of joins, to which their hints apply."""
         written = Hints({0: BlockHints()})
         for step in steps:
             if isinstance(step, HintStep):
@@ -219,7 +222,7 @@ class _ChainBinder:
         end = max((at + 1 for at, step in enumerate(steps) if isinstance(step, JoinStep)), default=0)
         rows = self._run(rows, steps[:end], hints)
         rows = self._run(replace(rows, plan=hints.ordered(rows.plan)), steps[end:], hints)
-        self._plan.settings |= written.settings  # they beat those of the joins' sides
+        self._plan.settings |= written.settings  # They override the settings of the joins' sides.
         return replace(rows, plan=hints.finished(rows.plan))
 
     def _run(self, rows: Rows, steps: Sequence[_AnyStep], hints: HintBinder) -> Rows:
@@ -243,7 +246,7 @@ class _ChainBinder:
 
 
 def _blocks(steps: Sequence[_AnyStep]) -> list[list[_AnyStep]]:
-    """Each run of joins after the first starts a block."""
+    """Splits the steps into query blocks. Each run of joins after the first starts a new block."""
     blocks: list[list[_AnyStep]] = [[]]
     has_joins = has_ended = False
     for step in steps:

@@ -1,4 +1,4 @@
-"""A lazy result."""
+"""This module defines the Frame, the lazy result of a query."""
 
 from __future__ import annotations
 
@@ -43,11 +43,11 @@ if TYPE_CHECKING:
 
 
 class Frame:
-    """A query that runs each time its rows are asked for."""
+    """A Frame is a query that runs each time its rows are asked for."""
 
     def __init__(self, chain: Chain) -> None:
         self._chain, self._engine = chain, chain.engine
-        self._bind = chain.bind  # makes the plan afresh, so that each run sees the files as they are then
+        self._bind = chain.bind  # This makes the plan afresh, so that each run sees the files as they are then.
         self.schema: pa.Schema = chain.schema
         self.profile: Profile | None = None  # of the last run
 
@@ -56,7 +56,7 @@ class Frame:
         return View(self._bind)
 
     def alias(self, name: str) -> Frame:
-        """The same rows, under a name that a join's condition can use."""
+        """Returns the same rows under a name that a join's condition can use."""
         if not isinstance(name, str) or not name:
             raise Error(f"An alias must be a name, not {name!r}.")
         return self._then(Step(call_text("alias", name), lambda rows, _: methods.aliased(rows, name), alias=name))
@@ -72,7 +72,10 @@ class Frame:
         condition: str | None = None,
         hint: str | None = None,
     ) -> Frame:
-        """`how` is inner, left, right, full, semi, anti or cross. `on` is SQL's USING."""
+        """Returns the join with `other`.
+
+        `how` is inner, left, right, full, semi, anti or cross. `on` is SQL's USING.
+        """
         if not isinstance(other, Frame):
             raise Error(f"Only a Frame can be joined, not a {type(other).__name__}. Register it first.")
         written = {"on": on, "left_on": left_on, "right_on": right_on}
@@ -93,7 +96,10 @@ class Frame:
         return Grouped(self, _texts(*keys))
 
     def sort(self, *keys: str | Sequence[str], descending: bool = False) -> Frame:
-        """A key may have its own ASC, DESC or NULLS FIRST. `descending` is for those that name no direction."""
+        """Returns the rows sorted by these keys.
+
+        A key may have its own ASC, DESC or NULLS FIRST. `descending` applies to the keys that name no direction.
+        """
         if not isinstance(descending, numbers.Integral | np.bool_):
             raise Error(f'descending must be True or False, not {descending!r}. Give one key its own, as in "a DESC".')
         texts = _texts(*keys)
@@ -106,13 +112,16 @@ class Frame:
         return self._then(Step(call_text("limit", int(count)), lambda rows, _: methods.limited(rows, int(count))))
 
     def hint(self, hint: str) -> Frame:
-        """Takes what a hint comment after SELECT does, such as `BUILD(t)`, for the last joins of the chain."""
+        """Returns the Frame with a hint, such as `BUILD(t)`, for the last joins of the chain.
+
+        It takes any hint that a comment after SELECT does.
+        """
         if not isinstance(hint, str):
             raise Error(f"A hint must be text, not {type(hint).__name__}.")
         return self._then(HintStep(bare_hint(hint)))
 
     def head(self, count: int = 5) -> pd.DataFrame:
-        """Run, and collect the first rows."""
+        """Runs the query, and returns its first rows as a pandas DataFrame."""
         return self.limit(count).to_pandas()
 
     def _selected(self, method: str, keys: Sequence[str], items: Sequence[object], named: dict[str, str]) -> Frame:
@@ -130,7 +139,7 @@ class Frame:
         return Frame(self._chain.then(step))
 
     def to_arrow(self) -> pa.Table:
-        """Run, and collect the rows."""
+        """Runs the query, and returns its rows as an Arrow table."""
         query = self._bind()
         table, self.profile = self._engine.run(query, lambda run: collect(run, query))
         return table
@@ -144,7 +153,7 @@ class Frame:
         overwrite: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
-        """Run, and have the workers write a folder of files whose names sort in row order.
+        """Runs the query, and has the workers write a folder of Parquet files whose names sort in row order.
 
         With `distributed_by`, the folder is a bucketed table. A run that fails leaves what was there before.
         """
@@ -156,7 +165,10 @@ class Frame:
             transaction.commit(written, bucketing)
 
     def persist(self) -> Frame:
-        """Run, and keep the rows on the cluster as they are distributed, for as long as the new Frame lives."""
+        """Runs the query, and returns a Frame that reads the result from the cluster.
+
+        The rows stay there, distributed as they are, for as long as the new Frame lives.
+        """
         query = by_position(self._bind())
 
         def compute(_: object) -> Holding:
@@ -171,7 +183,7 @@ class Frame:
         )
 
     def distribution(self, columns: str | Sequence[str], partitions: int | None = None) -> KeyDistribution:
-        """How the rows would spread if they were hashed on `columns`."""
+        """Returns how the rows would spread over partitions if they were hashed on `columns`."""
         hashed = Bucketing.checked(
             self.schema, columns or [], partitions, self._engine.placement_partitions(), "partitions"
         )
@@ -191,26 +203,26 @@ class Frame:
         )
 
     def to_pandas(self) -> pd.DataFrame:
-        """Run, and collect the rows. Integers with NULLs stay exact."""
+        """Runs the query, and returns its rows as a pandas DataFrame. Integers with NULLs stay exact."""
         return to_pandas(self.to_arrow())
 
     def to_dask(self) -> dd.DataFrame:
-        """A lazy Dask DataFrame. Its graph is fixed: it spills, but is not planned again while it runs."""
+        """Returns a lazy Dask DataFrame. Its graph is fixed: it spills, but is not planned again while it runs."""
         query = self._bind()
         frame: dd.DataFrame = self._engine.to_dask(query, to_partition, partition_meta(query.outputs))
         return frame
 
     def explain(self) -> Explanation:
-        """The plan. No data moves."""
+        """Returns the plan without running it. No data moves."""
         return self._engine.explain(self._bind())
 
     def analyze(self) -> Profile:
-        """Run, and discard the rows."""
+        """Runs the query, discards the rows, and returns the profile."""
         _, self.profile = self._engine.run(self._bind(), lambda run: run.finish(Discard()))
         return self.profile
 
     def compare(self, variants: Variants | None = None) -> Comparison:
-        """Run under each legal strategy, or as each of `variants`, and check that all give the same rows.
+        """Runs the query under each legal strategy, or as each of `variants`, and checks that all give the same rows.
 
         A variant is SQL text, a hint, a Frame or a dict of settings. A dict of variants gives them names.
         """
@@ -221,7 +233,10 @@ class Frame:
         return value._bind() if isinstance(value, Frame) else None
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """The query runs when the first batch is read, since some readers open a stream only for its schema."""
+        """Returns the rows as an Arrow C stream.
+
+        The query runs when the first batch is read, since some readers open a stream only for its schema.
+        """
 
         def batches() -> Iterator[pa.RecordBatch]:
             yield from self.to_arrow().to_batches()
@@ -229,7 +244,7 @@ class Frame:
         return pa.RecordBatchReader.from_batches(self.schema, batches()).__arrow_c_stream__(requested_schema)
 
     def _repr_html_(self) -> str:
-        """Showing a Frame does not run it."""
+        """Returns the schema as HTML for a notebook. Showing a Frame does not run it."""
         return render("joinshuffle.api", "frame.html", schema=self.schema)
 
     def __repr__(self) -> str:
@@ -242,7 +257,7 @@ class Grouped:
     _keys: tuple[str, ...]
 
     def agg(self, /, *aggregates: str | Sequence[str], **named: str) -> Frame:
-        """The keys, and then these."""
+        """Returns a Frame with a row for each group, which holds the keys and then these aggregates."""
         return self._frame._selected("agg", self._keys, aggregates, named)
 
 
@@ -253,6 +268,6 @@ def _text(expression: object) -> str:
 
 
 def _texts(*given: object) -> tuple[str, ...]:
-    """Each argument is one expression, or a list of them."""
+    """Returns the expressions as one flat tuple. Each argument is one expression, or a list of them."""
     lists = [item if isinstance(item, Iterable) and not isinstance(item, str) else [item] for item in given]
     return tuple(_text(text) for texts in lists for text in texts)

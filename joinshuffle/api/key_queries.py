@@ -1,4 +1,4 @@
-"""The two queries behind `Frame.distribution`."""
+"""Build the two queries behind `Frame.distribution`."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The `%%joinsql` cell magic."""
+"""This module implements the `%%joinsql` cell magic."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class JoinSql:
             frame = _with_variables(self._session(options.session), cell, self._shell.user_ns)
             result = frame if options.lazy else frame.to_pandas()
         except Error as refusal:
-            raise UsageError(str(refusal)) from None  # which IPython shows without a traceback
+            raise UsageError(str(refusal)) from None  # IPython shows this without a traceback.
         if options.variable:
             self._shell.user_ns[options.variable] = result
         elif is_plan and not isinstance(result, Frame):
@@ -69,7 +69,10 @@ class JoinSql:
 
 
 def _with_variables(session: Session, text: str, namespace: Mapping[str, Any]) -> Frame:
-    """The variables are tables for this statement only, so that the next one sees them as they are then."""
+    """Returns the statement's Frame, with the notebook's variables as tables.
+
+    They are tables for this statement only, so that the next one sees them as they are then.
+    """
     engine = session._engine
     registered = engine.catalog
     engine.catalog = _NotebookCatalog(session, registered, namespace)
@@ -80,7 +83,7 @@ def _with_variables(session: Session, text: str, namespace: Mapping[str, Any]) -
 
 
 class _NotebookCatalog(Catalog):
-    """The registered tables, and then the variables. A variable is converted only when the query asks for it."""
+    """Finds registered tables first, and then variables. A variable is converted only when the query asks for it."""
 
     def __init__(self, session: Session, registered: Catalog, namespace: Mapping[str, Any]) -> None:
         super().__init__()
@@ -106,11 +109,14 @@ class _NotebookCatalog(Catalog):
 
 
 def _is_table(kind: type) -> bool:
-    """Judged by the class, since asking an unknown object for an attribute may run its code."""
+    """Tells whether objects of this class can be tables.
+
+    It looks only at the class, since asking an unknown object for an attribute may run its code.
+    """
     is_dask_frame = hasattr(kind, "__dask_graph__") and hasattr(kind, "columns")
     return is_dask_frame or hasattr(kind, "__arrow_c_stream__") or issubclass(kind, Frame)
 
 
 def _is_history(name: str) -> bool:
-    """IPython keeps earlier outputs as _, __, _7 and so on."""
+    """Tells whether the name is one under which IPython keeps earlier outputs: _, __, _7 and so on."""
     return not name.strip("_0123456789")

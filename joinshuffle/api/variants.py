@@ -31,7 +31,8 @@ _AS_WRITTEN, _UNHINTED = "as written", "no hints"
 _STATEMENT = re.compile(
     r"(\s|\(|--[^\n]*\n|/\*(?:(?!\*/).)*\*/)*(select|with|values|from)\b", re.IGNORECASE | re.DOTALL
 )
-_NOISY_SECONDS, _NOISY_RUNS = 0.5, 3  # a shorter run is timed so often, and its best time counts
+# A run shorter than this many seconds is timed this many times, and its best time counts.
+_NOISY_SECONDS, _NOISY_RUNS = 0.5, 3
 _NAME_WIDTH = 60
 
 
@@ -39,11 +40,14 @@ _NAME_WIDTH = 60
 class _Variant:
     query: Query
     hint: str
-    name: str = ""  # for a variant that is given none
+    name: str = ""  # This name is used if the user gives the variant none.
 
 
 def compare(chain: Chain, given: Variants | None, query_of: Callable[[object], Query | None]) -> Comparison:
-    """`query_of` gives the query of a Frame, and None for anything else."""
+    """Checks that the variants of a query give the same rows, and times each.
+
+    `query_of` returns the query of a Frame, and None for anything else.
+    """
     engine, maker = chain.engine, _VariantMaker(chain, query_of)
     variants, skipped = maker.strategies() if given is None else (maker.of_all(given), {})
     # Checking comes first, so that no timed run pays for compiling kernels or for sending tables.
@@ -58,7 +62,7 @@ class _VariantMaker:
         self._is_hinted = bool(self._query.hint_log)
 
     def strategies(self) -> tuple[dict[str, _Variant], dict[str, str]]:
-        """The variants with a plan of their own, and why each other one is left out."""
+        """Returns the variants that have a plan of their own, and the reason why each other one is left out."""
         plain = self._chain.with_only_hint("") if self._is_hinted else self._query
         plain = replace(plain, settings=self._query.settings)
         candidates = {_AS_WRITTEN: self._as_it_is(self._query)}
@@ -114,7 +118,11 @@ class _VariantMaker:
         return _Variant(query, suggestions.hint(query, text), text)
 
     def _as_it_is(self, query: Query) -> _Variant:
-        """With its own hints, or else with a LEADING that gives the same plan, if there is one."""
+        """Returns the unchanged query as a variant.
+
+        Its hint text is the query itself if that has hints, or else a LEADING that gives the same plan, if there is
+        one.
+        """
         if query.hint_log:
             return _Variant(query, query.text)
         explanation = self._engine.explain(query)
@@ -131,7 +139,7 @@ class _VariantMaker:
         return _Variant(replace(query, settings=settings), suggestions.hint(query, hint) if hint else "", hint)
 
     def _bound(self, text: str) -> Query:
-        """Against the query's own tables, whatever has been registered under their names since."""
+        """Binds SQL text against the query's own tables, whatever has been registered under their names since."""
         if not isinstance(statement := parse(text), Select):
             raise Error(f"A variant must be a query: {textwrap.shorten(text, _NAME_WIDTH)}")
         return Binding(self._engine, statement, text, self._chain.tables)()
@@ -145,7 +153,7 @@ def _timed(engine: Engine, query: Query) -> Profile:
 
 
 def _check_rows(engine: Engine, queries: Mapping[str, Query]) -> tuple[bool, str]:
-    """Whether the rows are known to be the same, and that in words. Raises if they are known to differ."""
+    """Returns whether the rows are known to be the same, and a sentence that says so. Raises if they surely differ."""
     sums = _checksums(engine, queries)
     (first, ours), other = next(iter(sums.items())), _first_to_differ(sums)
     if other is None:
@@ -183,7 +191,7 @@ def _has_limit(plan: Node) -> bool:
 
 
 def _below_limit(plan: Node) -> Node:
-    """The plan without its outermost LIMIT and the ORDER BY under that."""
+    """Returns the plan without its outermost LIMIT and the ORDER BY under that."""
     if isinstance(plan, Limit):
         return plan.child.child if isinstance(plan.child, Sort) else plan.child
     return plan.map_children(_below_limit) if isinstance(plan, Project) else plan

@@ -1,4 +1,4 @@
-"""A result's values as text, for CSV and for the terminal."""
+"""Turn a result's values into text, for CSV and for the terminal."""
 
 import json
 from typing import Any
@@ -11,7 +11,7 @@ from joinshuffle.plan.types import INTERVAL, TEXT, LogicalType, logical_type, st
 
 
 def as_text(array: pa.Array, field: pa.Field) -> pa.Array:
-    """As CAST(... AS VARCHAR) spells them, and lists, structs and maps as JSON. NULL stays NULL.
+    """Returns the values as CAST(... AS VARCHAR) writes them, and lists, structs and maps as JSON. NULL stays NULL.
 
     A logical type that has no spelling is shown as it is stored.
     """
@@ -24,7 +24,7 @@ def as_text(array: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _with_meaning(value: Any, kind: pa.DataType) -> Any:
-    """A Python value, with text in place of the parts whose storage would mislead."""
+    """Returns the Python value with text in place of the parts, such as intervals, whose stored form would mislead."""
     if value is None:
         return None
     if kind == INTERVAL or (isinstance(kind, LogicalType) and can_spell(kind)):

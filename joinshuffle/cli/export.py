@@ -1,4 +1,4 @@
-"""A result as CSV, or as one file that appears whole or not at all."""
+"""Write a result as CSV, or as one file that appears whole or not at all."""
 
 import contextlib
 import os
@@ -58,13 +58,14 @@ _WRITERS = {".csv": write_csv, ".parquet": _write_parquet}
 
 
 def export(compute: Callable[[], pa.Table], path: Path, overwrite: bool) -> None:
-    """A path that will not do is refused before `compute` is called."""
+    """Writes the table that `compute` returns to a CSV or Parquet file. A bad path is refused before `compute` runs."""
     if not (write := _WRITERS.get(path.suffix.lower())):
         raise Error(f"Cannot tell the format of {path}: its name must end in {' or '.join(_WRITERS)}.")
-    location = Location.for_writing(path)  # where a link points, so that the link stays
+    location = Location.for_writing(path)  # This follows a link, so that the link stays.
     target = Path(location.path)
     refuse_writing_into(Folders(location), with_parents([str(target.parent)]), [location.path])
-    prefix = f".joinshuffle-{xxh64_hexdigest(os.fsencode(target.name))}"  # hidden, in case the folder is also a table
+    # The temporary file is hidden, in case the folder is also a table.
+    prefix = f".joinshuffle-{xxh64_hexdigest(os.fsencode(target.name))}"
     unfinished = target.with_name(f"{prefix}-{uuid.uuid4().hex}.writing")
     earlier = list(target.parent.glob(f"{prefix}-*.writing"))
     try:
@@ -75,7 +76,7 @@ def export(compute: Callable[[], pa.Table], path: Path, overwrite: bool) -> None
             write(compute(), stream)
             stream.flush()
             os.fsync(stream.fileno())
-        for file in earlier:  # a command that is still running cannot finish without its file
+        for file in earlier:  # An earlier command that is still running cannot finish without its file.
             _remove(file)
         _place(unfinished, target, overwrite)
     except (OSError, pa.ArrowException) as problem:
@@ -92,14 +93,14 @@ def _copy_access(old: Path, new: Path) -> None:
         with contextlib.suppress(OSError):
             os.chown(new, owner, group)
     shutil.copystat(old, new)
-    if new.stat().st_gid != status.st_gid:  # the old group's rights are not for another group
+    if new.stat().st_gid != status.st_gid:  # The old group's rights are not for another group.
         new.chmod(status.st_mode & ~stat.S_IRWXG)
 
 
 def _place(unfinished: Path, target: Path, overwrite: bool) -> None:
     if not overwrite:
-        with contextlib.suppress(OSError):  # not every disk has links
-            os.link(unfinished, target)  # unlike a rename, this never replaces a file that has just appeared
+        with contextlib.suppress(OSError):  # Not every file system has hard links.
+            os.link(unfinished, target)  # Unlike a rename, this never replaces a file that has just appeared.
             return
     _check_free(target, overwrite)
     try:

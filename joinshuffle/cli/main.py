@@ -1,4 +1,4 @@
-"""The command line."""
+"""Parse the command line, and run the command that it names."""
 
 import argparse
 import json
@@ -20,7 +20,7 @@ from joinshuffle.sql import Explain
 from joinshuffle.sql.parse.parser import parse
 from joinshuffle.version import __version__
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # what a shell reports for SIGINT and SIGPIPE
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # A shell reports these codes for SIGINT and SIGPIPE.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _discard_output() -> None:
-    """Python flushes standard output at exit, and would report the same failure again."""
+    """Sends standard output to the null device, since Python flushes it at exit and would report the failure again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -102,7 +102,7 @@ def _statement(query: str | None, file: Path | None) -> str:
         raise Error("Give a query: as an argument, with --file, or on standard input.")
     try:
         if query is not None and query != "-":
-            return os.fsencode(query).decode(sys.getfilesystemencoding())  # refuses bytes that are not text
+            return os.fsencode(query).decode(sys.getfilesystemencoding())  # This refuses bytes that are not text.
         return (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig")
     except OSError as problem:
         raise Error(f"Cannot read {file or 'standard input'}: {problem.strerror}") from None
@@ -121,7 +121,7 @@ def _rows(text: str, options: argparse.Namespace) -> pa.Table:
 
 
 def _csv_options(options: argparse.Namespace) -> dict[str, Any]:
-    """By the table's name in lower case."""
+    """Returns the options given with --csv, by the table's name in lower case."""
     by_table: dict[str, Any] = {}
     for name, text in options.csv:
         if name.lower() not in (table.lower() for table, _ in options.table):

@@ -1,4 +1,4 @@
-"""Results and plans in a box, for people to read."""
+"""Draw results and plans in a box, for people to read."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _MOST_CHARACTERS = 80
 
 
 def printable(text: str) -> str:
-    """With control characters escaped, since a terminal would obey them."""
+    """Returns the text with control characters escaped, since a terminal would obey them."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 

@@ -1,4 +1,4 @@
-"""Small tools that several layers share, and that know nothing of plans or data.
+"""This folder holds small tools that several layers share, and that know nothing of plans or data.
 
 It imports no other folder.
 """

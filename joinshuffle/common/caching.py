@@ -1,4 +1,4 @@
-"""A property that is computed once for each object, and takes no lock."""
+"""This module provides a cached property that takes no lock."""
 
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, overload
@@ -7,7 +7,9 @@ _Value = TypeVar("_Value", covariant=True)
 
 
 class cached_property(Generic[_Value]):
-    """Threads that ask at the same moment may each compute the value, and all get the one that was stored first.
+    """Computes a property once for each object.
+
+    Threads that ask at the same moment may each compute the value, and all get the one that was stored first.
 
     On Python 3.11 the one in `functools` holds a lock that all objects of the class share. Properties of plan nodes
     ask each other in any order, so two threads that plan at once would wait for each other for ever.

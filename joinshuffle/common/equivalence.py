@@ -7,7 +7,7 @@ _Value = TypeVar("_Value", bound=Hashable)
 
 
 def equivalence_classes(pairs: Iterable[tuple[_Value, _Value]]) -> list[list[_Value]]:
-    """The classes that these equal pairs make: (a, b) and (b, c) give [a, b, c]. The order depends on no hash."""
+    """Groups equal pairs into classes: (a, b) and (b, c) give [a, b, c]. The order depends on no hash."""
     classes: dict[int, list[_Value]] = {}
     class_of: dict[_Value, int] = {}
     for number, (a, b) in enumerate(pairs):

@@ -1,4 +1,6 @@
-"""The Joins page of Dask's dashboard. It runs on the scheduler, and draws the snapshots that clients send.
+"""This folder holds the Joins page of Dask's dashboard.
+
+The page runs on the scheduler, and draws the snapshots that clients send.
 
 It may import only `common`.
 """

@@ -1,4 +1,4 @@
-"""Bars of one figure per partition."""
+"""Draw bar charts of one measure, such as rows or seconds, for each partition of a join."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _HEAVY_OVER_MEAN = 1.5
 
 class PartitionChart:
     def __init__(self, measure: str, title: str, number_format: str, noise: float) -> None:
-        """A bar within `noise` of the mean is never marked as heavy."""
+        """Sets up an empty chart of `measure`. A bar within `noise` of the mean is never marked as heavy."""
         self._measure, self._noise = measure, noise
         self._source = ColumnDataSource({name: [] for name in ("left", "right", "label", "value", "color")})
         self._mean = Span(location=0, dimension="width", line_dash="dashed", line_color="#333333")

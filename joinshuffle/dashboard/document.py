@@ -1,4 +1,4 @@
-"""The Joins page as a Bokeh document that keeps itself up to date."""
+"""Serve the Joins page as a Bokeh document that keeps itself up to date."""
 
 from bokeh.document import Document
 

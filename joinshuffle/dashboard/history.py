@@ -1,4 +1,4 @@
-"""The latest snapshot of each running or recent query, as the scheduler keeps them."""
+"""The scheduler keeps the latest snapshot of each running or recent query here."""
 
 import json
 import time
@@ -7,7 +7,7 @@ from typing import Any
 
 MOST_QUERIES = 50
 MOST_BYTES = 4 * 2**20  # of JSON
-SILENT_SECONDS = 30.0  # a client reports twice a second while its query runs
+SILENT_SECONDS = 30.0  # A client reports twice a second while its query runs.
 
 
 @dataclass(frozen=True)
@@ -19,14 +19,18 @@ class Entry:
 
     @property
     def state(self) -> str:
-        """Nobody reports the end of a query whose client has vanished."""
+        """Returns the query's state, which is "lost" if a running query has been silent for too long.
+
+        Nobody reports the end of a query whose client has vanished.
+        """
         state: str = self.snapshot["state"]
         return "lost" if state == "running" and time.monotonic() - self.heard > SILENT_SECONDS else state
 
 
 class History:
     def __init__(self) -> None:
-        self._entries: dict[str, Entry] = {}  # longest silent first, so that a running query is the last to go
+        # The longest silent entry comes first, so that a running query is the last to be dropped.
+        self._entries: dict[str, Entry] = {}
         self._count = 0
 
     def record(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""One browser's view of the history: its layout, its two pickers, and what they show."""
+"""This module lays out one browser's view of the query history, with pickers for the query and the join."""
 
 from functools import partial
 from typing import Any
@@ -63,7 +63,7 @@ class JoinsPage:
             self._sections["status"].text = _render("no_queries.html")
             return
         entry = entries.get(self._query_picker.value) or next(iter(entries.values()))
-        # Keyed by query too, so that the choice of a join does not carry over to another query.
+        # The keys include the query, so that the choice of a join does not carry over to another query.
         joins = {f"{entry.number}.{join['number']}": join for join in entry.snapshot["joins"]}
         labels = {key: f"{join['number']}. {join['title']}" for key, join in joins.items()}
         _offer(self._join_picker, "The most skewed", labels)

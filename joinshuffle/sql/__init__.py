@@ -1,4 +1,4 @@
-"""From SQL text, or a Frame's methods, to a logical plan. This is the only folder that imports sqlglot.
+"""This folder turns SQL text, or a Frame's methods, into a logical plan. No other folder imports sqlglot.
 
     parse        reads the text once, and lifts out its hints
     bind         resolves names against the `catalog`, before each run; `scope` has the names that a clause can see

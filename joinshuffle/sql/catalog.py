@@ -1,4 +1,4 @@
-"""A session's tables, by name."""
+"""The catalog holds a session's tables and views by name."""
 
 import threading
 
@@ -6,7 +6,7 @@ from joinshuffle.errors import Error
 from joinshuffle.sources.table import Table
 from joinshuffle.sql import View
 
-Entry = tuple[str, Table | View]  # under its name as it was registered
+Entry = tuple[str, Table | View]  # An entry holds the name as it was registered, and the table.
 
 
 class Catalog:
@@ -21,11 +21,11 @@ class Catalog:
             self._tables[name.lower()] = (name, table)
 
     def find(self, name: str) -> Entry | None:
-        """Names are case-insensitive."""
+        """Returns the table or view of this name, in any letter case, or None."""
         return self._tables.get(name.lower())
 
     def refresh(self, name: str, table: Table) -> Table:
-        """The table as it is now. If it is still registered, the catalog keeps that too."""
+        """Returns the table with its files as they are at present, and stores that if the table is still registered."""
         fresh = table.refreshed()
         with self._lock:
             if (found := self.find(name)) and found[1] is table:

@@ -22,7 +22,10 @@ INEQUALITIES = ("<", "<=", ">", ">=")
 
 
 def order_of(*values: Expr) -> Column | None:
-    """An ordered column like a mix of these values, with no categories if they disagree. None: they go by value."""
+    """Returns an ordered categorical column that describes a mix of these values, or None if they compare by value.
+
+    The column has no categories if the values disagree on their order.
+    """
     orders = [_own_order(value) for value in values]
     known = [order for order in orders if order is not None]
     if not known:
@@ -53,27 +56,27 @@ def _fits(value: Expr, own: Column | None, order: Column) -> bool:
 
 
 def _index(constant: Literal, order: Column) -> int:
-    """The position of the category that equals the constant, or -1."""
+    """Returns the position of the category that equals the constant, or -1."""
     assert order.categories is not None
     batch = Batch({order.id: to_engine(order.categories, order.type)}, len(order.categories))
     return int(pc.index(evaluate(call("=", order, constant), batch), True).as_py())
 
 
 def _is_ascending(order: Column) -> bool:
-    """Whether the categories are in the order of their values anyway."""
+    """Tells whether the order of the categories is also the order of their values."""
     if (categories := order.categories) is None or not is_comparable(order.type):
         return False
     return not pc.less(categories[:-1], categories[1:]).false_count
 
 
 def inherited(*values: Expr) -> dict[str, Any]:
-    """The fields that a new column of these values takes from their categorical."""
+    """Returns the `Column` fields that a new column of these values inherits from their ordered categorical."""
     order = order_of(*values)
     return {} if order is None else {"declared": order.declared, "categories": order.categories, "ordered": True}
 
 
 def comparable_in_order(values: Sequence[Expr]) -> Sequence[Expr]:
-    """What to compare or sort in the place of these values."""
+    """Returns what to compare or sort in place of these values: their positions, or the values themselves."""
     order = order_of(*values)
     return values if order is None or _is_ascending(order) else positions(values, order)
 

@@ -1,4 +1,4 @@
-"""How large a statement may be. Every later step recurses over plans and expressions, and relies on these."""
+"""These limits bound a statement's size. Every later step recurses over plans and expressions, and relies on them."""
 
 from collections.abc import Sequence
 
@@ -50,7 +50,7 @@ def check_table_count(count: int) -> None:
 
 
 class TableCount:
-    """Counts while the binder works, since a chain of CTEs can double the tables at each step."""
+    """Counts tables while the binder works, since a chain of CTEs can double their number at each step."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -66,7 +66,10 @@ def check_expression_depth(depth: int) -> None:
 
 
 def check_expression(value: Expr) -> None:
-    """A part that is used twice, as an alias may be, counts twice."""
+    """Refuses an expression that is too deep or too large.
+
+    A part that is used twice, such as an alias, counts twice.
+    """
     measured: dict[int, tuple[int, int]] = {}
 
     def depth_and_terms(part: Expr) -> tuple[int, int]:

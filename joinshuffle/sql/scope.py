@@ -1,4 +1,4 @@
-"""The names that a clause can see."""
+"""A scope holds the table and column names that a clause can see."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _Key = TypeVar("_Key")
 
 @dataclass(frozen=True)
 class View:
-    """A query that stands for a table. Each call of `bind` makes fresh nodes and columns."""
+    """A view is a query that stands for a table. Each call of `bind` makes fresh nodes and columns."""
 
     bind: Callable[[], Query]
 
 
-# Gives a table's registered name and its source, whatever the case of the name asked for.
+# A resolver returns a table's registered name and its source, whatever the case of the name asked for.
 Resolver = Callable[[str], tuple[str, Source | View] | None]
 
 
@@ -33,7 +33,7 @@ class UnknownNameError(Error):
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A name for a value: a column, or the COALESCE that a FULL JOIN makes of two USING columns."""
+    """A field names a value: a column, or the COALESCE that a FULL JOIN makes of two USING columns."""
 
     name: str
     value: Expr
@@ -45,14 +45,17 @@ class Field:
 
 @dataclass(frozen=True)
 class Scope:
-    """USING makes the two lists differ: it leaves one column of each pair for `*`, and both for `table.column`."""
+    """Lists the fields that a bare name or `*` can reach, and those that `table.column` can reach.
+
+    The lists differ after USING, which leaves one column of each pair in `fields` and both in `qualified`.
+    """
 
     fields: tuple[Field, ...] = ()
     qualified: tuple[Field, ...] = ()
 
     @staticmethod
     def of_table(alias: str | None, columns: Iterable[tuple[str, Expr]]) -> Scope:
-        """As in DuckDB, repeats of a name become name_1, name_2 and so on."""
+        """Returns the scope of one table. As in DuckDB, repeats of a name become name_1, name_2 and so on."""
         fields: dict[str, Field] = {}
         for name, value in columns:
             unique, repeats = name, 0
@@ -104,7 +107,7 @@ class Scope:
         raise Error(f'column "{written}" is ambiguous: {"write " + " or ".join(choices) if all(choices) else advice}')
 
     def _qualified_name(self, field: Field) -> str:
-        """One that means this field alone. It is empty if there is none."""
+        """Returns a `table.column` name that means this field alone, or an empty string if there is none."""
         unique = (same[0] for same in self._by_both.values() if len(same) == 1)
         return next((str(one) for one in unique if (one.name, one.value) == (field.name, field.value)), "")
 
@@ -118,7 +121,7 @@ def _indexed(fields: Iterable[Field], key: Callable[[Field], _Key]) -> dict[_Key
 
 @dataclass(frozen=True)
 class Relation:
-    """A plan, and the names of its columns."""
+    """A relation pairs a plan with the names of its columns."""
 
     plan: Node
     scope: Scope

@@ -1,4 +1,4 @@
-"""From sqlglot's tree to a logical plan: names are resolved and expressions typed. Start at `binder`.
+"""This folder turns sqlglot's tree into a logical plan: it resolves names and types expressions. Start at `binder`.
 
 It may import the other folders of `sql`.
 """

@@ -1,4 +1,4 @@
-"""The conditions of an ASOF join."""
+"""Check and arrange the conditions of an ASOF join."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _MIRRORED = {"=": "=", "<=>": "<=>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def asof_conditions(conditions: Sequence[Expr], left: Node, right: Node) -> tuple[Expr, ...]:
-    """The equalities and then the inequality, each with the left side's value first."""
+    """Returns the equalities and then the one inequality, each with the left side's value first."""
     comparisons = [_left_first(condition, left, right) for condition in conditions]
     equalities = [comparison for comparison in comparisons if comparison.name in ("=", "<=>")]
     inequalities = [comparison for comparison in comparisons if comparison not in equalities]

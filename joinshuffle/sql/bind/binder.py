@@ -38,7 +38,7 @@ _CLAUSES = ("distinct", "expressions", "from_", "joins", "where", "group", "havi
 def bind(
     select: Select, resolve: Resolver, table_names: Iterable[str] = (), partitions: Callable[[], int] = lambda: 1
 ) -> Query:
-    """A plan with fresh nodes and columns. An unknown table's error suggests the nearest of `table_names`.
+    """Returns a plan with fresh nodes and columns. An unknown table's error suggests the nearest of `table_names`.
 
     `partitions` gives the number that HASHAMP counts with.
     """
@@ -61,7 +61,7 @@ class PlanBinder:
         self.settings |= hints.settings
 
     def context(self, parsed: Parsed, resolve: Resolver) -> Context:
-        """What binds the queries of that text."""
+        """Records the hints of a parsed text, and returns the context that binds its queries."""
         self.add_hints(parsed.hints)
         binder = _QueryBinder(parsed, resolve, self._table_names, self._partitions, self.hint_log, tables=self._tables)
         if parsed.hints.of_block or parsed.hints.modifiers or parsed.hints.brackets:
@@ -95,7 +95,8 @@ class _QueryBinder:
     partitions: Callable[[], int]
     hint_log: HintLog
     bound_blocks: set[int | None] = field(default_factory=set)  # by the offset of their SELECT
-    ctes: Mapping[str, Callable[[int], Query]] = field(default_factory=dict)  # each takes the depth of its use
+    # Each function takes the nesting depth at which its CTE is used.
+    ctes: Mapping[str, Callable[[int], Query]] = field(default_factory=dict)
     outer: Outer | None = None
     depth: int = 0
     tables: TableCount = field(default_factory=TableCount)
@@ -124,7 +125,7 @@ class _QueryBinder:
         return replace(self, outer=outer, depth=self.depth + 1).bind(node)
 
     def _with_ctes(self, node: exp.With | None) -> _QueryBinder:
-        """A binder that also sees these CTEs. Each of them sees those before it."""
+        """Returns a binder that also sees these CTEs. Each of them sees those before it."""
         if node is None:
             return self
         expect_only(node, "expressions")
@@ -132,7 +133,8 @@ class _QueryBinder:
         binder = self
         defined = set()
         for cte in node.expressions:
-            expect_only(cte, "this", "alias", "materialized")  # which cannot change an answer
+            # MATERIALIZED is ignored, since it cannot change an answer.
+            expect_only(cte, "this", "alias", "materialized")
             name = cte.alias.lower()
             if name in defined:
                 raise Error(f'WITH defines "{cte.alias}" twice')
@@ -151,7 +153,7 @@ class _QueryBinder:
 
     def _block(self, node: exp.Select) -> Query:
         expect_only(node, *_CLAUSES)
-        start = offset(node)  # None for the `SELECT *` that sqlglot puts around some VALUES
+        start = offset(node)  # This is None for the `SELECT *` that sqlglot puts around some VALUES.
         written_items = ["*"] if start is None else self.statement.select_lists[start]
         block_hints = None if start is None else self.statement.hints.of_block.get(start)
         hints = HintBinder(block_hints or BlockHints(), self.hint_log)
@@ -183,7 +185,10 @@ class _QueryBinder:
         return sets.values(rows, self.tables)
 
     def _set_operations(self, last: exp.SetOperation) -> Query:
-        """A chain grows to the left, and is walked without recursion. Like UNIONs in a row become one."""
+        """Binds a chain of set operations, and merges consecutive UNIONs of the same kind into one.
+
+        The chain grows to the left, and is walked without recursion.
+        """
         expect_only(last, "this", "expression", "distinct", *_MODIFIERS)
         steps = [last]
         while isinstance(steps[-1].this, exp.SetOperation):

@@ -32,7 +32,7 @@ class Ordering:
 
     @staticmethod
     def of(value: Expr, key: exp.Expr, clause: str, descending: bool = False) -> "Ordering":
-        """In the direction of `key`. `descending` is for a key that names none."""
+        """Returns an ordering by `value` in the direction of `key`. `descending` applies if the key names none."""
         expect_only(key, "this", "desc", "nulls_first")
         require_comparable(sortable(value), clause)
         direction = key.args.get("desc")
@@ -41,7 +41,7 @@ class Ordering:
 
 def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str], context: Context) -> Query:
     block = Block(source.scope, context)
-    for item, written in zip(node.expressions, written_items, strict=False):  # a last comma adds an empty text
+    for item, written in zip(node.expressions, written_items, strict=False):  # A trailing comma adds an empty text.
         block.add_item(item, written)
     if not block.items:
         raise Error("the select list has no columns")
@@ -64,7 +64,10 @@ def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str],
 
 
 def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ()) -> Query:
-    """ORDER BY, LIMIT and OFFSET after a whole query. They may also use the column names of its other `operands`."""
+    """Applies the ORDER BY, LIMIT and OFFSET that follow a whole query.
+
+    After a set operation, ORDER BY may also use the column names of the other `operands`.
+    """
     if not any(node.args.get(name) for name in ("order", "limit", "offset")):
         return query
     items = [Field(name, column) for name, column in query.outputs]
@@ -107,7 +110,7 @@ class Block:
             self.items.append(Field(written, self.scalars.bind(node)))
 
     def add_named(self, name: str, value: Expr) -> None:
-        """Later expressions may use the name, where no column has it."""
+        """Adds a select item with an alias. Later expressions may use the alias, unless a column has that name."""
         self.items.append(Field(name, value))
         self.aliases[name.lower()] = value
 
@@ -116,7 +119,7 @@ class Block:
             return None
         expect_only(node, "this")
         condition = replace(self.scalars, clause="WHERE", grouping=None).condition(node.this)
-        self.grouping.refuse_aggregates(condition, "WHERE")  # reached through an alias
+        self.grouping.refuse_aggregates(condition, "WHERE")  # An alias may have brought one in.
         return condition
 
     def group_by(self, node: exp.Group | None) -> None:
@@ -155,7 +158,10 @@ class Block:
         return order
 
     def sort_value(self, node: exp.Expr, clause: str) -> Expr:
-        """A bare name means a result column if there is one. Inside an expression, columns of FROM come first."""
+        """Binds a sort key.
+
+        A bare name means a result column if there is one, but inside an expression the columns of FROM come first.
+        """
         node = without_parentheses(node)
         if isinstance(node, exp.Column) and not node.table:
             name = node.name.lower()
@@ -231,7 +237,7 @@ def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[
 
 
 def sorted_by(plan: Node, projection: Projection, order: Sequence[Ordering]) -> Node:
-    """The columns of `projection`, which gains those of the keys, in that order."""
+    """Returns a plan that computes `projection` and sorts it by `order`. The sort keys are added to `projection`."""
     keys: dict[Expr, SortKey] = {}
     for key in order:
         keys.setdefault(key.value, SortKey(projection.add(sortable(key.value)), key.descending, key.nulls_first))
@@ -240,7 +246,10 @@ def sorted_by(plan: Node, projection: Projection, order: Sequence[Ordering]) -> 
 
 
 def _after_distinct(value: Expr, selected: Projection) -> Expr:
-    """Any other value would come from whichever duplicate was seen first, and so depend on the plan."""
+    """Rewrites a sort key in terms of the columns of SELECT DISTINCT, and refuses one that reads anything else.
+
+    Any other value would come from whichever duplicate was seen first, and so depend on the plan.
+    """
     reused = reuse(value, selected.columns)
     if not reused.columns <= set(selected.columns.values()):
         raise unsupported(f"SELECT DISTINCT with ORDER BY {render(value)}, which is not selected,")

@@ -32,7 +32,7 @@ def comparison(binder: ClauseBinder, node: exp.Expr) -> Expr:
         expect_only(right, "this")
         quantifier, query = right.key.upper(), right.this
     elif isinstance(right, exp.Anonymous) and right.this in ("ALL", "SOME") and len(right.expressions) == 1:
-        expect_only(right, "this", "expressions")  # as `dialect` respells it
+        expect_only(right, "this", "expressions")  # `parse.dialect` rewrites the quantifier as a call.
         quantifier, query = right.this, right.expressions[0]
     else:
         return _compared(operator, left, _row(binder, right))

@@ -42,8 +42,8 @@ class FromBinder:
     """Binds the FROM clause of one query block."""
 
     resolve: Resolver
-    table_names: Sequence[str]  # to suggest for a misspelt one
-    ctes: Mapping[str, Callable[[], Query]]  # in lower case; each call binds the CTE afresh
+    table_names: Sequence[str]  # An error suggests one of these for a misspelt name.
+    ctes: Mapping[str, Callable[[], Query]]  # The names are in lower case. Each call binds the CTE afresh.
     context: Context
     tables: TableCount
     hints: HintBinder
@@ -53,7 +53,10 @@ class FromBinder:
         return self._join_all(self._item(first), joins)
 
     def _join_all(self, first: Relation, joins: Sequence[exp.Join]) -> Relation:
-        """sqlglot lists commas and joins alike, but a comma binds looser."""
+        """Joins the remaining items of FROM to `first`.
+
+        sqlglot lists commas and joins alike, but a comma binds looser.
+        """
         commas = [index for index, node in enumerate(joins) if offset(node) is None]
         ends = [*commas, len(joins)]
         result = self._chain(first, joins[: ends[0]])
@@ -90,7 +93,7 @@ class FromBinder:
             if alias:
                 columns = [(field.name, field.value) for field in relation.scope.fields]
                 relation = Relation(relation.plan, _named(alias, names, columns))
-            else:  # the parentheses only group
+            else:  # The parentheses only group.
                 return self._join_all(relation, node.args.get("joins") or ())
         else:
             query = self.context.bind_query(_query_of(node), self.context.outer)
@@ -153,7 +156,7 @@ def _has_modifiers(node: exp.Expr) -> bool:
 
 
 def _query_of(node: exp.Expr) -> exp.Expr:
-    """The query of a derived table, without the alias and the joins that sqlglot keeps in the same node."""
+    """Returns the query of a derived table, without the alias and the joins that sqlglot keeps in the same node."""
     if not isinstance(node, exp.Values) and not _has_modifiers(node):
         query: exp.Expr = node.this
         return query
@@ -163,7 +166,10 @@ def _query_of(node: exp.Expr) -> exp.Expr:
 
 
 def joined_on(join: Join, condition: Expr) -> Node:
-    """Subqueries filter an inner join afterwards. For any other join they are answered on one side beforehand."""
+    """Returns the join with `condition` added, and with the subqueries of that condition turned into joins.
+
+    Subqueries filter an inner join afterwards. For any other join they are computed on one side beforehand.
+    """
     if join.kind == JoinKind.INNER:
         plain = tuple(part for part in conjuncts(condition) if not subqueries_in([part]))
         others = [part for part in conjuncts(condition) if subqueries_in([part])]
@@ -184,7 +190,7 @@ def joined_on(join: Join, condition: Expr) -> Node:
 
 
 def table_alias(node: exp.TableAlias | None) -> tuple[str | None, list[str]]:
-    """The name and the column names of `AS name (a, b)`."""
+    """Returns the name and the column names of `AS name (a, b)`."""
     if node is None:
         return None, []
     expect_only(node, "this", "columns")
@@ -194,7 +200,7 @@ def table_alias(node: exp.TableAlias | None) -> tuple[str | None, list[str]]:
 
 
 def renamed(table: str | None, names: Sequence[str], columns: Sequence[tuple[str, Value]]) -> list[tuple[str, Value]]:
-    """The columns, of which the first take the given names."""
+    """Returns the columns, with the first ones renamed to `names`."""
     if len(names) > len(columns):
         raise Error(f'table "{table}" has {len(columns)} columns, but {len(names)} names are given for them')
     return [(names[index] if index < len(names) else name, value) for index, (name, value) in enumerate(columns)]
@@ -226,7 +232,7 @@ def _common_names(left: Scope, right: Scope) -> list[str]:
 def using_keys(
     kind: JoinKind, names: Sequence[str], left: Scope, right: Scope, label: str = "USING ({})"
 ) -> tuple[Expr, Scope]:
-    """The condition, and a scope where each pair of columns is one, in the place of the left one.
+    """Returns the condition of USING, and a scope where each pair of keys is one column in place of the left one.
 
     An error names a key by `label`.
     """

@@ -1,4 +1,4 @@
-"""The keys and aggregates of one query block."""
+"""Collect the GROUP BY keys and the aggregates of one query block."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,12 +23,17 @@ __all__ = ["AGGREGATES", "Grouping"]
 
 
 class Grouping:
-    """Expressions are bound over the block's input and its measures, and then moved above the Aggregate by `lift`."""
+    """Builds the Aggregate node of a query block.
+
+    Expressions are bound over the block's input and its measures, and then moved above the Aggregate by `lift`.
+    """
 
     def __init__(self, clause: str) -> None:
-        self._clause = clause  # what errors call the keys
+        self._clause = clause  # Errors call the keys by this name.
         self.keys: dict[Expr, Column] = {}
-        self._bins: dict[Expr, Expr] = {}  # keys that are grouped by position, in terms of that position's column
+        # For each key that is grouped by its category's position, this holds the key in terms of that position's
+        # column.
+        self._bins: dict[Expr, Expr] = {}
         self._inputs = Projection()
         self._measures: dict[Computation, Column] = {}
 
@@ -86,7 +91,7 @@ class Grouping:
         return aggregated(projected(child, self._inputs), tuple(self.keys.values()), wanted)
 
     def lift(self, value: Expr) -> Expr:
-        """`value` in terms of the Aggregate's columns."""
+        """Rewrites `value` in terms of the Aggregate's columns, and refuses a column that is not grouped."""
         lifted = reuse(value, {**self.keys, **self._bins})
         if ungrouped := row_columns(lifted).difference(self.keys.values(), self._measures.values()):
             column = min(ungrouped, key=lambda column: column.id)

@@ -32,7 +32,7 @@ def _extract(binder: ClauseBinder, node: exp.Extract) -> Expr:
 
 
 def _day_of_week(binder: ClauseBinder, node: exp.DayOfWeek) -> Expr:
-    """sqlglot makes this of EXTRACT(dow FROM d)."""
+    """Binds EXTRACT(dow FROM d), for which sqlglot has a node of its own."""
     expect_only(node, "this", "zero_based")
     return user_call("date_part", literal("dow"), binder.bind(node.this))
 
@@ -48,7 +48,10 @@ def _trim(binder: ClauseBinder, node: exp.Trim) -> Expr:
 
 
 def _position(binder: ClauseBinder, node: exp.StrPosition) -> Expr:
-    """With a comma the text comes first, which sqlglot takes for the piece. Only that form has the key `position`."""
+    """Binds POSITION, written with IN or with a comma.
+
+    With a comma the text comes first, and sqlglot takes it for the substring. Only that form has the key `position`.
+    """
     expect_only(node, "this", "substr")
     names = ("substr", "this") if "position" in node.args else ("this", "substr")
     return user_call("strpos", *_arguments(binder, node, *names))

@@ -15,7 +15,7 @@ from joinshuffle.sql.decorrelate.projection import Projection
 
 @dataclass(frozen=True)
 class Computation:
-    """A measure that a query block asks for."""
+    """Describes a measure, that is, one aggregate call that a query block asks for."""
 
     function: str
     arguments: tuple[Column, ...]
@@ -23,7 +23,10 @@ class Computation:
 
 
 def only_where(condition: Expr, values: Sequence[Expr], *, counted: bool) -> list[Expr]:
-    """Arguments that aggregates skip where the condition does not hold. `counted` ones need not keep their values."""
+    """Returns arguments that are NULL wherever the condition does not hold, so that aggregates skip those rows.
+
+    Arguments that are only `counted` need not keep their values.
+    """
     if not counted:
         return [call("case", condition, value, literal(None, value.type)) for value in values]
     are_present = [call("not", call("is_null", value)) for value in values]
@@ -31,7 +34,11 @@ def only_where(condition: Expr, values: Sequence[Expr], *, counted: bool) -> lis
 
 
 def aggregated(child: Node, keys: tuple[Column, ...], wanted: Mapping[Column, Computation]) -> Node:
-    """With DISTINCT, a first Aggregate has the arguments as further keys, and does the other measures in parts."""
+    """Returns a plan that groups `child` by `keys` and computes the `wanted` measures.
+
+    With DISTINCT there are two Aggregates. The first has the DISTINCT arguments as further keys, and computes partial
+    results of the other measures, which the second merges.
+    """
     if not any(computation.distinct for computation in wanted.values()):
         return _aggregate(child, keys, wanted)
     child, wanted = _one_copy_per_argument(child, keys, wanted)

@@ -32,9 +32,9 @@ from joinshuffle.sql.parse.parser import Parsed, parse_expression
 from joinshuffle.sql.scope import Field, Relation, Scope
 from joinshuffle.strategies import REQUESTABLE
 
-Reader = Callable[[Parsed], Context]  # gives what binds the subqueries of an expression
+Reader = Callable[[Parsed], Context]  # A reader returns the context that binds the subqueries of an expression.
 
-_LEFT, _RIGHT = "l", "r"  # the sides of a join that have no name
+_LEFT, _RIGHT = "l", "r"  # The sides of a join get these names if they have none.
 _JOIN_KINDS = {
     "inner": JoinKind.INNER,
     "left": JoinKind.LEFT,
@@ -50,10 +50,11 @@ _JOIN_HINTS = (*REQUESTABLE, *(word.lower() for word in JOIN_MODIFIERS))
 
 @dataclass(frozen=True)
 class Rows(Relation):
-    """A Frame while it is bound. Its columns are the fields of its scope."""
+    """Represents a Frame while it is being bound. Its columns are the fields of its scope."""
 
-    name: str | None = None  # its table's, or its alias; the result of a join has none
-    sides: tuple[str, ...] = ()  # if the last method was a join: the names in that run of joins, in lower case
+    name: str | None = None  # This is the table's name or its alias. The result of a join has none.
+    # If the last method was a join, this holds the lower-case names of the tables in that run of joins.
+    sides: tuple[str, ...] = ()
 
     @staticmethod
     def of(query: Query) -> Rows:
@@ -65,7 +66,7 @@ class Rows(Relation):
         return Query(projection.over(self.plan), outputs)
 
     def outline(self) -> Rows:
-        """The same names over new columns and no rows, which is all that checking the next method takes."""
+        """Returns the same names and types over new columns and no rows, which is enough to check the next method."""
         columns: dict[Expr, Column] = {}
         fields: dict[Field, Field] = {}
         for field in dict.fromkeys(self.scope.fields + self.scope.qualified):
@@ -81,7 +82,7 @@ class Rows(Relation):
 
 @dataclass(frozen=True)
 class JoinSpec:
-    """The arguments of `Frame.join`."""
+    """Holds and checks the arguments of `Frame.join`."""
 
     how: str = "inner"
     on: tuple[str, ...] = ()
@@ -102,7 +103,7 @@ class JoinSpec:
 
     @property
     def arguments(self) -> dict[str, object]:
-        """Those that differ from their defaults, as a user would write them."""
+        """Returns the arguments that differ from their defaults, as a user would write them."""
         given = {
             one.name: value for one in dataclasses.fields(self) if (value := getattr(self, one.name)) != one.default
         }
@@ -117,7 +118,10 @@ def _is_join_hint(hint: object) -> bool:
 
 
 def aliased(rows: Rows, name: str) -> Rows:
-    """As in a derived table, repeats of a column's name become name_1, name_2 and so on."""
+    """Returns the rows under a table alias.
+
+    As in a derived table, repeats of a name become name_1, name_2 and so on.
+    """
     return Rows(rows.plan, Scope.of_table(name, ((field.name, field.value) for field in rows.scope.fields)), name)
 
 
@@ -131,7 +135,10 @@ def filtered(rows: Rows, text: str, read: Reader) -> Rows:
 
 
 def selected(rows: Rows, keys: Sequence[str], items: Sequence[tuple[str | None, str]], read: Reader) -> Rows:
-    """The keys of the groups, and then the items, each under its name if it has one."""
+    """Binds `select` or `agg`.
+
+    The result has the grouping keys and then the items, each under its name if it has one.
+    """
     block = Block(rows.scope, None, "group_by")
     for text in keys:
         _add_item(block, None, text, read)
@@ -164,7 +171,7 @@ def _add_item(block: Block, name: str | None, text: str, read: Reader) -> None:
 
 
 def _scope_after(rows: Rows, items: Sequence[Field], columns: Sequence[Column]) -> Scope:
-    """A column that passes through under its own name can still be qualified by its table."""
+    """Returns the scope after a select. A column that passes through under its own name keeps its table qualifier."""
     fields = [Field(item.name, column, rows.name or item.table) for item, column in zip(items, columns, strict=True)]
     passed = {(item.name, item.value): field for item, field in zip(items, fields, strict=True)}
     qualified = [field for field in fields if field.table]
@@ -175,7 +182,7 @@ def _scope_after(rows: Rows, items: Sequence[Field], columns: Sequence[Column]) 
 
 
 def in_order(rows: Rows, keys: Sequence[str], descending: bool, read: Reader) -> Rows:
-    """The new order takes the place of any earlier one."""
+    """Binds `Frame.sort`. The new order replaces any earlier one."""
     block = Block(rows.scope, None)
     block.items = list(rows.scope.fields)
     order = []
@@ -209,7 +216,7 @@ def right_name(left: Rows, right: Rows) -> str:
 
 
 def joined(left: Rows, right: Rows, spec: JoinSpec, hints: HintBinder, own: tuple[Hint, ...], read: Reader) -> Rows:
-    """`hints` are those of the whole run of joins, and `own` those of this one."""
+    """Binds `Frame.join`. `hints` holds the hints of the whole run of joins, and `own` those of this join."""
     name, kind = right_name(left, right), _JOIN_KINDS[spec.how]
     if not left.sides:
         left = _as_side(left, left.name or _LEFT, left.scope.qualified if left.name is None else (), hints)
@@ -228,7 +235,7 @@ def joined(left: Rows, right: Rows, spec: JoinSpec, hints: HintBinder, own: tupl
 
 
 def _as_side(rows: Rows, name: str, inner: Sequence[Field], hints: HintBinder) -> Rows:
-    """The `inner` names, of the tables of earlier joins, stay in use beside this one."""
+    """Returns the rows as a side of a join called `name`. The `inner` fields, of earlier joins' tables, stay usable."""
     fields = tuple(replace(field, table=name) for field in rows.scope.fields)
     kept = tuple(field for field in inner if (field.table or "").lower() != name.lower())
     return Rows(hints.table(name, without_sort(rows.plan)), Scope(fields, kept + fields), None, (name.lower(),))
@@ -242,7 +249,10 @@ def _value(text: str, scalars: ScalarBinder, read: Reader, any_case: bool = Fals
 
 
 def _column_named(text: str, scope: Scope, any_case: bool = False) -> Field | None:
-    """Case is ignored only on request, and never for a name with a quote, in which it may tell 'a' from 'A'."""
+    """Returns the column whose name is `text`, or None.
+
+    Case is ignored only with `any_case`, and never for a name with a quote, where case may tell 'a' from 'A'.
+    """
     exact = [field for field in scope.matches(text) if field.name == text]
     if len({field.value for field in exact}) == 1:
         return exact[0]

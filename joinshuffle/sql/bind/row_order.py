@@ -1,4 +1,4 @@
-"""The order of a Frame's rows, which a Sort gives and the nodes above it may keep."""
+"""Track the order of a Frame's rows, which a Sort gives and the nodes above it may keep."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,10 @@ def without_sort(plan: Node) -> Node:
 
 
 def to_sort_again(plan: Node) -> tuple[Node, tuple[SortKey, ...]]:
-    """For a step that joins, and so loses the order: the rows with the columns of their sort keys, and those keys."""
+    """Takes the sort off a plan, and returns the plan, with its sort key columns kept, and those keys.
+
+    A step that joins loses the order, and uses the keys to sort again afterwards.
+    """
     above, sort = _down_to_sort(plan)
     return (plan, ()) if sort is None else (without_sort(_stacked(above, sort, sort.keys)), sort.keys)
 
@@ -29,7 +32,7 @@ def _down_to_sort(plan: Node) -> tuple[list[Unary], Sort | None]:
 
 
 def _stacked(above: Sequence[Unary], plan: Node, keys: Sequence[SortKey]) -> Node:
-    """Those nodes over `plan`, with the keys' columns passed through them."""
+    """Rebuilds the nodes `above` on top of `plan`, and passes the keys' columns through them."""
     for node in reversed(above):
         if isinstance(node, Project):
             plan = Project(plan, tuple((dict(node.items) | {key.column: key.column for key in keys}).items()))

@@ -42,11 +42,11 @@ class ScalarBinder:
 
     scope: Scope
     clause: str
-    context: Context | None = None  # None where only constants are allowed
-    grouping: Grouping | None = None  # None where aggregates are not allowed
+    context: Context | None = None  # This is None where only constants are allowed.
+    grouping: Grouping | None = None  # This is None where aggregates are not allowed.
     aliases: Mapping[str, Expr] = field(default_factory=dict)  # of the select list, in lower case
-    prefers_aliases: bool = False  # to columns of the same name that are not grouped
-    subqueries: dict[Hashable, Subquery] | None = None  # those of the block so far, to recognise a repeat
+    prefers_aliases: bool = False  # If this is true, an alias beats an ungrouped column of the same name.
+    subqueries: dict[Hashable, Subquery] | None = None  # The block keeps its subqueries here, to recognise a repeat.
 
     def bind(self, node: exp.Expr) -> Expr:
         binder = _BINDERS.get(type(node))
@@ -67,7 +67,7 @@ class ScalarBinder:
         return self.find(name_of(node.this), node.table or None)
 
     def find(self, name: str, table: str | None) -> Field:
-        """The innermost query that has the name gives it its meaning."""
+        """Returns the field that a name means, from the innermost query that has that name."""
         try:
             return self.scope.find(name, table) if table else self._find_bare(name)
         except UnknownNameError:
@@ -79,7 +79,7 @@ class ScalarBinder:
             raise
 
     def table(self, alias: str) -> list[Field]:
-        """The columns of the innermost table of that name."""
+        """Returns the columns of the innermost table of that name."""
         if not self.scope.has_table(alias) and self.context and self.context.outer:
             with suppress(UnknownNameError):
                 return self.context.outer.table(alias)
@@ -95,7 +95,8 @@ class ScalarBinder:
         if not matches and name.lower() in _CALLED_WITHOUT_PARENTHESES:
             return Field(name, call(name.lower()))
         found = self.scope.find(name)
-        return found if isinstance(found.value, Column) else replace(found, name=name)  # a COALESCE is named as written
+        # A COALESCE is named as written.
+        return found if isinstance(found.value, Column) else replace(found, name=name)
 
     def _prefers_alias_to(self, column: Field) -> bool:
         return self.prefers_aliases and self.grouping is not None and column.value not in self.grouping.keys
@@ -109,7 +110,7 @@ def _number_or_text(_: ScalarBinder, node: exp.Literal) -> Expr:
 def _negative(binder: ScalarBinder, node: exp.Neg) -> Expr:
     expect_only(node, "this")
     if isinstance(node.this, exp.Literal) and not node.this.is_string:
-        return number(f"-{node.this.this}")  # the least BIGINT is not the negative of any BIGINT
+        return number(f"-{node.this.this}")  # The least BIGINT is not the negative of any BIGINT.
     return call("negate", binder.bind(node.this))
 
 
@@ -123,7 +124,7 @@ def _negated_if(node: exp.Expr, predicate: Expr) -> Expr:
 
 
 def _connective(binder: ScalarBinder, node: exp.Connector) -> Expr:
-    """One call for a whole chain, found without recursion: generated SQL has thousands of terms."""
+    """Binds a chain of ANDs or ORs as one call. It does not recurse, since generated SQL has thousands of terms."""
     terms = []
     pending: list[exp.Expr] = [node]
     while pending:
@@ -137,7 +138,7 @@ def _connective(binder: ScalarBinder, node: exp.Connector) -> Expr:
 
 
 def _arithmetic(binder: ScalarBinder, node: exp.Expr) -> Expr:
-    """Chains such as a + b + c grow to the left, so that side is walked without recursion."""
+    """Binds arithmetic. Chains such as a + b + c grow to the left, so that side is walked without recursion."""
     steps = []
     while type(node) in _ARITHMETIC:
         expect_only(node, "this", "expression", "safe")
@@ -192,7 +193,7 @@ def _cast(binder: ScalarBinder, node: exp.Cast) -> Expr:
     expect_only(node, "this", "to", "safe")
     value, kind, safe = binder.bind(node.this), arrow_type(node.to), isinstance(node, exp.TryCast)
     result = fold(to_hugeint(value, safe)) if node.to.this is exp.DType.INT128 else cast(value, kind, safe)
-    # A cast to its own type is how an ordered categorical is made to go by value.
+    # A cast to its own type makes an ordered categorical compare by value.
     return result if order_of(result) is None else call("by_value", result)
 
 
@@ -212,7 +213,7 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
         return category_at(call(name, *positions(arguments, order)), order)
     if name != "interval":
         return user_call(name, *arguments)
-    match arguments:  # as `dialect` respells it
+    match arguments:  # `parse.dialect` rewrites INTERVAL as this call.
         case [amount]:
             return interval(amount, None)
         case [amount, Literal(unit)]:

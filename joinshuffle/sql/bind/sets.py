@@ -1,4 +1,4 @@
-"""Set operations and VALUES. As in DISTINCT, NULLs are equal to each other."""
+"""Bind set operations and VALUES. As in DISTINCT, NULLs are equal to each other."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from joinshuffle.sql.limits import TableCount
 
 
 def no_table() -> Node:
-    """What a SELECT without FROM reads: one row with no columns."""
+    """Returns what a SELECT without FROM reads: one row with no columns."""
     return Values((), 1)
 
 
@@ -38,7 +38,7 @@ def intersect_or_except(operation: str, left: Query, right: Query) -> Query:
 
 
 def values(rows: Sequence[Sequence[Expr]], tables: TableCount) -> Query:
-    """The constant rows are one table. Each other row is a SELECT without FROM."""
+    """Binds VALUES. The constant rows become one table, and each other row becomes a SELECT without FROM."""
     if len({len(row) for row in rows}) > 1 or not rows[0]:
         raise Error("the rows of VALUES must all have the same number of columns, at least one")
     columns = [unify(column) for column in zip(*rows, strict=True)]
@@ -62,7 +62,7 @@ def values(rows: Sequence[Sequence[Expr]], tables: TableCount) -> Query:
 
 
 def _aligned(operands: Sequence[Query], operation: str) -> list[Query]:
-    """With the first one's names, and each column cast to the type that all have in common."""
+    """Returns the operands with the first one's column names, and with each column cast to their common type."""
     names = [name for name, _ in operands[0].outputs]
     for operand in operands:
         if len(operand.outputs) != len(names):
@@ -82,7 +82,10 @@ def _selected(plan: Node, names: Sequence[str], items: Sequence[Expr]) -> Query:
 
 
 def _union_column(name: str, sources: Sequence[Column]) -> Column:
-    """A declared type is kept if all agree on it. Not an unordered dictionary, whose indices may be too narrow."""
+    """Returns an output column of a UNION, which keeps the declared type if all sources agree on it.
+
+    An unordered dictionary type is not kept, since its indices may be too narrow.
+    """
     if categorical := inherited(*sources):
         return Column(name, sources[0].type, **categorical)
     declared = sources[0].declared

@@ -1,4 +1,4 @@
-"""Turning subqueries into joins, so that none runs once for each row. Start at `subqueries`.
+"""This folder turns subqueries into joins, so that none runs once for each row. Start at `subqueries`.
 
 It may import `parse` and `scope`.
 """

@@ -1,4 +1,4 @@
-"""What stands in for subqueries and for outer columns while a query is bound. The finished plan has neither."""
+"""These placeholders stand for subqueries and outer columns while a query is bound. The finished plan has none."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from joinshuffle.plan.nodes import Node, Query
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.scope import Field
 
-Arguments = Mapping[Column, Expr]  # for each parameter, its value in terms of the outer rows
+Arguments = Mapping[Column, Expr]  # This maps each parameter to its value in terms of the outer rows.
 
 
 class Parameter(Column):
-    """A value of an enclosing query. To the plan that reads it, it is a constant."""
+    """A parameter stands for a value of an enclosing query. To the plan that reads it, it is a constant."""
 
 
 class Use(enum.Enum):
@@ -31,13 +31,13 @@ class Use(enum.Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Subquery(Column):
-    """A subquery's answer for each row, until `subqueries` makes joins of it."""
+    """Stands for a subquery's result for each row, until the module `subqueries` turns it into joins."""
 
     use: Use
     plan: Node
     outputs: tuple[Column, ...]
     arguments: Arguments
-    subjects: tuple[Expr, ...] = ()  # what ANY compares with the outputs
+    subjects: tuple[Expr, ...] = ()  # ANY compares these with the outputs.
     operator: str = "="
 
     @cached_property
@@ -53,18 +53,18 @@ class Subquery(Column):
         return replace(self, subjects=tuple(map(rewrite, self.subjects)), arguments=arguments)
 
     def copy(self) -> Subquery:
-        """Each join needs a plan of its own."""
+        """Returns the subquery with a fresh copy of its plan, since each join needs a plan of its own."""
         plan, renamed = fresh_copy(self.plan)
         return replace(self, plan=plan, outputs=tuple(renamed[column] for column in self.outputs))
 
 
 class Outer:
-    """The names of the enclosing query. Each value that is read through it becomes a parameter."""
+    """Resolves the names of the enclosing query. Each value that is read through it becomes a parameter."""
 
     def __init__(self, find: Callable[[str, str | None], Field], table: Callable[[str], Sequence[Field]]) -> None:
         self._find = find
         self._table = table
-        self.read: list[Expr] = []  # what each name turned out to mean
+        self.read: list[Expr] = []  # This records the value that each name resolved to.
         self._parameters: dict[Expr, Parameter] = {}
 
     def find(self, name: str, table: str | None) -> Field:
@@ -83,18 +83,21 @@ class Outer:
         return replace(field, value=self._parameters[value])
 
     def arguments(self, plan: Node) -> Arguments:
-        """For the parameters that `plan` reads from here. It may also read those of queries further out."""
+        """Returns the outer value of each parameter that `plan` reads from this query.
+
+        The plan may also read parameters of queries further out, which are left out.
+        """
         read = parameters_in(plan) if self._parameters else frozenset()
         return {parameter: value for value, parameter in self._parameters.items() if parameter in read}
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a query block can reach beyond its own FROM."""
+    """Holds what a query block can reach beyond its own FROM."""
 
     bind_query: Callable[[exp.Expr, Outer | None], Query]
     outer: Outer | None
-    partitions: Callable[[], int]  # that HASHAMP counts with
+    partitions: Callable[[], int]  # This gives the number of partitions that HASHAMP uses.
 
 
 def is_stand_in(value: Expr) -> bool:
@@ -102,12 +105,12 @@ def is_stand_in(value: Expr) -> bool:
 
 
 def row_columns(value: Expr) -> set[Column]:
-    """The columns of its own query block that it reads, also through subqueries."""
+    """Returns the columns of its own query block that `value` reads, directly or through subqueries."""
     return {column for column in value.columns if not is_stand_in(column)}
 
 
 def subqueries_in(values: Iterable[Expr]) -> list[Subquery]:
-    """Each comes after those that it reads."""
+    """Returns the subqueries in these values, each after the subqueries that it reads."""
     found = [column for column in columns_of(values) if isinstance(column, Subquery)]
     return sorted(found, key=lambda subquery: subquery.id)
 
@@ -117,7 +120,7 @@ def parameters_in(plan: Node) -> frozenset[Column]:
 
 
 def inlined(value: Expr, replacements: Mapping[Column, Expr]) -> Expr:
-    """Like `substitute`, but folds what has become constant."""
+    """Returns `value` with columns replaced, as `substitute` does, and folds the parts that become constant."""
     if isinstance(value, Column):
         return replacements.get(value, value)
     if isinstance(value, Call) and any(column in replacements for column in value.columns):

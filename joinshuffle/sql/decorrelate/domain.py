@@ -34,12 +34,12 @@ from joinshuffle.sql.decorrelate.projection import Projection, require_comparabl
 from joinshuffle.sql.limits import check_plan
 from joinshuffle.sql.parse.syntax import unsupported
 
-_Carriers = Mapping[Column, Column]  # for each parameter, the column that has its value
+_Carriers = Mapping[Column, Column]  # This maps each parameter to the column that carries its value.
 _Pushed = tuple[Node, _Carriers]
 
 
 def correlated_nodes(plan: Node, arguments: Arguments) -> set[Node]:
-    """The nodes at or below which one of these parameters is read."""
+    """Returns the nodes at or below which one of these parameters is read."""
     found: set[Node] = set()
     for node in reversed(list(plan.walk())):
         if not found.isdisjoint(node.children) or not node.reads.isdisjoint(arguments):
@@ -48,7 +48,7 @@ def correlated_nodes(plan: Node, arguments: Arguments) -> set[Node]:
 
 
 def follows_left(kind: JoinKind) -> bool:
-    """Whether each row of the join comes from one left row, whatever the other left rows are."""
+    """Tells whether each row of the join comes from one left row, whatever the other left rows are."""
     return kind.emits_left and not kind.keeps_unmatched_right
 
 
@@ -57,7 +57,11 @@ def follows_right(kind: JoinKind) -> bool:
 
 
 def as_group_limit(node: Limit | GroupLimit) -> GroupLimit:
-    """Of one group so far. Among ties it takes the least rows, so that they do not depend on the plan."""
+    """Returns a limit as a GroupLimit.
+
+    A plain Limit becomes one with a single group. Among ties it takes the least rows, so that the result does not
+    depend on the plan.
+    """
     if isinstance(node, GroupLimit):
         return node
     rows, written = (node.child.child, node.child.keys) if isinstance(node.child, Sort) else (node.child, ())
@@ -73,7 +77,10 @@ def as_group_limit(node: Limit | GroupLimit) -> GroupLimit:
 
 
 def with_signs(arguments: Arguments) -> Arguments:
-    """0.0 equals -0.0, but a subquery can tell them apart. So the domain must too."""
+    """Returns the arguments with the sign of each float added.
+
+    0.0 equals -0.0, but a subquery can tell them apart, so the domain must too.
+    """
     floats = [value for value in arguments.values() if pa.types.is_floating(value.type)]
     signs = (call("<", call("/", literal(1.0), value), literal(0)) for value in floats)
     return {**arguments, **{Column("is negative", BOOLEAN): sign for sign in signs}}
@@ -85,13 +92,15 @@ def zero_if_missing(count: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class Domain:
+    """Joins the distinct parameter values of the outer rows into the plan of a correlated subquery."""
+
     outer: Node
     arguments: Arguments
     correlated: set[Node]
     optional: Node | None  # an aggregate that need not have a row for an empty input
 
     def join_into(self, inner: Node) -> tuple[Node, tuple[Expr, ...]]:
-        """The plan without parameters, and the conditions that join it to the outer rows."""
+        """Returns `inner` rewritten without parameters, and the conditions that join it to the outer rows."""
         plan, carriers = self._push(inner)
         return plan, _same_values(self.arguments, carriers)
 
@@ -102,7 +111,8 @@ class Domain:
 
     def _distinct_values(self) -> _Pushed:
         source, needed = self.outer, columns_of(self.arguments.values())
-        # The joins of earlier subqueries would be copied again and again. Spare values do no harm, unless they fail.
+        # The joins of earlier subqueries are skipped, or they would be copied again and again. The extra values that
+        # this lets in do no harm, unless an expression fails on them.
         while isinstance(source, Join) and source.kind != JoinKind.INNER and follows_left(source.kind):
             if not needed.isdisjoint(set(source.columns).difference(source.left.columns)):
                 break

@@ -27,7 +27,7 @@ _Pulled = tuple[Node, tuple[Expr, ...]]
 
 @dataclass(frozen=True)
 class Flat:
-    """The rows of `inner` for a row of `outer` are those that meet the conditions."""
+    """Describes a decorrelated subquery, which gives each `outer` row the rows of `inner` that meet the conditions."""
 
     outer: Node
     inner: Node
@@ -39,7 +39,10 @@ class Flat:
 
 
 def flatten(outer: Node, inner: Node, arguments: Arguments, *, omit_empty: bool = False) -> Flat:
-    """With `omit_empty`, `inner` is an aggregate without keys, and may lose the row that it has for an empty input."""
+    """Returns the sides and conditions of a join that replaces running `inner` for each row of `outer`.
+
+    With `omit_empty`, `inner` is an aggregate without keys, and may lose the row that it has for an empty input.
+    """
     if not arguments:
         return Flat(outer, inner, ())
     correlated = correlated_nodes(inner, arguments)
@@ -53,23 +56,28 @@ def flatten(outer: Node, inner: Node, arguments: Arguments, *, omit_empty: bool 
 
 
 class _StuckError(Exception):
-    """A parameter is read where it cannot be moved from."""
+    """A parameter is read in a place from which it cannot be moved up."""
 
 
 def _check_unguarded(values: Iterable[Expr], pulled: tuple[Expr, ...]) -> None:
-    """Once the conditions are above them, the values are computed for the rows that those would have dropped."""
+    """Gives up on moving conditions above values that can fail.
+
+    Once the conditions are above them, the values are computed for the rows that the conditions would have dropped.
+    """
     if pulled and needs_guard(values):
         raise _StuckError
 
 
 @dataclass(frozen=True)
 class _Puller:
+    """Pulls the conditions that read parameters up and out of a plan."""
+
     parameters: frozenset[Column]
     correlated: set[Node]
     optional: Node | None  # an aggregate that need not have a row for an empty input
 
     def pull(self, node: Node) -> _Pulled:
-        """A plan with at least the node's columns, and the conditions that were taken out of it."""
+        """Returns a plan with at least the node's columns, and the conditions that were taken out of it."""
         if node not in self.correlated:
             return node, ()
         match node:
@@ -127,7 +135,10 @@ class _Puller:
     def _in_whole_groups(
         self, rows: Node, groups: tuple[Column, ...]
     ) -> tuple[Node, tuple[Column, ...], tuple[Expr, ...]]:
-        """`inner = outer` picks whole groups once `inner` is a key. Gives the rows, the keys and the conditions."""
+        """Pulls conditions up through a grouping, and returns its new input, its new keys and the conditions.
+
+        A condition `inner = outer` picks whole groups once `inner` is a key, so `inner` is added to the keys.
+        """
         child, pulled = self.pull(rows)
         available = frozenset(child.columns)
         inputs = Projection(child.columns)

@@ -13,7 +13,7 @@ from joinshuffle.sql.parse.syntax import unsupported
 
 
 class Projection:
-    """A Project in the making. Equal expressions share a column, and a column that passes through stays itself."""
+    """Builds a Project node. Equal expressions share a column, and a column that passes through stays itself."""
 
     def __init__(self, passed: Iterable[Column] = ()) -> None:
         self.columns: dict[Expr, Column] = {column: column for column in passed}
@@ -31,7 +31,7 @@ class Projection:
 
 
 def reuse(value: Expr, computed: Mapping[Expr, Expr]) -> Expr:
-    """`value`, reading its largest parts that are already computed from their columns."""
+    """Rewrites `value` so that its largest parts that are already computed are read from their columns."""
     if value in computed:
         return computed[value]
     if isinstance(value, Call):
@@ -40,11 +40,17 @@ def reuse(value: Expr, computed: Mapping[Expr, Expr]) -> Expr:
 
 
 def sortable(value: Expr) -> Expr:
-    """Intervals sort by their length, so that 2 days ties with 48 hours, and ordered categoricals by position."""
+    """Returns the expression by which `value` sorts.
+
+    Intervals sort by their length, so that 2 days ties with 48 hours. Ordered categoricals sort by position.
+    """
     return cast(value, SECONDS) if value.type == INTERVAL else comparable_in_order([value])[0]
 
 
 def require_comparable(value: Expr, use: str, *, any_order: bool = False) -> None:
-    """With `any_order`, the use only picks among values in a repeatable way, for which their storage will do."""
+    """Refuses a value whose type cannot be compared.
+
+    With `any_order`, the caller only picks among values in a repeatable way, so a comparable storage type will do.
+    """
     if not is_comparable(stored(value.type) if any_order else value.type):
         raise unsupported(f"{use} {render(value)}, which is of type {sql_name(value.type)},")

@@ -15,7 +15,10 @@ def new_key() -> int:
 
 
 def repeatable(plan: Node) -> Node:
-    """A plan whose copies all have the same rows. A LIMIT, an ASOF join or a sum of floats may differ otherwise."""
+    """Returns a plan whose copies all give the same rows, by marking it as Shared if they might not.
+
+    The copies of a LIMIT, an ASOF join or a sum of floats may differ otherwise.
+    """
     if not may_vary(plan):
         return plan
     if parameters_in(plan):

@@ -33,7 +33,7 @@ from joinshuffle.sql.limits import check_expression, check_plan
 
 @dataclass(frozen=True)
 class Peeled:
-    """A plan as `SELECT values FROM core WHERE conditions`, apart from the order and the repeats of its rows."""
+    """Describes a plan as `SELECT values FROM core WHERE conditions`, ignoring row order and duplicates."""
 
     core: Node
     values: tuple[Expr, ...]
@@ -66,7 +66,10 @@ class Peeled:
 
 
 def join_single_row(outer: Node, peeled: Peeled, arguments: Arguments) -> tuple[Node, list[Expr], Expr]:
-    """For a core of exactly one row: the outer rows with what they need of it, the values, and whether it is kept."""
+    """Joins a subquery whose core has exactly one row to the outer rows.
+
+    It returns the joined plan, the subquery's values, and the condition under which the subquery keeps its row.
+    """
     replacements = dict(arguments)
     if isinstance(peeled.core, Aggregate):
         outer, counts = _join_group(outer, peeled.core, arguments)
@@ -76,7 +79,10 @@ def join_single_row(outer: Node, peeled: Peeled, arguments: Arguments) -> tuple[
 
 
 def lateral(left: Node, right: Node, arguments: Arguments) -> Flat:
-    """For a join that pads no row. A SELECT without FROM only names expressions, which the left rows then compute."""
+    """Decorrelates the right side of a join that pads no row with NULLs.
+
+    A SELECT without FROM only names expressions, so they are computed on the left rows.
+    """
     if arguments and (peeled := Peeled.of(right, right.columns)).has_no_table and not peeled.conditions:
         named = zip(right.columns, (inlined(value, arguments) for value in peeled.values), strict=True)
         return Flat(Project.adding(left, *named), peeled.core, ())
@@ -84,7 +90,10 @@ def lateral(left: Node, right: Node, arguments: Arguments) -> Flat:
 
 
 def _join_group(outer: Node, group: Aggregate, arguments: Arguments) -> tuple[Node, dict[Column, Expr]]:
-    """An outer row with no group gets NULLs, which is right for every measure but a count."""
+    """Joins an aggregate without keys to the outer rows, and returns the join and replacements for its counts.
+
+    An outer row with no group gets NULLs, which is right for every measure but a count.
+    """
     if not correlated_nodes(group, arguments):
         return Join(JoinKind.INNER, outer, group, ()), {}
     joined = flatten(outer, group, arguments, omit_empty=True).join(JoinKind.LEFT)
@@ -107,7 +116,7 @@ def join_scalar(outer: Node, subquery: Subquery) -> tuple[Node, Expr]:
 
 
 def _as_one_group(plan: Node, output: Column) -> Peeled:
-    """The least of at most one value is that value."""
+    """Rewrites a scalar subquery as an aggregate without keys, since the minimum of a single value is that value."""
     require_comparable(output, "a correlated subquery that gives", any_order=True)
     value, rows = Column(output.name, output.type), Column("count(*)", BIGINT)
     if first := _first_value(plan, output):
@@ -118,9 +127,9 @@ def _as_one_group(plan: Node, output: Column) -> Peeled:
 
 
 def _first_value(plan: Node, output: Column) -> tuple[Node, str] | None:
-    """The input and the aggregate that do the work of `[ORDER BY ...] LIMIT 1` without a sort."""
+    """Returns the input and the aggregate that do the work of `[ORDER BY ...] LIMIT 1` without a sort, or None."""
     if isinstance(plan, Project) and plan.items == ((output, output),):
-        plan = plan.child  # it only drops the sort keys
+        plan = plan.child  # This projection only drops the sort keys.
     if not isinstance(plan, Limit) or (plan.count, plan.offset) != (1, 0):
         return None
     if not isinstance(plan.child, Sort):
@@ -142,7 +151,10 @@ def _extreme(key: SortKey) -> str:
 
 
 def _tied_for_first(rows: Node, key: SortKey) -> Node:
-    """With NULLs last: the extreme is NULL only if every key is."""
+    """Returns the rows that tie for first place on `key`.
+
+    NULLs sort last, so they come first only if every key is NULL.
+    """
     again, renamed = fresh_copy(rows)
     first = Column(f"{_extreme(key)}({key.column.name})", key.column.type)
     extreme = Aggregate(again, (), (Measure(first, _extreme(key), renamed[key.column]),))

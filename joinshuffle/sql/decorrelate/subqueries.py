@@ -19,12 +19,15 @@ from joinshuffle.sql.decorrelate.sharing import repeatable
 from joinshuffle.sql.decorrelate.single_rows import Peeled, join_scalar, join_single_row
 from joinshuffle.sql.limits import check_expression, check_plan
 
-_Test = Callable[[Subquery], Expr]  # of the subjects and one row of the outputs
+_Test = Callable[[Subquery], Expr]  # A test is a condition on a subquery's subjects and one row of its outputs.
 _EXTREMES = {"<": ("max",), "<=": ("max",), ">": ("min",), ">=": ("min",), "<>": ("min", "max")}
 
 
 def filtered(plan: Node, condition: Expr) -> Node:
-    """The plain conditions come first, then the joins that only drop rows, and then the rest."""
+    """Returns the plan filtered by a condition that may hold subqueries.
+
+    The plain conditions come first, then the joins that only drop rows, and then the rest.
+    """
     parts = conjuncts(condition)
     plan = _filter(plan, [part for part in parts if not subqueries_in([part])])
     others = []
@@ -53,7 +56,7 @@ def projected(plan: Node, projection: Projection) -> Node:
 def answered(
     plan: Node, subqueries: Sequence[Subquery], null_as_false: Collection[Column] = ()
 ) -> tuple[Node, dict[Column, Expr]]:
-    """The same rows with more columns, and each subquery's answer in terms of those."""
+    """Joins subqueries to a plan, and returns the same rows with more columns, and each result in terms of those."""
     answers: dict[Column, Expr] = {}
     for written in subqueries:
         subquery = written.map_inputs(partial(inlined, replacements=answers))
@@ -68,7 +71,7 @@ def _filter(plan: Node, conditions: Sequence[Expr]) -> Node:
 
 
 def _only_true_matters(condition: Expr) -> set[Column]:
-    """The subqueries that only ANDs and ORs stand above."""
+    """Returns the subqueries that only ANDs and ORs stand above, for which NULL filters rows as FALSE does."""
 
     def terms(part: Expr) -> Iterator[Expr]:
         if isinstance(part, Call) and part.name in ("and", "or"):
@@ -88,7 +91,7 @@ def _is_single_row(subquery: Subquery) -> bool:
 
 
 def _is_searched(subquery: Subquery) -> bool:
-    """Whether a join looks for matching rows. Other subqueries come down to one row of values."""
+    """Tells whether a join must look for matching rows. Other subqueries come down to one row of values."""
     by_extremes = not subquery.arguments and subquery.operator != "="
     return subquery.use != Use.SCALAR and not by_extremes and not _is_single_row(subquery)
 
@@ -107,7 +110,7 @@ def _semi_or_anti(plan: Node, subquery: Subquery, negated: bool) -> Node:
 
 
 def _is_plain_key(subquery: Subquery) -> bool:
-    """Whether it is one equality between the outer rows and rows that are the same for all of them."""
+    """Tells whether the test is one equality between the outer rows and an uncorrelated subquery."""
     test = _matches(subquery)
     if not isinstance(test, Call) or test.name != "=" or parameters_in(subquery.plan):
         return False
@@ -143,7 +146,7 @@ def _three_valued(found: Expr, possible: Expr) -> Expr:
 
 
 def _by_summary(plan: Node, subquery: Subquery, found: Expr) -> tuple[Node, Expr]:
-    """An uncorrelated ANY, from counts and extremes: `x > ANY (ys)` is `x > MIN(ys)`, but for NULLs."""
+    """Computes an uncorrelated ANY from counts, MIN and MAX: apart from NULLs, `x > ANY (ys)` is `x > MIN(ys)`."""
     subquery = subquery.copy()
     (subject,), (output,) = subquery.subjects, subquery.outputs
     rows, values = Column("count(*)", BIGINT), Column(f"count({output.name})", BIGINT)
@@ -159,7 +162,7 @@ def _by_summary(plan: Node, subquery: Subquery, found: Expr) -> tuple[Node, Expr
 
 
 def _marked(plan: Node, subquery: Subquery, tests: Sequence[_Test]) -> tuple[Node, Expr]:
-    """Whether any row passes any of the tests."""
+    """Adds a mark join for each test, and returns the plan and a condition that holds if any row passes any test."""
     marks = [Column(subquery.name, BOOLEAN) for _ in tests]
     for test, mark in zip(tests, marks, strict=True):
         plan = _search(plan, subquery, JoinKind.LEFT_MARK, test, mark)
@@ -181,12 +184,12 @@ def _search(plan: Node, subquery: Subquery, kind: JoinKind, test: _Test, mark: C
             values = [inlined(value, subquery.arguments) for value in peeled.values]
             condition = inlined(condition, dict(zip(subquery.outputs, values, strict=True)))
         elif subquery.use == Use.EXISTS and isinstance(rows, Project):
-            rows = rows.child  # nothing reads the select list
+            rows = rows.child  # Nothing reads the select list.
     return flatten(plan, rows, subquery.arguments).join(kind, [condition], mark)
 
 
 def _without_limit(plan: Node) -> Node:
-    """A plan that is empty whenever this one is, and only then."""
+    """Returns the plan without its LIMIT where possible. The result is empty exactly when the plan is."""
     peeled = Peeled.of(plan, ())
     if isinstance(limit := peeled.core, Limit) and not limit.offset and not peeled.conditions:
         return Filter(limit.child, (FALSE,)) if limit.count == 0 else limit.child
@@ -206,7 +209,7 @@ def _matches(subquery: Subquery) -> Expr:
 
 
 def _may_match(subquery: Subquery) -> Expr:
-    """The comparison is true or NULL."""
+    """Returns a condition that holds where the comparison is true or NULL."""
     return call("and", *(call("or", call(subquery.operator, *pair), _has_null(pair)) for pair in _pairs(subquery)))
 
 
@@ -215,10 +218,13 @@ def _may_match_with_null_outputs(subquery: Subquery) -> Expr:
 
 
 def _may_match_with_null_subjects(subquery: Subquery) -> Expr:
-    """As an equality, so that an outer row without NULLs is not compared with every inner row."""
+    """Returns `_may_match` for the pairs in which only one side has a NULL, which covers NULLs in the subjects.
+
+    It is written as an equality, so that an outer row without NULLs is not compared with every inner row.
+    """
     one_side_has_null = call("=", _has_null(subquery.subjects), call("not", _has_null(subquery.outputs)))
     return call("and", one_side_has_null, _may_match(subquery))
 
 
-# Between them, every way in which the comparison of two rows can be NULL.
+# Between them, these tests cover every way in which the comparison of two rows can be NULL.
 _ROW_NULL_TESTS = (_may_match_with_null_outputs, _may_match_with_null_subjects)

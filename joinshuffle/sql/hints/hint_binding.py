@@ -14,17 +14,20 @@ _NO_NAME = "(a derived table with no alias)"
 
 
 class HintBinder:
-    """Sees each table and join of FROM as it is bound."""
+    """Attaches a query block's hints to each table and join of FROM as it is bound."""
 
     def __init__(self, block: BlockHints, log: HintLog) -> None:
         self._block, self._log = block, log
         self._tables: list[tuple[str, Node]] = []
         self._join_ids: set[int] = set()
-        self._written: list[Hint] = []  # on the joins themselves
-        self._found: set[Hint] = set()  # those whose table is in FROM
+        self._written: list[Hint] = []  # These hints are written on the joins themselves.
+        self._found: set[Hint] = set()  # These hints name a table that is in FROM.
 
     def table(self, name: str | None, plan: Node) -> Node:
-        """A name for joins in parentheses takes the place of their tables."""
+        """Records a table of FROM, and returns its plan with the hints that name it.
+
+        An alias for joins in parentheses takes the place of their tables.
+        """
         inside = set(plan.walk()) if self._block.leading else set()
         hints = tuple(hint for table, hint in self._block.of_tables if name and table.lower() == name.lower())
         self._found.update(hints)
@@ -33,13 +36,13 @@ class HintBinder:
         return plan
 
     def join(self, join: Join, own: tuple[Hint, ...] = ()) -> Join:
-        """`own` are the hints that are written on the join itself."""
+        """Records a join, and returns it with its hints. `own` holds the hints that are written on the join itself."""
         self._join_ids.add(join.id)
         self._written += own
         return replace(join, hints=(self._block.ordered, *own) if self._block.ordered else own)
 
     def ordered(self, plan: Node) -> Node:
-        """All of FROM, in the order of its LEADING if that can be followed."""
+        """Returns the plan of all of FROM, in the order of its LEADING hint if that can be followed."""
         ordered, leading = self._block.ordered, self._block.leading
         if ordered and not self._join_ids:
             self._log.refuse(ordered, _NO_JOIN)
@@ -87,7 +90,11 @@ class HintBinder:
         return plan
 
     def finished(self, plan: Node) -> Node:
-        """The whole block. A name that is no alias in its FROM is sought in the blocks within, then among tables."""
+        """Returns the plan of the whole block, with the remaining table hints attached.
+
+        A name that is not an alias in the block's FROM is sought among the aliases of inner blocks, then among table
+        names.
+        """
         own = [name for name, _ in self._tables]
         for name, hint in self._block.of_tables:
             if hint in self._found:

@@ -10,12 +10,15 @@ from joinshuffle.sql.parse.lexer import closing, tokenize, word
 
 
 def bare_hint(hint: str) -> str:
-    """The hint without its `/*+ */`, if it has that."""
+    """Returns the hint without any `/*+ */` around it."""
     return hint.strip().removeprefix("/*+").removesuffix("*/").strip()
 
 
 def with_block_hint(text: str, hint: str) -> str:
-    """`hint`, with or without its `/*+ */`, goes last into the hint comment of the outermost SELECT."""
+    """Returns the text with `hint` added last to the hint comment of the outermost SELECT.
+
+    The hint may come with or without its `/*+ */`.
+    """
     hint = bare_hint(hint)
     tokens, index = tokenize(text), 0
     while index < len(tokens) and word(tokens, index) != "SELECT":
@@ -31,7 +34,7 @@ def with_block_hint(text: str, hint: str) -> str:
 
 
 def without_hint_text(text: str) -> str:
-    """Without hint comments, bracket hints, and words such as DIRECTED before JOIN."""
+    """Returns the text without hint comments, bracket hints, and words such as DIRECTED before JOIN."""
     tokens = tokenize(text)
     kept = {token.start for token in lift_hints(text, tokens)[0]}
     parts, start = [], 0

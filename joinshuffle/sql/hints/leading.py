@@ -23,19 +23,19 @@ _Tables = frozenset[str]
 
 
 class IllegalOrderError(Exception):
-    """Its text is the log's reason."""
+    """The requested order cannot be followed. The exception's text becomes the reason in the hint log."""
 
 
 @dataclass(eq=False)
 class _Level:
-    owner: _Special | None = None  # the join that it is a side of
-    tables: _Tables = frozenset()  # as written, with those of the levels below
-    conditions: list[Expr] = field(default_factory=list)  # of its inner joins, not yet placed
+    owner: _Special | None = None  # The level is a side of this join.
+    tables: _Tables = frozenset()  # These are its tables as written, with those of the levels below.
+    conditions: list[Expr] = field(default_factory=list)  # These conditions of its inner joins are not yet placed.
 
 
 @dataclass(eq=False)
 class _Special:
-    """A join that is not inner. Its right side is a level of its own."""
+    """Describes a join that is not inner. Its right side is a level of its own."""
 
     join: Join
     level: _Level  # of its result
@@ -49,7 +49,10 @@ class _Part(NamedTuple):
 
 
 def rearranged(written: Node, tables: Mapping[str, Node], join_ids: Set[int], order: Pair, hint: Hint) -> Node:
-    """`written` has the joins `join_ids` over `tables`, which are named in lower case."""
+    """Returns the plan with its joins in `order`, or raises IllegalOrderError.
+
+    `written` has the joins `join_ids` over `tables`, which are named in lower case.
+    """
     return _Rearranger(tables, join_ids, hint).run(written, order)
 
 
@@ -81,7 +84,10 @@ class _Rearranger:
         return left | right
 
     def _left_deep(self, node: Node) -> Node:
-        """With the kept side of each join on the left, and the identity applied from right to left."""
+        """Returns the plan with the preserved side of each join on the left, and nested LEFT joins rotated to the left.
+
+        The rotation applies the identity in this module's docstring from right to left.
+        """
         if node in self._names or not isinstance(node, Join):
             return node
         join = node.map_children(self._left_deep)
@@ -152,7 +158,10 @@ class _Rearranger:
         return level is special.level
 
     def _completed(self, part: _Part) -> Node:
-        """All of a level. As in Doris, a condition between two tables is not put off until after an outer join."""
+        """Returns the plan of a complete level, with its remaining conditions as a filter.
+
+        As in Doris, a condition between two tables is not put off until after an outer join.
+        """
         for condition in part.level.conditions:
             if len(self._reads([condition])) > 1:
                 raise IllegalOrderError(f"this order leaves no inner join to test {render(condition)} in")
@@ -168,7 +177,7 @@ class _Rearranger:
 
 
 def _needs_a_row(join: Join, side: Node) -> bool:
-    """Whether nothing matches a row in which all of `side` is NULL."""
+    """Tells whether the join's conditions reject every row in which all of `side` is NULL."""
     columns = frozenset(side.columns)
     return any(rejects_nulls(condition, columns) for condition in join.conditions)
 

@@ -1,4 +1,6 @@
-"""From text to sqlglot's tree. Start at `parser`, which lifts out the hints and refuses what sqlglot would let pass.
+"""This folder turns SQL text into sqlglot's tree.
+
+Start at `parser`, which extracts the hints and refuses what sqlglot would let pass.
 
 It imports no other folder of `sql`.
 """

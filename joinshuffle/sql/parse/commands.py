@@ -1,4 +1,4 @@
-"""SET, RESET, ALTER SESSION, ALTER SYSTEM and SHOW SETTINGS."""
+"""Parse the commands SET, RESET, ALTER SESSION, ALTER SYSTEM and SHOW SETTINGS."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from joinshuffle.sql.parse.lexer import unexpected, word
 @dataclass(frozen=True)
 class Alter:
     is_system: bool
-    name: str | None  # None is every setting
-    value: str | None  # None resets
+    name: str | None  # None means every setting.
+    value: str | None  # None resets the setting.
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class ShowSettings:
 
 
 def read_command(text: str, tokens: Sequence[Token]) -> Alter | ShowSettings | None:
-    """None if the statement is no such command."""
+    """Returns the command that the tokens spell, or None if the statement is not a settings command."""
     if [word(tokens, index) for index in range(3)] == ["SHOW", "SETTINGS", ""] and len(tokens) == 2:
         return ShowSettings()
     scope = word(tokens, 1) if word(tokens, 0) == "ALTER" else None
@@ -47,7 +47,7 @@ def read_command(text: str, tokens: Sequence[Token]) -> Alter | ShowSettings | N
 
 
 def _name(text: str, tokens: Sequence[Token]) -> tuple[str, Sequence[Token]]:
-    """Dotted parts, quoted one by one or as a whole; and the tokens after them."""
+    """Returns a setting's dotted name and the tokens after it. Its parts may be quoted one by one or as a whole."""
     parts = []
     for at in range(0, len(tokens) + 1, 2):
         token = _at(tokens, at)

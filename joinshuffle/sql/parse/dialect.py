@@ -1,8 +1,8 @@
 """Prepare tokens so that sqlglot reads them as DuckDB does.
 
 sqlglot rewrites the functions that it knows, so a call is hidden behind a mark. Those with keywords among their
-arguments, such as TRIM, are left for it to parse, and `keyword_calls` reads their trees. It also guesses at intervals
-and typed literals, so these forms become plain ones:
+arguments, such as TRIM, are left for it to parse, and `bind.keyword_calls` reads their trees. sqlglot also guesses at
+intervals and typed literals, so these forms become plain ones:
 
     INTERVAL 3 DAY              interval(3, 'day')
     DATE '2020-01-01'           '2020-01-01'::DATE
@@ -23,7 +23,7 @@ from joinshuffle.sql.parse.grammar import ENDS_OPERAND, ENDS_SELECT_LIST, NAMES,
 from joinshuffle.sql.parse.lexer import closing, place, unexpected, word
 from joinshuffle.sql.parse.type_names import TYPE_TOKENS
 
-CALL_MARK = "()"  # ends a name that a parenthesis follows; no unquoted name can have it
+CALL_MARK = "()"  # This ends a name that a parenthesis follows. No unquoted name can contain it.
 
 
 _UNSUPPORTED = {
@@ -65,7 +65,7 @@ _STAR_MODIFIERS = ("EXCLUDE", "REPLACE", "RENAME")
 _KEYWORDS_BEFORE_PARENTHESIS = {"EXISTS": TokenType.EXISTS, "VALUES": TokenType.VALUES}
 _TRIM_SIDES = ("BOTH", "LEADING", "TRAILING")
 _AFTER_AN_ITEM = {None, TokenType.COMMA, *ENDS_SELECT_LIST}
-_KEYWORDS_TO_SQLGLOT = ("IF", "MAP", "CONNECT_BY_ROOT")  # which it would take for the start of a call
+_KEYWORDS_TO_SQLGLOT = ("IF", "MAP", "CONNECT_BY_ROOT")  # sqlglot would take these for the start of a call.
 _ROWS = ("ROW", "ROWS")
 _UNIT_NAMES = "millennium century decade year quarter month week day hour minute second millisecond microsecond"
 _INTERVAL_UNITS = {(unit + plural).upper(): unit for unit in _UNIT_NAMES.split() for plural in ("", "s")} | {
@@ -75,6 +75,7 @@ _INTERVAL_UNITS = {(unit + plural).upper(): unit for unit in _UNIT_NAMES.split()
 
 
 def respell(text: str, tokens: Sequence[Token]) -> list[Token]:
+    """Returns the tokens rewritten so that sqlglot parses them as DuckDB would."""
     return _Respeller(text, tokens).run()
 
 
@@ -84,7 +85,7 @@ class _Respeller:
         self.tokens = list(tokens)
         self.index = 0
         self.output: list[Token] = []
-        self.callers: list[str] = []  # for each open parenthesis, the word before it
+        self.callers: list[str] = []  # This holds the word before each open parenthesis.
 
     def run(self) -> list[Token]:
         while self.index < len(self.tokens):
@@ -105,7 +106,7 @@ class _Respeller:
         return " ".join(self._word(ahead) for ahead in range(length))
 
     def _new(self, kind: TokenType, text: str) -> Token:
-        """A token that errors locate at the current one."""
+        """Returns a new token with the position of the current one, so that errors point there."""
         at = self.tokens[self.index]
         return Token(kind, text, col=at.col, start=at.start, end=at.end)
 
@@ -116,13 +117,13 @@ class _Respeller:
         return UnsupportedError(f"{construct} is not supported ({place(self.text, self.tokens[self.index].start)})")
 
     def _step(self) -> int:
-        """Respell what starts at the current token, and say how many tokens that took."""
+        """Rewrites the construct that starts at the current token, and returns how many tokens it consumed."""
         token, current, previous = self.tokens[self.index], self._word(), self._word(-1)
         caller = self.callers[-1] if self.callers else ""
         if previous == "::" or (previous == "AS" and caller in _CASTS):
             return self._type_name()
         if current.isidentifier() and (previous == "." or (previous == "AS" and self._kind(1) in _AFTER_AN_ITEM)):
-            self._emit(TokenType.IDENTIFIER)  # here, even a keyword is a name
+            self._emit(TokenType.IDENTIFIER)  # Here, even a keyword is a name.
             return 1
         if (caller, current) == ("SUBSTRING", "FOR"):
             self._emit(TokenType.FOR)
@@ -150,7 +151,10 @@ class _Respeller:
         return 1
 
     def _quantifier(self) -> int:
-        """sqlglot reads ALL and SOME only before SELECT or WITH. Any other query becomes the argument of a call."""
+        """Rewrites ALL or SOME as a call if its query starts with a parenthesis or VALUES.
+
+        sqlglot reads these quantifiers only before SELECT or WITH.
+        """
         if self._word(2) in ("(", "VALUES") and (end := closing(self.tokens, self.index + 1)):
             self.tokens.insert(end, self.tokens[end])
             self._open_call(self._word())
@@ -172,14 +176,17 @@ class _Respeller:
             raise unexpected(self.text, self._token())
 
     def _name(self) -> int:
-        """An unreserved word, which is a keyword only where it can be nothing else."""
+        """Rewrites an unreserved word, and returns how many tokens it consumed.
+
+        Such a word is a keyword only where it can be nothing else.
+        """
         current, following = self._word(), self._word(1)
         if current == "FETCH":
             return self._fetch()
         if current == "LATERAL":
             if following != "(":
                 raise self._unsupported("LATERAL before anything but a subquery")
-            return 1  # every derived table is lateral
+            return 1  # The word is dropped, since every derived table is lateral.
         if current == "INTERVAL" and (following == "(" or self._kind(1) in (TokenType.STRING, TokenType.NUMBER)):
             return self._interval()
         if (length := self._type_length()) and self._kind(length) == TokenType.STRING:
@@ -212,16 +219,19 @@ class _Respeller:
         return end + 2
 
     def _needs_as(self) -> bool:
-        """Whether this word is more likely a slip than an alias, as in `date + 1 DAY`."""
+        """Tells whether this word is more likely a mistake than an alias, as in `date + 1 DAY`."""
         is_unit = self._word() in _INTERVAL_UNITS and self._kind(-1) == TokenType.NUMBER
         return is_unit or self._word() in _NOT_BARE_ALIASES
 
     def _follows_operand(self) -> bool:
-        """It goes by the output, in which the BY of ORDER BY cannot pass for a name."""
+        """Tells whether an operand ends just before the current token.
+
+        It looks at the output, in which the BY of ORDER BY cannot pass for a name.
+        """
         return bool(self.output) and self.output[-1].token_type in ENDS_OPERAND
 
     def _follows_star(self) -> bool:
-        """A star that stands for columns, and not for a product."""
+        """Tells whether the previous token is a star that stands for columns, and not for multiplication."""
         return self._word(-1) == "*" and (
             self.index == 1 or self._word(-2) in ("SELECT", "DISTINCT", "ALL", ",", ".", "(")
         )
@@ -243,7 +253,7 @@ class _Respeller:
         self._emit(TokenType.L_PAREN, "(")
 
     def _interval(self) -> int:
-        """Open the call, and put its end after the amount, which is then respelled like any other tokens."""
+        """Rewrites INTERVAL as a call around its amount. The amount is then rewritten like any other tokens."""
         last = closing(self.tokens, self.index + 1) if self._word(1) == "(" else self.index + 1
         if last is None:
             raise unexpected(self.text, None, '")"')
@@ -257,7 +267,7 @@ class _Respeller:
         return 1
 
     def _type_length(self) -> int:
-        """How many words the type's name at the current token has; 0 if it is none."""
+        """Returns the number of words in the type name at the current token, or 0 if no type name starts there."""
         if self._word() not in TYPE_TOKENS:
             return 0
         return max(length for length in range(1, _LONGEST_PHRASE + 1) if self._phrase(length) in TYPE_TOKENS)

@@ -45,10 +45,10 @@ _STARTS_TABLE = NAMES | _kinds("L_PAREN STRING VALUES")
 _STARTS_QUERY = _kinds("SELECT WITH VALUES FROM L_PAREN")
 _STAR = _kinds("STAR")
 _DIRECTIONS = _kinds("ASC DESC")
-TRIM_SIDE = TokenType.OPTION  # of BOTH, LEADING and TRAILING, which sqlglot knows by their text
+TRIM_SIDE = TokenType.OPTION  # This marks BOTH, LEADING and TRAILING, which sqlglot knows by their text.
 _OPENS_TRIM = (TRIM_SIDE, TokenType.FROM)
 
-# The calls that have keywords among their arguments, and each way in which those may be separated.
+# These calls have keywords among their arguments. Each is listed with the sequences of separators that it allows.
 SEPARATORS: dict[str, list[tuple[str, ...]]] = {
     "EXTRACT": [("FROM",)],
     "POSITION": [("IN",), (",",)],
@@ -56,7 +56,7 @@ SEPARATORS: dict[str, list[tuple[str, ...]]] = {
     "TRIM": [("FROM",), (",",)],
 }
 
-# What may follow each token that cannot end a statement.
+# This table gives the tokens that may follow each token that cannot end a statement.
 _FOLLOWERS = {
     **dict.fromkeys(_OPERATORS | _kinds("LIKE ILIKE"), _STARTS_OPERAND | _kinds("ANY ALL")),
     **dict.fromkeys(_kinds("WHERE HAVING ON WHEN THEN ELSE BETWEEN OFFSET FOR"), _STARTS_OPERAND),
@@ -79,7 +79,7 @@ _FOLLOWERS = {
     TokenType.DOT: NAMES | _STAR,
 }
 
-# The words that must come later, at the same depth of parentheses, after each of these.
+# After each of these tokens, one of its words must come later at the same depth of parentheses.
 _SEQUELS = {
     TokenType.CASE: ("WHEN",),
     TokenType.WHEN: ("THEN",),
@@ -98,7 +98,7 @@ def check_grammar(text: str, tokens: Sequence[Token]) -> None:
 
 
 def check_expression_grammar(text: str, tokens: Sequence[Token], is_sort_key: bool) -> None:
-    """Of one expression that stands alone."""
+    """Refuses a malformed expression that stands alone, outside any statement."""
     if not tokens or tokens[0].token_type not in _STARTS_OPERAND | _STAR:
         raise unexpected(text, tokens[0] if tokens else None)
     _Checker(text, tokens, TokenType.ORDER_BY if is_sort_key else TokenType.SELECT, is_expression=True).run()
@@ -106,14 +106,14 @@ def check_expression_grammar(text: str, tokens: Sequence[Token], is_sort_key: bo
 
 @dataclass
 class _Level:
-    """What is open at one depth of parentheses."""
+    """Tracks the constructs that are open at one depth of parentheses."""
 
     clause: TokenType | None = None
     awaited: list[tuple[str, ...]] = field(default_factory=list)
     in_condition: bool = False  # after the ON of a join
     in_row_count: bool = False  # inside the value of a LIMIT or OFFSET
     call: str = ""  # the word before the parenthesis, if that is one of SEPARATORS
-    separators: tuple[str, ...] = ()  # of that call's arguments, so far
+    separators: tuple[str, ...] = ()  # These are the separators seen so far among that call's arguments.
 
 
 class _Checker:
@@ -139,7 +139,7 @@ class _Checker:
     def _check_follower(self, index: int) -> None:
         kind, following = self.tokens[index].token_type, self._kind(index + 1)
         if (kind, following) == (TokenType.COMMA, TokenType.FROM) and self.levels[-1].clause == TokenType.SELECT:
-            return  # a select list may end with a comma
+            return  # A select list may end with a comma.
         if self._is_between_arguments(index) or (kind == TokenType.STAR and self._kind(index - 1) in ENDS_OPERAND):
             allowed = following in _STARTS_OPERAND
         elif kind == TokenType.L_PAREN and self.levels[-1].call:
@@ -196,7 +196,7 @@ class _Checker:
                 self.levels.append(_Level(TokenType.TABLE, in_row_count=in_row_count))
             else:
                 name = word(self.tokens, index - 1)
-                is_call = name in SEPARATORS and level.clause != TokenType.WITH  # there it is a CTE's name
+                is_call = name in SEPARATORS and level.clause != TokenType.WITH  # In WITH, the word is a CTE's name.
                 self.levels.append(_Level(in_row_count=in_row_count, call=name if is_call else ""))
         elif kind == TokenType.COMMA or kind in ENDS_SELECT_LIST:
             self._check_nothing_awaited(token)
@@ -205,7 +205,7 @@ class _Checker:
             raise unexpected(self.text, token)
 
     def _is_between_arguments(self, index: int) -> bool:
-        """A keyword inside a CASE belongs to that."""
+        """Tells whether the token separates the arguments of a call such as TRIM. A keyword inside a CASE does not."""
         level = self.levels[-1]
         return bool(level.call) and not level.awaited and word(self.tokens, index) in (",", "FROM", "FOR", "IN")
 

@@ -25,7 +25,7 @@ _CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 
 @dataclass
 class Hints:
-    """A statement's hints, each under the offset of its SELECT or JOIN."""
+    """Holds a statement's hints, each under the text offset of its SELECT or JOIN."""
 
     of_block: dict[int, BlockHints] = field(default_factory=dict)  # inner blocks first
     modifiers: dict[int, list[Hint]] = field(default_factory=dict)  # the words before JOIN
@@ -33,7 +33,7 @@ class Hints:
     syntax_errors: list[str] = field(default_factory=list)
 
     def at(self, start: int | None) -> tuple[Hint, ...]:
-        """Those of the SELECT or JOIN at this offset."""
+        """Returns the hints of the SELECT or JOIN at this offset."""
         if start is None:
             return ()
         if start in self.of_block:
@@ -42,7 +42,10 @@ class Hints:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The last SET_VAR of a name wins, so an outer block's beats an inner one's."""
+        """Returns the settings that SET_VAR changes.
+
+        The last one of a name wins, so an outer block beats an inner one.
+        """
         return {name: value for block in self.of_block.values() for _, name, value in block.settings}
 
     def new_log(self) -> HintLog:
@@ -63,7 +66,7 @@ class Hints:
         self.syntax_errors.append(f"{' '.join(written.split())} Msg:{why}")
 
     def read_join_hint(self, join: int, content: str, table: str) -> None:
-        """A word that would stand before JOIN, or else what would stand in brackets after it."""
+        """Reads the `hint` of `Frame.join`: a word that SQL puts before JOIN, or the content of brackets after JOIN."""
         if (name := content.strip().upper()) in JOIN_MODIFIERS:
             self.modifiers[join] = [_modifier(name, table)]
         else:
@@ -96,7 +99,7 @@ class Hints:
 
 
 def _skew_arguments(text: str) -> tuple[tuple[str, ...], tuple[Literal, ...]]:
-    """`t.k(1, 'a', NULL)`, as the parts of the name and the values."""
+    """Parses text such as `t.k(1, 'a', NULL)`, and returns the parts of the column's name and the values."""
     tokens = tokenize(text)
     opening = next((index for index in range(len(tokens)) if word(tokens, index) == "("), 0)
     name, values, sign = tokens[:opening], [], ""
@@ -117,10 +120,10 @@ def _skew_arguments(text: str) -> tuple[tuple[str, ...], tuple[Literal, ...]]:
 
 
 def lift_hints(text: str, tokens: Sequence[Token]) -> tuple[list[Token], Hints]:
-    """The tokens without the hints, and the hints."""
+    """Returns the tokens that are not hints, and the hints."""
     kept: list[Token] = []
     hints = Hints()
-    blocks: dict[int, BlockHints] = {}  # these two by position among the kept tokens
+    blocks: dict[int, BlockHints] = {}  # This and `modifiers` are keyed by position among the kept tokens.
     modifiers: dict[int, list[str]] = {}
     index = 0
     while index < len(tokens):
@@ -135,7 +138,7 @@ def lift_hints(text: str, tokens: Sequence[Token]) -> tuple[list[Token], Hints]:
             kept.append(token)
         elif previous == "SELECT":
             blocks.setdefault(len(kept) - 1, BlockHints()).read(token.text)
-        elif kept and word(tokens, index + 1) not in ("SELECT", "WITH"):  # before a query, it is a plain comment
+        elif kept and word(tokens, index + 1) not in ("SELECT", "WITH"):  # Before a query, a hint is a plain comment.
             hints.reject(token.text, "a hint goes directly after SELECT or JOIN")
         index += 1
     hints.of_block = {kept[at].start: blocks[at] for at in sorted(blocks, key=lambda at: _end_of_query(kept, at))}
@@ -145,7 +148,10 @@ def lift_hints(text: str, tokens: Sequence[Token]) -> tuple[list[Token], Hints]:
 
 
 def _pop_modifiers(tokens: list[Token]) -> list[str]:
-    """Take DIRECTED and its kin off the end. After AS, a dot or an operator, or as the table itself, they are names."""
+    """Removes DIRECTED, HASH, MERGE and LOOP from the end of the tokens, and returns those words.
+
+    After AS, a dot or an operator, or as the table itself, such a word is a name and stays.
+    """
     words: list[str] = []
     while len(tokens) > 1 and word(tokens, len(tokens) - 1) in JOIN_MODIFIERS:
         if tokens[-2].token_type not in ENDS_OPERAND | JOIN_WORDS:
@@ -160,7 +166,7 @@ def _modifier(name: str, table: str) -> Hint:
 
 
 def _table_name(tokens: Sequence[Token], index: int) -> str:
-    """What the table at `index` is called. Parentheses with no alias go by the first table in them."""
+    """Returns the alias or name of the table at `index`. Parentheses with no alias go by the first table in them."""
     index += word(tokens, index) == "LATERAL"
     last = (closing(tokens, index) or index) if word(tokens, index) == "(" else index
     alias = last + (2 if word(tokens, last + 1) == "AS" else 1)
@@ -174,7 +180,7 @@ def _table_name(tokens: Sequence[Token], index: int) -> str:
 
 
 def _end_of_query(tokens: Sequence[Token], select: int) -> int:
-    """Where the parentheses around it close."""
+    """Returns the index of the parenthesis that closes this SELECT, or the number of tokens if none does."""
     depth = 0
     for index in range(select, len(tokens)):
         depth += {"(": 1, ")": -1}.get(word(tokens, index), 0)
@@ -184,7 +190,7 @@ def _end_of_query(tokens: Sequence[Token], select: int) -> int:
 
 
 def _join_hint(text: str, tokens: Sequence[Token], index: int) -> tuple[str, int] | None:
-    """The content of `/*+ x */`, `[x]` or `/+ x /` at `index`, and the index of its last token."""
+    """Returns the content of `/*+ x */`, `[x]` or `/+ x /` at `index` and the index of its last token, or None."""
     if tokens[index].token_type == TokenType.HINT:
         return tokens[index].text, index
     last = None

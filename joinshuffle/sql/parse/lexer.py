@@ -47,7 +47,7 @@ _SYMBOLS = {
     "<=": TokenType.LTE,
     ">": TokenType.GT,
     ">=": TokenType.GTE,
-    "<=>": TokenType.NULLSAFE_EQ,  # as in MySQL and Doris; to DuckDB it is a distance
+    "<=>": TokenType.NULLSAFE_EQ,  # This follows MySQL and Doris. To DuckDB, it is a distance.
 }
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
@@ -74,14 +74,14 @@ def tokenize(text: str) -> list[Token]:
 
 
 def word(tokens: Sequence[Token], index: int) -> str:
-    """The word or symbol at `index`, in upper case. Empty for anything quoted, and beyond either end."""
+    """Returns the word or symbol at `index` in upper case. It is empty for anything quoted, and beyond either end."""
     if 0 <= index < len(tokens) and tokens[index].token_type not in _NOT_WORDS:
         return tokens[index].text.upper()
     return ""
 
 
 def closing(tokens: Sequence[Token], index: int) -> int | None:
-    """Where the parenthesis or bracket at `index` closes."""
+    """Returns the index at which the parenthesis or bracket at `index` closes, or None if it never does."""
     opener = word(tokens, index)
     steps = {opener: 1, {"(": ")", "[": "]"}[opener]: -1}
     depth = 0
@@ -103,7 +103,7 @@ def syntax_error(text: str, offset: int, why: str) -> Error:
 
 
 def unexpected(text: str, token: Token | None, expected: str = "") -> Error:
-    """The error for a token that cannot stand where it does. None is the end of the text."""
+    """Returns the error for a token that cannot stand where it does. A token of None means the end of the text."""
     advice = f", expected {expected}" if expected else ""
     if token is None:
         return syntax_error(text, len(text.rstrip("; \t\r\n")), f"unexpected end of the text{advice}")

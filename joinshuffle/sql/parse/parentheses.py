@@ -16,7 +16,7 @@ _QUERY_WORDS = {TokenType.WITH, TokenType.VALUES, TokenType.DISTINCT}
 
 @dataclass
 class _Group:
-    """What stands directly inside one pair of parentheses, or between a CASE and its END."""
+    """Describes what stands directly inside one pair of parentheses, or between a CASE and its END."""
 
     start: int
     preceded_by: TokenType | None
@@ -32,7 +32,7 @@ class _Group:
 
 
 def without_redundant_parentheses(tokens: Sequence[Token]) -> list[Token]:
-    """The tokens must have passed `check_grammar`."""
+    """Returns the tokens without parentheses that only group ANDs or ORs. They must have passed `check_grammar`."""
     kinds: list[TokenType | None] = [*(token.token_type for token in tokens), None]
     groups = [_Group(-1, None)]
     dropped: set[int] = set()
@@ -52,7 +52,7 @@ def without_redundant_parentheses(tokens: Sequence[Token]) -> list[Token]:
             group.open_betweens += 1
         elif kind == TokenType.AND and group.open_betweens:
             group.open_betweens -= 1
-            kinds[index] = TokenType.BETWEEN  # this AND binds tighter than the other
+            kinds[index] = TokenType.BETWEEN  # The AND of a BETWEEN binds tighter than a logical AND.
         elif kind in (TokenType.AND, TokenType.OR):
             group.has_and |= kind == TokenType.AND
             group.has_or |= kind == TokenType.OR

@@ -43,7 +43,7 @@ _DIALECT = DuckDB()
 
 @dataclass(frozen=True, eq=False)
 class Parsed:
-    """Text that is not yet bound. Binding does not change it."""
+    """Holds text that is parsed but not yet bound. Binding does not change it."""
 
     tree: exp.Expr
     hints: Hints
@@ -51,7 +51,7 @@ class Parsed:
 
 
 class Select(Parsed):
-    """A query."""
+    """This is a parsed query."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def parse(text: str) -> Statement:
 
 
 def parse_expression(text: str, form: type[exp.Expr] = exp.Condition) -> Expression:
-    """With the `form` Expr it may have an alias, and with Ordered a direction."""
+    """Parses one expression. It may have an alias if `form` is `exp.Expr`, and a direction if it is `exp.Ordered`."""
     check_length(text)
     try:
         written, hints = lift_hints(text, tokenize(text))
@@ -121,7 +121,7 @@ def _select(text: str, written: list[Token], hints: Hints) -> Select:
 def _parsed(
     text: str, written: list[Token], tokens: list[Token], form: type[exp.Expr] | None
 ) -> tuple[exp.Expr, dict[int, list[str]]]:
-    """The tree and the select lists. With no `form`, the tokens are a statement."""
+    """Returns sqlglot's tree and the text of each select list. With no `form`, the tokens are a whole statement."""
     tokens = without_redundant_parentheses(tokens)
     check_parentheses(tokens)
     select_lists = {}
@@ -175,7 +175,7 @@ def _check_names(text: str, tree: exp.Expr) -> None:
 
 
 def _select_list(text: str, written: Sequence[Token], tokens: Sequence[Token], select: int) -> list[str]:
-    """The text of each item after `tokens[select]`, which names a result column that has no other name."""
+    """Returns the text of each item after `tokens[select]`. A result column with no other name takes that text."""
     first = select + (2 if word(tokens, select + 1) in ("DISTINCT", "ALL") else 1)
     edges = [tokens[first - 1].start]
     depth = 0
@@ -197,7 +197,7 @@ def _select_list(text: str, written: Sequence[Token], tokens: Sequence[Token], s
 
 
 def _spell(text: str, tokens: Sequence[Token]) -> str:
-    """The tokens as written, with one space for any blanks and comments between them."""
+    """Returns the tokens as written, with one space for any blanks and comments between them."""
     parts = []
     for index, token in enumerate(tokens):
         gap = " " if index and token.start > tokens[index - 1].end + 1 else ""

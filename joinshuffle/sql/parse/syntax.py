@@ -1,4 +1,4 @@
-"""Reading sqlglot's tree without overlooking any part of it."""
+"""These helpers read sqlglot's tree without overlooking any part of it."""
 
 import re
 
@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error, UnsupportedError
 
-# What users call the nodes and arguments whose names in sqlglot would tell them little.
+# These tables give users' terms for the nodes and arguments whose names in sqlglot would tell them little.
 _NODES: dict[type[exp.Expr], str] = {
     exp.Select: "a subquery without parentheses of its own",
     exp.Any: "ANY other than directly after a comparison",
@@ -35,7 +35,7 @@ def unsupported_node(node: exp.Expr) -> UnsupportedError:
 
 
 def expect_only(node: exp.Expr, *handled: str) -> None:
-    """Refuse a node that has any other argument. Whoever reads a node calls this, so that no clause is ignored."""
+    """Refuses a node with any argument that is not `handled`. Every reader calls this, so no clause is ignored."""
     for name, value in node.args.items():
         if name not in handled and value is not None and value is not False and value != []:
             default = f"{_keywords(name)} in {_keywords(type(node).__name__)}"
@@ -43,14 +43,14 @@ def expect_only(node: exp.Expr, *handled: str) -> None:
 
 
 def name_of(node: exp.Expr) -> str:
-    """The text of a node that must be a plain name."""
+    """Returns the text of a node, and raises an error unless the node is a plain name."""
     if not isinstance(node, exp.Identifier):
         raise Error(f"expected a name, not {node.name or _keywords(type(node).__name__)}")
     return node.name
 
 
 def offset(node: exp.Select | exp.Join) -> int | None:
-    """Where the node's SELECT or JOIN stands in the text. A comma join has none."""
+    """Returns the offset of the node's SELECT or JOIN in the text, or None for a comma join."""
     return int(node.comments[0]) if node.comments else None
 
 

@@ -1,4 +1,4 @@
-"""The types that a CAST may name, with DuckDB's meanings."""
+"""This module lists the types that a CAST may name, with DuckDB's meanings."""
 
 import pyarrow as pa
 from sqlglot import exp
@@ -8,7 +8,7 @@ from joinshuffle.errors import Error
 from joinshuffle.plan import types
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
 
-# Each type's names. The first is sqlglot's, for both the token and the type.
+# Each key lists one type's names. The first is sqlglot's, for both the token and the type.
 _NAMES = {
     "BOOLEAN, BOOL, LOGICAL": types.BOOLEAN,
     "TINYINT, INT1": pa.int8(),
@@ -23,7 +23,7 @@ _NAMES = {
     "FLOAT, REAL, FLOAT4": pa.float32(),
     "DOUBLE, DOUBLE PRECISION, FLOAT8": types.DOUBLE,
     "DECIMAL, NUMERIC, DEC": pa.decimal128(18, 3),
-    "BIGDECIMAL, NUMBER": pa.decimal128(38, 0),  # Snowflake's
+    "BIGDECIMAL, NUMBER": pa.decimal128(38, 0),  # NUMBER is Snowflake's name.
     "VARCHAR, TEXT, STRING, CHAR, CHARACTER, CHAR VARYING, CHARACTER VARYING, NVARCHAR, BPCHAR": types.TEXT,
     "VARBINARY, BLOB, BYTEA, BINARY": types.BLOB,
     "DATE": types.DATE,
@@ -51,7 +51,7 @@ def arrow_type(node: exp.DataType) -> pa.DataType:
     if not all(parameter.name.isdecimal() and not parameter.expression for parameter in node.expressions):
         raise Error(f"the parameters of {name} must be whole numbers")
     match name, [int(parameter.name) for parameter in node.expressions]:
-        case (_, []) | ("VARCHAR", [_]):  # as in DuckDB, a length is not enforced
+        case (_, []) | ("VARCHAR", [_]):  # As in DuckDB, a length is not enforced.
             return kind
         case "DECIMAL" | "BIGDECIMAL", [precision]:
             return _decimal(precision, 0)
