@@ -1,6 +1,6 @@
-"""The ways to bring a join's matching rows together, one to a file.
+"""Each strategy is a way to bring a join's matching rows together, and has its own file.
 
-It may import `expressions` and the layers below it.
+This folder may import `expressions` and the layers below it.
 """
 
 from joinshuffle.plan.nodes import Join
@@ -21,6 +21,6 @@ def offers(join: Situation) -> list[Offer | Refusal]:
 
 
 def strategy_of(join: Join) -> Strategy:
-    """The strategy that the planner chose for this join."""
+    """Returns the strategy that the planner chose for this join."""
     assert join.method is not None
     return STRATEGIES[join.method.strategy]

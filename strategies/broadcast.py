@@ -1,7 +1,7 @@
 """Copy the build side to every worker, and leave the probe side where it is.
 
-Legal unless the output depends on which build rows matched: each task sees only its own probe rows, so it cannot know.
-The output is distributed as the probe side was.
+It is legal unless the output depends on which build rows matched: each task sees only its own probe rows, so it cannot
+know. The output is distributed as the probe side was.
 """
 
 from dataclasses import replace

@@ -1,6 +1,6 @@
 """Leave a bucketed table where it is, and hash the other side into its buckets.
 
-Legal for every kind of join if a side is bucketed on some of the join's keys. The output is in those buckets.
+It is legal for every kind of join if a side is bucketed on some of the join's keys. The output is in those buckets.
 """
 
 from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed

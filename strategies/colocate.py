@@ -1,7 +1,7 @@
 """Join two bucketed tables where they are.
 
-Legal for every kind of join if both are bucketed on the join's keys, in the same order, into as many buckets. Nothing
-moves, and the output is still bucketed.
+It is legal for every kind of join if both are bucketed on the join's keys, in the same order, into as many buckets.
+Nothing moves, and the output is still bucketed.
 """
 
 from joinshuffle.strategies.offer import Offer, Refusal, Situation, priced, why_not_hashed

@@ -1,7 +1,7 @@
 """Bring both sides to one task.
 
-Always legal. It costs nothing when both sides are in one partition already, and it is the only way to run a FULL join
-that has no equality. The output is in that one partition.
+It is always legal. It costs nothing when both sides are in one partition already, and it is the only way to run a FULL
+join that has no equality. The output is in that one partition.
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What a strategy is asked, and how it answers."""
+"""The planner shows each strategy a `Situation`, and the strategy answers with an `Offer` or a `Refusal`."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ def table_bytes(build: Estimate) -> float:
 
 
 def why_not_hashed(kind: JoinKind, keys: tuple[JoinKey, ...]) -> str | None:
-    """Why a join cannot be done one partition of the keys at a time, if it cannot."""
+    """Returns why a join cannot be done one partition of the keys at a time, or None if it can."""
     if not keys:
         return "the join has no equality to hash on"
     if kind is JoinKind.LEFT_NULL_AWARE_ANTI:
@@ -43,7 +43,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Situation:
-    """A join with its sides chosen."""
+    """A situation describes a join whose probe and build sides are chosen, and the cluster that will run it."""
 
     kind: JoinKind
     keys: tuple[JoinKey, ...]
@@ -57,14 +57,17 @@ class Situation:
     partitions_are_fixed: bool  # by the user
 
     def following_probe(self) -> Hashed | None:
-        """Where the build side must go to meet the probe side where it is, if that is hashed on the join's keys."""
+        """Returns where the build side must go to meet the probe side where it is.
+
+        It returns None unless the probe side is hashed on the join's keys.
+        """
         return _following(self.probe.distribution, [(key.left, key.right) for key in self.keys])
 
     def following_build(self) -> Hashed | None:
         return _following(self.build.distribution, [(key.right, key.left) for key in self.keys])
 
     def sides_are_aligned(self) -> bool:
-        """Whether both are already hashed alike on the join's keys."""
+        """Tells whether both sides are already hashed alike on the join's keys."""
         probe, build = self.probe.distribution, self.build.distribution
         if not isinstance(probe, Hashed) or not isinstance(build, Hashed):
             return False
@@ -96,7 +99,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Refusal:
-    """The strategy would give wrong rows, or has nothing to work with."""
+    """A refusal says why the strategy would give wrong rows, or has nothing to work with."""
 
     strategy: str
     why: str
@@ -105,7 +108,7 @@ class Refusal:
 def priced(
     strategy: str, join: Situation, probe: Distribution | None, build: Distribution | None, copies: int = 1
 ) -> Offer:
-    """An offer that moves these sides, and hashes so many copies of the build side."""
+    """Returns an offer that moves the sides to these distributions, and hashes `copies` copies of the build side."""
     probed, built = join.probe.estimate, join.build.estimate
     cost = copies * table_bytes(built)
     if probe is not None:

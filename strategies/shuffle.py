@@ -1,6 +1,7 @@
 """Hash both sides on the keys, so that equal keys meet in one partition. A side that is hashed so already stays.
 
-Legal for every kind of join that has an equality. The output is hashed on the keys of any side that is not padded.
+It is legal for every kind of join that has an equality, except NOT IN. The output is hashed on the keys of any side
+that is not padded.
 """
 
 from joinshuffle.plan.distribution import Hashed

@@ -1,4 +1,4 @@
-"""What a strategy declares about itself, so that no other code needs to tell strategies apart by name."""
+"""A strategy declares its properties, so that no other code needs to tell strategies apart by name."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from joinshuffle.strategies.offer import Offer, Refusal, Situation
 @dataclass(frozen=True, kw_only=True)
 class Strategy:
     name: str
-    # Why it would give wrong rows for this kind of join and these keys, whatever the sides are; or else None.
+    # This returns why the strategy would give wrong rows for this kind of join and these keys, on any sides, or None.
     obstacle: Callable[[JoinKind, tuple[JoinKey, ...]], str | None]
     offer: Callable[[Situation], Offer | Refusal]  # for a join that has no obstacle
     replicates_build: bool  # every task has the whole build side
@@ -20,7 +20,7 @@ class Strategy:
 
     @property
     def repartitions(self) -> bool:
-        """Whether it chooses its partitions, so that it can have more of them, and can spread hot keys."""
+        """Tells whether it chooses its partitions, so that it can have more of them, and can spread hot keys."""
         return self.partitions_by_key and not self.uses_buckets
 
     def answer(self, join: Situation) -> Offer | Refusal:

@@ -1,4 +1,4 @@
-"""Rewriting a bound query into a cheaper one with the same rows, and deciding where each part of it runs.
+"""The optimizer rewrites a bound query into a cheaper one with the same rows, and decides where each part runs.
 
 `optimize` applies the `rules` and chooses the `join_order`. `physical` then adds strategies and exchanges. All three
 go by the `estimates`. It may import `strategies`, `sources` and the layers below them.
@@ -25,13 +25,13 @@ from joinshuffle.plan.nodes import Hinted, Join, Node, Query
 __all__ = ["RULES", "optimize", "without_hints"]
 
 RULES = (
-    choose_shared_ctes,  # first: nothing moves through those that stay
+    choose_shared_ctes,  # It is first, since nothing moves through a CTE that stays shared.
     factor_ors,
-    simplify_outer_joins,  # before filters move, since more can pass an inner join
-    push_filters,  # turns WHERE into join conditions
+    simplify_outer_joins,  # It runs before filters move, since more can pass an inner join.
+    push_filters,  # It turns WHERE into join conditions.
     guard_keys,
     imply_keys,
-    judge_join_hints,  # once kinds and keys are final, and before an unused hint could hold a rule back
+    judge_join_hints,  # It runs once kinds and keys are final, and before an unused hint could hold a rule back.
     infer_filters,
     propagate_empty_relations,
     prune_columns,  # joins are ordered by the width of what they carry, and unused columns need no statistics
@@ -39,7 +39,7 @@ RULES = (
     order_joins,
     attach_table_hints,
     fuse_top_n,
-    prune_columns,  # last: every rule before it may leave columns that nothing reads
+    prune_columns,  # It runs again last, since every rule may leave columns that nothing reads.
 )
 
 
@@ -54,7 +54,7 @@ def optimize(query: Query) -> Query:
 
 
 def without_hints(query: Query) -> Query:
-    """The bound query with no hint in effect, SET_VAR included."""
+    """Returns the bound query with no hint in effect, SET_VAR included."""
 
     def stripped(node: Node) -> Node:
         node = node.map_children(stripped)

@@ -8,7 +8,7 @@ from joinshuffle.plan.types import is_comparable
 
 
 def equated(condition: Expr) -> tuple[Expr, Expr] | None:
-    """The two sides of an equality that a hash table can test."""
+    """Returns the two sides of an equality that a hash table can test, or None for any other condition."""
     if isinstance(condition, Call) and condition.name in ("=", "<=>"):
         a, b = condition.args
         if a.columns and b.columns and a.type == b.type and is_comparable(a.type):

@@ -11,9 +11,12 @@ from joinshuffle.plan.nodes import (
 
 
 def fresh_copy(plan: Node) -> tuple[Node, dict[Column, Column]]:
-    """The copy, and the new column for each one that the plan produces. Columns that it only reads stay."""
+    """Returns a copy with new ids, and a map from each column that the plan produces to its copy.
+
+    Columns that the plan only reads from outside keep their ids.
+    """
     produced = dict.fromkeys(column for node in plan.walk() for column in node.columns)
-    # In the order of the old ids, since ties are broken by id.
+    # New ids are given in the order of the old ones, since ties are broken by id.
     renamed = {old: old.twin() for old in sorted(produced, key=lambda column: column.id)}
     return _copy(plan, renamed), renamed
 

@@ -1,4 +1,4 @@
-"""Where a node's rows are."""
+"""A distribution says how a node's rows are divided among partitions."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,8 +19,9 @@ class Hashed:
 
     partitions: int
     keys: tuple[frozenset[Expr], ...]  # for each key, the expressions that are known to have its value
-    is_bucketed: bool = False  # a table is stored so
-    is_spread: bool = False  # but for hot keys, whose rows are anywhere: only the join that spread them can use this
+    is_bucketed: bool = False  # whether a table is stored in these partitions
+    # If true, the rows of hot keys may be in any partition, so only the join that spread them can rely on the hashing.
+    is_spread: bool = False
 
     @staticmethod
     def on(keys: Iterable[Expr], partitions: int) -> "Hashed":

@@ -1,4 +1,4 @@
-"""How large a node's output is expected to be. Estimates choose between plans and never decide an answer."""
+"""An estimate is the expected size of a node's output. It chooses between plans and never decides an answer."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,23 +8,23 @@ from joinshuffle.plan.expressions import Column
 
 
 def needed_bytes(rows: float, nbytes: float) -> float:
-    """The memory that hashing or sorting rows takes at its peak: they are copied once, and indexed."""
+    """Returns the peak memory of hashing or sorting these rows, which are copied once and indexed."""
     return 2 * nbytes + 48 * rows
 
 
 @dataclass(frozen=True)
 class ColumnEstimate:
     width: float  # decoded bytes per row
-    count_domain: Callable[[], float]  # put off, since it may read a sample, and only keys need it
+    count_domain: Callable[[], float]  # It is lazy, since it may read a sample and only keys need it.
     table_rows: float
-    table_id: int  # of the node that it comes from
+    table_id: int  # the id of the node that the column comes from
     null_fraction: float = 0.0
-    # Ascending values from the least to the greatest, each with the share of rows below it; none if unknown.
+    # The histogram has values from the least to the greatest, each with the share of rows below it. It may be empty.
     steps: tuple[tuple[float, float], ...] = ()
 
     @cached_property
     def domain(self) -> float:
-        """The distinct values in the table that it comes from, less those that conditions on it alone rule out."""
+        """Returns the number of distinct values in the column's table, less those that filters on it alone rule out."""
         return max(self.count_domain(), 1.0)
 
 

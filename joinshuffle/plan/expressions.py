@@ -21,14 +21,15 @@ _column_ids = itertools.count()
 
 @dataclass(frozen=True)
 class Column:
-    """One column of one plan node, known by its id. Names are for people only."""
+    """A column is one output of one plan node, and is identified by its id. Its name is only for display."""
 
     name: str = field(compare=False)
     type: pa.DataType = field(compare=False)
     table: str | None = field(default=None, compare=False)
     declared: pa.DataType | None = field(default=None, compare=False)  # its table's Arrow type, restored in results
     categories: pa.Array | None = field(default=None, compare=False)  # of a declared dictionary, in their order
-    ordered: bool = field(default=False, compare=False)  # by its categories; if it has none, its order is unknown
+    # An ordered column sorts by its categories. If it has none, its order is unknown.
+    ordered: bool = field(default=False, compare=False)
     id: int = field(default_factory=lambda: next(_column_ids))
 
     def __hash__(self) -> int:
@@ -39,7 +40,7 @@ class Column:
         return frozenset((self,))
 
     def twin(self) -> Column:
-        """Another column, which differs only in its id."""
+        """Returns a new column that differs only in its id."""
         return Column(self.name, self.type, self.table, self.declared, self.categories, self.ordered)
 
     def result_field(self, name: str) -> pa.Field:
@@ -69,7 +70,10 @@ class Literal:
 
 @dataclass(frozen=True)
 class Call:
-    """A function or operator, by its name in the table of functions. `and` and `or` take any number of arguments."""
+    """A call applies a function or operator, named as in the function table.
+
+    `and` and `or` take any number of arguments.
+    """
 
     name: str
     args: tuple[Expr, ...]
@@ -111,7 +115,10 @@ def substitute(expression: Expr, replacements: Mapping[Column, Expr]) -> Expr:
 
 
 def stays_small(expression: Expr, replacements: Mapping[Column, Expr]) -> bool:
-    """Whether to substitute. Through nested projections an expression can double in size at each level."""
+    """Tells whether the expression is still small enough after `substitute`.
+
+    Through nested projections, an expression can double in size at each level.
+    """
     if not any(isinstance(replacements.get(column), Call) for column in expression.columns):
         return True
     pending, terms = [substitute(expression, replacements)], 0

@@ -1,4 +1,4 @@
-"""What a hint asks of a join, and the record of what became of each hint."""
+"""A `Hint` says what the user asks of a join, and the `HintLog` records what became of each hint."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _hint_ids = itertools.count()
 
 @dataclass(frozen=True)
 class Hint:
-    """One hint as written. A join that has one keeps its place in the tree. What is None is left to the planner.
+    """A hint, as written, fixes its join's place in the tree. A field that is None is left to the planner.
 
     Copies that ask different things of different joins are equal, so that the log takes them for one hint.
     """
@@ -29,18 +29,18 @@ class Hint:
     id: int = field(default_factory=lambda: next(_hint_ids))
 
     def mirrored(self) -> Hint:
-        """What asks the same once the join's sides are swapped."""
+        """Returns the hint that asks the same once the join's sides are swapped."""
         return replace(self, builds="left" if self.builds == "right" else "right") if self.builds else self
 
     @property
     def used_entry(self) -> str:
-        """Doris prints a LEADING that it used with one more space."""
+        """Returns the log's text for a hint that was used. As in Apache Doris, a LEADING gains one space."""
         return f"{self.entry[:-1]} )" if self.is_leading else self.entry
 
 
 @dataclass
 class HintLog:
-    """Every hint of a statement, in the order of the log."""
+    """The log lists a statement's hints in the order in which they are printed, with the outcome of each."""
 
     hints: list[Hint] = field(default_factory=list)
     syntax_error: list[str] = field(default_factory=list)
@@ -54,7 +54,7 @@ class HintLog:
         self._refused.setdefault(hint, why)
 
     def reject(self, hint: Hint, why: str) -> None:
-        """Make it a syntax error."""
+        """Reports the hint as a syntax error rather than as used or unused."""
         if hint in self.hints:
             self.hints.remove(hint)
             self.syntax_error.append(f"{hint.entry} Msg:{why}")
@@ -78,7 +78,7 @@ class HintLog:
 
     @property
     def reasons(self) -> dict[str, str]:
-        """Why each unused hint was not used. Hints that are spelt alike share an entry."""
+        """Returns why each unused hint was not used. Hints that are spelt alike share an entry."""
         found: dict[str, list[str]] = {}
         for hint in self.hints:
             if hint not in self._used:

@@ -1,4 +1,4 @@
-"""The terms in which a join is described: its kind, its keys and bounds, and the method by which it runs."""
+"""These types describe a join: its kind, its keys and bounds, and the method by which it runs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from joinshuffle.plan.expressions import Column, Expr
 
 
 class JoinKind(enum.Enum):
-    """Values are the labels of the shape plan. A cross join is an inner join with no conditions."""
+    """The kind decides which rows a join emits.
+
+    A cross join is an inner join with no conditions. Each value is the kind's label in the output of EXPLAIN SHAPE
+    PLAN.
+    """
 
     INNER = "INNER_JOIN"
     LEFT = "LEFT_OUTER_JOIN"
@@ -19,18 +23,18 @@ class JoinKind(enum.Enum):
     RIGHT_SEMI = "RIGHT_SEMI_JOIN"
     LEFT_ANTI = "LEFT_ANTI_JOIN"
     RIGHT_ANTI = "RIGHT_ANTI_JOIN"
-    # Every row of that side, with the join's `mark`: whether it has a match. The mark is never NULL.
+    # A mark join emits every row of that side, with a `mark` column that says whether it matched and is never NULL.
     LEFT_MARK = "LEFT_MARK_JOIN"
     RIGHT_MARK = "RIGHT_MARK_JOIN"
-    # NOT IN. Its one condition is an equality that reads both sides.
+    # This is NOT IN. Its one condition is an equality that reads both sides.
     LEFT_NULL_AWARE_ANTI = "NULL_AWARE_LEFT_ANTI_JOIN"
-    # The nearest match only. Its conditions are equalities between the sides, and last one inequality between them.
+    # An ASOF join emits only the nearest match. Its conditions are equalities between the sides, then one inequality.
     ASOF = "ASOF_INNER_JOIN"
     ASOF_LEFT = "ASOF_LEFT_OUTER_JOIN"
 
     @property
     def is_pairwise(self) -> bool:
-        """Whether two rows alone decide if they match. In NOT IN and ASOF, the right side's other rows count too.
+        """Tells whether two rows alone decide if they match. In NOT IN and ASOF, the right side's other rows count too.
 
         Only a pairwise join may swap its sides, or have a condition or a filter on its right side moved.
         """
@@ -38,7 +42,7 @@ class JoinKind(enum.Enum):
 
     @property
     def mirrored(self) -> JoinKind:
-        """The kind that gives the same rows once the sides are swapped."""
+        """Returns the kind that gives the same rows once the sides are swapped."""
         assert self.is_pairwise
         side, _, rest = self.name.partition("_")
         other = {"LEFT": "RIGHT", "RIGHT": "LEFT"}.get(side, side)
@@ -46,7 +50,7 @@ class JoinKind(enum.Enum):
 
     @property
     def emits_left(self) -> bool:
-        """Whether the left side's columns are in the output."""
+        """Tells whether the left side's columns are in the output."""
         return not self.name.startswith("RIGHT_")
 
     @property
@@ -71,7 +75,7 @@ class JoinKind(enum.Enum):
 
 @dataclass(frozen=True)
 class JoinKey:
-    """An equality between the two sides, which have the same type."""
+    """A key is an equality between an expression of each side. The two have the same type."""
 
     left: Expr
     right: Expr
@@ -83,7 +87,7 @@ class JoinKey:
 
 @dataclass(frozen=True)
 class Bound:
-    """An inequality between the sides: `build` is below `probe` if `is_upper`, and above it if not."""
+    """A bound is an inequality between the sides: `build` is below `probe` if `is_upper`, and above it if not."""
 
     probe: Expr
     build: Expr
@@ -96,7 +100,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class KeySplit:
-    """The hashes of `keys` whose rows are spread over all partitions, on each side."""
+    """A split lists, for each side, the hashes of the hot `keys` whose rows are spread over all partitions."""
 
     keys: tuple[JoinKey, ...]
     probe_hashes: frozenset[int]
@@ -105,7 +109,7 @@ class KeySplit:
 
 @dataclass(frozen=True)
 class JoinMethod:
-    """How a join runs: the left side probes and the right side builds."""
+    """A method says how a join runs. The left side always probes, and the right side builds."""
 
     strategy: str
     algorithm: str
@@ -116,4 +120,5 @@ class JoinMethod:
     expected_bytes: float  # the memory that one task's build side should need
     split: KeySplit | None = None
     cost: float = 0.0  # of the strategy, in bytes moved
-    is_copy: Column | None = None  # true in the rows of a side that other tasks have too, and so are not unmatched here
+    # This column is true in rows that other tasks have too. Such a row may match there, so it is not emitted unmatched.
+    is_copy: Column | None = None

@@ -1,4 +1,4 @@
-"""What tasks measure. Execution writes these, and explain reads them."""
+"""Tasks record their measurements in these types. Execution writes them, and EXPLAIN reads them."""
 
 import enum
 from collections import Counter
@@ -11,7 +11,7 @@ from joinshuffle.plan.skew import HotKey
 
 
 class Mode(enum.IntEnum):
-    """How far an operator had to go for want of memory."""
+    """The mode says how far an operator fell back to disk for lack of memory. `spilling_join` describes each one."""
 
     IN_MEMORY = 0
     GRACE = 1
@@ -21,7 +21,7 @@ class Mode(enum.IntEnum):
 
 @dataclass
 class OperatorMetrics:
-    """One node, in one task."""
+    """These are the measurements of one node in one task."""
 
     rows: int = 0
     seconds: float = 0.0  # its own, without its inputs'
@@ -29,7 +29,7 @@ class OperatorMetrics:
     removed_rows: int = 0  # by runtime filters
     build_rows: int = 0
     probe_rows: int = 0
-    copied_rows: int = 0  # further copies of rows, beside a hot key
+    copied_rows: int = 0  # extra copies of the rows that match a hot key
     hot_keys: list[tuple[str, HotKey]] = field(default_factory=list)  # of a join's sides that no exchange watched
     peak_bytes: int = 0
     spilled_bytes: int = 0
@@ -39,7 +39,7 @@ class OperatorMetrics:
     duplicated_keys: Counter[tuple[Any, ...]] | None = None  # of an exploding join: about how many rows each key gave
 
     def absorb(self, part: "OperatorMetrics") -> None:
-        """Take in the costs of an operator that did part of this one's work."""
+        """Adds the costs of an operator that did part of this one's work."""
         self.seconds += part.seconds
         self.spilled_bytes += part.spilled_bytes
         self.reversals += part.reversals
@@ -72,7 +72,7 @@ class StageProgress:
 
 @dataclass(frozen=True)
 class RunMetrics:
-    """A run so far. A task that ran twice is in `tasks` once."""
+    """These are the measurements of a run so far. A task that ran twice is in `tasks` once."""
 
     query_id: str
     settings: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""What every plan node has, and what a node declares so that the passes can handle it without knowing its class.
+"""These base classes say what a plan node declares, so that passes can handle it without knowing its class.
 
 No declaration has a default, since a wrong guess would give wrong rows. A pass raises when it meets a node that lacks
 one, or a node with no input or with several that it does not know.
@@ -24,7 +24,7 @@ def new_node_id() -> int:
 
 
 def unknown_node(node: Node, task: str) -> TypeError:
-    """The error of a pass that has no rule for this node."""
+    """Returns the error of a pass that has no rule for this node."""
     return TypeError(f"There is no rule to {task} a {type(node).__name__} node")
 
 
@@ -42,7 +42,7 @@ class Node:
 
     @property
     def expressions(self) -> Sequence[Expr]:
-        """Everything that the node evaluates on its inputs' rows. A column that only passes through is not listed."""
+        """Returns all that the node evaluates on its inputs' rows. A column that only passes through is not listed."""
         raise unknown_node(self, "list the expressions of")
 
     @cached_property
@@ -50,7 +50,7 @@ class Node:
         return columns_of(self.expressions)
 
     def renamed(self, new: Renaming) -> Self:
-        """This node with the columns that it reads and produces replaced. Its children stay as they are."""
+        """Returns this node with the columns that it reads and produces replaced. Its children stay as they are."""
         raise unknown_node(self, "rename the columns of")
 
     @property
@@ -65,7 +65,7 @@ class Node:
         return self if children == self.children else self.with_children(children)
 
     def walk(self) -> Iterator[Node]:
-        """This node and all below it, parent first."""
+        """Yields this node and all below it, each parent before its children."""
         pending: list[Node] = [self]
         while pending:
             node = pending.pop()
@@ -74,7 +74,7 @@ class Node:
 
 
 class Traits(NamedTuple):
-    """How a node with one input treats its rows."""
+    """Traits say how a node with one input treats its rows."""
 
     # Rows that agree in these columns must be in one partition. () means all rows, and None that any partition will do.
     groups: tuple[Column, ...] | None
@@ -96,7 +96,10 @@ class Traits(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Unary(Node):
-    """A node with one input. A new kind declares `expressions`, `renamed`, `traits`, and any `columns` that it adds."""
+    """A unary node has one input.
+
+    A new kind declares `expressions`, `renamed`, `traits`, and any `columns` that it adds.
+    """
 
     child: Node
 
@@ -105,7 +108,7 @@ class Unary(Node):
         raise unknown_node(self, "tell the traits of")
 
     def pruned(self, needed: Set[Column]) -> Unary:
-        """This node without the work for columns that are not needed. To keep all of it is always right."""
+        """Returns this node without the work for columns that are not needed. Keeping all of it is always right."""
         return self
 
     @cached_property
@@ -126,7 +129,7 @@ class Nary(Node):
 
     @property
     def placed_like(self) -> Node:
-        """The input in whose partitions this node's rows are."""
+        """Returns the input in whose partitions this node's rows are."""
         raise unknown_node(self, "derive the distribution of")
 
     @property

@@ -1,4 +1,4 @@
-"""The kinds of plan node. `node_base` says what each must declare, and the passes import all of it from here.
+"""These are the kinds of plan node. `node_base` says what each must declare; passes import its names from here.
 
 The binder builds a tree of them and the optimizer rewrites it. The planner then makes the same tree physical: it gives
 each join a method, splits aggregates, sorts and limits into phases, and puts exchanges in.
@@ -61,7 +61,7 @@ __all__ = [
 
 
 def _row_by_row(filterable: tuple[Column, ...]) -> Traits:
-    """The traits of a node that passes or drops each row as it comes."""
+    """Returns the traits of a node that passes or drops each row as it comes."""
     return Traits(
         groups=None,
         filterable=filterable,
@@ -80,7 +80,7 @@ def _each(columns: tuple[Column, ...], new: Renaming) -> tuple[Column, ...]:
 
 @dataclass(frozen=True)
 class RuntimeFilter:
-    """Rows of a scan whose `probe_key` is no `build_key` of that join's build side may be left out."""
+    """A runtime filter lets a scan drop rows whose `probe_key` equals no `build_key` of a join's build side."""
 
     join_id: int
     position: int  # among the join's keys
@@ -104,7 +104,7 @@ class Scan(Node):
 
     @staticmethod
     def of(table: str, alias: str, source: Source) -> Scan:
-        """A scan of every field, each as a new column."""
+        """Returns a scan of every field, each as a new column."""
 
         def column(field: pa.Field) -> Column:
             categories = source.categories(field.name) if pa.types.is_dictionary(field.type) else None
@@ -118,7 +118,7 @@ class Scan(Node):
 
     @property
     def bucket_columns(self) -> tuple[Column, ...]:
-        """What the table is bucketed on, if it is, and if all of that is read."""
+        """Returns the columns that the table is bucketed on, or () unless it is bucketed and all of them are read."""
         by_field, keys = {name: column for column, name in self.fields}, self.source.bucket_fields
         return tuple(by_field[key] for key in keys) if by_field.keys() >= set(keys) else ()
 
@@ -132,7 +132,7 @@ class Scan(Node):
 
 @dataclass(frozen=True, eq=False)
 class Values(Node):
-    """Rows that the plan itself holds; with no rows, the empty relation."""
+    """This node holds its rows in the plan itself. With no rows, it is the empty relation."""
 
     arrays: tuple[tuple[Column, pa.Array], ...]
     rows: int
@@ -167,13 +167,16 @@ class Filter(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Project(Unary):
-    """A column passes through as `(column, column)`. Any other item defines a new column."""
+    """A projection computes each column from an expression.
+
+    The item `(column, column)` passes a column through, and any other item defines a new column.
+    """
 
     items: tuple[tuple[Column, Expr], ...]
 
     @staticmethod
     def adding(child: Node, *items: tuple[Column, Expr]) -> Project:
-        """All the child's columns, and then these."""
+        """Returns a projection of all the child's columns, followed by these items."""
         return Project(child, (*((column, column) for column in child.columns), *items))
 
     @cached_property
@@ -215,7 +218,7 @@ class Join(Node):
         return replace(self, left=children[0], right=children[1])
 
     def mirrored(self) -> Join:
-        """The same rows, with the sides swapped."""
+        """Returns the join that gives the same rows with its sides swapped."""
         method = self.method
         if method is not None:
             keys, bounds = tuple(k.mirrored() for k in method.keys), tuple(b.mirrored() for b in method.bounds)
@@ -238,13 +241,16 @@ class Phase(enum.Enum):
     GLOBAL = "global"  # on what the local phase gave
 
     def groups(self, keys: tuple[Column, ...]) -> tuple[Column, ...] | None:
-        """The `groups` trait of a node in this phase: a local phase takes whichever rows its partition has."""
+        """Returns the `groups` trait of a node in this phase: a local phase takes whichever rows its partition has."""
         return None if self is Phase.LOCAL else keys
 
 
 @dataclass(frozen=True)
 class Measure:
-    """One value for each group. `function` is its name in `expressions.aggregates`, which says what it takes."""
+    """A measure is one aggregate call, which gives a value for each group.
+
+    `function` is its name in `expressions.aggregates`, which says what arguments it takes.
+    """
 
     column: Column
     function: str
@@ -261,7 +267,7 @@ class Measure:
 
     @property
     def is_rounded(self) -> bool:
-        """Whether the order of the rows may show in its last digits: any float may, unless it is an extreme."""
+        """Tells whether the order of the rows may change the result's last digits, as for any float but MIN or MAX."""
         return self.function not in ("min", "max") and _has_floats(self.column.type)
 
 
@@ -271,7 +277,10 @@ def _has_floats(kind: pa.DataType) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(Unary):
-    """Keys pass through under their own ids. DISTINCT has no measures. With no keys there is always one row."""
+    """This node is GROUP BY, or DISTINCT if it has no measures.
+
+    Keys pass through under their own ids. With no keys, it always gives one row.
+    """
 
     keys: tuple[Column, ...]
     measures: tuple[Measure, ...]
@@ -311,7 +320,10 @@ class Aggregate(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Sort(Unary):
-    """Order holds through the projections, filters and limits above it. With a limit, this is a top-N."""
+    """This node orders its rows, and with a limit it is a top-N.
+
+    The order holds through the projections, filters and limits above it.
+    """
 
     keys: tuple[SortKey, ...]
     limit: int | None = None
@@ -358,7 +370,10 @@ class Limit(Unary):
 
 @dataclass(frozen=True, eq=False)
 class GroupLimit(Unary):
-    """A limit on each group, as a correlated LIMIT needs. `order` leaves no tie between rows that can be told apart."""
+    """This node limits the rows of each group, as a correlated LIMIT needs.
+
+    `order` leaves no tie between rows that can be told apart.
+    """
 
     groups: tuple[Column, ...]
     order: tuple[SortKey, ...]
@@ -393,7 +408,7 @@ class GroupLimit(Unary):
 
 @dataclass(frozen=True, eq=False)
 class OneRow(Unary):
-    """A scalar subquery's rows. No row becomes a row of NULLs, and a second row is an error."""
+    """This node gives a scalar subquery exactly one row. No row becomes a row of NULLs, and a second is an error."""
 
     @property
     def expressions(self) -> Sequence[Expr]:
@@ -418,7 +433,7 @@ class OneRow(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Union(Nary):
-    """All rows of all inputs. Each input has its `sources`: for each output, a column of the same type."""
+    """This node is UNION ALL. For each input, `sources` has the column that feeds each output, of the same type."""
 
     outputs: tuple[Column, ...]
     sources: tuple[tuple[Column, ...], ...]
@@ -437,7 +452,7 @@ class Union(Nary):
 
 @dataclass(frozen=True, eq=False)
 class Shared(Unary):
-    """One use of a CTE. All uses with the same `key` have the same rows, with `outputs` that correspond in order.
+    """This node is one use of a CTE. All uses with one `key` have the same rows, and `outputs` in the same order.
 
     Each has its own copy of the plan, so dropping this node is always right. While it stands, nothing may move
     through it, and only one of the copies runs.
@@ -465,7 +480,10 @@ class Shared(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Hinted(Unary):
-    """A table that hints name. It stays one relation until the joins are ordered, and they then move to its join."""
+    """This node carries the hints that name a table.
+
+    The table stays one relation until the joins are ordered, and the hints then move to its join.
+    """
 
     hints: tuple[Hint, ...]
 
@@ -483,6 +501,8 @@ class Hinted(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Exchange(Unary):
+    """An exchange moves rows between partitions, so that they have the `target` distribution."""
+
     target: Distribution
     watch: SkewWatch | None = None
 
@@ -499,7 +519,10 @@ class Exchange(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Staged(Node):
-    """A part of the plan that has run. Its rows wait on the cluster, and the rest is planned again around it."""
+    """This node stands for a part of the plan that has run.
+
+    Its rows wait on the cluster, and the rest is planned again around it.
+    """
 
     origin: Node
     rows: int
@@ -518,7 +541,7 @@ class Staged(Node):
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """A plan, and the name under which each result column leaves it. A column may leave more than once."""
+    """A query is a plan, with the name of each result column. A column may be in the result more than once."""
 
     plan: Node
     outputs: tuple[tuple[str, Column], ...]
@@ -534,7 +557,7 @@ class Query:
 
 
 def tables_under(root: Node) -> list[str]:
-    """The registered names of the tables that its rows come from."""
+    """Returns the registered names of the tables that the node's rows come from."""
     names: list[str] = []
     for node in root.walk():
         names += (

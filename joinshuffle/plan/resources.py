@@ -1,8 +1,8 @@
-"""What planning knows of the cluster: its workers, their threads and their memory."""
+"""This module holds what planning knows of the cluster."""
 
 from dataclasses import dataclass
 
-OPERATOR_SHARE = 0.75  # of a task's memory that one operator may take, so that those above it have some
+OPERATOR_SHARE = 0.75  # One operator may take this share of a task's memory, so that those above it have some.
 _RUNTIME_BYTES = 300 << 20  # Python, its libraries and compiled kernels, before any row
 
 

@@ -1,4 +1,4 @@
-"""Hot keys: how an exchange watches for them, and what it found."""
+"""A hot key has too many rows for one task. These types say how an exchange watches for them, and what it found."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class SkewWatch:
-    """On an exchange that feeds a join."""
+    """A watch tells an exchange that feeds a join to look for hot keys, and what to do with them."""
 
     spreads: bool  # whether the hot keys that it finds are dealt over all partitions, or only reported
     null_safe: tuple[bool, ...]  # for each key
@@ -18,12 +18,12 @@ class SkewWatch:
 class HotKey:
     hash: int | None  # as HASH gives it; None stands for all rows with a NULL key, which match nothing
     values: tuple[Any, ...]
-    rows: int  # about so many
+    rows: int  # approximate
     is_spread: bool
 
 
 def merged_hot_keys(found: Iterable[HotKey]) -> tuple[HotKey, ...]:
-    """Each key once, largest first."""
+    """Returns each key once, with its rows added up, and the largest first."""
     by_hash: dict[int | None, HotKey] = {}
     for key in found:
         known = by_hash.get(key.hash)

@@ -1,4 +1,4 @@
-"""Which operators may give other rows when they run again, or when other columns are asked of them."""
+"""Some operators may give other rows when they run again, or when other columns are asked of them."""
 
 from joinshuffle.plan.nodes import (
     Join,
@@ -14,7 +14,10 @@ from joinshuffle.plan.nodes import (
 
 
 def varies(node: Node) -> bool:
-    """Whether reruns may differ: limits and ASOF joins choose among ties, and a sum of floats depends on order."""
+    """Tells whether a rerun may give other rows.
+
+    Limits and ASOF joins choose among ties, and a sum of floats depends on the order of its rows.
+    """
     match node:
         case Unary():
             return node.traits.varies

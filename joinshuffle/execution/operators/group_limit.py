@@ -1,4 +1,4 @@
-"""LIMIT and OFFSET within each group, by sorting."""
+"""Apply LIMIT and OFFSET within each group, by sorting."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,7 +12,7 @@ from joinshuffle.keys.ordering import run_starts, sort_order
 from joinshuffle.plan.expressions import Column, SortKey
 from joinshuffle.plan.nodes import GroupLimit, Phase
 
-_USELESS_SHARE = 0.7  # of a batch: if more is left, the final sort might as well do all the work
+_USELESS_SHARE = 0.7  # If more of a batch is left than this, the final sort might as well do all the work.
 _RESTING_BATCHES = 15
 
 
@@ -27,7 +27,10 @@ def group_limit(node: GroupLimit, batches: Iterable[Batch], work: Workspace) -> 
 
 
 def _thinned(batches: Iterable[Batch], groups: Sequence[Column], keys: Sequence[SortKey], end: int) -> Iterator[Batch]:
-    """Without the rows that are too far down their group within their own batch."""
+    """Yields each batch without the rows that are past `end` in their group within that batch alone.
+
+    After a batch where that removes little, some batches pass unchanged.
+    """
     rest = 0
     for batch in batches:
         if (rest := rest - 1) >= 0:
@@ -39,9 +42,9 @@ def _thinned(batches: Iterable[Batch], groups: Sequence[Column], keys: Sequence[
 
 
 def _between(batches: Iterable[Batch], groups: Sequence[Column], start: int, end: int | None) -> Iterator[Batch]:
-    """Of sorted batches, the rows from `start` up to `end` of each group."""
+    """Yields the rows from position `start` up to `end` of each group. The batches must be sorted."""
     last: list[Batch] = []  # the group that the batch before ended in
-    seen = 0  # of its rows
+    seen = 0  # how many rows of that group have been read
     for batch in batches:
         starts = run_starts(concat([*last, batch.select(groups)]), groups)[len(last) :]
         rows = np.arange(batch.rows)

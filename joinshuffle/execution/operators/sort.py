@@ -1,4 +1,4 @@
-"""Sorting, top-N and LIMIT."""
+"""These operators are sort, top-N and LIMIT."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +14,12 @@ from joinshuffle.keys.ordering import leading_words, sort_order
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.expressions import SortKey
 
-_MOST_RUNS = 16  # that are merged at once
+_MOST_RUNS = 16  # the most sorted runs that are merged at once
 _LEAST_CHUNK_BYTES = 64 << 10  # below it, a pass more costs less than the smaller reads would
 
 
 def sort(batches: Iterable[Batch], keys: Sequence[SortKey], work: Workspace) -> Iterator[Batch]:
-    """What does not fit is spilled as sorted runs, which are then merged."""
+    """Yields the rows in order. What does not fit in memory is spilled as sorted runs, which are then merged."""
     with work.memory() as memory, work.disk() as spool:
         chunk_bytes = max(work.batch_bytes // 8, _LEAST_CHUNK_BYTES)
         fan_in = min(max(work.budget // (3 * chunk_bytes), 2), _MOST_RUNS)
@@ -46,7 +46,10 @@ def sort(batches: Iterable[Batch], keys: Sequence[SortKey], work: Workspace) -> 
 
 
 def _in_order(held: list[Batch], keys: Sequence[SortKey], max_bytes: int) -> Iterator[Batch]:
-    """Empties `held`. Rows are copied into order a piece at a time, so there is never a second copy of them all."""
+    """Yields the rows of `held` in order, and empties it.
+
+    Rows are copied into order a piece at a time, so there is never a second copy of them all.
+    """
     if not held:
         return
     whole = concat(held)
@@ -58,7 +61,7 @@ def _in_order(held: list[Batch], keys: Sequence[SortKey], max_bytes: int) -> Ite
 
 
 def top(batches: Iterable[Batch], keys: Sequence[SortKey], count: int, work: Workspace) -> Iterator[Batch]:
-    """The first `count` rows in order, holding little more than that many. If they do not fit, this is a sort."""
+    """Yields the first `count` rows in order, holding little more than that many. If they do not fit, it sorts all."""
     source = work.pieces(batches)
     held: list[Batch] = []
     with work.memory() as memory:

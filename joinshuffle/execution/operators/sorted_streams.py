@@ -10,7 +10,10 @@ from joinshuffle.plan.expressions import SortKey
 
 
 class Cursor:
-    """`head` is the next rows of a sorted stream, or None at its end. A bound is one row with the key columns."""
+    """A cursor reads a sorted stream up to a bound, which is one row with the key columns.
+
+    `head` holds the next rows, or is None at the stream's end.
+    """
 
     def __init__(self, batches: Iterable[Batch], keys: Sequence[SortKey]) -> None:
         self._rest, self._keys = iter(batches), keys
@@ -44,7 +47,10 @@ class Cursor:
 
 
 def merged(streams: Iterable[Iterable[Batch]], keys: Sequence[SortKey]) -> Iterator[Batch]:
-    """Several sorted streams as one. No row that is yet to be read sorts before the least of the heads' last keys."""
+    """Merges several sorted streams into one.
+
+    Each round emits the rows up to the least of the heads' last keys, since no unread row sorts before that.
+    """
     cursors = [Cursor(stream, keys) for stream in streams]
     while cursors := [cursor for cursor in cursors if cursor.head is not None]:
         for cursor in cursors:

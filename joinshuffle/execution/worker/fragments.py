@@ -21,7 +21,7 @@ from joinshuffle.sources.table import Range, Table
 
 @dataclass(frozen=True, eq=False)
 class Read(Node):
-    """A scan, with the filter above it, but without its table: a task is given just its own split."""
+    """This node is a scan with the filter above it. It lacks the table, since a task is given just its own split."""
 
     scan_id: int
     fields: tuple[tuple[Column, str], ...]
@@ -42,7 +42,7 @@ class Read(Node):
 
 @dataclass(frozen=True, eq=False)
 class Receive(Node):
-    """Rows that other tasks made. With no `target`, they are already in the right partition."""
+    """This node reads rows that other tasks made. With no `target`, they are already in the right partition."""
 
     outputs: tuple[Column, ...]
     target: Distribution | None
@@ -54,7 +54,7 @@ class Receive(Node):
 
 @dataclass(frozen=True, eq=False)
 class Branches(Union):
-    """A union. Task n runs partition n of each input that has so many."""
+    """This node is a union within a fragment. Task n runs partition n of each input that has such a partition."""
 
     partitions: tuple[int, ...]
 
@@ -63,7 +63,7 @@ Leaf = Scan | Exchange | Staged | Receive
 
 
 def cut(root: Node, distributions: Distributions) -> tuple[Node, dict[int, Leaf]]:
-    """The fragment that ends at `root`, and the node of the plan that each of its leaves stands for."""
+    """Returns the fragment that ends at `root`, and the node of the plan that each of its leaves stands for."""
     leaves: dict[int, Leaf] = {}
 
     def visit(node: Node) -> Node:
@@ -93,7 +93,10 @@ def cut(root: Node, distributions: Distributions) -> tuple[Node, dict[int, Leaf]
 
 
 def _column_bytes(scan: Scan) -> int:
-    """A Parquet column's dictionary and page, each of up to 1 MiB, compressed and not."""
+    """Returns the most bytes that a reader holds for each open column.
+
+    A Parquet column has a dictionary and a page, each of up to 1 MiB, both compressed and not.
+    """
     return 0 if cast(Table, scan.source).local else min(32 * scan.source.rows, 4 << 20)
 
 
@@ -112,7 +115,7 @@ def _ranges(condition: Expr, fields: dict[Column, str]) -> Iterator[Range]:
 
 
 def _bounds(items: Sequence[Expr]) -> tuple[pa.Scalar, pa.Scalar] | None:
-    """The least and the greatest of some literals."""
+    """Returns the least and the greatest of the items, or None unless all are comparable literals and not NULL."""
     scalars = [item.scalar for item in items if isinstance(item, Literal) and item.scalar.is_valid]
     if len(scalars) < len(items) or not is_comparable(scalars[0].type):
         return None

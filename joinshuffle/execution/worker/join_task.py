@@ -1,4 +1,4 @@
-"""A join within a task: it feeds the algorithm, shares a broadcast side's table, and makes the runtime filters."""
+"""Run a join within a task: feed the algorithm, share a broadcast side's table, and make the runtime filters."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Stream = Callable[[Node, Set[Column], TaskContext], Iterator[Batch]]
 
 @dataclass
 class _Built:
-    """What was learnt from a build side. Every algorithm reads that side to its end before it probes."""
+    """This holds what was learnt from a build side. Every algorithm reads that side to its end before it probes."""
 
     rows: int = 0
     has_null_key: bool = False
@@ -68,7 +68,10 @@ class JoinTask:
         yield from join(spec, self._probe(), self._build(), work, node.method.expected_bytes)
 
     def _side(self, name: str) -> Iterator[Batch]:
-        """A bucketed side passes no exchange, so its hot keys are looked for here."""
+        """Yields the rows of the "probe" or "build" side.
+
+        A bucketed side passes no exchange, so its hot keys are looked for here.
+        """
         spec, is_probe, method = self._spec, name == "probe", self._node.method
         node, columns = (self._node.left, spec.probe_input) if is_probe else (self._node.right, spec.build_input)
         batches = self._stream(node, frozenset(columns), self._task)
@@ -83,7 +86,10 @@ class JoinTask:
         self._work.metrics.hot_keys += [(name, key) for key in finder.found()]
 
     def _build_for_all(self) -> _Built:
-        """It has no table if the side does not fit, and each task must stream it in pieces."""
+        """Builds the table of a broadcast side, for all tasks on this worker to share.
+
+        The result has no table if the side does not fit, and each task must then stream it in pieces.
+        """
         work = self._task.workspace(self._node.id, shared=True)
         memory = work.reserve()
         side = BuildSide(self._spec, memory, work.max_entries)
@@ -109,7 +115,8 @@ class JoinTask:
 
     def _probe(self) -> Iterator[Batch]:
         built, kind = self._built, self._node.kind
-        # Only a scan is spared. Rows that were already exchanged are read, so that the profile shows their spread.
+        # An empty build side skips the probe side only if that scans a table. Rows that were already exchanged are
+        # read, so that the profile shows their spread.
         scans = any(isinstance(node, Read) for node in self._node.left.walk())
         is_futile = scans and not (built.rows or kind.keeps_unmatched_left)
         if built.has_null_key or is_futile:

@@ -39,7 +39,7 @@ _TRIAL_ROWS = 256
 
 
 def stream(node: Node, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
-    """The node's rows, with exactly those of its columns that are `needed`. No batch is empty."""
+    """Yields the node's rows, with exactly those of its columns that are `needed`. No batch is empty."""
     kept = [column for column in node.columns if column in needed]
     return task.measured(node.id, (batch.select(kept) for batch in _run(node, frozenset(kept), task)))
 

@@ -18,8 +18,8 @@ from joinshuffle.plan.nodes import RuntimeFilter
 from joinshuffle.sources.table import Range
 
 _LEAST_READER_BYTES = 64 << 20
-_USELESS_SHARE = 0.9  # a filter that passes more of a batch than this rests for a while
-_RESTING_BATCHES = 15  # and is then tried again, since sorted data changes as it goes
+_USELESS_SHARE = 0.9  # A runtime filter that passes more of a batch than this is skipped for a while.
+_RESTING_BATCHES = 15  # It is tried again after this many batches, since sorted data changes as it goes.
 
 
 def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
@@ -62,7 +62,10 @@ def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
 
 
 def _read(node: Read, ranges: Sequence[Range], task: TaskContext) -> Iterator[Batch]:
-    """With too many columns to have open at once, bands of them are spilled and then read side by side."""
+    """Yields the batches of the task's split.
+
+    If there are too many columns to have open at once, groups of them are spilled and then read side by side.
+    """
     split, work = task.inputs[node.id], task.workspace(node.scan_id)
     band = max(work.budget // 2, _LEAST_READER_BYTES) // max(node.column_bytes, 1)
     with contextlib.closing(task.account.hold(min(band, len(node.fields)) * node.column_bytes)), work.disk() as spool:
@@ -76,7 +79,10 @@ def _read(node: Read, ranges: Sequence[Range], task: TaskContext) -> Iterator[Ba
 
 
 def _filter_for(wanted: RuntimeFilter, task: TaskContext) -> KeyFilter | None:
-    """From a join of this task, or else from the blocks of a build side that has run; None if there are neither."""
+    """Returns the filter's keys, from a join of this task or else from the blocks of a build side that has run.
+
+    It returns None if there is neither.
+    """
     if wanted.name in task.filters:
         return task.filters[wanted.name]
     if (inbox := task.inputs.get(wanted.name)) is None:

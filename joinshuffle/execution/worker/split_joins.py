@@ -49,7 +49,7 @@ _WITHOUT_UNMATCHED_BUILD = {JoinKind.FULL: JoinKind.LEFT, JoinKind.RIGHT: JoinKi
 
 @dataclass(frozen=True, eq=False)
 class SplitJoinNode(Nary, ABC):
-    """A node that exists only in a fragment, as a piece of a split join, and that runs itself."""
+    """This is the base of the nodes that make up a split join. They exist only in fragments, and run themselves."""
 
     @property
     def placed_like(self) -> Node:
@@ -61,7 +61,10 @@ class SplitJoinNode(Nary, ABC):
 
 @dataclass(frozen=True, eq=False)
 class SplitJoin(SplitJoinNode):
-    """The union of the parts. It has the id of the join that it replaces, and reports their metrics as that join's."""
+    """This node is the union of the parts.
+
+    It has the id of the join that it replaces, and reports their metrics as that join's.
+    """
 
     outputs: tuple[Column, ...]
     mirrored: frozenset[int]  # the ids of the parts whose probe side is that join's build side
@@ -76,7 +79,10 @@ class SplitJoin(SplitJoinNode):
             self._add_metrics(part, builds_on_copies=position > 0, task=task)
 
     def _add_metrics(self, part: Node, builds_on_copies: bool, task: TaskContext) -> None:
-        """Every task reads the copies. The first counts them as rows of their side, and the others as copied rows."""
+        """Adds a part's metrics to the join's.
+
+        Every task reads the copies. The first counts them as rows of their side, and the others as copied rows.
+        """
         total, metrics = task.metrics_of(self.id), task.metrics_of(part.id)
         probed, built = metrics.probe_rows, metrics.build_rows
         if task.partition and builds_on_copies:
@@ -91,7 +97,7 @@ class SplitJoin(SplitJoinNode):
 
 @dataclass(frozen=True, eq=False)
 class WithCopies(SplitJoinNode):
-    """The build side of the join that does parts 1 and 2 at once: its cold rows, and then the copies."""
+    """This node is the build side of the join that does parts 1 and 2 at once: its cold rows, and then the copies."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -104,7 +110,7 @@ class WithCopies(SplitJoinNode):
 
 @dataclass(frozen=True, eq=False)
 class MatchedCopies(SplitJoinNode):
-    """The stage before part 3. It gives a bit for each copy: whether that matches a hot row of this partition."""
+    """This node is the stage before part 3. It gives a bit for each copy: whether it matches this task's hot rows."""
 
     spec: JoinSpec
 
@@ -135,7 +141,10 @@ class MatchedCopies(SplitJoinNode):
 
 @dataclass(frozen=True, eq=False)
 class SettledCopies(SplitJoinNode):
-    """Part 3. The first task combines the bits of all tasks, and emits the copies that the kind of join asks for."""
+    """This node is part 3.
+
+    The first task combines the bits of all tasks, and emits the copies that the kind of join asks for.
+    """
 
     spec: JoinSpec
 
@@ -161,7 +170,10 @@ class SettledCopies(SplitJoinNode):
 
 
 def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> SplitJoin:
-    """The parts of a join that has a `split`. `run_first` makes a node a stage, and gives a leaf with all its rows."""
+    """Returns the union of the parts of a join that has a `split`.
+
+    `run_first` makes a node an earlier stage, and returns a leaf with all its rows.
+    """
     assert join.method is not None and join.method.split is not None
     split, plain = join.method.split, replace(join, method=replace(join.method, split=None))
     probe_keys, build_keys = [key.left for key in split.keys], [key.right for key in split.keys]

@@ -1,4 +1,4 @@
-"""How many rows and bytes each node will give. Estimates choose between plans, and never decide an answer.
+"""This folder estimates each node's rows and bytes. Estimates choose between plans, and never decide an answer.
 
 It imports no other folder of `optimizer`.
 """

@@ -35,7 +35,7 @@ from joinshuffle.plan.nodes import (
 
 class Estimator:
     def __init__(self, least_bytes: Mapping[int, float] | None = None) -> None:
-        """`least_bytes` has, by node id, what a run has shown a node's output to exceed."""
+        """`least_bytes` has, by node id, a size that a run has shown the node's output to exceed."""
         self._least_bytes = least_bytes or {}
         self._known: dict[Node, Estimate] = {}
 

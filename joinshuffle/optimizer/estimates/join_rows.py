@@ -1,4 +1,4 @@
-"""How many rows a join gives. Keys are taken to be spread evenly, and those of one side to be among the other's."""
+"""Estimate a join's rows, assuming that keys are uniform and that those of one side are among the other's."""
 
 import math
 from collections import defaultdict
@@ -16,7 +16,7 @@ _KeyPair = tuple[ColumnEstimate, ColumnEstimate]
 
 
 def key_domain(pairs: Sequence[_KeyPair]) -> float:
-    """A pair of rows matches on all these keys once in so many.
+    """Returns n such that one pair of rows in n matches on all these keys.
 
     Several keys between the same two tables are one composite key, which has no more values than either has rows.
     """
@@ -31,7 +31,7 @@ def key_domain(pairs: Sequence[_KeyPair]) -> float:
 
 
 def combinations(keys: Sequence[ColumnEstimate]) -> float:
-    """How many values these columns could take together."""
+    """Returns how many values these columns could take together."""
     by_table: defaultdict[int, list[ColumnEstimate]] = defaultdict(list)
     for key in keys:
         by_table[key.table_id].append(key)
@@ -40,7 +40,7 @@ def combinations(keys: Sequence[ColumnEstimate]) -> float:
 
 
 def distinct_among(keys: Sequence[ColumnEstimate], rows: float) -> float:
-    """How many values these columns take together in so many rows, drawn at random from their tables."""
+    """Returns how many values these columns take together in so many rows, drawn at random from their tables."""
     possible = combinations(keys)
     table_rows = max([possible, *(key.table_rows for key in keys)])
     return max(possible * _at_least_once(rows / table_rows, table_rows / possible), 1.0)
@@ -51,7 +51,10 @@ def _at_least_once(chance: float, tries: float) -> float:
 
 
 def rows_per_left_row(join: Join, right_rows: float, columns: Columns) -> float:
-    """For any kind that emits its left side. Unmatched rows of the right side are not counted."""
+    """Returns the output rows expected for each left row, for any kind of join that emits its left side.
+
+    Unmatched rows of the right side are not counted.
+    """
     if join.kind in (JoinKind.LEFT_MARK, JoinKind.ASOF, JoinKind.ASOF_LEFT):
         return 1.0
     keys, residual = keys_and_residual(join.conditions, join.left.columns)

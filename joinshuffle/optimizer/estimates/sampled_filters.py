@@ -1,7 +1,7 @@
-"""What share of a table its filters keep, found by running them on its sample.
+"""Estimate what share of a table its filters keep, by running them on its sample.
 
 That serves for patterns, functions and correlated columns alike. The formulas of `selectivity` take over where the
-sample cannot tell: for a stretch of a sorted column, when no sampled row passes, and when a condition fails.
+sample cannot tell: for a range of a sorted column, when no sampled row passes, and when a condition fails.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,13 +15,16 @@ from joinshuffle.plan.nodes import Scan
 from joinshuffle.plan.source import Source
 
 _REMEMBERED = 256  # filters for each table
-_FEW_VALUES = 16  # a sample meets most of so many, however they are stored
+_FEW_VALUES = 16  # A sample has most of this many distinct values, however they are stored.
 
 _shares: WeakKeyDictionary[Source, dict[tuple[Expr, ...], float]] = WeakKeyDictionary()
 
 
 def sample_of(scan: Scan, columns: Iterable[Column]) -> tuple[Batch, frozenset[Column]] | None:
-    """The table's sample as a batch of these columns, and those of them by which the table is clustered."""
+    """Returns these columns of the table's sample, and those of them that it is clustered by.
+
+    It returns None if the table has no sample.
+    """
     fields = dict(scan.fields)
     wanted = {column: fields[column] for column in columns}
     if (sample := scan.source.sample(list(wanted.values()))) is None:
@@ -68,7 +71,10 @@ def _passing(scan: Scan, conditions: Sequence[Expr], columns: Columns) -> float:
 
 
 def _picks_a_stretch(condition: Expr, clustered: frozenset[Column], columns: Columns) -> bool:
-    """Whether it compares a column by which the table is clustered with constants."""
+    """Tells whether the condition compares a clustered column of many values with constants.
+
+    The rows that pass then lie together, and a sample may miss them.
+    """
     if not isinstance(condition, Call) or not condition.args or without_widening(condition.args[0]) not in clustered:
         return False
     is_lookup = condition.name in ("=", "in") and all(isinstance(arg, Literal) for arg in condition.args[1:])

@@ -1,4 +1,4 @@
-"""What share of rows a condition keeps, and how many values an expression takes, from column statistics."""
+"""Estimate from column statistics what share of rows a condition keeps, and how many values an expression takes."""
 
 import bisect
 import math
@@ -23,7 +23,7 @@ _DATE_PARTS = {"quarter": 4, "month": 12, "week": 53, "day": 31, "hour": 24, "mi
 
 
 def as_number(scalar: pa.Scalar | None) -> float | None:
-    """A position on the number line; times are in seconds."""
+    """Returns the value as a finite float, with times in seconds, or None if it is not such a number or time."""
     if scalar is None or not scalar.is_valid:
         return None
     kind = scalar.type
@@ -38,7 +38,10 @@ def as_number(scalar: pa.Scalar | None) -> float | None:
 
 
 def describe(expression: Expr, columns: Columns) -> ColumnEstimate:
-    """A function of columns is taken to keep them apart, unless it is known to have few values."""
+    """Returns the estimate for an expression's values.
+
+    A function is assumed to give distinct results for distinct arguments, unless it is known to have few values.
+    """
     expression = without_widening(expression)
     if isinstance(expression, Column):
         return columns[expression]
@@ -79,7 +82,7 @@ def _most_values(call: Call, source: ColumnEstimate) -> float:
 
 
 def selectivity(conditions: Iterable[Expr], columns: Columns) -> float:
-    """Conditions count as independent, except for bounds on the same value."""
+    """Returns the share of rows that pass all conditions. They count as independent, except bounds on one value."""
     share = 1.0
     below: defaultdict[Expr, float] = defaultdict(lambda: 1.0)
     above: defaultdict[Expr, float] = defaultdict(float)
@@ -96,7 +99,10 @@ def selectivity(conditions: Iterable[Expr], columns: Columns) -> float:
 
 
 def bound_of(condition: Expr, columns: Columns) -> tuple[Expr, bool, float] | None:
-    """For `value < literal` and the like: the value, whether the bound is upper, and the share of rows below it."""
+    """Returns the value that a condition such as `value < literal` bounds, whether the bound is upper, and its rank.
+
+    The rank is the share of rows below the bound. It returns None for other conditions, or without a histogram.
+    """
     if not isinstance(condition, Call) or condition.name not in ("<", "<=", ">", ">="):
         return None
     (subject, limit), is_upper = condition.args, "<" in condition.name
@@ -138,7 +144,11 @@ def _share(condition: Expr, columns: Columns) -> float:
 
 
 def _share_of_or(condition: Call, columns: Columns) -> float:
-    """Across tables, a share of the rows left by the filters on single tables that `factor_ors` drew from it."""
+    """Returns the share of rows that pass an OR.
+
+    If the OR reads several tables, `factor_ors` has derived filters on single tables from it. The result is then a
+    share of the rows that those filters leave.
+    """
 
     def any_of(branches: Iterable[Iterable[Expr]]) -> float:
         return 1 - math.prod(1 - selectivity(branch, columns) for branch in branches)

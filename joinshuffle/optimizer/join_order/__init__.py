@@ -1,4 +1,4 @@
-"""Choosing the order of joins: the graph of relations, the search through it, and the cost of a tree.
+"""This folder chooses the order of joins. It has the graph of relations, the search, and the cost of a tree.
 
 It may import the other folders of `optimizer`.
 """

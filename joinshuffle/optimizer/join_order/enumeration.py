@@ -35,7 +35,7 @@ def order_joins(query: Query) -> Node:
 
 
 def _cheapest(graph: JoinGraph, part: int) -> list[Tree]:
-    """One tree for these relations; or, if the search gives up, each of them alone."""
+    """Returns the cheapest tree for these relations or, if the search gives up, one leaf for each of them."""
     leaves = [leaf for leaf in graph.leaves if leaf.mask & part]
     pairs = list(itertools.islice(_joinable_pairs(part, graph.neighbours), _MOST_PAIRS + 1))
     if len(pairs) > _MOST_PAIRS:
@@ -50,7 +50,7 @@ def _cheapest(graph: JoinGraph, part: int) -> list[Tree]:
 
 
 def _joinable_pairs(part: int, neighbours: _Neighbours) -> Iterator[tuple[int, int]]:
-    """Each two disjoint, connected and adjacent sets, once. This is Moerkotte and Neumann's DPccp."""
+    """Yields each pair of disjoint, connected and adjacent sets once. This is Moerkotte and Neumann's DPccp."""
     for first in reversed(list(_bits(part))):
         earlier = 2 * first - 1
         for a, around in _grown(first, neighbours[first], earlier, neighbours):
@@ -61,7 +61,7 @@ def _joinable_pairs(part: int, neighbours: _Neighbours) -> Iterator[tuple[int, i
 
 
 def _grown(start: int, around: int, barred: int, neighbours: _Neighbours) -> Iterator[tuple[int, int]]:
-    """`start` and each connected set that extends it without the barred relations, with the neighbours of each."""
+    """Yields `start` and each connected set that extends it without the barred relations, with its neighbours."""
     yield start, around
     border = around & ~barred
     added = border & -border
@@ -71,7 +71,10 @@ def _grown(start: int, around: int, barred: int, neighbours: _Neighbours) -> Ite
 
 
 def _greedy(graph: JoinGraph, forest: list[Tree]) -> Tree:
-    """Always make the join with the fewest rows next, and a cross product only when there is nothing else."""
+    """Joins the forest into one tree, by always making the join with the fewest rows next.
+
+    It makes a cross product only when there is nothing else.
+    """
     trees: dict[int, Tree] = {}
     options: list[tuple[bool, float, float, int, int, Tree]] = []
 

@@ -1,4 +1,4 @@
-"""What a tree of joins costs in this engine. The unit is one row probing a table that fits the processor's cache."""
+"""Price a tree of joins. The unit is one row probing a table that fits the processor's cache."""
 
 from __future__ import annotations
 
@@ -16,24 +16,24 @@ from joinshuffle.plan.nodes import (
     Union,
 )
 
-_MISS = 11.0  # what an access to a very large table costs beyond that
+_MISS = 11.0  # the extra cost of an access to a very large table
 _HALF_MISSED_ROWS = 400_000
 _BUILD = 3.0
-_COPIED_BYTES = 16.0  # so many cost one unit
-_FILTER = 0.5  # of a probe, since a runtime filter fetches no row
-_FILTER_SIZE = 1 / 16  # of the table with the same keys
-_DOUBT = 0.1  # of the work that a filter saves still counts, so that a plan is good without its filters too
-_PAIR = 2.0  # in a join without keys
+_COPIED_BYTES = 16.0  # Copying this many bytes costs one unit.
+_FILTER = 0.5  # A runtime filter's test costs this share of a probe, since it fetches no row.
+_FILTER_SIZE = 1 / 16  # a runtime filter's size, as a share of a hash table with the same keys
+_DOUBT = 0.1  # This share of the work that a filter saves still counts, so that a plan is good without its filters too.
+_PAIR = 2.0  # the cost of one pair of rows in a join without keys
 
 
 @dataclass(slots=True)
 class Tree:
-    """One way to join a set of relations: one of them streams past tables built from the others."""
+    """A tree is one way to join a set of relations: one of them streams past tables built from the others."""
 
     mask: int
     rows: float
     width: float
-    stream: int  # that relation
+    stream: int  # the bit of the relation that streams
     streamed: float  # the part of the cost that a runtime filter on its scan cuts
     cost: float
     sides: tuple[Tree, Tree] | None = None
@@ -44,7 +44,10 @@ def access_cost(rows: float) -> float:
 
 
 def join_cost(probe: Tree, build: Tree, rows: float, keyed: bool, passing: float) -> tuple[float, float]:
-    """The streamed and the whole cost of a join. Its runtime filter lets the share `passing` of the stream through."""
+    """Returns the `streamed` cost and the whole cost of a join.
+
+    Its runtime filter lets the share `passing` of the streamed rows through.
+    """
     access = access_cost(build.rows)
     streamed = probe.streamed + probe.rows * (access if keyed else _PAIR * build.rows)
     if passing < 1:
@@ -56,7 +59,7 @@ def join_cost(probe: Tree, build: Tree, rows: float, keyed: bool, passing: float
 
 
 def cost_of_relation(node: Node, estimator: Estimator) -> float:
-    """The work within it that a runtime filter on its scans would cut."""
+    """Returns the cost of the joins and aggregates in a relation, which a runtime filter on its scans would cut."""
     cost = 0.0
     for inner in node.walk():
         if isinstance(inner, Aggregate):
@@ -68,7 +71,7 @@ def cost_of_relation(node: Node, estimator: Estimator) -> float:
 
 
 def scanned_columns(node: Node) -> set[Column]:
-    """The columns of `node` that a runtime filter can follow down to a scan."""
+    """Returns the columns of `node` that a runtime filter can follow down to a scan."""
     if isinstance(node, Scan):
         return set(node.columns)
     if not isinstance(node, Project | Join | Union):

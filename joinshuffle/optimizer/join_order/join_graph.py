@@ -1,4 +1,4 @@
-"""A run of joins as a graph, whose vertices are relations and whose edges are conditions.
+"""A run of joins is a graph, whose vertices are relations and whose edges are conditions.
 
 `enumeration` searches for the best order, and asks the graph for three things: the `leaves` and their `neighbours` to
 start from, the size and cost of a `join` of two trees, and at last the `plan` of the tree that it chose.
@@ -34,7 +34,7 @@ _KEY_WIDTH = 8.0
 
 
 class _Dependent(NamedTuple):
-    """How a dependent relation joins."""
+    """This says how a dependent relation joins."""
 
     join: Join  # as written, with the dependent relation on its right
     needs: int  # the other relations that its conditions read
@@ -45,22 +45,22 @@ class _Dependent(NamedTuple):
 
 
 class _Composite(NamedTuple):
-    """Several keys between the same two relations, which are rarely independent."""
+    """A composite key is several keys between the same two relations, which are rarely independent."""
 
     classes: tuple[int, ...]
-    correction: float  # to the rows expected if they were
+    correction: float  # the factor on the rows that would be expected if they were independent
 
 
 class _Joined(NamedTuple):
-    """What holds for a set of relations in whatever order they are joined."""
+    """These estimates hold for a set of relations in whatever order they are joined."""
 
-    rows: float  # may be under 1, or the order would matter
+    rows: float  # It may be under 1, since rounding up would make it depend on the order.
     domains: dict[int, float]  # for each class of equal values, the fewest that a member here has
     equal_to: int  # the relations that are in one of those classes
 
 
 class JoinGraph:
-    """The relations and conditions of the run of joins at `root`, with estimates for any set of them."""
+    """The graph has the relations and conditions of the run of joins at `root`, and estimates any set of them."""
 
     def __init__(self, root: Node, estimator: Estimator, reorder: Callable[[Node], Node]) -> None:
         run = JoinRun()
@@ -99,7 +99,7 @@ class JoinGraph:
         self.neighbours = self._neighbours()
 
     def _mask(self, expressions: Iterable[Expr]) -> int:
-        """The relations that these expressions read."""
+        """Returns the mask of the relations that these expressions read."""
         return sum({self._bits[column] for expression in expressions for column in expression.columns})
 
     def _dependent(self, bit: int, join: Join, estimator: Estimator) -> _Dependent:
@@ -122,7 +122,7 @@ class JoinGraph:
         self._others.append((self._mask([condition]) or sum(self._nodes), condition))
 
     def _equal_values(self) -> list[dict[int, Expr]]:
-        """For each class, its value in each relation. Two values of one relation become a filter on that relation."""
+        """Returns, for each class, its value in each relation. Two values of one relation become a filter on it."""
         distinct = [sorted(members, key=render) for members in equivalence_classes(self._written_keys)]
         classes = []
         for members in sorted(distinct, key=lambda group: render(group[0])):
@@ -135,7 +135,7 @@ class JoinGraph:
         return classes
 
     def _composite_keys(self) -> dict[int, _Composite]:
-        """The composite key of each pair of relations that share several classes, by the mask of the pair."""
+        """Returns the composite key of each pair of relations that share several classes, by the mask of the pair."""
         shared: dict[int, dict[int, tuple[Expr, Expr]]] = {}
         for index, members in enumerate(self._classes if len(self._classes) > 1 else ()):
             for a, b in itertools.combinations(sorted(members), 2):
@@ -149,7 +149,7 @@ class JoinGraph:
         return composites
 
     def _composites_between(self, a: int, b: int) -> dict[int, _Composite]:
-        """The composite keys that link these two sets, chosen so that no class counts twice."""
+        """Returns the composite keys that link these two sets, chosen so that no class counts twice."""
         chosen, taken = {}, set[int]()
         for pair, composite in self._composites.items():
             if pair & a and pair & b and taken.isdisjoint(composite.classes):
@@ -158,7 +158,7 @@ class JoinGraph:
         return chosen
 
     def _leaf(self, bit: int, estimator: Estimator) -> Tree:
-        """The tree of one relation. What larger sets need to know of it is noted on the way."""
+        """Returns the tree of one relation, and records the estimates that larger sets are derived from."""
         node = self._nodes[bit]
         keys = {index: members[bit] for index, members in enumerate(self._classes) if bit in members}
         domains = {index: describe(key, self._columns).domain for index, key in keys.items()}
@@ -170,7 +170,7 @@ class JoinGraph:
         return Tree(bit, estimator.of(node).rows, width + _KEY_WIDTH, bit, cost, cost)
 
     def _neighbours(self) -> dict[int, int]:
-        """For each relation, those that share a condition with it."""
+        """Returns, for each relation, the mask of those that share a condition with it."""
         edges = {sum(members) for members in self._classes} | {mask for mask, _ in self._others}
         edges |= {bit | dependent.needs for bit, dependent in self._dependents.items()}
         neighbours = dict.fromkeys(self._nodes, 0)
@@ -180,7 +180,10 @@ class JoinGraph:
         return neighbours
 
     def join(self, a: Tree, b: Tree) -> Tree | None:
-        """The tree that joins these two, or None if they may not meet yet. The smaller side builds if it can."""
+        """Returns the tree that joins these two, or None if they may not meet yet.
+
+        The smaller side builds if it can.
+        """
         if a.mask in self._dependents:
             a, b = b, a
         dependent = self._dependents.get(b.mask)
@@ -207,7 +210,10 @@ class JoinGraph:
         return Tree(mask, rows, width, probe.stream, streamed, cost, (a, b))
 
     def _passing(self, probe: Tree, build: Tree) -> float:
-        """The share of the stream that the best of an inner join's runtime filters lets through. Each tests one key."""
+        """Returns the share of the stream that the best of an inner join's runtime filters lets through.
+
+        Each tests one key.
+        """
         ours, theirs, share = self._joined[probe.mask].domains, self._joined[build.mask].domains, 1.0
         for index in theirs.keys() & self._scanned_classes[probe.stream]:
             share = min(share, min(build.rows, theirs[index]) / ours[index])
@@ -228,17 +234,17 @@ class JoinGraph:
         return _Joined(min(rows, MOST_ROWS), domains, ours.equal_to | theirs.equal_to)
 
     def _has_keys(self, a: int, b: int) -> bool:
-        """Whether a hash table can join these two sets."""
+        """Tells whether a hash table can join these two sets."""
         return bool(self._joined[a].equal_to & b) or any(not (x & ~a or y & ~b) for x, y in self._other_keys)
 
     def is_cross_product(self, tree: Tree) -> bool:
-        """Whether the tree's top join has no condition."""
+        """Tells whether the tree's top join has no condition."""
         assert tree.sides is not None
         a, b = tree.sides
         return not (b.mask in self._dependents or self._joined[a.mask].equal_to & b.mask or self._due(a, b))
 
     def plan(self, tree: Tree) -> Node:
-        """The plan nodes of a tree, with each condition at the first join that can test it."""
+        """Returns the plan nodes of a tree, with each condition at the first join that can test it."""
         if tree.sides is None:
             return self._nodes[tree.mask]
         a, b = tree.sides
@@ -254,7 +260,7 @@ class JoinGraph:
         return Join(JoinKind.INNER, self.plan(a), self.plan(b), (*keys, *self._due(a, b)))
 
     def _due(self, a: Tree, b: Tree) -> list[Expr]:
-        """The conditions that can be tested once these two meet, and not before."""
+        """Returns the conditions that can be tested once these two meet, and not before."""
         return [
             condition
             for reads, condition in self._others
@@ -262,7 +268,7 @@ class JoinGraph:
         ]
 
     def _equality(self, index: int, a: int, b: int) -> Expr:
-        """An equality that links these two sets by that class. One that the user wrote is preferred."""
+        """Returns an equality that links these two sets by that class. One that the user wrote is preferred."""
         ours, theirs = ([member for bit, member in self._classes[index].items() if bit & side] for side in (a, b))
         for x, y in itertools.product(ours, theirs):
             if condition := self._written_keys.get((x, y)) or self._written_keys.get((y, x)):
@@ -271,7 +277,7 @@ class JoinGraph:
 
 
 def _is_new(reads: int, side: int) -> bool:
-    """Whether no join within that side could test a condition that reads these relations."""
+    """Tells whether no join within that side could test a condition that reads these relations."""
     return bool(reads & ~side) or side.bit_count() == 1
 
 

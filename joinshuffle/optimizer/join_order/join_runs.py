@@ -17,7 +17,7 @@ _FIXED_KINDS = (JoinKind.FULL, JoinKind.ASOF, JoinKind.ASOF_LEFT)
 
 
 def is_movable(node: Node) -> bool:
-    """Whether the node is a join whose place in the order the optimizer may choose."""
+    """Tells whether the node is a join whose place in the order the optimizer may choose."""
     return isinstance(node, Join) and not node.hints and node.kind not in _FIXED_KINDS
 
 
@@ -49,7 +49,7 @@ class JoinRun:
 
 
 def _is_transparent(node: Node) -> bool:
-    """Whether the node only filters, or drops columns of, joins that may be moved."""
+    """Tells whether the node only filters, or drops columns of, joins that may be moved."""
     while (isinstance(node, Filter) and not any(map(can_fail, node.conditions))) or (
         isinstance(node, Project) and all(column == value for column, value in node.items)
     ):

@@ -1,4 +1,4 @@
-"""What a whole physical plan costs, in the strategies' unit: the bytes that could be moved in the same time."""
+"""Price a whole physical plan in the strategies' unit, which is the bytes that could be moved in the same time."""
 
 import math
 
@@ -19,7 +19,7 @@ _INSERT_STEPS = 1.5
 
 
 def plan_cost(plan: Node, estimator: Estimator) -> float:
-    """Only comparable between plans of one query. Stages that have run count too."""
+    """Returns the plan's cost, with the stages that have run. It is comparable only between plans of one query."""
     if isinstance(plan, Staged):
         return 0.0 if plan.is_reuse else plan_cost(plan.origin, estimator)
     inputs = plan.children

@@ -1,4 +1,4 @@
-"""Making a plan physical: strategies, algorithms, exchanges and runtime filters. Start at `distribute`.
+"""This folder gives a plan its strategies, algorithms, exchanges and runtime filters. Start at `distribute`.
 
 It may import `estimates`.
 """

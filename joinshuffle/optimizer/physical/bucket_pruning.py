@@ -15,7 +15,7 @@ _MOST_COMBINATIONS = 10_000
 
 
 def wanted_buckets(scan: Scan, conditions: Sequence[Expr]) -> frozenset[int] | None:
-    """None if any bucket may have a row that passes."""
+    """Returns the buckets that can have a row that passes the conditions, or None if any bucket can."""
     choices: dict[Expr, list[pa.Scalar]] = {}
     for condition in conditions if scan.bucket_columns else ():
         if isinstance(condition, Call) and condition.name in ("=", "<=>", "in"):

@@ -1,4 +1,4 @@
-"""Derive where each node's rows are. It is never stored on a node, so it cannot go stale."""
+"""Derive each node's distribution. It is never stored on a node, so it cannot go stale."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,7 +24,7 @@ from joinshuffle.plan.nodes import (
 
 
 class Distributions:
-    """Keys are kept without widening casts, which do not change the placement hash."""
+    """This class derives and caches distributions. Keys lose their widening casts, which do not change the hash."""
 
     def __init__(self) -> None:
         self._known: dict[Node, Distribution] = {}
@@ -51,7 +51,7 @@ class Distributions:
                 return replace(placed, is_spread=True) if has_spread and isinstance(placed, Hashed) else placed
             case Exchange(target=Hashed() as target):
                 return Hashed.on(map(without_widening, target.expressions), target.partitions)
-            case Exchange(target=Scattered()):  # materialized where they are
+            case Exchange(target=Scattered()):  # The rows are materialized where they are.
                 return self.of(node.child)
             case Exchange():
                 return node.target
@@ -91,6 +91,6 @@ class Distributions:
 
 
 def _with_equals(hashed: Hashed, pairs: Iterable[tuple[Expr, Expr]]) -> Hashed:
-    """In each pair, the second has the value of the first."""
+    """Returns `hashed` with more expressions for its keys. In each pair, the second has the value of the first."""
     equal = list(pairs)
     return replace(hashed, keys=tuple(keys | {new for old, new in equal if old in keys} for keys in hashed.keys))

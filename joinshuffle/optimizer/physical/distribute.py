@@ -33,12 +33,15 @@ from joinshuffle.plan.nodes import (
 )
 from joinshuffle.strategies.offer import table_bytes
 
-_GATHERED_GROUP_BYTES = 4 << 20  # fewer groups than this are finished sooner by one task
+_GATHERED_GROUP_BYTES = 4 << 20  # Groups that take fewer bytes are finished sooner by one task.
 _GATHERED_SORT_BYTES = 8 << 20
 
 
 def distribute(query: Query, sizing: Sizing, estimator: Estimator, memory_wins: bool = False) -> Query:
-    """With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for."""
+    """Returns the query with a verified physical plan.
+
+    With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for.
+    """
     joins = JoinPlanner(sizing, estimator, Distributions(), memory_wins)
     plan = _Planner(joins).plan(query.plan)
     if query.placement and not _satisfies(joins.distributions.of(plan), query.placement):

@@ -24,7 +24,10 @@ def with_hot_keys(
     is_adaptive: bool,
     named: tuple[frozenset[int], frozenset[int]],
 ) -> Join:
-    """`join` has its method and its exchanges. `named` has the hashes that a hint calls hot, for each side."""
+    """Returns the join with a watch for hot keys on its hash exchanges, and a split for the keys that were spread.
+
+    `join` already has its method and exchanges. `named` has the hashes that a hint calls hot, for each side.
+    """
     assert join.method is not None
     if not isinstance(probe, Hashed) or not strategy_of(join).partitions_by_key or probe.partitions == 1:
         return join
@@ -46,7 +49,10 @@ def with_hot_keys(
 
 
 def _split(join: Join, keys: tuple[JoinKey, ...]) -> KeySplit | None:
-    """A key that both sides spread stays spread on the side that has more of it. The other side's are copied."""
+    """Returns which side keeps each hot key spread, or None if no key is spread.
+
+    A key that both sides spread stays spread on the side with more of its rows. The other side's rows are copied.
+    """
     probe, build = (
         {key.hash: key.rows for key in side.hot_keys if key.is_spread and key.hash is not None}
         if isinstance(side, Staged)
@@ -58,7 +64,10 @@ def _split(join: Join, keys: tuple[JoinKey, ...]) -> KeySplit | None:
 
 
 def named_hot_keys(join: Join, hint: Hint) -> tuple[JoinKey, tuple[frozenset[int], frozenset[int]]] | None:
-    """The key that a skew hint names, and the hashes of its values, on the probe side or on the build side."""
+    """Returns the key that a skew hint names, and the hashes of its values for the probe side and the build side.
+
+    It returns None if the hint names no key of this join, or values that the key cannot have.
+    """
     keys = keys_and_residual(join.conditions, join.left.columns)[0] if hint.hot_column and join.kind.is_pairwise else ()
     for key in keys:
         for side in (key.left, key.right):

@@ -7,11 +7,11 @@ from joinshuffle.optimizer.join_keys import bounds_in, keys_and_residual
 from joinshuffle.plan.estimate import Estimate
 from joinshuffle.plan.nodes import Bound, Join, JoinKind
 
-_ROWS_PER_KEY_TO_SEARCH = 32  # fewer are tested sooner than they are searched
+_ROWS_PER_KEY_TO_SEARCH = 32  # With fewer rows for each key, testing them all is faster than a search.
 
 
 def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tuple[str, tuple[Bound, ...]]:
-    """The algorithm, and the inequalities that it searches by."""
+    """Returns the algorithm's name, and the inequalities that it searches by."""
     if hinted := next((hint.algorithm for hint in join.hints if hint.algorithm), None):
         return hinted, ()
     keys, residual = keys_and_residual(join.conditions, join.left.columns)
@@ -30,7 +30,7 @@ def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tupl
 
 
 def _interval(bounds: tuple[Bound, ...]) -> tuple[Bound, ...]:
-    """An upper and a lower bound, by preference two that were written as a pair, on one value."""
+    """Returns an upper and a lower bound, by preference two on the same value. Without both, it returns at most one."""
     pairs = [(upper, lower) for upper in bounds if upper.is_upper for lower in bounds if not lower.is_upper]
     pairs.sort(key=lambda pair: pair[0].probe != pair[1].probe and pair[0].build != pair[1].build)
     return pairs[0] if pairs else bounds[:1]

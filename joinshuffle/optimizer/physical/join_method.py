@@ -36,7 +36,7 @@ class JoinPlanner:
     memory_wins: bool
 
     def plan(self, join: Join) -> Join:
-        """`join` with a method, and with exchanges over its sides where that needs them."""
+        """Returns `join` with a method, and with exchanges over its sides where that needs them."""
         if any(hint.builds == "left" for hint in join.hints):
             join = join.mirrored()
         skewed = next(filter(None, (named_hot_keys(join, hint) for hint in join.hints)), None)
@@ -89,7 +89,7 @@ class JoinPlanner:
         return self.estimator.of(build).needed_bytes <= self.sizing.memory * OPERATOR_SHARE
 
     def _options(self, join: Join, output_rows: float, only: JoinKey | None = None) -> list[_Option]:
-        """With `only`, the other keys play no part in where rows go."""
+        """Returns each strategy's offer or refusal. If `only` is given, that key alone decides where rows go."""
         probe, build = (
             Side(self.estimator.of(s), self.distributions.of(s), isinstance(s, Staged)) for s in join.children
         )
@@ -109,14 +109,14 @@ class JoinPlanner:
 
 
 def _keys_and_residual(join: Join) -> tuple[tuple[JoinKey, ...], tuple[Expr, ...]]:
-    """A nested loop that was asked for tests the whole condition on every pair."""
+    """Returns the join's keys and its other conditions. A hinted nested loop has no keys, and tests every pair."""
     if any(hint.algorithm == "nested_loop" for hint in join.hints):
         return (), join.conditions
     return keys_and_residual(join.conditions, join.left.columns)
 
 
 def _tables_held(node: Node) -> Iterator[float]:
-    """The memory of each join between `node` and the exchanges below it."""
+    """Yields the memory of each join between `node` and the exchanges below it."""
     if isinstance(node, Join) and node.method:
         yield node.method.expected_bytes
     for child in () if isinstance(node, Exchange) else node.children:
@@ -132,7 +132,7 @@ def _moved(side: Node, target: Distribution | None) -> Node:
 
 
 def _comparison(options: list[_Option]) -> str:
-    """What each strategy would cost, with whichever build side suits it best."""
+    """Returns a text that says what each strategy would cost, with whichever build side suits it best."""
     best: dict[str, tuple[tuple[int, float], str]] = {}
     for answer in (option.answer for option in options):
         if isinstance(answer, Refusal):

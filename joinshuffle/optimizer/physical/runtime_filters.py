@@ -1,10 +1,10 @@
-"""Let a join's build keys thin the scans on its probe side, before their rows are joined or exchanged.
+"""Let a join's build keys filter the scans on its probe side, before their rows are joined or exchanged.
 
     join(l.k = r.k)    ->    the scan of l skips every row whose k is certainly not among r's
 
-Legal where the join drops unmatched probe rows, and along any path on which removing a row with an absent key removes
-or pads only output rows that have an absent or a NULL key. So not through a limit, nor into a side that decides
-other rows' matches by being there, such as an ASOF join's right side.
+It is legal where the join drops unmatched probe rows, and along any path on which removing a row with an absent key
+removes or pads only output rows that have an absent or a NULL key. So a filter never passes through a limit, nor into
+a side whose rows decide other rows' matches, such as an ASOF join's right side.
 """
 
 from collections import defaultdict
@@ -65,7 +65,7 @@ def _filters_of(join: Join, estimator: Estimator) -> Iterator[tuple[Scan, Runtim
 
 
 def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
-    """The scans where `key` can be computed, and how."""
+    """Yields each scan where `key` can be computed, with the expression that computes it there."""
     if not key.columns or not key.columns <= node.column_set or can_fail(without_widening(key)):
         return
     match node:

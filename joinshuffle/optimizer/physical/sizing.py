@@ -1,4 +1,4 @@
-"""The sizes that planning works to, from the settings and the cluster."""
+"""Derive the sizes that planning works to from the settings and the cluster."""
 
 import math
 from dataclasses import dataclass
@@ -19,18 +19,21 @@ class Sizing:
 
     @property
     def memory(self) -> int:
-        """What this query's operators may hold on one worker."""
+        """Returns the bytes that this query's operators may hold on one worker."""
         return self.settings.query_memory(query_memory(self.cluster.worker_limit))
 
     def prefers_sorting(self, setting: str, table: Estimate, is_spread: bool) -> bool:
-        """Whether a hash table is turned off by `setting`, or by the estimate of one worker's share of it."""
+        """Tells whether to sort instead of using a hash table.
+
+        It does if `setting` is off, or if memory estimation is on and one worker's share of the table would not fit.
+        """
         share = table.needed_bytes / (len(self.cluster.workers) if is_spread else 1)
         estimated = self.settings["planner.memory.enable_memory_estimation"] and share > self.memory
         return bool(estimated or not self.settings[setting])
 
     @property
     def block_bytes(self) -> int:
-        """The most that may reach one task as plain task results, which Dask loads whole."""
+        """Returns the most bytes that may reach one task as plain task results, which Dask loads whole."""
         return query_memory(self.cluster.worker_limit) // 5
 
     @property
@@ -44,7 +47,10 @@ class Sizing:
         return None if count == AUTO else int(count)
 
     def partitions(self, held_bytes: float, streamed_bytes: float = 0.0) -> int:
-        """How many partitions a hash exchange has, if its readers keep so much in memory and stream so much past."""
+        """Returns the number of partitions for a hash exchange.
+
+        Its readers together keep `held_bytes` in memory, and stream `streamed_bytes` past them.
+        """
         threads = self.cluster.threads
         # Below some size, more tasks cost more than spilling does.
         per_task = max(self.memory * len(self.cluster.workers) / threads / 4, _LEAST_PARTITION_BYTES)

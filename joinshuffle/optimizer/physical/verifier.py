@@ -34,7 +34,7 @@ def verify(query: Query) -> None:
 
 
 def groups_are_whole(placed: Distribution, keys: tuple[Column, ...]) -> bool:
-    """Whether all rows with the same keys are in one partition."""
+    """Tells whether all rows with the same keys are in one partition."""
     if is_spread(placed):
         return False
     if not keys:
@@ -83,7 +83,7 @@ def _matches_meet(join: Join, probe: Distribution, build: Distribution) -> bool:
 
 
 def _copies_meet(join: Join) -> bool:
-    """Whether the other side's rows are copied for every key that a side has spread."""
+    """Tells whether the other side's rows are copied for every key that a side has spread."""
     split = join.method and join.method.split
     staged = [side for side in join.children if isinstance(side, Staged)]
     spread = {key.hash for side in staged for key in side.hot_keys if key.is_spread} - {None}

@@ -1,4 +1,4 @@
-"""Rewrites of a logical plan, one to a file. `optimizer.RULES` gives their order.
+"""Each file here is one rewrite of a logical plan. `optimizer.RULES` gives their order.
 
 They may import `physical` and `estimates`.
 """

@@ -50,7 +50,7 @@ def _factored(predicate: Expr, origins: Mapping[Column, int]) -> Iterator[Expr]:
 
 
 def _meaning(condition: Expr) -> Hashable:
-    """The same for `a = b` and `b = a`."""
+    """Returns a key by which to compare conditions, which is the same for `a = b` and `b = a`."""
     if isinstance(condition, Call) and condition.name in ("=", "<=>", "<>"):
         return condition.name, frozenset(condition.args)
     return condition
@@ -68,7 +68,7 @@ def _common(branches: _Branches) -> dict[Hashable, Expr]:
 
 
 def _implied(branches: _Branches, origins: Mapping[Column, int]) -> Iterator[Expr]:
-    """For each table that every branch tests by itself, the OR of those tests."""
+    """Yields, for each table that every branch tests by itself, the OR of those tests."""
     tests: defaultdict[int, defaultdict[int, list[Expr]]] = defaultdict(lambda: defaultdict(list))
     for number, branch in enumerate(branches):
         for part in branch:

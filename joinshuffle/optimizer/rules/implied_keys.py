@@ -34,7 +34,7 @@ def _rewrite(node: Node, of_run: Sequence[list[Expr]] | None) -> Node:
 
 
 def _equalities(root: Join) -> Iterator[tuple[Expr, Expr]]:
-    """The two sides of each equality in the run of inner joins that starts at `root`."""
+    """Yields the two sides of each equality in the run of inner joins that starts at `root`."""
     pending = [root]
     while pending:
         join = pending.pop()

@@ -78,7 +78,7 @@ def _about(known: _Facts, columns: Iterable[Column]) -> _Facts:
 
 
 def _of_matches(join: Join, known: _Facts) -> _Facts:
-    """What is true in every pair of rows that match."""
+    """Returns the facts that hold in every pair of matching rows, by copying `known` across the join's equalities."""
     known = dict(known)
     links = []
     for sides in filter(None, map(equated, join.conditions if known else ())):
@@ -94,7 +94,7 @@ def _of_matches(join: Join, known: _Facts) -> _Facts:
 
 
 def _add(known: _Facts, column: Column, tests: Iterable[Expr | None]) -> bool:
-    """Whether any is new."""
+    """Adds the tests that cannot fail to the column's facts, and tells whether any was new."""
     old = known.get(column, [])
     if new := [test for test in tests if test is not None and test not in old and not can_fail(test)]:
         known[column] = list(dict.fromkeys(old + new))

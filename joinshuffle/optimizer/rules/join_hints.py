@@ -19,7 +19,7 @@ _TABLE_HINT_RANKS: dict[str | None, int] = {None: 0, "merge": 1, "hash": 2}
 
 
 def judge_join_hints(query: Query) -> Node:
-    """A LEADING falls as a whole if one of its words cannot be followed."""
+    """Removes the hints that their joins cannot obey, and logs why. A LEADING is dropped whole if any part fails."""
     log, fallen = query.hint_log, set[Hint]()
     for join in query.plan.walk():
         if isinstance(join, Join) and join.hints and join.hints[0].is_leading:
@@ -74,6 +74,7 @@ def _with_hints(join: Join, asked: Sequence[Hint], log: HintLog) -> Join:
 
 
 def _conflict(join: Join, hint: Hint, kept: Sequence[Hint]) -> str | None:
+    """Returns why the hint cannot hold together with those that are kept, or None if it can."""
     for other in kept:
         choices: dict[str, set[str | None]] = {
             "build side": {hint.builds, other.builds},
@@ -89,7 +90,7 @@ def _conflict(join: Join, hint: Hint, kept: Sequence[Hint]) -> str | None:
 
 
 def _obstacle(join: Join, hints: Sequence[Hint]) -> str | None:
-    """Why this join cannot do all that these hints ask, if it cannot."""
+    """Returns why this join cannot do all that these hints ask, or None if it can."""
     kind, keys = join.kind, keys_and_residual(join.conditions, join.left.columns)[0]
     strategies = [STRATEGIES[hint.strategy] for hint in hints if hint.strategy]
     algorithms = {hint.algorithm for hint in hints} - {None}

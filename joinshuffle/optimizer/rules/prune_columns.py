@@ -30,7 +30,7 @@ def prune_columns(query: Query) -> Node:
 
 
 def _exactly(node: Node, needed: Set[Column]) -> Node:
-    """`node` with none of its columns but the needed ones."""
+    """Returns `node` with only the needed columns."""
     pruned = _at_least(node, needed)
     kept = [column for column in pruned.columns if column in needed]
     scan = pruned.child if isinstance(pruned, Filter) else pruned
@@ -40,6 +40,7 @@ def _exactly(node: Node, needed: Set[Column]) -> Node:
 
 
 def _at_least(node: Node, needed: Set[Column]) -> Node:
+    """Returns `node` with its inputs pruned. Its output has the needed columns, and may have others."""
     match node:
         case Scan():
             return replace(node, fields=tuple(field for field in node.fields if field[0] in needed))

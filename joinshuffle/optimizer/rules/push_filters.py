@@ -37,7 +37,7 @@ def push_filters(query: Query) -> Node:
 
 
 def filtered(node: Node, conditions: Iterable[Expr]) -> Node:
-    """`node` under these conditions, just where it stands."""
+    """Returns `node` with a filter of these conditions directly above it."""
     unique = tuple(dict.fromkeys(conditions))
     if not unique:
         return node
@@ -47,12 +47,12 @@ def filtered(node: Node, conditions: Iterable[Expr]) -> Node:
 
 
 def no_rows(node: Node) -> Values:
-    """The empty relation with the columns of `node`."""
+    """Returns the empty relation with the columns of `node`."""
     return Values(tuple((column, nulls(0, column.type)) for column in node.columns), 0)
 
 
 def pushed(node: Node, given: Sequence[Expr]) -> Node:
-    """`node` under these conditions, with them and its own as far down as they can go."""
+    """Returns `node` filtered by these conditions, with them and its own as far down as they can go."""
     conditions = [part for condition in given for part in conjuncts(condition)]
     if any(isinstance(condition, Literal) for condition in conditions):  # FALSE or NULL: TRUE has no conjuncts
         return no_rows(node)
@@ -121,7 +121,10 @@ def _drops_rows(node: Node) -> bool:
 def _split(
     conditions: Sequence[Expr], columns: Iterable[Expr], safe_only: bool = False
 ) -> tuple[list[Expr], list[Expr]]:
-    """Those that read only these columns, and the rest."""
+    """Returns the conditions that read only these columns, and the rest.
+
+    With `safe_only`, a condition that can fail is among the rest.
+    """
     available = frozenset(columns)
     moves = [condition.columns <= available and not (safe_only and can_fail(condition)) for condition in conditions]
     return list(compress(conditions, moves)), list(compress(conditions, [not move for move in moves]))

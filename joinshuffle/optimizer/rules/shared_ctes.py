@@ -30,7 +30,7 @@ def choose_shared_ctes(query: Query) -> Node:
 
 
 def _repeated(plan: Node, skip: set[int]) -> set[int]:
-    """The keys that are used twice or more, when only one copy runs of those in `skip`."""
+    """Returns the keys of the CTEs that are used twice or more, given that only one copy of each in `skip` runs."""
     counts: Counter[int] = Counter()
     pending = [plan]
     while pending:

@@ -39,7 +39,7 @@ def simplify_outer_joins(query: Query) -> Node:
 
 
 def _simplify(node: Node, above: Sequence[Expr]) -> Node:
-    """A row of `node` matters only if it can make all of `above` true."""
+    """Returns `node` with its outer joins simplified, given that only rows that can pass all of `above` matter."""
     above = _reading(above, node)
     match node:
         case Join():

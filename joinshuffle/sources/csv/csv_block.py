@@ -1,4 +1,4 @@
-"""From a block of whole rows to columns of text. The client and the workers both use this, so they count alike."""
+"""Parse a block of whole rows into columns of text. The client and the workers both use this, so they count alike."""
 
 import contextlib
 import io
@@ -25,14 +25,17 @@ class Block:
     line: int
 
     def columns(self, null_values: Sequence[str]) -> list[pa.Array]:
-        """Empty cells are NULL, and empty lines are left out."""
+        """Returns the block's columns as text. Empty cells and `null_values` are NULL, and empty lines are left out."""
         columns = self._parsed()
         if self.layout.trims:
             columns = [_null_if(pc.utf8_trim_whitespace(column), [""]) for column in columns]
         return [_null_if(column, null_values) for column in columns] if null_values else columns
 
     def _parsed(self) -> list[pa.Array]:
-        """Arrow is fast, but stops at a line of spaces and knows no spaces before a quote. The csv module does both."""
+        """Parses the block with Arrow, which is fast, or else with the csv module.
+
+        Arrow stops at a line of spaces, and does not allow spaces before a quote. The csv module reads both.
+        """
         if not (self.layout.trims and b' "' in self.data):
             with contextlib.suppress(pa.ArrowInvalid):
                 return self._parsed_by_arrow()
@@ -57,7 +60,10 @@ class Block:
         return rows_of(lines, self.layout.delimiter, self.layout.trims, self.line)
 
     def _fitted(self, row: Row) -> list[str]:
-        """A delimiter at the end of the header alone, or of the rows alone, adds nothing."""
+        """Returns the row's cells, padded to the header's width, or raises if the row does not fit the header.
+
+        A delimiter at the end of the header alone, or of the rows alone, is allowed.
+        """
         names = self.layout.names
         if row.used_width > len(names) or any(names[len(row.cells) :]):
             raise Error(
@@ -69,7 +75,7 @@ class Block:
         return row.cells + [""] * (len(names) - len(row.cells))
 
     def place_of(self, position: int, value: str) -> str:
-        """The file and line where the column at `position` first has this value."""
+        """Returns the file and line where the column at `position` first has this value."""
         lines = (row.line for row in self._rows() if value in map(str.strip, row.cells[position : position + 1]))
         return f"{self.origin}, line {next(lines, self.line)}"
 

@@ -1,4 +1,4 @@
-"""Guessing a CSV file's delimiter, and where its title ends. A wrong guess can lose rows, so it takes clear signs."""
+"""Guess a CSV file's delimiter, and where its title ends. A wrong guess can lose rows, so it takes clear signs."""
 
 import re
 from collections import Counter
@@ -13,7 +13,10 @@ _FIGURE = re.compile(r"\s*[-+]?[0-9][-0-9.,/: T]*")  # a number, date or time
 
 
 def guess_delimiter(rows_with: Callable[[str], list[Row]], usual: str, allows_title: bool) -> str:
-    """The `usual` delimiter wins if it makes a rectangle of several columns, or if no other makes a table."""
+    """Returns the delimiter that best divides the rows into a table.
+
+    The `usual` one wins if it makes a rectangle of several columns, or if no other makes a table.
+    """
     if _commonest_width(rows := rows_with(usual))[0] == len(rows):
         return usual
     best = max(_DELIMITERS, key=lambda delimiter: _commonest_width(rows_with(delimiter)))
@@ -26,7 +29,7 @@ def guess_delimiter(rows_with: Callable[[str], list[Row]], usual: str, allows_ti
 
 
 def below_title(rows: list[Row]) -> list[Row]:
-    """The rows from the header on, under the rules for titles in docs/csv.md."""
+    """Returns the rows from the header on, under the rules for titles in docs/csv.md."""
     _, width = _commonest_width(rows)
     for at, header in enumerate(rows[1 : _MAX_TITLE_ROWS + 1], 1):
         title, table = [row for row in rows[:at] if row.filled], rows[at:]
@@ -45,7 +48,7 @@ def below_title(rows: list[Row]) -> list[Row]:
 
 
 def _commonest_width(rows: list[Row]) -> tuple[int, int]:
-    """How many rows have the commonest number of cells above one, and that number."""
+    """Returns how many rows have the commonest number of cells above one, and that number."""
     counts = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return max(((count, width) for width, count in counts.items()), default=(0, 0))
 

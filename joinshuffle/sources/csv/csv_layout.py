@@ -1,4 +1,4 @@
-"""Reading the start of a CSV file, up to its first row of data."""
+"""Read the start of a CSV file, up to its first row of data, to find its delimiter and column names."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Layout:
 
 
 class Head(NamedTuple):
-    """Some lines that were read from a file's start, and where the first of them is."""
+    """A head holds some lines from a file's start, and the line number and offset of the first of them."""
 
     lines: list[str]
     line: int
@@ -41,13 +41,13 @@ class Head(NamedTuple):
         return Head(self.lines[count:], line, self.offset + len("".join(self.lines[:count]).encode()))
 
     def rows(self, delimiter: str, trims: bool = True) -> list[Row]:
-        """The first rows, without blank lines."""
+        """Returns the first rows, without blank lines."""
         rows = rows_of(self.lines, delimiter, trims, self.line)
         return list(islice((row for row in rows if self.lines[row.line - self.line].strip(" \r\n")), _HEAD_ROWS))
 
 
 def find_layout(text: io.TextIOWrapper, options: CsvOptions, origin: str) -> tuple[Layout, Head] | None:
-    """The file's layout, and the lines of data that were read to find it. It is None for a blank file."""
+    """Returns the file's layout and the lines of data that were read to find it, or None for a blank file."""
     head = _read_head(text, options.skip_rows or 0)
     delimiter = options.delimiter
     if head.lines and (stated := _EXCEL_DELIMITER.fullmatch(head.lines[0])):

@@ -1,4 +1,4 @@
-"""What a user may say about CSV files: `register(..., csv={...})`."""
+"""Check the options that a user may give for CSV files, as in `register(..., csv={...})`."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _READABLE = ("integer", "floating", "decimal128", "boolean", "date32", "time", "
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """None leaves it to the file."""
+    """These options say how to read a table's files. One that is None is decided from each file's content."""
 
     delimiter: str | None = None
     decimal: str | None = None
@@ -62,7 +62,7 @@ class CsvOptions:
 
 
 def option(name: str, value: object) -> str:
-    """As a user would write it, for messages."""
+    """Returns the option as a user would write it, for error messages."""
     return f'csv={{"{name}": {value if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)}}}'
 
 

@@ -1,4 +1,4 @@
-"""CSV files as a source."""
+"""Decide whether a request is for CSV files, and open them as a table."""
 
 from joinshuffle.sources.csv.csv_options import CsvOptions
 from joinshuffle.sources.csv.csv_table import CsvTable

@@ -1,4 +1,4 @@
-"""Reading CSV, on a worker."""
+"""Read one task's share of a CSV table, on a worker."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from joinshuffle.sources.table import Range
 
 
 class Extent(NamedTuple):
-    """Where a block of whole rows is, in the file's text as UTF-8."""
+    """An extent says where a block of whole rows is, in the file's text as UTF-8."""
 
     file: File
     offset: int
@@ -33,7 +33,7 @@ class Extent(NamedTuple):
 
 
 class CsvPiece(NamedTuple):
-    """Some blocks of one file, in order, each with the first row to read and the row to stop at."""
+    """A piece is some blocks of one file, in order, each with the first row to read and the row to stop at."""
 
     file: File
     layout: Layout

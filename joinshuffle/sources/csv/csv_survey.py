@@ -1,4 +1,4 @@
-"""The one pass over a table's CSV files that finds their types, their rows, where to cut them, and a sample."""
+"""Read a table's CSV files once, to find their types, their rows, where to cut them, and a sample."""
 
 import functools
 import itertools
@@ -60,7 +60,7 @@ class CsvSurvey:
             self._refuse_totals(file, *last, footer_rows)
 
     def _blocks(self, file: File) -> Iterator[tuple[int, Block]]:
-        """The file's data, each block with its offset. The layout and the fields are noted before the first block."""
+        """Yields each block of the file's data with its offset. It records the layout and fields before the first."""
         origin, options = self._location.shown(file), self._options
         with open_text(self._location, file, options.encoding) as text:
             if not (found := find_layout(text, options, origin)):
@@ -81,14 +81,17 @@ class CsvSurvey:
             )
 
     def _fields_of(self, layout: Layout) -> tuple[str, ...]:
-        """The table's name for each column of a file. Files may differ in the letter case of a name."""
+        """Returns the table's name for each column of a file. Files may differ in the letter case of a name."""
         fields = tuple(self._spelled.setdefault(name.lower(), name) for name in _unique_names(layout.names))
         self._columns |= {field: ColumnSurvey(field, self._options) for field in fields if field not in self._columns}
         return fields
 
 
 def _unique_names(header: Sequence[str]) -> list[str]:
-    """An unnamed third column becomes column3, and a second `a` becomes a_1, or a_2 if the header has an a_1."""
+    """Returns a distinct name for each column of a header.
+
+    An unnamed third column becomes column3, and a second `a` becomes a_1, or a_2 if the header has an a_1.
+    """
     written = {name.lower() for name in header}
     names: dict[str, str] = {}  # by lower case, since SQL does not tell `a` from `A`
     for at, given in enumerate(header):
@@ -101,7 +104,7 @@ def _unique_names(header: Sequence[str]) -> list[str]:
 
 
 class Reservoir:
-    """A bounded sample of rows of text. Each row draws a lot, and those with the lowest stay."""
+    """A reservoir is a bounded sample of rows of text. Each row draws a random number, and the lowest stay."""
 
     def __init__(self) -> None:
         self._random = generator()

@@ -1,4 +1,4 @@
-"""CSV files as the client knows them: by one pass over all of their text."""
+"""This is the client's view of a table of CSV files, which it gets by one pass over all of their text."""
 
 from __future__ import annotations
 

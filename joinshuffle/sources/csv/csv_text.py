@@ -1,4 +1,4 @@
-"""From a file's bytes to UTF-8 text, in blocks of whole rows."""
+"""Decode a file's bytes to UTF-8 text, and cut that into blocks of whole rows."""
 
 import io
 import lzma
@@ -19,7 +19,7 @@ _MAX_ROW_BYTES = 64 << 20  # so that a quote that never closes does not pull the
 
 
 def is_seekable(location: Location, file: File, encoding: str) -> bool:
-    """Whether a position in the text is the same position in the file."""
+    """Tells whether a position in the text is the same position in the file."""
     return encoding == "utf-8" and not decompressor(location.shown(file))
 
 
@@ -48,7 +48,7 @@ def count_lines(data: bytes) -> int:
 def row_blocks(
     text: io.TextIOWrapper, pending: bytes, delimiter: str, trims: bool, footer_lines: int, origin: str, line: int
 ) -> Iterator[tuple[int, bytes]]:
-    """`pending` and then the rest of `text`, cut between rows. Each block comes with the number of its first line."""
+    """Yields `pending` and then the rest of `text` in blocks of whole rows, each with its first line's number."""
     whole_rows = _whole_rows(delimiter, trims)
     while more := text.read(BLOCK_BYTES).encode():
         # The footer stays pending, and so does a carriage return, whose line feed may be next.
@@ -67,7 +67,10 @@ def row_blocks(
 
 
 def _whole_rows(delimiter: str, trims: bool) -> re.Pattern[bytes]:
-    """A quote opens only at the start of a field, so counting quotes would go wrong at `5" nail`."""
+    """Returns a pattern that matches any number of whole rows.
+
+    A quote opens only at the start of a field, so counting quotes would go wrong at `5" nail`.
+    """
     separator = re.escape(delimiter)
     start = " *+" if trims else ""
     field = rf'(?:{start}"[^"]*+(?:""[^"]*+)*+"|(?!{start}"))[^{separator}\r\n]*+'

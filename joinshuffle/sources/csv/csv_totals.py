@@ -1,4 +1,4 @@
-"""Noticing a spreadsheet's last row of totals. Read as data, it would double every sum."""
+"""Detect a spreadsheet's last row of totals. If it were read as data, it would double every sum."""
 
 import math
 import re
@@ -16,7 +16,10 @@ _UNITS = r"[\p{Sc}%\s]"  # currency signs, per cent and spaces
 
 
 def is_row_of_totals(cells: Sequence[str], blocks: Iterable[Sequence[pa.Array]]) -> bool:
-    """Whether a row starts with a word like Total, and its figures are the sums of their columns, or some the means."""
+    """Tells whether a row starts with a word like Total, and its figures sum up their columns.
+
+    At least one figure must be its column's sum, and each other one a sum or a mean.
+    """
     label_at = next((at for at, cell in enumerate(cells) if cell), 0)
     if not re.search(_LABEL, cells[label_at]):
         return False

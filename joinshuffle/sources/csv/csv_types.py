@@ -1,4 +1,4 @@
-"""Choosing each CSV column's type, by ruling out the spellings that some value in the table does not have."""
+"""Choose each CSV column's type, by ruling out each `Spelling` (a type and its notation) that some value lacks."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Sighting(NamedTuple):
 
 
 class ColumnSurvey:
-    """What the values of one column have allowed so far."""
+    """A survey tracks the spellings that all values of one column have fitted so far."""
 
     def __init__(self, name: str, options: CsvOptions) -> None:
         self._name = name
@@ -78,7 +78,7 @@ class ColumnSurvey:
 
     @property
     def readings(self) -> list[Spelling]:
-        """The spellings that fit and give different values: more than one if the column is ambiguous."""
+        """Returns the spellings that fit and give different values: more than one if the column is ambiguous."""
         if self._is_blank or not self.spellings:
             return [Spelling(self._stated or TEXT)]
         best = self.spellings[0]
@@ -90,11 +90,14 @@ class ColumnSurvey:
 
     @property
     def convention(self) -> str:
-        """What its values prove about how the table is written, or ""."""
+        """Returns the decimal mark or the order of dates that this column's values prove, or "" if they prove none."""
         return _convention(self.readings[0]) if self._marked and len(self.readings) == 1 else ""
 
     def chosen(self, conventions: set[str], commas_delimit: bool) -> Spelling:
-        """`conventions` are those of the table's unambiguous columns."""
+        """Returns the column's spelling, or raises if it is ambiguous or would lose digits.
+
+        `conventions` are those of the table's unambiguous columns, and decide between two readings.
+        """
         readings = self.readings
         if len(readings) > 1:
             assert self._marked is not None
@@ -123,7 +126,7 @@ def chosen_spellings(columns: Mapping[str, ColumnSurvey], commas_delimit: bool) 
 
 
 def _convention(spelling: Spelling) -> str:
-    """What the columns of one table can be expected to share: the decimal mark, or whether the day comes first."""
+    """Returns what a table's columns can be expected to share: the decimal mark, or whether the day comes first."""
     return spelling.notation[:3].replace("%B", "%b")
 
 
@@ -155,7 +158,7 @@ def _fits(texts: pa.Array, spelling: Spelling) -> bool:
 
 
 def _first_misfit(texts: pa.Array, spellings: list[Spelling]) -> str:
-    """The value that rules out the last of the spellings."""
+    """Returns the value that rules out the last of the spellings."""
     while len(texts) > 1:
         half = len(texts) // 2
         fitting = [spelling for spelling in spellings if _fits(texts[:half], spelling)]

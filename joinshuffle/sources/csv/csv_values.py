@@ -1,4 +1,4 @@
-"""From the texts of a CSV column to its values."""
+"""Convert the texts of a CSV column to its values."""
 
 import contextlib
 import re
@@ -20,21 +20,21 @@ _TIMES = ("", *(gap + clock for gap in (" ", "T", ", ") for clock in _CLOCKS))
 
 
 class Spelling(NamedTuple):
-    """A type, and how its values are written."""
+    """A spelling is a type, and the notation in which its values are written."""
 
     kind: pa.DataType
     notation: str = ""  # a number's decimal mark or a date's format; "" for bare digits and ISO 8601
 
 
 def present(texts: pa.Array) -> pa.Array:
-    """Trimmed, and NULL where they say that there is no value."""
+    """Returns the texts trimmed, with NULL for those that stand for a missing value."""
     trimmed = pc.utf8_trim_whitespace(texts)
     missing = pc.is_in(trimmed, pa.array(MISSING, TEXT))
     return if_else(missing, None, trimmed) if missing.true_count else trimmed
 
 
 def values_of(texts: pa.Array, spelling: Spelling) -> pa.Array:
-    """For texts that are known to be spelled so."""
+    """Returns the values of texts that are already known to have this spelling."""
     kind = spelling.kind
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return texts
@@ -45,7 +45,7 @@ def values_of(texts: pa.Array, spelling: Spelling) -> pa.Array:
 
 
 def parsed(texts: pa.Array, spelling: Spelling) -> pa.Array:
-    """From what `present` gives. Raises ValueError unless every text is spelled so."""
+    """Returns the values of texts that `present` has cleaned. It raises ValueError unless all have this spelling."""
     kind, notation = spelling
     if texts.null_count == len(texts):
         return pa.nulls(len(texts), kind)
@@ -67,7 +67,7 @@ def _require(texts: pa.Array, pattern: str) -> None:
 
 
 def _bare_numbers(texts: pa.Array, spelling: Spelling) -> pa.Array:
-    """With a decimal point, a leading minus and no marks between thousands."""
+    """Returns the texts rewritten with a decimal point, a leading minus and no marks between thousands."""
     kind, mark = spelling
     if not mark:
         _require(texts, r"-?\d+")

@@ -1,4 +1,4 @@
-"""Groups and their running aggregates, in memory."""
+"""Keep groups and their running aggregates, in memory."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -18,7 +18,10 @@ from joinshuffle.plan.types import stored
 
 
 class Totals:
-    """The measures of groups that someone else numbers. When `merging`, the input is earlier results."""
+    """This class accumulates measures for groups that the caller numbers.
+
+    When `merging`, its input is partial results.
+    """
 
     def __init__(self, measures: Sequence[Measure], merging: bool) -> None:
         self._accumulators = [
@@ -46,7 +49,10 @@ def _accumulator(measure: Measure, merging: bool) -> Accumulator:
 
 
 def _as_one_array(arguments: Sequence[pa.Array]) -> pa.Array | None:
-    """Several arguments become a struct, which is NULL where any of them is."""
+    """Returns the arguments as one array, or None if there are none.
+
+    Several become a struct, which is NULL where any of them is.
+    """
     if len(arguments) < 2:
         return arguments[0] if arguments else None
     fields = [decoded(argument) for argument in arguments]
@@ -55,6 +61,8 @@ def _as_one_array(arguments: Sequence[pa.Array]) -> pa.Array | None:
 
 
 class Groups:
+    """This hash table numbers the groups by their keys, and accumulates the measures of each."""
+
     def __init__(self, node: Aggregate, merging: bool, slots: int) -> None:
         self._keys = node.keys
         self._numbers = GroupNumbers([key.type for key in node.keys], slots if node.keys else 0)
@@ -79,13 +87,13 @@ class Groups:
         self._totals.add(batch, ids, self.count)
 
     def result(self) -> Batch:
-        """There must be a group."""
+        """Returns one row for each group. There must be at least one group."""
         totals = self._totals.result()
         return concat(self._first_rows).beside(totals) if self._keys else totals
 
 
 def of_no_rows(measures: Sequence[Measure]) -> Batch:
-    """The one row that aggregates without GROUP BY give for an empty input."""
+    """Returns the one row that aggregates without GROUP BY give for an empty input."""
     arrays = {
         m.column.id: pa.array([0]) if measure_function(m.function).is_count else nulls(1, m.column.type)
         for m in measures

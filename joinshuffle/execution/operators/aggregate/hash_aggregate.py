@@ -1,4 +1,4 @@
-"""Hash aggregation, in its two phases."""
+"""Aggregate by hashing, in a local phase before an exchange and a final phase after it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -43,7 +43,10 @@ def _each_row_a_group(node: Aggregate, batch: Batch) -> Batch:
 
 
 def aggregate(node: Aggregate, batches: Iterable[Batch], work: Workspace, depth: int = 1) -> Iterator[Batch]:
-    """When the groups outgrow memory they are spilled, split by a hash, and each part is merged on its own."""
+    """Yields one row for each group.
+
+    When the groups outgrow memory they are spilled, split by a hash, and each part is merged on its own.
+    """
     merging = node.phase is Phase.GLOBAL or depth > 1
     with work.disk() as spool:
         parts: list[Spool] = []

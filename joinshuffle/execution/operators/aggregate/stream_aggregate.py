@@ -1,4 +1,4 @@
-"""Aggregation by sorting: equal keys come together, so only one group at a time is unfinished."""
+"""Aggregate by sorting. Equal keys come together, so only one group at a time is unfinished."""
 
 from collections.abc import Iterable, Iterator
 

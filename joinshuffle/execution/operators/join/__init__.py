@@ -1,4 +1,4 @@
-"""The join algorithms of one partition. Start at `spilling_join`, which falls back to disk by measured bytes.
+"""These algorithms join one partition. Start at `spilling_join`, which falls back to disk by measured bytes.
 
 They may import the other operators.
 """

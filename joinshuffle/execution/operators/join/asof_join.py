@@ -1,4 +1,4 @@
-"""The ASOF join: sort both sides on the keys and then the time, and a row's match is the last build row before it."""
+"""The ASOF join sorts both sides on the keys and then the time. A row's match is the last build row before it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ def asof_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], wo
     ours, theirs = [*(key.left for key in spec.keys), bound.probe], [*(key.right for key in spec.keys), bound.build]
     *groups, time = key_columns(ours)
     keys = [*map(SortKey, groups), SortKey(time, descending=not bound.is_upper)]
-    # Of build rows that tie, the greatest matches, whichever came first.
+    # Among build rows that tie, the one with the greatest output values matches, so their input order does not matter.
     told = sorted((c for c in spec.build_output if is_comparable(stored(c.type))), key=lambda column: column.id)
     right = sorted_side(build, theirs, keys, work.halved(), [SortKey(column, nulls_first=True) for column in told])
     left = sorted_side(probe, ours, keys, work.halved())

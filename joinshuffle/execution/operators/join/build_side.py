@@ -11,7 +11,7 @@ from joinshuffle.plan.estimate import needed_bytes
 
 
 def matcher_of(spec: JoinSpec, batches: list[Batch]) -> Matcher:
-    """Empties `batches`, so that their memory is free as soon as they have been copied."""
+    """Returns a matcher of these build rows. It empties `batches`, to free their memory as soon as they are copied."""
     build = concat(batches) if batches else null_batch(spec.build_input, 0)
     batches.clear()
     if spec.bounds and build.rows:

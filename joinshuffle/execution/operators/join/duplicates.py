@@ -22,22 +22,24 @@ from joinshuffle.keys.placement import row_hashes
 from joinshuffle.plan.expressions import Expr, columns_of
 from joinshuffle.plan.metrics import OperatorMetrics
 
-_SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 64 << 10  # of the first batch; later ones give ever fewer
-_FEWEST_HITS = 8  # in a sample; fewer may be chance
-_GROWTH = 2  # of the output, over both inputs
+_SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 64 << 10  # sampled from the first batch; later ones give ever fewer
+_FEWEST_HITS = 8  # A key that a sample has fewer times may repeat there by chance.
+_GROWTH = 2  # A join explodes if its output has this many times the rows of both inputs.
 _FEWEST_ROWS = 10_000
 _MOST_KEYS = 20
 
 
 @dataclass
 class KeySample:
-    """Of a build side's key columns."""
+    """This is a weighted sample of a build side's key columns."""
 
     seen: int = 0
     parts: list[tuple[Batch, float]] = field(default_factory=list)  # with the rows that each of their rows stands for
 
 
 class DuplicateWatch:
+    """The watch samples a join's build keys and, if the output explodes, records the keys that give most rows."""
+
     def __init__(self, spec: JoinSpec, metrics: OperatorMetrics) -> None:
         self._keys = spec.keys if spec.emits_pairs and spec.kind.is_pairwise else ()
         self._ours, self._theirs = [key.left for key in self._keys], [key.right for key in self._keys]
@@ -65,7 +67,10 @@ class DuplicateWatch:
                 self._count(self._latest, 1.0, sample)
 
     def finish(self, sample: KeySample) -> None:
-        """A join that sorts or spills gives its rows after it has read its input. The last batch stands for all."""
+        """Counts the keys of a join that exploded only after it had read its input, as one that sorts or spills does.
+
+        The last probe batch stands for all of them.
+        """
         if self._latest and self._metrics.duplicated_keys is None and self._is_exploding():
             self._count(self._latest, self._metrics.probe_rows / self._latest.rows, sample)
 
@@ -91,7 +96,7 @@ class DuplicateWatch:
         self._metrics.duplicated_keys = Counter(dict(found.most_common(_MOST_KEYS)))
 
     def _build_copies(self, sample: KeySample) -> tuple[Array, Array]:
-        """The sorted hashes of the build keys that surely repeat, and about how many rows each has."""
+        """Returns the sorted hashes of the build keys that surely repeat, and about how many rows each has."""
         if not sample.parts:
             return np.zeros(0, np.uint64), np.zeros(0)
         hashes = np.concatenate([_hashes(self._theirs, part) for part, _ in sample.parts])

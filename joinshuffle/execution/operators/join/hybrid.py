@@ -1,4 +1,4 @@
-"""One round of a hybrid hash join: split both sides, join the parts that fit, and spill the rest."""
+"""One round of a hybrid hash join splits both sides, joins the parts that fit, and spills the rest."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from joinshuffle.keys.placement import partitions_of, row_hashes, split
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.expressions import Expr
 
-_SPLIT_ROWS = 2 * BATCH_ROWS  # however small the budget, so that each part outweighs its fixed cost
+_SPLIT_ROWS = 2 * BATCH_ROWS  # This many are split at once under any budget, so each part outweighs its fixed cost.
 _MOST_FILTER_BYTES = 32 << 20
-_FILTER_BYTES_PER_ROW = 16  # of the rows that fit in a table; the build side has more, by an unknown factor
+_FILTER_BYTES_PER_ROW = 16  # for each row that fits in a table; the build side has more, by an unknown factor
 
 
 class HybridJoin:
@@ -41,7 +41,10 @@ class HybridJoin:
         self.build_rows = self.probe_rows = 0
 
     def build(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Yields what the rows with a NULL key give, since they can match nothing."""
+        """Splits the build side into parts, and spills the largest until the rest fit.
+
+        It yields the output for rows with a NULL key at once, since they can match nothing.
+        """
         for batch in coalesced(batches, rows=_SPLIT_ROWS):
             self.build_rows += batch.rows
             hashes, valid = self._hashes(batch, [key.right for key in self._spec.keys])
@@ -98,7 +101,7 @@ class HybridJoin:
                     self._spilled[part][0].append(rows)
 
     def spilled_pairs(self) -> Iterator[tuple[Spool, Spool]]:
-        """Probe rows and build rows, where they can still give any output."""
+        """Yields the probe rows and build rows of each spilled part that can still give any output."""
         kind = self._spec.kind
         for probe, build in self._spilled.values():
             if (probe.rows or kind.keeps_unmatched_right) and (build.rows or kind.keeps_unmatched_left):

@@ -1,4 +1,4 @@
-"""The hash and nested-loop algorithms."""
+"""These matchers find the candidate pairs of the hash join and of the nested-loop join."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ from joinshuffle.plan.nodes import JoinKey
 
 
 class HashMatcher:
-    """Rows are stored in the order of their keys' numbers, so that a key's rows are one range."""
+    """This matcher looks keys up in a hash table. It stores rows grouped by key, so a key's rows are one range."""
 
     def __init__(self, build: Batch, keys: Sequence[JoinKey], kept: Sequence[Column]) -> None:
         self._keys = keys
@@ -46,14 +46,14 @@ class HashMatcher:
 
 
 def found_rows(ids: Array) -> tuple[Array, Array]:
-    """The rows whose id is not -1, and their ids."""
+    """Returns the rows whose id is not -1, and their ids."""
     rows, found = empty(len(ids), np.int32), empty(len(ids), np.int32)
     count = pairs.keep_found(ids, rows, found)
     return rows[:count], found[:count]
 
 
 class LoopMatcher:
-    """Every build row is a candidate for every probe row."""
+    """This matcher makes every build row a candidate for every probe row."""
 
     def __init__(self, build: Batch) -> None:
         self.rows = build

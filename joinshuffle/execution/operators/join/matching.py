@@ -1,4 +1,4 @@
-"""The partition-local join, once a build side is in memory.
+"""Join the rows of one partition, once a build side is in memory.
 
 An algorithm only proposes candidates: for each probe row, a range of build rows. `Prober` does the rest for all of
 them: it checks the residual condition, remembers which rows matched, and makes the output of each kind of join.
@@ -62,7 +62,7 @@ class JoinSpec:
 
     @property
     def build_kept(self) -> list[Column]:
-        """The build side's columns that are still read once its keys are in a table."""
+        """Returns the build side's columns that are still read once its keys are in a table."""
         wanted = columns_of(self.residual).union(self.build_output)
         return [column for column in self.build_input if column in wanted or column == self.is_copy]
 
@@ -72,7 +72,7 @@ class JoinSpec:
 
     @property
     def tracks_probe(self) -> bool:
-        """Whether the output depends on which probe rows found a match."""
+        """Tells whether the output depends on which probe rows found a match."""
         return self.kind.keeps_unmatched_left or not self.kind.emits_right
 
     @property
@@ -80,7 +80,10 @@ class JoinSpec:
         return self.kind.keeps_unmatched_right or not self.kind.emits_left
 
     def settle_probe(self, batch: Batch, matched: Array) -> Iterator[Batch]:
-        """What these probe rows give, once every build row has had its chance to match them."""
+        """Yields the output that depends on whether each probe row matched, such as padded, semi or marked rows.
+
+        Call it once every build row has had its chance to match them.
+        """
         return self._settled(batch, matched, self.probe_output, self.build_output)
 
     def settle_build(self, batch: Batch, matched: Array) -> Iterator[Batch]:
@@ -114,7 +117,7 @@ class Candidates:
 
 
 class Matcher(Protocol):
-    """A build side, made searchable. Several threads may search it at once."""
+    """A matcher is a build side that has been made searchable. Several threads may search it at once."""
 
     rows: Batch
     sizes: RowSizes
@@ -124,7 +127,7 @@ class Matcher(Protocol):
 
 
 class Prober:
-    """One task's pass over one build side."""
+    """A prober runs one task's probe rows past one build side, and makes the join's output."""
 
     def __init__(self, spec: JoinSpec, matcher: Matcher, checkpoint: Callable[[], None]) -> None:
         self._spec = spec
@@ -140,7 +143,7 @@ class Prober:
             yield from self._spec.settle_probe(batch, matched)
 
     def match(self, batch: Batch, matched: Array | None) -> Iterator[Batch]:
-        """The matching pairs, if the join emits pairs. Sets `matched` for the probe rows among them."""
+        """Yields the matching pairs if the join emits pairs, and sets `matched` for each probe row with a match."""
         spec = self._spec
         for found in self._matcher.candidates(batch) if self._matcher.rows.rows else ():
             if not spec.emits_pairs and not spec.residual:
@@ -162,7 +165,7 @@ class Prober:
                     yield left.beside(self._matcher.rows.select(spec.build_output).take(row_numbers(build_rows)))
 
     def finish(self) -> Iterator[Batch]:
-        """What the build rows give, once every probe row has been seen."""
+        """Yields the output that depends on whether each build row matched. Call it after the last probe row."""
         if self._build_matched is not None:
             yield from self._spec.settle_build(self._matcher.rows, self._build_matched)
 
@@ -182,7 +185,7 @@ class Prober:
         return probe_rows[passing], build_rows[passing]
 
     def _until_matched(self, batch: Batch, found: Candidates, matched: Any) -> Iterator[tuple[Array, Array]]:
-        """Where one match is enough: ever more candidates at a time, for the rows that still have none."""
+        """Yields candidates in growing steps for the rows that have no match yet, where one match is enough."""
         assert found.ends is not None
         rows, begins, ends, step = found.rows, found.begins, found.ends, 2
         while len(open_rows := np.flatnonzero((begins < ends) & ~matched[rows])):
@@ -192,7 +195,7 @@ class Prober:
             begins, step = stops, min(4 * step, 1 << 20)
 
     def _pairs(self, batch: Batch, found: Candidates) -> Iterator[tuple[Array, Array]]:
-        """The candidates as row numbers, in runs whose rows fit a batch."""
+        """Yields the candidates as probe and build row numbers, in runs whose rows fit a batch."""
         if found.ends is None:
             yield from self._bounded(None, found.rows, found.begins)
             return
@@ -207,7 +210,10 @@ class Prober:
             yield from self._bounded(sizes, probe_rows[:count], build_rows[:count])
 
     def _bounded(self, probe: RowSizes | None, probe_rows: Array, build_rows: Array) -> Iterator[tuple[Array, Array]]:
-        """`probe` is None if no probe row repeats, so that their bytes are bounded already."""
+        """Cuts the pairs into runs of about one batch's bytes.
+
+        `probe` is None if no probe row repeats, since their bytes are then bounded already.
+        """
         if len(build_rows) * (self._matcher.sizes.widest + (probe.widest if probe else 0)) <= 2 * BATCH_BYTES:
             yield probe_rows, build_rows
             return

@@ -1,4 +1,4 @@
-"""The sort-merge join: sort both sides on the keys, then walk through them together."""
+"""The sort-merge join sorts both sides on the keys, then walks through them together."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -38,7 +38,7 @@ def merge_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], w
 
 
 def key_columns(values: Sequence[Expr]) -> list[Column]:
-    """Columns for both sides to hold their keys in. No column of a plan has a negative id."""
+    """Returns columns for both sides to hold their keys in. Their ids are negative, so no plan's column has them."""
     return [Column("key", value.type, id=-1 - position) for position, value in enumerate(values)]
 
 

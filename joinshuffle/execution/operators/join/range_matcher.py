@@ -1,4 +1,4 @@
-"""The range join: each build row is an interval, from the value that has an upper bound to the one with a lower.
+"""The range join sees each build row as an interval, from its value with an upper bound to the one with a lower.
 
 A point is an interval of no length. Intervals are sorted by their start, so those that start early enough are a prefix,
 and the running maximum of their ends tells where those that end late enough begin. One long interval would make all
@@ -31,7 +31,7 @@ _CLASS_BITS = 3  # a class's lengths differ by at most 2 ** this
 
 
 class _Scale:
-    """Ranks values among those that the build side has for one bound."""
+    """A scale ranks values among those that the build side has for one bound."""
 
     def __init__(self, bound: Bound, build: Batch) -> None:
         self.bound = bound
@@ -39,7 +39,7 @@ class _Scale:
         self._steps = np.unique(values) if isinstance(values, np.ndarray) else values.unique().sort()
 
     def ranks(self, expression: Expr, batch: Batch, side: str) -> Array:
-        """How many steps lie below each value, or with `side` "right", not above it."""
+        """Returns how many distinct build values lie below each value or, with `side` "right", not above it."""
         values = self._comparable(expression, batch)
         if isinstance(values, np.ndarray):
             return np.asarray(np.searchsorted(self._steps, values, "right" if side == "right" else "left"))
@@ -91,7 +91,7 @@ class RangeMatcher:
         self.nbytes = self.rows.nbytes + 32 * build.rows + (self._index.nbytes if self._index else 0)
 
     def _length_classes(self, rows: Batch, start_ranks: Array) -> Array:
-        """An interval's length is the number of starts that it covers."""
+        """Returns the class of each interval by its length, which is the number of starts that it covers."""
         if not self._upper or not self._lower or self._upper.bound.build.type != self._lower.bound.build.type:
             return np.zeros(rows.rows, np.int64)
         covered = self._upper.ranks(self._lower.bound.build, rows, "right") - start_ranks
@@ -121,6 +121,6 @@ class RangeMatcher:
 
 
 def _usable(groups: Array, values: Sequence[Expr], batch: Batch) -> Array:
-    """The rows whose key has a number and whose values are not NULL."""
+    """Returns the rows whose key has a number and whose values are not NULL."""
     valid = all_valid(evaluate_all(values, batch))
     return np.flatnonzero((groups >= 0) & valid if len(valid) else groups >= 0)

@@ -31,7 +31,7 @@ _FEWEST_PARTS, _MOST_PARTS = 8, 64
 def join(
     spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace, expected_bytes: float = 0.0
 ) -> Iterator[Batch]:
-    """`expected_bytes` is the memory that the build side is thought to need. It only sets the number of parts."""
+    """Yields the joined rows. `expected_bytes` estimates the build side's memory, and only sets the number of parts."""
     return _join(spec, probe, build, work, expected_bytes, depth=1, may_split=bool(spec.keys))
 
 
@@ -80,7 +80,10 @@ def _needed(spool: Spool) -> float:
 
 
 def _block_by_block(spec: JoinSpec, probe: Spool, build: Spool, work: Workspace) -> Iterator[Batch]:
-    """A build row is settled when its block is done. A probe row, which keeps one bit, only when all blocks are."""
+    """Joins each block of the build side that fits in memory with the whole probe side.
+
+    Whether a build row matched is known when its block is done. A probe row keeps one bit until all blocks are done.
+    """
     work.note(Mode.BAILOUT)
     packed: dict[int, Array] = {}
 
