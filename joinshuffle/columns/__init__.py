@@ -1,4 +1,4 @@
-"""Rows in memory: the batch of Arrow arrays, its encodings, and conversion to bytes, results and pandas.
+"""Holds rows in memory as batches of Arrow arrays, and converts them to bytes, results and pandas.
 
 It may import `plan` and `kernels`.
 """

@@ -1,4 +1,4 @@
-"""The unit that flows between operators."""
+"""Defines the batch, which is the unit of rows that flows between operators."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ BATCH_BYTES = 8 << 20
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Arrays by column id, in any of the forms that `encodings` lists. It may have rows and no columns."""
+    """Holds arrays by column id, in any of the forms that `encodings` lists. A batch may have rows and no columns."""
 
     arrays: dict[int, pa.Array]
     rows: int
@@ -31,7 +31,7 @@ class Batch:
 
     @property
     def decoded_nbytes(self) -> int:
-        """With dictionaries written out, as they are when the batch is joined to one that has none."""
+        """Estimates the size with dictionaries decoded, as they are when concatenated with a batch that has none."""
         coded = [array for array in self.arrays.values() if pa.types.is_dictionary(array.type)]
         return self.nbytes + sum(
             self.rows * array.dictionary.nbytes // max(len(array.dictionary), 1) for array in coded
@@ -44,11 +44,11 @@ class Batch:
         return Batch(self.arrays | other.arrays, self.rows)
 
     def take(self, rows: pa.Array) -> Batch:
-        """A NULL row number gives a row of NULLs. Numbers are not checked."""
+        """Returns the rows with these numbers, which are not checked. A NULL number gives a row of NULLs."""
         return Batch({key: pc.take(array, rows, boundscheck=False) for key, array in self.arrays.items()}, len(rows))
 
     def filter(self, mask: pa.Array) -> Batch:
-        """The rows where the boolean `mask` is true."""
+        """Returns the rows where the boolean `mask` is true."""
         count = mask.true_count
         if count == self.rows:
             return self
@@ -60,7 +60,10 @@ class Batch:
         return Batch({key: array.slice(start, count) for key, array in self.arrays.items()}, count)
 
     def pieces(self, max_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
-        """Slices of at most `BATCH_ROWS` rows and, unless one row is larger, `max_bytes`. None is empty."""
+        """Yields non-empty slices of at most `BATCH_ROWS` rows and about `max_bytes` each.
+
+        Rows differ in size, so a slice may reach twice `max_bytes`, or more if it is a single row.
+        """
         if not self.rows:
             return
         count = max(-(-self.rows // BATCH_ROWS), -(-self.nbytes // max_bytes))
@@ -70,11 +73,11 @@ class Batch:
         step = -(-self.rows // count)
         for start in range(0, self.rows, step):
             piece = self.slice(start, step)
-            yield from piece.pieces(max_bytes) if piece.nbytes > 2 * max_bytes else (piece,)  # rows differ in size
+            yield from piece.pieces(max_bytes) if piece.nbytes > 2 * max_bytes else (piece,)  # Rows differ in size.
 
 
 def _nbytes(array: pa.Array) -> int:
-    """A slice is charged only for as much of a shared dictionary as it can use."""
+    """Returns the array's size. A slice is charged only for as much of a shared dictionary as it can use."""
     if isinstance(array, pa.DictionaryArray) and len(array) < len(entries := array.dictionary):
         return int(len(array) * (4 + entries.nbytes // len(entries)))
     return int(array.nbytes)
@@ -85,13 +88,13 @@ def null_batch(columns: Iterable[Column], rows: int) -> Batch:
 
 
 def concat(batches: Sequence[Batch]) -> Batch:
-    """One or more batches with the same columns, as one."""
+    """Concatenates one or more batches that have the same columns."""
     arrays = {key: concatenated([batch.arrays[key] for batch in batches]) for key in batches[0].arrays}
     return Batch(arrays, sum(batch.rows for batch in batches))
 
 
 def side_by_side(streams: Sequence[Iterable[Batch]]) -> Iterator[Batch]:
-    """Streams with different columns of the same rows, as one."""
+    """Zips streams that hold different columns of the same rows into one stream."""
     sources = [iter(stream) for stream in streams]
     heads = [next(source, None) for source in sources]
     while present := [head for head in heads if head is not None]:
@@ -101,7 +104,7 @@ def side_by_side(streams: Sequence[Iterable[Batch]]) -> Iterator[Batch]:
 
 
 def coalesced(batches: Iterable[Batch], max_bytes: int = BATCH_BYTES, rows: int = BATCH_ROWS // 4) -> Iterator[Batch]:
-    """The same rows in the same order, in batches joined up to `rows` rows, since each batch has a fixed cost."""
+    """Concatenates small batches in order until they reach `rows` rows, since each batch has a fixed cost."""
     pending: list[Batch] = []
     count = size = 0
     for batch in batches:

@@ -1,4 +1,4 @@
-"""Arrow's many layouts become the engine's few at a scan, and become the declared ones again in a result.
+"""Converts Arrow's many layouts to the engine's few at a scan, and back to the declared ones in a result.
 
 Nested arrays are rebuilt here level by level, since Arrow's casts cover only some of the pairs that this needs.
 """
@@ -42,13 +42,13 @@ from joinshuffle.plan.types import (
     stored,
 )
 
-_MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # every slice of a batch carries all of it
+_MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # Every slice of a batch carries the whole dictionary.
 _SHOWN_LENGTH = 200
-_SMALL_DICTIONARY = 1024  # entries; a larger one is kept only if the array has as many rows
+_SMALL_DICTIONARY = 1024  # A dictionary with more entries is kept only if the array has as many rows.
 
 
 def to_engine(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
-    """The same values in one of the encodings that `kind` allows."""
+    """Returns the same values in one of the encodings that `kind` allows."""
     if isinstance(array, pa.ChunkedArray):
         chunks = [to_engine(chunk, kind) for chunk in array.chunks if len(chunk)]
         return concatenated(chunks) if chunks else nulls(0, kind)
@@ -58,7 +58,7 @@ def to_engine(array: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
 
 
 def keeps_dictionary(array: pa.Array) -> bool:
-    """Whether `to_engine` leaves this array as a dictionary."""
+    """Tells whether `to_engine` leaves this array as a dictionary."""
     if not pa.types.is_dictionary(array.type) or not is_bytes(kind := engine_type(array.type)):
         return False
     entries = array.dictionary
@@ -79,7 +79,7 @@ def _with_distinct_values(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As an array whose type is the engine type of `kind`, which may be wider than the array's own."""
+    """Converts the array to the engine type of `kind`, which may be wider than the array's own type."""
     if array.type == (kind := stored(kind)):
         return array
     if isinstance(array.type, pa.BaseExtensionType):
@@ -93,11 +93,11 @@ def to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return _rebuilt(array, kind, to_plain)
     if kind == INTERVAL and pa.types.is_fixed_size_binary(array.type):
         return _from_parquet_intervals(array)
-    return array.cast(kind, safe=not pa.types.is_date64(array.type))  # some writers leave a time of day in a date64
+    return array.cast(kind, safe=not pa.types.is_date64(array.type))  # Some writers leave a time of day in a date64.
 
 
 def _from_parquet_intervals(array: pa.Array) -> pa.Array:
-    """Arrow leaves each as its 12 bytes: the months, the days and the milliseconds."""
+    """Decodes Parquet intervals, which Arrow leaves as 12 bytes each: the months, days and milliseconds."""
     given = values(array, np.uint32).reshape(-1, 3)
     records = np.empty((len(array), 2), np.int64)
     records.view(np.uint32)[:, :2] = given[:, :2]
@@ -110,7 +110,7 @@ def is_indirect(kind: pa.DataType) -> bool:
 
 
 def codes_and_entries(array: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """A dictionary or run-end array as `entries.take(codes)`."""
+    """Splits a dictionary or run-end array into codes and entries, such that it equals `entries.take(codes)`."""
     if pa.types.is_dictionary(array.type):
         return array.indices, array.dictionary
     first, count = array.find_physical_offset(), array.find_physical_length()
@@ -120,7 +120,10 @@ def codes_and_entries(array: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def categories_of(chunks: Sequence[pa.Array]) -> pa.Array | None:
-    """The entries of dictionary arrays, in the order first listed. Ordered ones must agree on their order."""
+    """Returns the distinct entries of dictionary arrays, in the order first listed.
+
+    It returns None if their type or size rules them out as categories, or if ordered ones disagree on their order.
+    """
     if not chunks or not all(pa.types.is_dictionary(chunk.type) for chunk in chunks):
         return None
     kind = engine_type(chunks[0].type)
@@ -137,7 +140,7 @@ def categories_of(chunks: Sequence[pa.Array]) -> pa.Array | None:
 
 
 def _one_order(lists: Sequence[pa.Array]) -> pa.Array | None:
-    """The longest list, if each of the others only leaves out some of its entries."""
+    """Returns the longest list if each of the others is a subsequence of it, and otherwise None."""
     longest = _codes_and_distinct(max(lists, key=len))[1]
     for entries in lists:
         positions = positions_in(_codes_and_distinct(entries)[1], longest)
@@ -147,19 +150,19 @@ def _one_order(lists: Sequence[pa.Array]) -> pa.Array | None:
 
 
 def positions_in(array: pa.Array, categories: pa.Array) -> pa.Array:
-    """Each value's position among the categories, or NULL."""
+    """Returns each value's position among the categories, or NULL if it is not among them."""
     return pc.index_in(_hashable(array), _hashable(categories))
 
 
 def _is_record(kind: pa.DataType) -> bool:
-    """A struct of numbers or times, such as the ends of the intervals that `pandas.cut` makes."""
+    """Tells whether the type is a struct of numbers or times, such as the intervals that `pandas.cut` makes."""
     if not pa.types.is_struct(kind) or not kind.num_fields:
         return False
     return all(pa.types.is_primitive(field.type) and not pa.types.is_null(field.type) for field in kind)
 
 
 def _hashable(array: pa.Array) -> pa.Array:
-    """Arrow cannot hash a struct, so a record becomes the bytes of its fields."""
+    """Returns an array that Arrow can hash. It cannot hash a struct, so a record becomes the bytes of its fields."""
     if not _is_record(array.type):
         return array
     fields = [part.cast(pa.int8()) if pa.types.is_boolean(part.type) else part for part in array.flatten()]
@@ -170,14 +173,14 @@ def _hashable(array: pa.Array) -> pa.Array:
 
 
 def _codes_and_distinct(array: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """The values that are not NULL, in the order first met, and each row's place among them."""
+    """Returns each row's position among the distinct non-NULL values, and those values in the order first met."""
     hashable = _hashable(array)
     codes, entries = codes_and_entries(hashable.dictionary_encode())
     return codes, entries if hashable is array else array.take(pc.index_in(entries, hashable))
 
 
 def offsets_and_items(array: pa.Array) -> tuple[Array, pa.Array]:
-    """Any kind of list, or a map, as int64 offsets from 0 into its own items."""
+    """Splits any kind of list array, or a map array, into int64 offsets that start at 0 and the items."""
     if not len(array):
         return np.zeros(1, np.int64), array.values.slice(0, 0)
     if pa.types.is_list(array.type) or pa.types.is_large_list(array.type) or pa.types.is_map(array.type):
@@ -188,15 +191,15 @@ def offsets_and_items(array: pa.Array) -> tuple[Array, pa.Array]:
 
 
 def shown_value(array: pa.Array, kind: pa.DataType | None = None) -> object:
-    """The first value of an array, for people to read: as Python has it, or else as text, and never long.
+    """Returns an array's first value for display: as a Python object, or else as text. Long strings are cut.
 
-    An array from a batch needs its column's type, `kind`. One from a result tells its own.
+    An array from a batch needs its column's type, `kind`. An array from a result carries its own.
     """
     array, kind = (array, logical_type(array.type)) if kind is None else (plain(array, kind), kind)
     array = periods.spell(to_plain(array, kind), kind) if is_period(kind) else to_plain(array, kind)
     try:
         value = array[0].as_py()
-    except (ValueError, OverflowError):  # such as a date after the year 9999
+    except (ValueError, OverflowError):  # A date after the year 9999, for example, has no Python value.
         return array.to_string(indent=0, skip_new_lines=True)[1:-1]
     if kind == UUID and value is not None:
         return uuid.UUID(bytes=value)
@@ -204,7 +207,7 @@ def shown_value(array: pa.Array, kind: pa.DataType | None = None) -> object:
 
 
 def to_table(batch: Batch, outputs: Sequence[tuple[str, Column]]) -> pa.Table:
-    """The batch as part of a result, with the types that the columns' tables declared."""
+    """Converts the batch to a part of a result, with the types that the columns' tables declared."""
     schema = pa.schema([column.result_field(name) for name, column in outputs])
     columns = [
         pa.chunked_array(_restored_chunks(batch[column], column, field.type), field.type)
@@ -214,14 +217,14 @@ def to_table(batch: Batch, outputs: Sequence[tuple[str, Column]]) -> pa.Table:
 
 
 def empty_table(schema: pa.Schema) -> pa.Table:
-    """Arrow's own refuses an extension type inside a list, a struct or a dictionary."""
+    """Returns a table with no rows. `Schema.empty_table` refuses an extension type in a list, struct or dictionary."""
     return pa.Table.from_arrays(
         [_restored(pa.nulls(0, engine_type(kind)), kind) for kind in schema.types], schema=schema
     )
 
 
 def _restored_chunks(array: pa.Array, column: Column, declared: pa.DataType) -> list[pa.Array]:
-    """Halves the array until narrow offsets, indices and run ends can count each part."""
+    """Converts the array to the declared type, halving it until narrow offsets, indices and run ends fit each part."""
     try:
         whole = plain(array, column.type)
         if column.categories is not None:
@@ -233,7 +236,7 @@ def _restored_chunks(array: pa.Array, column: Column, declared: pa.DataType) -> 
         if len(array) <= 1:
             raise Error(f"a value of column {column.name} does not fit its type, {declared}: {error}") from None
     halves = array.slice(0, len(array) // 2), array.slice(len(array) // 2)
-    # Copied, since a slice keeps its parent's large offsets.
+    # Each half is copied, since a slice keeps its parent's large offsets.
     return [chunk for half in halves for chunk in _restored_chunks(pa.concat_arrays([half]), column, declared)]
 
 
@@ -254,7 +257,8 @@ def _restored(array: pa.Array, declared: pa.DataType) -> pa.Array:
 
 
 def _as_dictionary(array: pa.Array, declared: pa.DataType) -> pa.Array:
-    if (pa.types.is_nested(array.type) and not _is_record(array.type)) or pa.types.is_null(array.type):  # no hash
+    # Arrow cannot hash these.
+    if (pa.types.is_nested(array.type) and not _is_record(array.type)) or pa.types.is_null(array.type):
         codes, entries = from_values(np.arange(len(array)), pa.int64(), array), array
     else:
         codes, entries = _codes_and_distinct(array)
@@ -268,7 +272,7 @@ def _dictionary(codes: pa.Array, entries: pa.Array, declared: pa.DataType) -> pa
 
 
 def _as_runs(array: pa.Array, declared: pa.DataType) -> pa.Array:
-    if pa.types.is_nested(array.type):  # Arrow cannot compare these
+    if pa.types.is_nested(array.type):  # Arrow cannot compare these.
         ends, entries = from_values(np.arange(1, len(array) + 1), pa.int64()), array
     else:
         runs = pc.run_end_encode(array, run_end_type=pa.int64())
@@ -279,7 +283,7 @@ def _as_runs(array: pa.Array, declared: pa.DataType) -> pa.Array:
 
 def _as_fixed_size_list(array: pa.Array, declared: pa.DataType) -> pa.Array:
     offsets, items = offsets_and_items(array)
-    if (valid := valid_flags(array)) is not None:  # a NULL list takes its full room too
+    if (valid := valid_flags(array)) is not None:  # A NULL list takes its full room too.
         positions = np.where(valid[:, None], offsets[:-1, None] + np.arange(declared.list_size), -1)
         items = items.take(row_numbers_or_null(positions.astype(np.int32).ravel()))
     children = [_restored(items, declared.value_type)]
@@ -287,7 +291,7 @@ def _as_fixed_size_list(array: pa.Array, declared: pa.DataType) -> pa.Array:
 
 
 def _rebuilt(array: pa.Array, kind: pa.DataType, convert: Callable[[pa.Array, pa.DataType], pa.Array]) -> pa.Array:
-    """A nested array in the layout `kind`, with its children converted."""
+    """Rebuilds a nested array in the layout `kind`, with `convert` applied to its children."""
     if pa.types.is_struct(kind) or pa.types.is_union(kind):
         buffers = [_validity(array)] if pa.types.is_struct(kind) else _union_buffers(array)
         children = [convert(array.field(index), field.type) for index, field in enumerate(kind)]
@@ -312,5 +316,5 @@ def _union_buffers(array: pa.Array) -> list[pa.Buffer | None]:
 
 
 def _validity(array: pa.Array) -> pa.Buffer | None:
-    """A copy, so that it starts at bit 0."""
+    """Returns the validity bitmap, or None if no row is NULL. It is a copy, so that it starts at bit 0."""
     return pa.concat_arrays([array.is_valid()]).buffers()[1] if array.null_count else None

@@ -1,4 +1,4 @@
-"""The forms that a column may take in a batch. Each batch chooses for itself, so code must accept them all.
+"""Handles the forms that a column may take in a batch. Each batch chooses its own, so code must accept them all.
 
 - Any column: an array of its engine type, which for a logical type is its storage.
 - Text and blobs: also a dictionary array with int32 codes, whose values are short and never NULL.
@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 from joinshuffle.kernels.compiler import Array, empty, frozen
 from joinshuffle.plan.types import stored
 
-MAX_DICTIONARY_VALUE_BYTES = 256  # so that decoding a batch cannot take unbounded memory
+MAX_DICTIONARY_VALUE_BYTES = 256  # This bounds the memory that decoding a batch can take.
 _FEW_ENTRIES = 1024
 
 
 def values(array: pa.Array, dtype: npt.DTypeLike) -> Array:
-    """A fixed-width array's buffer seen as `dtype`, without a copy. What lies under a NULL is arbitrary."""
+    """Views a fixed-width array's buffer as `dtype`, without a copy. The value under a NULL is arbitrary."""
     kind = np.dtype(dtype)
     if not len(array):
         return frozen(np.empty(0, kind))
@@ -29,7 +29,7 @@ def values(array: pa.Array, dtype: npt.DTypeLike) -> Array:
 
 
 def offsets_and_bytes(array: pa.Array) -> tuple[Array, Array]:
-    """The buffers of plain text or blobs, without a copy."""
+    """Returns the offsets and the data of plain text or blobs, without a copy."""
     if not len(array):
         return frozen(np.zeros(1, np.int64)), frozen(np.empty(0, np.uint8))
     _, offsets, data = array.buffers()
@@ -38,7 +38,7 @@ def offsets_and_bytes(array: pa.Array) -> tuple[Array, Array]:
 
 
 def flags(array: pa.Array) -> Array:
-    """A boolean array as NumPy booleans, with NULL as false."""
+    """Converts a boolean array to NumPy booleans, with NULL as false."""
     if array.null_count:
         array = array.fill_null(False)
     if not len(array):
@@ -49,25 +49,25 @@ def flags(array: pa.Array) -> Array:
 
 
 def valid_flags(array: pa.Array) -> Array | None:
-    """Which rows are not NULL, or None if no row is NULL."""
+    """Returns a mask of the rows that are not NULL, or None if no row is NULL."""
     return flags(array.is_valid()) if array.null_count else None
 
 
 def from_values(data: Array, kind: pa.DataType, nulls_of: pa.Array | None = None) -> pa.Array:
-    """A fixed-width array over `data`, without a copy, that is NULL where `nulls_of` is."""
+    """Wraps `data`, without a copy, as a fixed-width array that is NULL where `nulls_of` is."""
     validity = None
     if nulls_of is not None and nulls_of.null_count:
-        validity = pa.concat_arrays([nulls_of.is_valid()]).buffers()[1]  # a copy, so that it starts at bit 0
+        validity = pa.concat_arrays([nulls_of.is_valid()]).buffers()[1]  # The copy starts at bit 0.
     return pa.Array.from_buffers(kind, data.nbytes // kind.byte_width, [validity, pa.py_buffer(data)])
 
 
 def decoded(array: pa.Array) -> pa.Array:
-    """Without a dictionary."""
+    """Decodes a dictionary array, and returns any other array as it is."""
     return array.dictionary.take(array.indices) if pa.types.is_dictionary(array.type) else array
 
 
 def plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """As an array of the engine type of `kind`."""
+    """Returns the array in the engine type of `kind`, by decoding a dictionary or widening unscaled decimals."""
     if array.type == pa.int64() and pa.types.is_decimal(kind := stored(kind)):
         low = values(array, np.int64)
         words = empty(2 * len(low), np.int64)
@@ -78,7 +78,7 @@ def plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def narrowed(array: pa.Array) -> pa.Array:
-    """Decimals as unscaled int64 if they all fit; any other array as it is."""
+    """Returns decimals as unscaled int64 if they all fit, and any other array as it is."""
     if not pa.types.is_decimal128(array.type) or not 0 <= array.type.scale <= array.type.precision:
         return array
     words = values(array, np.int64)
@@ -92,7 +92,7 @@ def narrowed(array: pa.Array) -> pa.Array:
 
 
 def alike(arrays: Sequence[pa.Array]) -> Sequence[pa.Array]:
-    """Arrays of one column, brought to one encoding."""
+    """Converts arrays of one column to the same encoding."""
     kinds = {array.type for array in arrays}
     if len(kinds) == 1:
         return arrays
@@ -105,23 +105,23 @@ def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
         return arrays[0]
     if all(isinstance(array, pa.DictionaryArray) for array in arrays):
         entries = sum(len(array.dictionary) for array in arrays)
-        if entries > sum(map(len, arrays)) + _FEW_ENTRIES:  # uniting the dictionaries would cost more than they save
+        if entries > sum(map(len, arrays)) + _FEW_ENTRIES:  # Uniting the dictionaries would cost more than they save.
             arrays = [decoded(array) for array in arrays]
     return pa.concat_arrays(alike(arrays))
 
 
 def nulls(count: int, kind: pa.DataType) -> pa.Array:
-    """A column of NULLs, in the cheapest encoding that `kind` allows."""
+    """Returns a column of NULLs, in the cheapest encoding that `kind` allows."""
     return narrowed(pa.nulls(count, stored(kind)))
 
 
 def row_numbers(rows: Array) -> pa.Array:
-    """int32 row numbers for `take`."""
+    """Wraps int32 row numbers as an Arrow array for `take`."""
     return from_values(rows, pa.int32())
 
 
 def row_numbers_or_null(rows: Array) -> pa.Array:
-    """int32 row numbers for `take`, where a negative one gives NULL."""
+    """Wraps int32 row numbers as an Arrow array for `take`. A negative number becomes NULL."""
     numbers = row_numbers(rows)
     present = pc.greater_equal(numbers, pa.scalar(0, pa.int32()))
     return pa.Array.from_buffers(pa.int32(), len(rows), [present.buffers()[1], numbers.buffers()[1]])

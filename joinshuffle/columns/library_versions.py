@@ -1,4 +1,4 @@
-"""What differs between the supported versions of pyarrow and pandas. No other module asks for their versions."""
+"""Hides the differences between supported versions of pyarrow and pandas. No other module asks for their versions."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _ARROW = int(pa.__version__.partition(".")[0])
 
 
 def parquet_reader_options(large_binary: bool) -> dict[str, Any]:
-    """The options that make Arrow's Parquet reader give extension types and, if asked, 64-bit offsets.
+    """Returns the options that make Arrow's Parquet reader give extension types and, if asked, 64-bit offsets.
 
     pyarrow 20 has neither option. Its arrays get those types from the footer's annotations and from a cast.
     """
@@ -19,17 +19,17 @@ def parquet_reader_options(large_binary: bool) -> dict[str, Any]:
 
 
 def dask_text_dtype() -> Any:
-    """The dtype of text in a Dask DataFrame. It is None where pandas' own default is not `object` and so will do."""
+    """Returns the dtype of text in a Dask DataFrame, or None if pandas' default will do since it is not `object`."""
     import pandas as pd
 
     return pd.StringDtype("pyarrow") if pd.Index([""]).dtype == "object" else None
 
 
 def safe_for_ipc(array: pa.Array) -> pa.Array:
-    """The same values, in buffers that Arrow's IPC writer copies rightly.
+    """Returns the same values in buffers that Arrow's IPC writer copies correctly.
 
-    pyarrow 20 writes other bytes for text, blobs or lists that are no slice and whose first offset is not 0. Its own
-    cast of fixed-size blobs, such as UUIDs, makes those.
+    pyarrow 20 writes wrong bytes for text, blobs or lists that are not slices and whose first offset is not 0. Its own
+    cast of fixed-size blobs, such as UUIDs, makes such arrays.
     """
     if _ARROW >= 21 or not len(array):
         return array
@@ -42,7 +42,7 @@ def safe_for_ipc(array: pa.Array) -> pa.Array:
 
 
 def if_else(condition: Any, chosen: Any, other: Any) -> Any:
-    """Arrow's `if_else`. Older versions garble a slice of text or blobs if the other branch is a NULL constant."""
+    """Calls Arrow's `if_else`, avoiding a bug: older versions garble sliced text or blobs beside a NULL constant."""
     branches = [chosen, other]
     if _ARROW < 27 and any(isinstance(branch, pa.Scalar) and not branch.is_valid for branch in branches):
         branches = [pa.concat_arrays([branch]) if _starts_late(branch) else branch for branch in branches]
@@ -50,6 +50,6 @@ def if_else(condition: Any, chosen: Any, other: Any) -> Any:
 
 
 def _starts_late(value: Any) -> bool:
-    """Whether it is an array of text or blobs whose first offset is not 0."""
+    """Tells whether the value is an array of text or blobs whose first offset is not 0."""
     has_offsets = isinstance(value, pa.LargeStringArray | pa.LargeBinaryArray) and len(value) > 0
     return has_offsets and any(value.buffers()[1].slice(8 * value.offset, 8).to_pybytes())

@@ -1,4 +1,4 @@
-"""pandas at the edges. It is imported on first use, since workers can do without it."""
+"""Converts between pandas and Arrow. It imports pandas on first use, since workers can do without it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def from_pandas(frame: pd.DataFrame) -> pa.Table:
-    """The frame's named index levels, then its columns. NaN in a NumPy-backed column is NULL."""
+    """Converts the frame's named index levels, then its columns. NaN in a NumPy-backed column becomes NULL."""
     levels = frame.index.nlevels
     names, arrays = [], []
     for name, at in named_positions(frame):
@@ -34,12 +34,12 @@ def from_pandas(frame: pd.DataFrame) -> pa.Table:
 
 
 def named_positions(frame: pd.DataFrame) -> list[tuple[str, int]]:
-    """The name and position of each column of the frame's table. Positions count the index levels first."""
+    """Returns the name and position of each column of the frame's table. Positions count the index levels first."""
     index = frame.index
     columns = [(str(label), index.nlevels + at) for at, label in enumerate(frame.columns)]
 
     def is_copied(name: str, level: int) -> bool:
-        """`set_index(drop=False)` leaves the same values in both places."""
+        """Tells whether a column repeats this index level, as it does after `set_index(drop=False)`."""
         values = index.get_level_values(level).array
         return any(label == name and values.equals(frame.iloc[:, at - index.nlevels].array) for label, at in columns)
 
@@ -48,7 +48,7 @@ def named_positions(frame: pd.DataFrame) -> list[tuple[str, int]]:
 
 
 def to_arrow(name: str, series: pd.Series, kind: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
-    """The column as `kind`, or else as the one type that holds all its values with their meaning."""
+    """Converts the column to `kind`, or else to the one type that holds all its values with their meaning."""
     try:
         return _converted(series, kind)
     except CONVERSION_ERRORS as error:
@@ -80,7 +80,10 @@ def _converted(series: pd.Series, kind: pa.DataType | None) -> pa.Array | pa.Chu
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
-    """Integers and booleans with NULLs get pandas' nullable dtypes, and sums of integers are integers if they fit."""
+    """Converts a result to a pandas DataFrame.
+
+    Integers and booleans with NULLs get pandas' nullable dtypes, and sums of integers are integers if they fit.
+    """
     import pandas as pd
 
     frame = pd.DataFrame(dict(enumerate(map(to_series, table.columns))), index=pd.RangeIndex(table.num_rows))
@@ -89,7 +92,7 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
 
 
 def to_partition(table: pa.Table) -> pd.DataFrame:
-    """A partition of a Dask DataFrame. Its dtypes depend on the schema alone, as all partitions must have the same."""
+    """Converts a table to a Dask DataFrame partition. Dtypes depend on the schema alone, so all partitions agree."""
     import pandas as pd
 
     series = [to_series(column, _partition_dtype(column.type)) for column in table.columns]
@@ -99,7 +102,10 @@ def to_partition(table: pa.Table) -> pd.DataFrame:
 
 
 def _partition_dtype(kind: pa.DataType) -> Any:
-    """Values that would become objects stay in Arrow, since Dask takes a column of objects for text."""
+    """Returns a partition's dtype for this type, or None to keep the one that the conversion gives.
+
+    Values that would become objects stay in Arrow, since Dask takes a column of objects for text.
+    """
     import pandas as pd
 
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
@@ -111,7 +117,7 @@ def _partition_dtype(kind: pa.DataType) -> Any:
 
 
 def nullable(dtype: Any) -> Any:
-    """pandas' counterpart of a dtype that cannot hold a missing value; any other dtype as it is."""
+    """Returns the nullable counterpart of a dtype that cannot hold a missing value, and any other dtype as it is."""
     import pandas as pd
 
     if isinstance(dtype, pd.IntervalDtype) and dtype.subtype.kind in "iu":
@@ -151,12 +157,13 @@ def _natural_series(column: pa.ChunkedArray) -> pd.Series:
         return column.to_pandas(types_mapper=lambda _: dtype)
     try:
         return column.to_pandas(integer_object_nulls=True)  # Otherwise integers inside lists would become floats.
-    except (pa.ArrowException, OverflowError, ValueError):  # such as a union, or a date after the year 9999
+    # pandas has no dtype for a union, or for a date after the year 9999.
+    except (pa.ArrowException, OverflowError, ValueError):
         return pd.Series(pd.arrays.ArrowExtensionArray(column))
 
 
 def _categorical(column: pa.ChunkedArray) -> pd.Series:
-    """Arrow's own conversion drops the time zone or the extension type of the categories."""
+    """Converts a dictionary column. Arrow's own conversion drops the categories' time zone or extension type."""
     import pandas as pd
 
     kind = column.type
@@ -176,7 +183,7 @@ def _categorical(column: pa.ChunkedArray) -> pd.Series:
 
 
 def _intervals(column: pa.ChunkedArray) -> pd.Series:
-    """pandas itself reads a NULL interval as (0, 0]."""
+    """Converts a column of pandas intervals that has NULLs. pandas itself reads a NULL interval as (0, 0]."""
     import pandas as pd
 
     ends = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)

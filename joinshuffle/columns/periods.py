@@ -1,4 +1,4 @@
-"""pandas' periods as text. A period is stored as its ordinal, which only pandas can read."""
+"""Converts pandas' periods to and from text. A period is stored as its ordinal, which only pandas can read."""
 
 import pyarrow as pa
 
@@ -6,7 +6,7 @@ from joinshuffle.plan.types import TEXT, frequency_of
 
 
 def spell(ordinals: pa.Array, kind: pa.DataType) -> pa.Array:
-    import pandas as pd  # here, since workers can do without it
+    import pandas as pd  # The import is late, since workers can do without pandas.
 
     coded = ordinals.dictionary_encode()
     distinct = pd.PeriodIndex.from_ordinals(coded.dictionary.to_numpy(), freq=frequency_of(kind))
@@ -14,7 +14,7 @@ def spell(ordinals: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def parse(text: str, kind: pa.DataType) -> int | None:
-    """The ordinal of the period that is spelled exactly so. pandas alone would take any day for its whole month."""
+    """Returns the ordinal of the period with exactly this spelling, or None. pandas would take a day for its month."""
     import pandas as pd
 
     try:

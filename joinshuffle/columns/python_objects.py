@@ -1,4 +1,4 @@
-"""The Arrow type of Python objects. Arrow itself looks at the first ones only, and coerces the others to their type."""
+"""Infers the Arrow type of Python objects. Arrow itself looks only at the first ones, and coerces the others."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from joinshuffle.plan.types import MAX_PRECISION, NULL, TIMESTAMP, is_numeric, l
 
 
 def type_of_objects(objects: Iterable[Any]) -> pa.DataType:
-    """The one type that holds them all with their meaning. Raises `ValueError` if there is none."""
+    """Returns the one type that holds all the objects with their meaning. Raises `ValueError` if there is none."""
     import pandas as pd
 
     by_class = defaultdict(list)
@@ -63,7 +63,7 @@ def _if_times(kind: pa.DataType, values: list[Any]) -> list[Any]:
 
 
 def united_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
-    """A type that holds the values of both with their meaning, or None. A conversion to it checks the range."""
+    """Returns a type that holds the values of both with their meaning, or None. Converting to it checks the range."""
     kinds = pa.types
     if first == second or second == NULL:
         return first
@@ -100,5 +100,5 @@ def _promoted(first: pa.DataType, second: pa.DataType) -> pa.DataType:
 
 
 def dates_as_midnights(objects: Iterable[Any]) -> list[Any]:
-    """Arrow does not take a date among timestamps."""
+    """Replaces each date with its midnight, since Arrow does not accept a date among timestamps."""
     return [dt.datetime.combine(value, dt.time()) if type(value) is dt.date else value for value in objects]

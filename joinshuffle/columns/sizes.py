@@ -1,4 +1,4 @@
-"""How many bytes each row takes, for operators that repeat rows and so cannot go by a batch's total."""
+"""Measures the bytes of each row, for operators that repeat rows and so cannot go by a batch's total."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,8 @@ from joinshuffle.plan.types import is_bytes
 
 
 class RowSizes:
+    """Gives each row's size as `each`, and an upper bound for any one row as `widest`."""
+
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self.widest = sum(int(np.max(_sizes(array), initial=0)) for array in batch.arrays.values())

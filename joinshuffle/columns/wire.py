@@ -1,4 +1,4 @@
-"""Batches as bytes, for the network and the disk."""
+"""Serializes batches for the network and the disk."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import decoded
 from joinshuffle.columns.library_versions import safe_for_ipc
 
-_ROWS = "rows"  # a column of the null type, which costs nothing and keeps the row count when there is no other
+_ROWS = "rows"  # This column of the null type costs nothing, and keeps the row count when there is no other column.
 
 
 def serialize(batch: Batch) -> pa.Buffer:
-    """An Arrow IPC stream of its own, since each batch chooses its encodings."""
+    """Writes the batch as an Arrow IPC stream of its own, since each batch chooses its encodings."""
     arrays = {str(key): safe_for_ipc(_without_large_dictionary(array)) for key, array in batch.arrays.items()}
     record = pa.record_batch(arrays or {_ROWS: pa.nulls(batch.rows)})
-    measure = pa.MockOutputStream()  # sized first: a growing buffer copies, and ends up to twice too large
+    # The size is measured first, since a growing buffer copies its bytes and ends up to twice too large.
+    measure = pa.MockOutputStream()
     _write(record, measure)
     buffer = pa.allocate_buffer(measure.size())
     _write(record, pa.FixedSizeBufferWriter(buffer))
@@ -37,7 +38,7 @@ def _without_large_dictionary(array: pa.Array) -> pa.Array:
 
 def deserialize(data: Any) -> Batch:
     buffer = data if isinstance(data, pa.Buffer) else pa.py_buffer(data)
-    if buffer.address % 8:  # as buffers arrive from the network
+    if buffer.address % 8:  # Buffers from the network may be unaligned.
         aligned = pa.allocate_buffer(buffer.size)
         pa.FixedSizeBufferWriter(aligned).write(buffer)
         buffer = aligned
@@ -47,12 +48,12 @@ def deserialize(data: Any) -> Batch:
 
 
 class Block:
-    """Batches as a Dask value: it knows its true size, and travels without the arrays that it was sliced from."""
+    """Wraps batches as a Dask value that reports its true size, and travels without the arrays it was sliced from."""
 
     def __init__(self, batches: Sequence[Batch]) -> None:
         self.batches = batches
         self.nbytes = sum(batch.nbytes for batch in batches)
-        self.derived: dict[Any, Any] = {}  # what readers have made of it; this does not travel
+        self.derived: dict[Any, Any] = {}  # Readers cache here what they build from the batches. It is not pickled.
 
     def __sizeof__(self) -> int:
         return self.nbytes

@@ -1,7 +1,7 @@
-"""Scalar expressions: how they are typed, computed, printed and reasoned about.
+"""Types, computes, prints and analyses scalar expressions.
 
-`functions` has the one table of them. `call` builds expressions from it and `Evaluator` runs them on batches.
-Answers are DuckDB's, with UTC as the session's time zone. It may import `keys`, `columns` and the layers below.
+`functions.function_table` lists the functions. `call` builds expressions from it, and `Evaluator` runs them on batches.
+Answers are DuckDB's, with UTC as the time zone. It may import `keys`, `columns` and the layers below.
 """
 
 from joinshuffle.expressions.analysis import can_fail, rejects_nulls, without_widening

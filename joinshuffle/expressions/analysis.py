@@ -1,4 +1,4 @@
-"""What the optimizer and the evaluator may assume about an expression."""
+"""Tells the optimizer and the evaluator what they may assume about an expression."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,12 +12,12 @@ from joinshuffle.plan.types import BOOLEAN, DOUBLE, TEXT
 
 
 def can_fail(expression: Expr) -> bool:
-    """Whether some row could make it raise an error."""
+    """Tells whether some row could make the expression raise an error."""
     return isinstance(expression, Call) and _can_fail(expression)
 
 
 def is_costly(expression: Expr) -> bool:
-    """Whether it pays to drop rows before computing it."""
+    """Tells whether it pays to drop rows before computing the expression."""
     return isinstance(expression, Call) and _is_costly(expression)
 
 
@@ -46,7 +46,7 @@ def _calls(root: Call) -> Iterator[Call]:
 
 
 def rejects_nulls(predicate: Expr, columns: Collection[Column]) -> bool:
-    """Whether the predicate is never true when all of these columns are NULL."""
+    """Tells whether the predicate is never true when all of these columns are NULL."""
     return True not in _outcomes(predicate, columns)
 
 
@@ -55,7 +55,10 @@ _ONLY_NULL: frozenset[bool | None] = frozenset((None,))
 
 
 def _outcomes(expression: Expr, nulls: Collection[Column]) -> frozenset[bool | None]:
-    """What it may be when those columns are NULL. For a type other than BOOLEAN, True and False both mean a value."""
+    """Returns the values that the expression may take when the columns in `nulls` are NULL.
+
+    None stands for NULL. For a type other than BOOLEAN, True and False both stand for any other value.
+    """
     if isinstance(expression, Column):
         return _ONLY_NULL if expression in nulls else _ANYTHING
     if isinstance(expression, Literal):
@@ -84,7 +87,7 @@ def _outcomes(expression: Expr, nulls: Collection[Column]) -> frozenset[bool | N
 
 
 def without_widening(expression: Expr) -> Expr:
-    """Strip the casts that change neither a value nor, therefore, its placement hash."""
+    """Strips the casts that change neither a value nor, therefore, its placement hash."""
     while isinstance(expression, Call) and expression.name in ("cast", "try_cast") and _widens(expression):
         expression = expression.args[0]
     return expression

@@ -1,4 +1,4 @@
-"""Building calls from the table of functions."""
+"""Builds calls from the table of functions."""
 
 from difflib import get_close_matches
 
@@ -20,7 +20,7 @@ _NOT_REPEATABLE = (
 
 
 def call(name: str, *args: Expr) -> Expr:
-    """Apply a function, with its arguments checked and cast, and constants folded."""
+    """Builds a call of a function, with its arguments checked and cast, and constants folded."""
     known_as = ALIASES.get(name.lower(), name.lower())
     function = FUNCTIONS.get(known_as)
     if function is None:
@@ -33,7 +33,7 @@ def call(name: str, *args: Expr) -> Expr:
 
 
 def user_call(name: str, *args: Expr) -> Expr:
-    """As `call`, for a name that a query spells out: the planner's own functions are unknown there."""
+    """Does what `call` does for a name written in a query, where the planner's internal functions are unknown."""
     if name.lower() in INTERNAL_NAMES:
         raise _unknown(name.lower())
     return call(name, *args)
@@ -48,7 +48,7 @@ def _unknown(name: str) -> UnsupportedError:
 
 
 def fold(expression: Expr) -> Expr:
-    """The value of a call that does not depend on the row. One that fails stays a call, since a CASE may guard it."""
+    """Replaces a call that does not depend on the row with its value. A failing one stays, as a CASE may guard it."""
     if not isinstance(expression, Call):
         return expression
     if FUNCTIONS[expression.name].strict and any(map(is_null, expression.args)):
@@ -62,5 +62,5 @@ def fold(expression: Expr) -> Expr:
 
 
 def interval(amount: Expr, unit: str | None = None) -> Expr:
-    """`INTERVAL amount unit`. With no unit, the amount is text such as '1 year 2 days'."""
+    """Builds `INTERVAL amount unit`. With no unit, the amount is text such as '1 year 2 days'."""
     return cast(amount, INTERVAL) if unit is None else call("interval", amount, literal(unit))

@@ -1,4 +1,4 @@
-"""Computing expressions over a batch."""
+"""Computes expressions over a batch."""
 
 import contextlib
 from collections.abc import Hashable, Iterable, Sequence
@@ -20,7 +20,7 @@ from joinshuffle.kernels.compiler import full
 from joinshuffle.plan.expressions import TRUE, Call, Column, Expr, Literal, conjuncts
 from joinshuffle.plan.types import BOOLEAN, sql_name, stored
 
-_FEW_ROWS = 0.25  # the share of a batch below which it pays to copy rows out for a costly function
+_FEW_ROWS = 0.25  # Below this share of a batch, it pays to copy rows out for a costly function.
 
 
 class Evaluator:
@@ -29,11 +29,11 @@ class Evaluator:
     def __init__(self, batch: Batch, *, optimistic: bool = True) -> None:
         self._batch = batch
         self._optimistic = optimistic
-        self._by_identity: dict[int, tuple[Call, Value]] = {}  # holding the call keeps its id from being reused
+        self._by_identity: dict[int, tuple[Call, Value]] = {}  # Holding the call keeps its id from being reused.
         self._by_arguments: dict[Hashable, Value] = {}
 
     def evaluate(self, expression: Expr) -> pa.Array:
-        """A value for each row, in any encoding."""
+        """Returns the expression's value for each row, in any encoding."""
         if not self._batch.rows and not isinstance(expression, Column):
             return nulls(0, expression.type)
         value = self.value(expression)
@@ -42,7 +42,7 @@ class Evaluator:
         return repeated(value, self._batch.rows)
 
     def value(self, expression: Expr) -> Value:
-        """As `evaluate`, but a constant stays a scalar."""
+        """Does what `evaluate` does, but leaves a constant as a scalar."""
         if isinstance(expression, Column):
             return self._batch[expression]
         if isinstance(expression, Literal):
@@ -65,7 +65,7 @@ class Evaluator:
         return self._by_arguments[key]
 
     def where(self, expression: Expr, needed: pa.Array | None) -> Value:
-        """Right in the rows that are `needed` (None: all). The others hold anything, and raise no error."""
+        """Computes the expression in the `needed` rows (all, if None). Other rows hold anything, and raise no error."""
         if needed is None or not isinstance(expression, Call) or needed.true_count == len(needed):
             return self.value(expression)
         if not (is_costly(expression) and needed.true_count < _FEW_ROWS * len(needed) and self._has_plain(expression)):
@@ -76,7 +76,7 @@ class Evaluator:
                 with contextlib.suppress(Error):
                     return self.value(expression)
         rows = pc.indices_nonzero(needed)
-        # Not optimistic, or nested guards would try a true error an exponential number of times.
+        # The subset is not optimistic, or nested guards would retry a real error an exponential number of times.
         subset = Evaluator(self._batch.select(expression.columns).take(rows), optimistic=False)
         positions = full(len(needed), -1, np.int32)
         positions[values(rows, np.int64)] = np.arange(len(rows), dtype=np.int32)
@@ -138,7 +138,7 @@ def evaluate_all(expressions: Iterable[Expr], batch: Batch) -> list[pa.Array]:
 
 
 def mask(conditions: Iterable[Expr], batch: Batch) -> pa.BooleanArray:
-    """The rows where every condition is true, with no NULLs.
+    """Returns a mask, with no NULLs, of the rows where every condition is true.
 
     A condition that can fail sees only the rows that pass all the safe ones, and the fallible ones before it.
     """

@@ -1,4 +1,4 @@
-"""Which expressions must not see the rows that another condition drops."""
+"""Finds the expressions that must not see the rows that another condition drops."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,10 @@ _PARTIAL = ("//", "%", "strptime", "single_row")
 
 
 def needs_guard(values: Iterable[Expr]) -> bool:
-    """Whether ordinary data can make one fail. Overflow does not count, or any arithmetic would cost the best plan."""
+    """Tells whether ordinary data can make one of the expressions fail.
+
+    Overflow does not count, or any arithmetic would rule out the best plan.
+    """
     pending = [value for value in values if can_fail(value)]
     while pending:
         if isinstance(part := pending.pop(), Call):

@@ -1,4 +1,4 @@
-"""Expressions as text, in the manner of Doris's plans."""
+"""Renders expressions as text, in the manner of Apache Doris's plans."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Loops over NumPy arrays, compiled by numba. They release the GIL, and know nothing of Arrow or of plans.
+"""Holds loops over NumPy arrays, compiled by numba. They release the GIL, and know nothing of Arrow or of plans.
 
 It imports no other folder.
 """

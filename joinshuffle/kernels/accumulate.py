@@ -1,4 +1,4 @@
-"""Fold a column into one value per group."""
+"""Folds a column into one value per group."""
 
 from typing import Any
 
@@ -23,7 +23,10 @@ def add(ids: Array, values: Array, sums: Array) -> None:
 
 @kernel
 def add_with_carry(ids: Array, values: Array, sums: Array, carries: Array) -> bool:
-    """A total is its carries times 2 ** 64, plus its signed sum. Returns whether anything carried."""
+    """Adds each value to its group's 128-bit total, and tells whether anything carried.
+
+    A total is its carries times 2 ** 64, plus its signed sum.
+    """
     carried = False
     for i in range(len(ids)):
         group, value = U(ids[i]), values[i]
@@ -40,7 +43,7 @@ def add_with_carry(ids: Array, values: Array, sums: Array, carries: Array) -> bo
 def add_moments(
     ids: Array, weights: Array, values: Array, spreads: Array, counts: Array, means: Array, squares: Array
 ) -> None:
-    """Each row is itself the count, mean and squared deviations of some values."""
+    """Merges rows into each group's count, mean and squared deviations. Each row is itself such a summary."""
     for i in range(len(ids)):
         group = U(ids[i])
         total, gap = counts[group] + weights[i], values[i] - means[group]
@@ -57,7 +60,10 @@ def keep_largest(ids: Array, values: Array, best: Array) -> None:
 
 @kernel
 def best_bytes(ids: Array, offsets: Array, data: Array, sign: int, best: Array) -> None:
-    """For each group, the row with the largest bytes, or the smallest if `sign` is -1. `best` comes as -1s."""
+    """Writes to `best` each group's row with the largest bytes, or the smallest if `sign` is -1.
+
+    The caller fills `best` with -1.
+    """
     for i in range(len(ids)):
         rival = best[U(ids[i])]
         if rival >= 0:

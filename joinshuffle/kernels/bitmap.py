@@ -1,4 +1,4 @@
-"""An exact set of dense words: a bit for each, counted from `low`. The last cell stays empty."""
+"""Implements an exact set of dense 64-bit integers: a bit for each, counted from `low`. The last cell stays empty."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def add(cells: Array, low: int, words: Array) -> None:
 
 @kernel
 def list_members(cells: Array, low: int, words: Array, rows: Array) -> int:
-    """List the rows whose word is in the set. Returns how many."""
+    """Writes to `rows` the rows whose word is in the set, and returns how many there are."""
     last, count = U(len(cells) - 1), U(0)
     for i in range(len(words)):
         offset = U(words[i]) - U(low)

@@ -1,4 +1,4 @@
-"""A Bloom filter in which each key sets four bits of one word, so that a test is one load."""
+"""Implements a Bloom filter in which each key sets four bits of one word, so that a test is one load."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ def add(cells: Array, words: Array) -> None:
 
 @kernel
 def list_members(cells: Array, words: Array, rows: Array) -> int:
-    """List the rows whose word may be in the set. Returns how many."""
+    """Writes to `rows` the rows whose word may be in the set, and returns how many there are."""
     count = 0
     for i in range(len(words)):
         mixed = scramble(words[i])

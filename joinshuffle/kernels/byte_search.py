@@ -1,4 +1,4 @@
-"""Binary search among sorted texts or blobs."""
+"""Implements binary search among sorted texts or blobs."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from joinshuffle.kernels.compiler import Array, helper, kernel
 
 @helper
 def _compare(left: Array, start: int, stop: int, right: Array, right_start: int, right_stop: int) -> int:
-    """The result is negative, zero or positive as the left bytes sort before, with or after the right ones."""
+    """Returns a negative number, zero or a positive one as the left bytes sort before, with or after the right."""
     for step in range(min(stop - start, right_stop - right_start)):
         ours, theirs = left[np.uint64(start + step)], right[np.uint64(right_start + step)]
         if ours != theirs:

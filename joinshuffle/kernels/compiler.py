@@ -1,4 +1,4 @@
-"""How kernels are compiled, and where their arrays come from."""
+"""Compiles kernels, and allocates their arrays."""
 
 import contextlib
 from collections.abc import Callable
@@ -15,20 +15,20 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile on first use, keep the code on disk, and run without the GIL."""
+    """Makes a function compile on first use, keep its code on disk, and run without the GIL."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with contextlib.suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+    with contextlib.suppress(RuntimeError):  # If no folder is writable, each process compiles for itself.
         compiled.enable_caching()
     return cast(_Function, compiled)
 
 
 def helper(function: _Function) -> _Function:
-    """A function that only kernels call."""
+    """Compiles a function that only kernels call, and inlines it into them."""
     return cast(_Function, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
 
 
 def empty(count: int, dtype: npt.DTypeLike) -> Array:
-    """An array from Arrow's pool, unless it is so large that NumPy gives it huge pages, which speed random access.
+    """Allocates an array from Arrow's pool or, if it is large, from NumPy, whose huge pages speed random access.
 
     Dask starts workers with a malloc setting under which each large NumPy array is a fresh mapping, and every page
     of it a fault. Arrow's allocator reuses its pages.
@@ -46,14 +46,14 @@ def full(count: int, value: float, dtype: npt.DTypeLike) -> Array:
 
 
 def frozen(array: Array) -> Array:
-    """A read-only view. numba compiles a kernel again for each mix of writable and read-only inputs."""
+    """Returns a read-only view, since numba compiles a kernel again for each mix of writable and read-only inputs."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def grown(array: Array, count: int, fill: float = 0) -> Array:
-    """`array` if it has room for `count` items, else a larger copy."""
+    """Returns `array` if it has room for `count` items, and otherwise a larger copy padded with `fill`."""
     if count <= len(array):
         return array
     larger = empty(max(count, 2 * len(array)), array.dtype)

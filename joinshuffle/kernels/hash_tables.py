@@ -1,8 +1,9 @@
-"""Hash tables that give each distinct key a number, counting from 0 in the order first seen.
+"""Implements hash tables that give each distinct key a number, counting from 0 in the order first seen.
 
-Open addressing with linear probing. A slot is two int64s: the key (or, for bytes, where it lies in the arena), then its
-number plus one, so that zero means free. For bytes, the top half of the second word is the top half of the key's hash.
-An empty `valid` means that no row is NULL; a NULL row, like an absent key, gets -1.
+They use open addressing with linear probing. A slot is two int64s: the key (or, for bytes, where it lies in the arena),
+then its number plus one, so that zero means free. For bytes, the top half of the second word is the top half of the
+key's hash. An empty `valid` means that no row is NULL; a NULL row, like an absent key, gets -1.
+
 Indices are cast to unsigned so that numba leaves out its test for negative ones.
 """
 
@@ -20,7 +21,7 @@ _LOW_HALF = 0xFFFFFFFF
 
 @helper
 def scramble(word: Any) -> Any:
-    """Not the placement hash: the keys of one partition agree in that one's top bits."""
+    """Hashes a word. The placement hash would not do, since the keys of one partition agree in its top bits."""
     mixed = U(word) * U(0x9E3779B97F4A7C15)
     return (mixed ^ (mixed >> U(32))) * U(0xD6E8FEB86659FD93)
 
@@ -39,7 +40,10 @@ def _next(at: Any, slots: Array) -> Any:
 def insert_words(
     slots: Array, count: int, room: int, words: Array, valid: Array, start: int, ids: Array, firsts: Array
 ) -> tuple[int, int]:
-    """Number rows from `start` on, until `room` keys are new, and list those rows. Returns rows done, and new keys."""
+    """Numbers the keys of the rows from `start` on, and stops before it would add more than `room` new keys.
+
+    It lists in `firsts` the row that brought each new key. It returns the row to resume at and the count of new keys.
+    """
     new = 0
     for i in range(start, len(words)):
         if i + _AHEAD < len(words):
@@ -119,9 +123,10 @@ def number_bytes(
     ids: Array,
     firsts: Array,
 ) -> tuple[int, int, int]:
-    """As `insert_words`, or only a look-up if `room` is negative. Also returns the bytes of `arena` now in use.
+    """Does what `insert_words` does for byte strings, and also returns how many bytes of `arena` are in use.
 
-    The arena holds each key as 8 bytes of length and then its bytes. The caller sees that it has space.
+    If `room` is negative, it only looks keys up. The arena holds each key as 8 bytes of length and then its bytes. The
+    caller ensures that it has space.
     """
     offsets, data, hashes, valid = keys
     new = 0
@@ -155,8 +160,10 @@ def number_bytes(
 
 @kernel
 def fill_ranks(cells: Array, low: int, words: Array) -> int:
-    """A table for dense keys, without hashing: a cell has one bit for each of 32 keys, and above them the number of
-    keys in all cells before it. Returns the number of distinct keys."""
+    """Fills a table that numbers dense keys without hashing, and returns the number of distinct keys.
+
+    A cell has one bit for each of 32 keys, and above them the number of keys in all cells before it.
+    """
     for i in range(len(words)):
         if i + _AHEAD < len(words):
             prefetch(cells, U(words[U(i + _AHEAD)] - low) >> U(5))
@@ -172,7 +179,7 @@ def fill_ranks(cells: Array, low: int, words: Array) -> int:
 
 @kernel
 def find_ranks(cells: Array, low: int, words: Array, ids: Array) -> None:
-    """The last cell is empty, and stands for every key out of range."""
+    """Writes each word's rank, or -1, to `ids`. The last cell is empty, and stands for every key out of range."""
     last = U(len(cells) - 1)
     for i in range(len(words)):
         offset = U(words[i]) - U(low)

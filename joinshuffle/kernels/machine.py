@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
-"""Processor instructions that numba does not offer."""
+"""Provides processor instructions that numba does not offer."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""From key numbers to row numbers."""
+"""Turns key numbers into row numbers, and assigns rows to partitions."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ U: Any = np.uint64
 
 @kernel
 def group_rows(ids: Array, starts: Array, order: Array) -> None:
-    """A stable counting sort. `starts` comes as zeros, two more than there are groups; rows with id -1 go last."""
+    """Orders rows by id with a stable counting sort. Rows with id -1 go last.
+
+    The caller fills `starts` with zeros, two more than there are groups.
+    """
     groups = U(len(starts) - 2)
     for i in range(len(ids)):
         starts[min(U(np.int64(ids[i])), groups) + U(1)] += 1
@@ -34,7 +37,7 @@ def is_sequence(ids: Array) -> bool:
 
 @kernel
 def keep_found(ids: Array, rows: Array, found: Array) -> int:
-    """List the rows whose id is not -1, and their ids. Returns how many."""
+    """Lists the rows whose id is not -1, and their ids. Returns how many there are."""
     count = 0
     for i in range(len(ids)):
         rows[U(count)], found[U(count)] = i, ids[i]
@@ -46,9 +49,9 @@ def keep_found(ids: Array, rows: Array, found: Array) -> int:
 def expand(
     rows: Array, begins: Array, ends: Array, at: int, done: int, probe: Array, build: Array
 ) -> tuple[int, int, int]:
-    """Pair each of `rows` with its range of build rows, until the outputs are full.
+    """Pairs each of `rows` with its range of build rows, until the outputs are full.
 
-    Resumes at item `at`, of which `done` pairs are out already. Returns the pairs written, and where to resume.
+    It resumes at item `at`, of which `done` pairs are out already. It returns the pairs written and where to resume.
     """
     count = 0
     while at < len(rows):
@@ -71,7 +74,7 @@ def set_flags(flags: Array, rows: Array) -> None:
 
 @kernel
 def set_ranges(flags: Array, begins: Array, ends: Array) -> None:
-    """Ranges are the same or apart, so one whose first flag is set is set throughout."""
+    """Sets the flags in each range. Ranges are equal or disjoint, so one whose first flag is set can be skipped."""
     for i in range(len(begins)):
         if not flags[U(begins[i])]:
             for row in range(begins[i], ends[i]):
@@ -80,14 +83,17 @@ def set_ranges(flags: Array, begins: Array, ends: Array) -> None:
 
 @kernel
 def partitions_of(hashes: Array, partitions: int, ids: Array) -> None:
-    """The top 20 bits of a hash are its bucket. Buckets are dealt to partitions in equal, unbroken runs."""
+    """Writes each hash's partition to `ids`.
+
+    The top 20 bits of a hash are its bucket, and each partition takes an equal, contiguous range of buckets.
+    """
     for i in range(len(hashes)):
         ids[i] = ((hashes[i] >> U(44)) * U(partitions)) >> U(20)
 
 
 @kernel
 def deal(marks: Array, ids: Array, turn: int, partitions: int) -> int:
-    """Give the rows whose mark is not -1 to the partitions in turn. Returns whose turn is next."""
+    """Assigns the rows whose mark is not -1 to partitions round-robin, and returns the partition that is next."""
     turn %= partitions
     for i in range(len(ids)):
         hot = int(marks[i] >= 0)

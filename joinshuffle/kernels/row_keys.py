@@ -1,4 +1,4 @@
-"""Keys of several columns as one word, or as one string of bytes, per row."""
+"""Encodes a key of several columns as one word, or as one string of bytes, per row."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ U: Any = np.uint64
 
 @kernel
 def pack_words(packed: Array, words: Array, low: int, span: int) -> None:
-    """Append a digit in base `span`. A word out of range makes the result -1, which it then stays."""
+    """Appends each word to `packed` as a digit in base `span`. A word out of range makes the result -1 for good."""
     for i in range(len(words)):
         digit = U(words[i]) - U(low)
         packed[i] = packed[i] * span + np.int64(digit) if (digit < U(span)) & (packed[i] >= 0) else -1

@@ -1,4 +1,4 @@
-"""Matching, searching and cutting UTF-8 text."""
+"""Matches, searches and cuts UTF-8 text."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ _ANY_CHARACTER = ord("_")
 
 @helper
 def _may_start_in_block(data: Array, start: int, piece: Array) -> bool:
-    """Whether three of the piece's bytes match at some position. With no branch, this compiles to vector code."""
+    """Tells whether the piece's first, middle and last bytes match at some position in the block.
+
+    The loop has no branch, so it compiles to vector code.
+    """
     last = len(piece) - 1
     middle = last // 2
     hits = np.uint8(0)
@@ -27,7 +30,7 @@ def _may_start_in_block(data: Array, start: int, piece: Array) -> bool:
 
 @helper
 def _find(data: Array, piece: Array, start: int, stop: int) -> int:
-    """The first position of the piece that lies within start and stop, or else `stop`."""
+    """Returns the first position of the piece that lies within `start` and `stop`, or else `stop`."""
     size = len(piece)
     for block in range(start, stop - size + 1, _BLOCK):
         if block + _BLOCK + size <= len(data) and not _may_start_in_block(data, block, piece):
@@ -43,7 +46,7 @@ def _find(data: Array, piece: Array, start: int, stop: int) -> int:
 
 @kernel
 def skip_past(data: Array, piece: Array, starts: Array, stops: Array) -> None:
-    """Move each start to just after the next occurrence of the piece, or beyond its stop if there is none."""
+    """Moves each start to just after the next occurrence of the piece, or beyond its stop if there is none."""
     for row in range(len(starts)):
         starts[row] = _find(data, piece, starts[row], stops[row]) + len(piece)
 
@@ -87,7 +90,10 @@ def _matches(data: Array, at: int, stop: int, pattern: Array, escape: int) -> bo
 def match_patterns(
     offsets: Array, data: Array, pattern_offsets: Array, patterns: Array, escape: int, out: Array
 ) -> bool:
-    """LIKE, row by row. A single text or pattern serves every row. False if a pattern ends with a lone escape."""
+    """Computes LIKE for each row into `out`. Returns False if a pattern ends with a lone escape character.
+
+    A single text or pattern serves every row.
+    """
     for row in range(len(out)):
         text_row = min(row, len(offsets) - 2)
         pattern_row = min(row, len(pattern_offsets) - 2)
@@ -121,7 +127,7 @@ def _skip_characters(data: Array, position: int, stop: int, count: int) -> int:
 def locate_substrings(
     offsets: Array, data: Array, positions: Array, lengths: Array, starts: Array, stops: Array
 ) -> None:
-    """Where the bytes of each row's SUBSTRING are."""
+    """Writes the byte range of each row's SUBSTRING to `starts` and `stops`."""
     bits = np.uint8(0)
     for index in range(offsets[0], offsets[-1]):
         bits |= data[np.uint64(index)]
@@ -156,7 +162,7 @@ def copy_ranges(data: Array, starts: Array, stops: Array, out_offsets: Array, ou
 
 @helper
 def _bounds(offsets: Array, row: int) -> tuple[int, int]:
-    """A single value serves every row."""
+    """Returns the byte range of a row's value. A single value serves every row."""
     row = min(row, len(offsets) - 2)
     return offsets[row], offsets[row + 1]
 
@@ -169,7 +175,7 @@ def _value(offsets: Array, data: Array, row: int) -> Array:
 
 @kernel
 def find_positions(offsets: Array, data: Array, piece_offsets: Array, pieces: Array, out: Array) -> None:
-    """At which character, from 1, each row's piece first occurs, or else 0."""
+    """Writes to `out` the character, counted from 1, at which each row's piece first occurs, or else 0."""
     for row in range(len(out)):
         start, stop = offsets[row], offsets[row + 1]
         piece = _value(piece_offsets, pieces, row)
@@ -192,11 +198,11 @@ def locate_fields(
     starts: Array,
     stops: Array,
 ) -> None:
-    """Where the bytes of each row's SPLIT_PART are."""
+    """Writes the byte range of each row's SPLIT_PART to `starts` and `stops`."""
     for row in range(len(starts)):
         separator, number, stop = _value(separator_offsets, separators, row), numbers[row], offsets[row + 1]
         starts[row] = stops[row] = stop
-        for _ in range(2):  # for a number that counts from the end, the first pass only counts the fields
+        for _ in range(2):  # For a number that counts from the end, the first pass only counts the fields.
             start, field = offsets[row], 1
             end = _end_of_field(data, separator, start, stop)
             while field != number and end < stop:
@@ -213,7 +219,7 @@ def locate_fields(
 def locate_trimmed(
     offsets: Array, data: Array, set_offsets: Array, sets: Array, left: bool, right: bool, starts: Array, stops: Array
 ) -> None:
-    """What remains of each row without the characters of its set at either end."""
+    """Writes the byte range that remains of each row once the characters of its set are trimmed from the ends."""
     for row in range(len(starts)):
         start, stop = offsets[row], offsets[row + 1]
         first, last = _bounds(set_offsets, row)
@@ -243,7 +249,7 @@ def replace_pieces(
     out_offsets: Array,
     out: Array,
 ) -> None:
-    """REPLACE. With an empty `out`, only the offsets are written, the last of which is the size that it needs."""
+    """Computes REPLACE. With an empty `out` it writes only the offsets, the last of which is the size needed."""
     at = out_offsets[0] = 0
     for row in range(len(out_offsets) - 1):
         start, stop = offsets[row], offsets[row + 1]

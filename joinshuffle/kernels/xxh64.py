@@ -1,4 +1,4 @@
-"""xxHash (XXH64) of columns. Each kernel takes the hashes so far as seeds, and leaves a NULL row's as it was.
+"""Computes xxHash (XXH64) of columns. Each kernel takes the hashes so far as seeds, and skips NULL rows.
 
 An empty `valid` means that no row is NULL.
 """
@@ -39,7 +39,7 @@ def _avalanche(state: Any) -> Any:
 
 @kernel
 def hash_words(words: Array, valid: Array, hashes: Array) -> None:
-    """Each value as 8 little-endian bytes."""
+    """Hashes each value as 8 little-endian bytes."""
     for i in range(len(words)):
         if not len(valid) or valid[i]:
             hashes[i] = _avalanche(_absorb(hashes[i] + P5 + U(8), U(words[i])))
@@ -81,7 +81,7 @@ def _negate(low: Any, high: Any) -> tuple[Any, Any]:
 
 @kernel
 def hash_scaled(lows: Array, highs: Array, scale: int, valid: Array, hashes: Array) -> None:
-    """128-bit integers over 10 ** scale, in lowest terms.
+    """Hashes decimals, given as 128-bit integers over 10 ** scale, without trailing zeros after the point.
 
     A whole number that fits 64 bits hashes as those 8 bytes; any other as 16 bytes of digits and 8 of scale.
     """
@@ -91,7 +91,7 @@ def hash_scaled(lows: Array, highs: Array, scale: int, valid: Array, hashes: Arr
         low, high, digits = U(lows[i]), U(highs[i]), scale
         if highs[i] < 0:
             low, high = _negate(low, high)
-        while digits:  # long division by ten, 32 bits at a time
+        while digits:  # This is long division by ten, 32 bits at a time.
             middle = ((high % U(10)) << U(32)) | (low >> U(32))
             bottom = ((middle % U(10)) << U(32)) | (low & U(0xFFFFFFFF))
             if bottom % U(10):

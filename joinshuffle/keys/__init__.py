@@ -1,4 +1,4 @@
-"""Keys of joins, groups and sorts: their encoding, numbering, order and placement hash.
+"""Encodes, numbers, orders and hashes the keys of joins, groups and sorts.
 
 It may import `columns` and the layers below it.
 """

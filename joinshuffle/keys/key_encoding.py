@@ -1,4 +1,4 @@
-"""A key of any columns as one word or one string of bytes per row, which is what the hash tables hold."""
+"""Encodes a key of any columns as one 64-bit word or one string of bytes per row, which the hash tables hold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from joinshuffle.plan.types import is_bytes
 @dataclass(frozen=True)
 class KeyType:
     type: pa.DataType
-    null_safe: bool  # NULL equals NULL, as in a group
+    null_safe: bool  # If true, NULL equals NULL, as in GROUP BY.
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,16 @@ class ByteKeys:
 
 
 def all_valid(arrays: Sequence[pa.Array]) -> Array:
-    """Which rows have no NULL; empty if none has."""
+    """Returns a mask of the rows that have no NULL, or an empty array if no row has one."""
     masks = [mask for mask in map(valid_flags, arrays) if mask is not None]
     return frozen(np.logical_and.reduce(masks)) if masks else NO_NULLS
 
 
 def encoded(arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> WordKeys | ByteKeys:
-    """A lone column's NULLs are always marked invalid. Among several, only those that match nothing are."""
+    """Encodes each row's key for a hash table.
+
+    The NULLs of a key of one column are always marked invalid. With several, only those that match nothing are.
+    """
     if len(arrays) > 1 or is_wide(types[0].type):
         return _serialized(arrays, types)
     if is_bytes(types[0].type):
@@ -48,7 +51,7 @@ def encoded(arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> WordKeys | 
 
 
 def _serialized(arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> ByteKeys:
-    """Each row as: a word per fixed-width value and per text's length, words of NULL flags, then the texts."""
+    """Encodes each row as a word per fixed-width value and per text's length, words of NULL flags, then the texts."""
     count = len(arrays[0])
     words: list[Array] = []
     texts: list[tuple[Array, Array, Array]] = []
@@ -84,13 +87,13 @@ def _serialized(arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> ByteKey
 
 @dataclass(frozen=True)
 class Packing:
-    """Several words as the digits of one, which is possible when their ranges are known and narrow."""
+    """Packs several words as the digits of one, which is possible when their ranges are known and narrow."""
 
-    ranges: tuple[tuple[int, int], ...]  # the lowest word, and how many words from there
+    ranges: tuple[tuple[int, int], ...]  # Each range is the lowest word and the number of words from there.
 
     @staticmethod
     def fitting(columns: Sequence[Array], limit: int = 2**63 - 1) -> "Packing | None":
-        """The packing of these words, if it takes fewer than `limit` values."""
+        """Returns the packing of these words, or None if it would take `limit` values or more."""
         ranges, size = [], 1
         for words in columns:
             low = int(words.min())
@@ -101,7 +104,7 @@ class Packing:
         return Packing(tuple(ranges))
 
     def pack(self, columns: Sequence[Array]) -> Array:
-        """A row with a word out of range gets -1."""
+        """Returns one packed word per row. A row with a word out of range gets -1."""
         packed = full(len(columns[0]), 0, np.int64)
         for words, (low, span) in zip(columns, self.ranges, strict=True):
             row_kernels.pack_words(packed, words, low, span)

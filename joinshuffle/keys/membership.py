@@ -1,4 +1,4 @@
-"""Sets of keys that answer "certainly not" or "perhaps"."""
+"""Implements sets of keys that tell whether a key is certainly absent or perhaps present."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SMALL_BITMAP_BITS = 1 << 24
 
 
 class BloomFilter:
-    """Of 64-bit words. At two bytes a key, about one absent key in a hundred passes."""
+    """Holds an approximate set of 64-bit words. At two bytes a key, about one absent key in a hundred passes."""
 
     def __init__(self, nbytes: int) -> None:
         self._cells = full(max(nbytes // 8, 1), 0, np.uint64)
@@ -38,7 +38,7 @@ class BloomFilter:
 
 
 class Bitmap:
-    """Exact, for words from `low` to `high`."""
+    """Holds an exact set of words from `low` to `high`."""
 
     def __init__(self, low: int, high: int) -> None:
         self._low = low
@@ -80,7 +80,7 @@ class KeyCollector:
         bounds = None
         if self._extremes:
             both = pa.concat_arrays(self._extremes)
-            order = pc.sort_indices(both)  # NaN sorts last, as in SQL
+            order = pc.sort_indices(both)  # NaN sorts last, as in SQL.
             bounds = both[order[0].as_py()], both[order[-1].as_py()]
         members: Bitmap | BloomFilter | None = None
         if self._words:
@@ -95,13 +95,15 @@ class KeyCollector:
 
 @dataclass(frozen=True)
 class KeyFilter:
+    """Summarizes a build side's keys, so that probe rows that cannot match are dropped early."""
+
     kind: pa.DataType
     is_empty: bool
     bounds: tuple[pa.Scalar, pa.Scalar] | None
     members: Bitmap | BloomFilter | None
 
     def passing_rows(self, array: pa.Array) -> Array:
-        """The rows that may match. One with a NULL key may be among them."""
+        """Returns the numbers of the rows that may match. A row with a NULL key may be among them."""
         assert self.members is not None
         return self.members.rows_in(_filter_words(array, self.kind))
 

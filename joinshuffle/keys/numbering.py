@@ -1,4 +1,4 @@
-"""Give each distinct key a number. Joins and aggregates both stand on this."""
+"""Gives each distinct key a number. Both joins and aggregates are built on this."""
 
 from collections.abc import Sequence
 
@@ -12,13 +12,13 @@ from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
 from joinshuffle.keys.key_encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
 from joinshuffle.keys.words import NO_NULLS, is_word, words_of
 
-_TEXT_SEED = 0x5EED  # not 0: the keys of one partition agree in the placement hash's top bits
+_TEXT_SEED = 0x5EED  # The seed is not 0, since the keys of one partition agree in the placement hash's top bits.
 _MAX_LOAD = 0.6
 _NO_ROWS = np.empty(0, np.int32)
 
 
 def gather(source: Array, rows: Array) -> Array:
-    """`source[rows]` for int32 arrays, without NumPy's copy of the row numbers."""
+    """Returns `source[rows]` for int32 arrays, without NumPy's copy of the row numbers."""
     return values(pc.take(row_numbers(source), row_numbers(rows), boundscheck=False), np.int32)
 
 
@@ -36,7 +36,7 @@ class HashTable:
         return self._slots.nbytes + self._arena.nbytes
 
     def insert(self, keys: WordKeys | ByteKeys) -> tuple[Array, Array]:
-        """Each row's number, or -1 if it is invalid; and the row that brought each new key."""
+        """Adds the keys. Returns each row's number (-1 if it is invalid), and the row that brought each new key."""
         if isinstance(keys, ByteKeys):
             hashed = _hashed(keys)
             rows = len(keys.offsets) - 1
@@ -63,7 +63,7 @@ class HashTable:
             hash_tables.rehash(old, self._slots, isinstance(keys, WordKeys))
 
     def find(self, keys: WordKeys | ByteKeys) -> Array:
-        """Each row's number, or -1. What an invalid row gets is arbitrary."""
+        """Returns each row's number, or -1 if its key is absent. An invalid row gets an arbitrary number."""
         if isinstance(keys, ByteKeys):
             ids = empty(len(keys.offsets) - 1, np.int32)
             hash_tables.number_bytes(self._slots, self._arena, 0, 0, -1, _hashed(keys), 0, ids, _NO_ROWS)
@@ -80,8 +80,10 @@ def _hashed(keys: ByteKeys) -> tuple[Array, Array, Array, Array]:
 
 
 class RankTable:
-    """Numbers dense words in their own order, at two bits for each possible word. It is smaller than a hash table,
-    takes one load to search, and turns clustered keys into neighbouring loads."""
+    """Numbers dense words in their own order, at two bits for each possible word.
+
+    It is smaller than a hash table, takes one load to search, and turns clustered keys into neighbouring loads.
+    """
 
     def __init__(self, words: Array, low: int, span: int) -> None:
         self._low = low
@@ -106,7 +108,7 @@ class RankTable:
 
 
 class KeyIndex:
-    """The keys of a join's build side."""
+    """Numbers the distinct keys of a join's build side, and looks up probe keys among them."""
 
     def __init__(self, arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> None:
         self._types = types
@@ -129,7 +131,7 @@ class KeyIndex:
         self._ids = self._with_nulls(ids, keys)
 
     def take_ids(self) -> Array:
-        """The number of each build row, or -1 if it can match nothing. Given once, so that its memory is freed."""
+        """Returns each build row's key number, or -1 if it can match nothing. It works once, to free the memory."""
         ids, self._ids = self._ids, _NO_ROWS
         return ids
 
@@ -138,7 +140,7 @@ class KeyIndex:
         return self._table.nbytes
 
     def find(self, arrays: Sequence[pa.Array]) -> Array:
-        """Each row's number, or -1 if the build side lacks its key."""
+        """Returns each row's key number, or -1 if the build side lacks its key."""
         first = arrays[0]
         if len(arrays) == 1 and pa.types.is_dictionary(first.type) and len(first.dictionary) < len(first):
             ids = row_numbers(self.find([first.dictionary])).take(first.indices)
@@ -174,7 +176,7 @@ class GroupNumbers:
         return self._table.nbytes
 
     def add(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array]:
-        """Each row's group, and the row that brought each new group."""
+        """Adds a batch's keys. Returns each row's group, and the row that brought each new group."""
         codes = self._small_codes(arrays)
         if codes is None:
             return self._insert(arrays)
@@ -184,7 +186,7 @@ class GroupNumbers:
         return gather(ids, local_ids), distinct[firsts]
 
     def _small_codes(self, arrays: Sequence[pa.Array]) -> Array | None:
-        """One word per row, if the batch's keys can take far fewer values than it has rows."""
+        """Returns one word per row if the batch's keys can take far fewer values than it has rows, or else None."""
         columns = [array.indices if pa.types.is_dictionary(array.type) else array for array in arrays]
         if len(arrays) == 1 and columns[0] is arrays[0]:
             return None

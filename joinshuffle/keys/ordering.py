@@ -1,4 +1,4 @@
-"""Sorting as SQL does it: NaN is above every number, -0.0 ties with 0.0, and each key places its own NULLs."""
+"""Sorts as SQL does: NaN is above every number, -0.0 ties with 0.0, and each key places its own NULLs."""
 
 from collections.abc import Sequence
 
@@ -15,14 +15,14 @@ from joinshuffle.plan.expressions import Column, SortKey
 
 
 def _comparable(array: pa.Array) -> pa.Array:
-    """An array that Arrow orders as SQL does."""
+    """Returns an array that Arrow orders as SQL orders the given one."""
     if pa.types.is_floating(array.type):
         return from_values(ordered_words_of(array), pa.int64(), array)
     return array.cast(pa.int8()) if pa.types.is_null(array.type) else decoded(array)
 
 
 def sort_order(batch: Batch, keys: Sequence[SortKey]) -> pa.Array:
-    """Row numbers in sorted order. Rows that tie come in any order."""
+    """Returns the row numbers in sorted order. Rows that tie come in any order."""
     if len(keys) == 1 and (words := _exact_words(batch, keys[0])) is not None:
         return pa.array(np.argsort(words))
     columns: list[tuple[pa.Array, str]] = []
@@ -36,7 +36,7 @@ def sort_order(batch: Batch, keys: Sequence[SortKey]) -> pa.Array:
 
 
 def compare(batch: Batch, bound: Batch, keys: Sequence[SortKey]) -> Array:
-    """For each row -1, 0 or 1, as it sorts before, with or after the one row of `bound`."""
+    """Returns -1, 0 or 1 for each row, as it sorts before, with or after the one row of `bound`."""
     order = np.zeros(batch.rows, np.int8)
     for key in keys:
         ours, theirs = map(_comparable, alike([batch[key.column], bound[key.column]]))
@@ -55,7 +55,7 @@ def search_bytes(ordered: pa.Array, array: pa.Array, side: str) -> Array:
 
 
 def run_starts(batch: Batch, columns: Sequence[Column]) -> Array:
-    """Which rows differ from the row before. NULL equals NULL."""
+    """Returns a mask of the rows that differ from the row before. NULL equals NULL."""
     starts = np.zeros(batch.rows, np.bool_)
     starts[:1] = True
     for column in columns:
@@ -66,7 +66,7 @@ def run_starts(batch: Batch, columns: Sequence[Column]) -> Array:
 
 
 def comparable_words(batch: Batch, keys: Sequence[SortKey]) -> Array:
-    """One word per row, such that the rows of this batch compare as their words do."""
+    """Returns one word per row, such that the rows of this batch compare as their words do."""
     if len(keys) == 1 and (words := _exact_words(batch, keys[0])) is not None:
         return words
     columns, order = [key.column for key in keys], sort_order(batch, keys)
@@ -80,7 +80,7 @@ def _exact_words(batch: Batch, key: SortKey) -> Array | None:
 
 
 def leading_words(batch: Batch, key: SortKey) -> Array | None:
-    """Words such that a row with a smaller word sorts earlier, or None if the key's type has no such words."""
+    """Returns words such that a row with a smaller word sorts earlier, or None if the key's type has none."""
     if not is_word(key.column.type):
         return None
     array = batch[key.column]

@@ -1,4 +1,4 @@
-"""The placement hash, which says what partition a row belongs in. Stored buckets depend on it: it never changes.
+"""Computes the placement hash, which decides a row's partition. Stored buckets depend on it, so it never changes.
 
 A key's hash starts at 0. Each value in turn is hashed with XXH64, seeded with the hash so far; a NULL is skipped.
 A value is hashed in a canonical form, so that equal values of different types agree:
@@ -28,7 +28,7 @@ _SECONDS_PER_DAY = 86_400
 
 
 def row_hashes(arrays: Sequence[pa.Array], types: Sequence[pa.DataType], rows: int, seed: int = 0) -> Array:
-    """uint64 hashes of columns of the types `types`. Any seed but 0 gives a hash unrelated to placement."""
+    """Returns a uint64 hash of each row of the columns. Any seed but 0 gives a hash unrelated to placement."""
     hashes = full(rows, seed, np.uint64)
     for array, kind in zip(arrays, map(stored, types), strict=True):
         valid = validity(array)
@@ -51,14 +51,14 @@ def partitions_of(hashes: Array, partitions: int) -> Array:
 
 
 def grouped(ids: Array, groups: int) -> tuple[Array, Array]:
-    """Row numbers in the order of their ids, with -1 last, and where each id starts among them."""
+    """Returns the row numbers in the order of their ids, with -1 last, and where each id starts among them."""
     starts, order = full(groups + 2, 0, np.int32), empty(len(ids), np.int32)
     pairs.group_rows(ids, starts, order)
     return order, starts
 
 
 def split(batch: Batch, ids: Array, partitions: int) -> Iterator[tuple[int, Batch]]:
-    """Each partition that has rows, with its rows in their order. Rows with id -1 are left out."""
+    """Yields each partition that has rows, with its rows in their order. Rows with id -1 are left out."""
     order, starts = grouped(ids, partitions)
     for partition in np.flatnonzero(np.diff(starts[:-1])).tolist():
         rows = order[starts[partition] : starts[partition + 1]]

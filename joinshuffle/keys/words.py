@@ -1,4 +1,4 @@
-"""Fixed-width values as int64 words. What lies under a NULL is arbitrary."""
+"""Represents fixed-width values as int64 machine words. The word under a NULL is arbitrary."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,22 +12,23 @@ _SIGN = np.int64(-(2**63))
 
 
 def is_wide(kind: pa.DataType) -> bool:
-    """Whether a value may need two words."""
+    """Tells whether a value of this type may need two words."""
     return bool(pa.types.is_decimal(kind := stored(kind)) and kind.precision > 18)
 
 
 def is_word(kind: pa.DataType) -> bool:
+    """Tells whether every value of this type fits one int64 word."""
     return not is_bytes(kind) and not is_wide(kind)
 
 
 def validity(array: pa.Array) -> Array:
-    """As kernels take it: empty if no row is NULL."""
+    """Returns the mask of non-NULL rows as kernels take it: empty if no row is NULL."""
     valid = valid_flags(array)
     return NO_NULLS if valid is None else frozen(valid)
 
 
 def words_of(array: pa.Array) -> Array:
-    """One word per value, equal where SQL calls the values equal. A float's word is its double's bits."""
+    """Returns one word per value, equal where SQL calls the values equal. A float's word is its double's bits."""
     kind = array.type
     if pa.types.is_null(kind):
         return frozen(full(len(array), 0, np.int64))
@@ -47,7 +48,7 @@ def words_of(array: pa.Array) -> Array:
 
 
 def wide_words_of(array: pa.Array) -> tuple[Array, Array]:
-    """The low and high halves of decimals or of integers, as 128-bit two's complement."""
+    """Returns the low and high halves of decimals or of integers, as 128-bit two's complement."""
     high = empty(len(array), np.int64)
     if pa.types.is_decimal(array.type):
         low = empty(len(array), np.int64)
@@ -62,12 +63,12 @@ def wide_words_of(array: pa.Array) -> tuple[Array, Array]:
 
 
 def ordered_words_of(array: pa.Array) -> Array:
-    """Words that sort as SQL sorts the values, with NaN above every number."""
+    """Returns words that sort as SQL sorts the values, with NaN above every number."""
     return frozen(_reordered(words_of(array), array.type))
 
 
 def ordered_blobs_of(array: pa.Array) -> pa.Array:
-    """Decimals as blobs that sort as they do."""
+    """Converts decimals to blobs that sort as the decimals do."""
     low, high = wide_words_of(array)
     big_endian = np.stack([high ^ _SIGN, low], axis=1).astype(">i8")
     buffers = [None, pa.py_buffer(np.arange(len(array) + 1) * 16), pa.py_buffer(big_endian)]
@@ -75,7 +76,7 @@ def ordered_blobs_of(array: pa.Array) -> pa.Array:
 
 
 def from_ordered_words(words: Array, kind: pa.DataType) -> pa.Array:
-    """The inverse of `ordered_words_of`."""
+    """Converts the words of `ordered_words_of` back to values of the type `kind`."""
     words = _reordered(words, kind)
     if pa.types.is_null(kind):
         return pa.nulls(len(words))

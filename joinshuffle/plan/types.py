@@ -1,4 +1,4 @@
-"""The engine's types: Arrow types, less the differences that are only storage.
+"""Defines the engine's types, which are Arrow's without the differences that concern only storage.
 
 An array in a batch has an *engine type*. A column or an expression has a *logical type*, which is the same except where
 values mean more than their storage says. A `LogicalType` then stands in that place, and no function takes it for
@@ -29,7 +29,7 @@ MOMENTS = pa.struct({"count": BIGINT, "mean": DOUBLE, "squared_deviations": DOUB
 
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
-# The names of extension types. Arrow has none for the first two, which are Parquet's.
+# These are names of extension types. Arrow has none for the first two, which are Parquet's.
 UTC_TIME_NAME = "parquet.utc_time"
 BSON_NAME = "parquet.bson"
 VARIANT_NAME = "arrow.parquet.variant"
@@ -38,7 +38,7 @@ _NAME, _PARAMETERS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 
 
 def engine_type(declared: pa.DataType) -> pa.DataType:
-    """The type of the arrays that the engine holds for a column that a table declares as `declared`."""
+    """Returns the type of the arrays that the engine holds for a column that a table declares as `declared`."""
     kind = pa.types
     if kind.is_dictionary(declared) or kind.is_run_end_encoded(declared):
         return engine_type(declared.value_type)
@@ -64,7 +64,7 @@ def engine_type(declared: pa.DataType) -> pa.DataType:
 
 
 def _nested(declared: pa.DataType, convert: Callable[[pa.Field], pa.Field]) -> pa.DataType:
-    """A nested type in the engine's layout, with its fields converted."""
+    """Returns a nested type in the engine's layout, with `convert` applied to its fields."""
     if pa.types.is_struct(declared):
         return pa.struct(map(convert, declared))
     if pa.types.is_map(declared):
@@ -76,7 +76,7 @@ def _nested(declared: pa.DataType, convert: Callable[[pa.Field], pa.Field]) -> p
 
 
 class LogicalType(pa.ExtensionType):  # type: ignore[misc]
-    """An Arrow extension type, whether or not this process has its class. It never leaves the plan.
+    """Stands for an Arrow extension type, whether or not this process has its class. It never leaves the plan.
 
     Two are equal if their names, parameters and values' types are. `declared` is how a result presents it.
     """
@@ -86,7 +86,8 @@ class LogicalType(pa.ExtensionType):  # type: ignore[misc]
         kind, metadata = declared.type, declared.metadata or {}
         if isinstance(kind, pa.BaseExtensionType):
             self.name, values = kind.extension_name, kind.storage_type
-            is_python = isinstance(kind, pa.ExtensionType)  # Arrow's own types show their parameters only in their text
+            # Arrow's own types show their parameters only in their text.
+            is_python = isinstance(kind, pa.ExtensionType)
             shown = str(kind).removeprefix(f"extension<{self.name}").removesuffix(">")
             self.parameters = kind.__arrow_ext_serialize__() if is_python else shown.encode()
         else:
@@ -96,7 +97,10 @@ class LogicalType(pa.ExtensionType):  # type: ignore[misc]
         super().__init__(engine_type(values), "joinshuffle.logical")
 
     def __arrow_ext_serialize__(self) -> bytes:
-        """Arrow rebuilds a type from this, in a task or inside a nested type. A user's class may be a local one."""
+        """Returns the bytes from which Arrow rebuilds the type, in a task or inside a nested type.
+
+        It uses cloudpickle, since a user's class may be a local one.
+        """
         return bytes(cloudpickle.dumps(self.declared))
 
     @classmethod
@@ -114,17 +118,17 @@ class LogicalType(pa.ExtensionType):  # type: ignore[misc]
 
 
 def tagged(field: pa.Field, name: str, parameters: str = "") -> pa.Field:
-    """The field as one of an extension type that has no class, in the way that Arrow records those."""
+    """Marks the field as having an extension type that has no class, in the metadata that Arrow uses for those."""
     return field.with_metadata({_NAME: name, _PARAMETERS: parameters})
 
 
 def tag_of(field: pa.Field) -> bytes | None:
-    """The name of the field's extension type, if only its metadata tells."""
+    """Returns the name of the extension type that the field's metadata records, or None."""
     return (field.metadata or {}).get(_NAME) or None
 
 
 def bare_field(field: pa.Field) -> pa.Field:
-    """Its name and type, and the metadata that is part of its type."""
+    """Returns the field with only its name, its type, and the metadata that is part of its type."""
     kept = (
         {key: value for key, value in field.metadata.items() if key in (_NAME, _PARAMETERS)} if tag_of(field) else None
     )
@@ -132,7 +136,7 @@ def bare_field(field: pa.Field) -> pa.Field:
 
 
 def logical_type(declared: pa.Field | pa.DataType) -> pa.DataType:
-    """The type of a column that a table declares so."""
+    """Returns the logical type of a column that a table declares as `declared`."""
     field = declared if isinstance(declared, pa.Field) else pa.field("", declared)
     kind = field.type
     if isinstance(kind, LogicalType):
@@ -147,14 +151,14 @@ def logical_type(declared: pa.Field | pa.DataType) -> pa.DataType:
 
 
 def stored(kind: pa.DataType) -> pa.DataType:
-    """The engine type of the arrays that hold values of a logical type."""
+    """Returns the engine type of the arrays that hold values of a logical type."""
     if isinstance(kind, LogicalType):
         return kind.storage_type
     return engine_type(kind) if kind.num_fields else kind
 
 
 def result_field(name: str, kind: pa.DataType) -> pa.Field:
-    """How values of a logical type leave the engine."""
+    """Returns the field that presents values of a logical type in a result."""
     if isinstance(kind, LogicalType):
         return kind.declared.with_name(name)
     if pa.types.is_nested(kind):
@@ -183,23 +187,23 @@ def is_utc_time(kind: pa.DataType) -> bool:
 
 
 def is_ordered(declared: pa.DataType) -> bool:
-    """Whether it is the type of an ordered categorical."""
+    """Tells whether it is the type of an ordered categorical."""
     return bool(pa.types.is_dictionary(declared) and declared.ordered)
 
 
 def is_bytes(kind: pa.DataType) -> bool:
-    """Whether the values are stored as text or as blobs."""
+    """Tells whether the values are stored as text or as blobs."""
     return stored(kind) in (TEXT, BLOB)
 
 
 def is_numeric(kind: pa.DataType) -> bool:
-    """Also the decimals that the engine only carries."""
+    """Tells whether it is a type of number, including the decimals that the engine carries but cannot compute with."""
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
 def is_comparable(kind: pa.DataType) -> bool:
-    """Whether values of this type can be keys: of a join, a group or a sort."""
-    if isinstance(kind, LogicalType):  # these are equal, and in order, exactly when their storage is
+    """Tells whether values of this type can be keys of a join, a group or a sort."""
+    if isinstance(kind, LogicalType):  # These types compare and sort exactly as their storage does.
         return kind == UUID or is_period(kind) or is_utc_time(kind)
     if pa.types.is_decimal(kind):
         return pa.types.is_decimal128(kind) and bool(0 <= kind.scale <= kind.precision)
@@ -232,11 +236,11 @@ _LOGICAL_NAMES = {
     VARIANT_NAME: "VARIANT",
     GEOMETRY_NAME: "GEOMETRY",
 }
-_SHOWN_PARAMETERS = 80  # characters; a geometry's may be pages long
+_SHOWN_PARAMETERS = 80  # Parameters are cut to this many characters, since a geometry's may be pages long.
 
 
 def sql_name(kind: pa.DataType) -> str:
-    """The type as a user would write it in a CAST, or else as its library calls it."""
+    """Returns the type's name as a user would write it in a CAST, or else as its library calls it."""
     if is_period(kind):
         return f"period[{frequency_of(kind)}]"
     if isinstance(kind, LogicalType):

@@ -1,4 +1,4 @@
-"""Aggregate functions. `aggregate_table` lists the families, and each family's file has all that there is to it.
+"""Implements the aggregate functions, one file for each family. `aggregate_table` lists the families.
 
 An *aggregate* is what SQL calls, such as AVG. It is written in terms of *measures*, such as a sum and a count, which
 the Aggregate node computes. `definitions` says what each must declare.

@@ -1,4 +1,4 @@
-"""The base of all accumulators."""
+"""Defines the base class of all accumulators."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from joinshuffle.kernels.compiler import Array, frozen, full, grown
 
 
 class Accumulator(ABC):
-    """One running value for each group. NULLs are skipped, and a group that has nothing else gives NULL."""
+    """Keeps one running value for each group. It skips NULLs, and gives NULL for a group that has nothing else."""
 
     def __init__(self) -> None:
         self._groups = 0
-        self._seen: Array | None = None  # which groups have a value; None until there is a NULL
+        self._seen: Array | None = None  # This marks the groups that have a value. It is None until a NULL is met.
 
     def add(self, ids: Array, groups: int, array: pa.Array) -> None:
-        """`groups` is how many there are so far."""
+        """Adds each value to the group that `ids` gives for its row. `groups` is the number of groups so far."""
         if array.null_count and self._seen is None:
             self._seen = full(self._groups, True, np.bool_)
         if (valid := valid_flags(array)) is not None:
@@ -45,7 +45,7 @@ class Accumulator(ABC):
 
     @abstractmethod
     def _add(self, ids: Array, array: pa.Array) -> None:
-        """No value is NULL."""
+        """Adds values, none of which is NULL, to their groups."""
 
     @abstractmethod
     def _result(self) -> pa.Array: ...

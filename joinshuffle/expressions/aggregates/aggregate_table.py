@@ -1,4 +1,4 @@
-"""The one table of aggregates and of the measures that they are computed from."""
+"""Lists all aggregates, and the measures that they are computed from."""
 
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.aggregates import counting, min_max, summing, variance

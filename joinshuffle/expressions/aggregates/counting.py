@@ -1,4 +1,4 @@
-"""COUNT, and AVG, which divides a sum by one. The `count` measure gives BIGINT."""
+"""Implements COUNT, and AVG, which divides a sum by a count. The `count` measure gives BIGINT."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ class Count(Accumulator):
         self._counts = empty(0, np.int64)
 
     def add(self, ids: Array, groups: int, array: pa.Array) -> None:
-        """With `array` None, counts rows."""
+        """Counts each group's values that are not NULL, or its rows if `array` is None."""
         valid = None if array is None else valid_flags(array)
         self._groups = groups
         self._add(ids if valid is None else frozen(ids[valid]), array)
@@ -44,7 +44,7 @@ class Count(Accumulator):
 
 
 def count_of(use: AggregateCall, values: Sequence[Expr]) -> Expr:
-    """The number of rows in which the value, if there is one, is not NULL."""
+    """Returns an expression that counts the rows where the value is not NULL, or all rows if there is no value."""
     counts_rows = not use.distinct and all(isinstance(value, Literal) and value.scalar.is_valid for value in values)
     return use.block.measure("count", () if counts_rows else values, types.BIGINT, use.distinct)
 

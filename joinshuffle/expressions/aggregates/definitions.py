@@ -1,4 +1,4 @@
-"""What a family of aggregates declares, and what it is given to bind a call with."""
+"""Defines what a family of aggregates declares, and what it is given to bind a call with."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,18 +14,18 @@ from joinshuffle.plan.expressions import Column, Expr
 
 
 class Measures(Protocol):
-    """The query block in which an aggregate is bound."""
+    """Describes the query block in which an aggregate is bound."""
 
     def measure(self, function: str, arguments: Sequence[Expr], kind: pa.DataType, distinct: bool = False) -> Column:
-        """The column, of type `kind`, that has this measure for each group."""
+        """Returns the column, of type `kind`, that has this measure for each group."""
 
     def ranked(self, value: Expr, use: str, *, any_order: bool = False) -> tuple[Expr, Callable[[Expr], Expr]]:
-        """A stand-in whose stored order is the SQL order of `value`, and the function that turns it back."""
+        """Returns an expression whose stored order is the SQL order of `value`, and a function that undoes it."""
 
 
 @dataclass(frozen=True)
 class AggregateCall:
-    """One use of an aggregate. Its arguments are NULL in the rows that its FILTER leaves out."""
+    """Describes one use of an aggregate. Its arguments are NULL in the rows that its FILTER leaves out."""
 
     name: str
     arguments: Sequence[Expr]
@@ -33,7 +33,7 @@ class AggregateCall:
     block: Measures
 
     def condition(self) -> Expr:
-        """The only argument, which must be a BOOLEAN."""
+        """Returns the only argument, which must be a BOOLEAN."""
         (value,) = self.arguments
         if value.type not in (types.BOOLEAN, types.NULL):
             raise Error(f"{self.name.upper()} needs a BOOLEAN, but {render(value)} is {types.sql_name(value.type)}")
@@ -42,20 +42,21 @@ class AggregateCall:
 
 @dataclass(frozen=True)
 class AggregateFunction:
-    bind: Callable[[AggregateCall], Expr]  # checks the types, and gives the result in terms of measures
+    bind: Callable[[AggregateCall], Expr]  # This checks the types, and gives the result in terms of measures.
     arity: int = 1
-    counts: bool = False  # it only asks whether its argument is NULL, and without one it counts rows
-    unsupported_arity: int | None = None  # of a form that SQL has, and that is not implemented
+    counts: bool = False  # If true, it only asks whether its argument is NULL, and without one it counts rows.
+    unsupported_arity: int | None = None  # SQL has a form with this many arguments, which is not implemented.
 
 
 @dataclass(frozen=True)
 class MeasureFunction:
-    """A measure's value is also its partial state. Only its rounding may depend on the order of the rows.
+    """Declares how a measure is computed and merged.
 
-    With several arguments, its accumulator is given a struct of them, which is NULL where any of them is.
+    A measure's value is also its partial state. Only its rounding may depend on the order of the rows. With several
+    arguments, its accumulator is given a struct of them, which is NULL where any of them is.
     """
 
-    accumulator: Callable[[pa.DataType], Accumulator]  # is given the stored type of the result
-    merged_by: str  # the measure that makes one result, of the same type, out of partial ones
-    is_count: bool  # it gives 0 for no rows, where the others give NULL
-    width: float | None = None  # the bytes of a result, if not those of its first argument
+    accumulator: Callable[[pa.DataType], Accumulator]  # It is given the stored type of the result.
+    merged_by: str  # This names the measure that merges partial results into one of the same type.
+    is_count: bool  # A count gives 0 for no rows, where other measures give NULL.
+    width: float | None = None  # This is a result's size in bytes, if not that of the first argument.

@@ -1,4 +1,4 @@
-"""MIN, MAX and the aggregates that come down to them. Their measures take any comparable type, and give it."""
+"""Implements MIN, MAX and the aggregates that reduce to them. Their measures take any comparable type, and give it."""
 
 from functools import partial
 
@@ -28,7 +28,7 @@ from joinshuffle.plan.types import is_bytes
 
 
 class WordExtreme(Accumulator):
-    """MIN or MAX of values that are one word. The least word is the complement of the largest complement."""
+    """Computes MIN or MAX of values that fit one 64-bit word. MIN is the complement of the largest complement."""
 
     def __init__(self, kind: pa.DataType, largest: bool) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class WordExtreme(Accumulator):
 
 
 class BytesExtreme(Accumulator):
-    """MIN or MAX of text, blobs and wide decimals. Rivals pile up, and are now and then cut to one per group."""
+    """Computes MIN or MAX of text, blobs and wide decimals. It collects candidates, and prunes to one per group."""
 
     def __init__(self, kind: pa.DataType, largest: bool) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class BytesExtreme(Accumulator):
 
 
 def _extreme(function: str, use: AggregateCall, value: Expr, any_order: bool = False) -> Expr:
-    """DISTINCT cannot change an extreme, so it is left out."""
+    """Binds a MIN or MAX measure of `value`. DISTINCT cannot change an extreme, so it is left out."""
     ranked, restore = use.block.ranked(value, f"{use.name.upper()} of", any_order=any_order)
     return restore(use.block.measure(function, [ranked], ranked.type))
 

@@ -1,4 +1,4 @@
-"""SUM and COUNT_IF.
+"""Implements SUM and COUNT_IF.
 
 The `sum` measure takes DOUBLE and gives DOUBLE, or takes an integer or a decimal and gives DECIMAL(38, its scale).
 """
@@ -35,7 +35,7 @@ class PlainSum(Accumulator):
 
     def _add(self, ids: Array, array: pa.Array) -> None:
         self._sums = grown(self._sums, self._groups)
-        if self._groups == 1:  # a running total in memory would make each addition wait for the last
+        if self._groups == 1:  # A running total in memory would make each addition wait for the last.
             with np.errstate(all="ignore"):
                 self._sums[0] += values(array, self._sums.dtype).sum()
         else:
@@ -82,7 +82,7 @@ class ExactSum(Accumulator):
 
 
 def summand(name: str, value: Expr) -> tuple[Expr, pa.DataType]:
-    """The value as the sum measure takes it, and the type of the sum."""
+    """Returns the value as the `sum` measure takes it, and the type of the sum."""
     kind = value.type
     if pa.types.is_floating(kind):
         return cast(value, types.DOUBLE), types.DOUBLE

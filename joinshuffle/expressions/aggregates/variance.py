@@ -1,4 +1,4 @@
-"""Variances and standard deviations. The `moments` measure takes DOUBLE and gives `types.MOMENTS`."""
+"""Implements variances and standard deviations. The `moments` measure takes DOUBLE and gives `types.MOMENTS`."""
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from joinshuffle.plan.types import MOMENTS
 
 
 class Moments(Accumulator):
-    """Count, mean and the sum of squared deviations, which unlike a sum of squares keeps its digits."""
+    """Keeps the count, the mean and the sum of squared deviations, which unlike a sum of squares stays precise."""
 
     def __init__(self) -> None:
         super().__init__()

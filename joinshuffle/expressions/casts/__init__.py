@@ -1,4 +1,4 @@
-"""Converting between types, as a CAST asks or as an operator needs.
+"""Converts between types, as a CAST asks or as an operator needs.
 
 It may import `values` and `rendering`.
 """

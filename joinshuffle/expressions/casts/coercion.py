@@ -1,4 +1,4 @@
-"""Implicit casts: the type in which values of different types meet."""
+"""Chooses the common type of values of different types, and adds the implicit casts to it."""
 
 import functools
 import math
@@ -52,7 +52,7 @@ FLOAT = pa.float32()
 
 
 def common_type(*types: pa.DataType) -> pa.DataType:
-    """The type of a CASE, COALESCE or UNION over values of these types."""
+    """Returns the type of a CASE, COALESCE or UNION over values of these types."""
     return functools.reduce(_common_pair, dict.fromkeys(types), NULL)
 
 
@@ -74,13 +74,13 @@ def _common_pair(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     if same_family(first, second):
         return INTERVAL if INTERVAL in (first, second) else max(first, second, key=scale)
     times = [stored(kind) if is_utc_time(kind) else kind for kind in (first, second)]
-    if all(map(pa.types.is_time, times)):  # UTC is the session's time zone
+    if all(map(pa.types.is_time, times)):  # UTC is the session's time zone.
         return max(times, key=scale)
     raise _mismatch(first, second)
 
 
 def _mismatch(first: pa.DataType, second: pa.DataType) -> Error:
-    """It advises only casts that exist."""
+    """Returns the error for two types that have no common type. It advises only casts that exist."""
     problem = f"Cannot compare or combine {sql_name(first)} and {sql_name(second)}"
     if pa.types.is_nested(first) and pa.types.is_nested(second):
         return UnsupportedError(f"{problem}: casts between nested types are not supported")
@@ -88,7 +88,7 @@ def _mismatch(first: pa.DataType, second: pa.DataType) -> Error:
     if TEXT in (first, second):
         other = second if first == TEXT else first
         if can_write_cast(TEXT, other):
-            name = "TIMESTAMP_NS" if other == pa.timestamp("ns") else sql_name(other)  # TIMESTAMP would round
+            name = "TIMESTAMP_NS" if other == pa.timestamp("ns") else sql_name(other)  # TIMESTAMP would round.
             advice.append(f"CAST(... AS {name}) on the text")
         if can_write_cast(other, TEXT):
             advice.append("CAST(... AS VARCHAR) on the other side")
@@ -109,7 +109,7 @@ def _common_instant(first: pa.DataType, second: pa.DataType) -> pa.DataType:
 
 
 def unify(expressions: Sequence[Expr]) -> list[Expr]:
-    """Cast to the common type. Text literals, and integer literals that fit, take the type of the others."""
+    """Casts expressions to their common type. Text literals, and integer literals that fit, take the others' type."""
     adapted = adapt_literals(expressions)
     return cast_all(adapted, common_type(*(expression.type for expression in adapted)))
 
@@ -127,7 +127,7 @@ def implicit_cast(expression: Expr, kind: pa.DataType) -> Expr:
 
 
 def adapt_literals(expressions: Sequence[Expr]) -> list[Expr]:
-    """Give literals that were written with no type the type of the other expressions."""
+    """Gives literals that were written with no type the type of the other expressions."""
     texts = [is_text_literal(expression) for expression in expressions]
     integers = [written_integer(expression) for expression in expressions]
     written = list(zip(expressions, texts, integers, strict=True))
@@ -155,14 +155,17 @@ def _read_as(text: Expr, kind: pa.DataType) -> Expr:
 
 
 def comparable(expressions: Sequence[Expr]) -> list[Expr]:
-    """Cast to one type in which they compare by value. Literals give way to columns, which keeps columns prunable."""
+    """Casts expressions to one type in which they compare by value.
+
+    A literal takes the column's type where it can, so that a scan can still prune by that column.
+    """
     adapted = adapt_literals(expressions)
     types = list(dict.fromkeys(expression.type for expression in adapted if expression.type != NULL))
     kind = common_type(*types)
     if kind == FLOAT and any(is_whole(other) for other in types):
         kind = DOUBLE
     elif kind == INTERVAL or ((is_instant(kind) or is_span(kind)) and not _same_unit(types)):
-        kind = seconds_type(*types)  # the finer unit does not reach as far as the coarser one
+        kind = seconds_type(*types)  # The finer unit does not reach as far as the coarser one.
     if not is_comparable(kind):
         advice = ": to compare their text, write CAST(... AS VARCHAR)" if to_text.can_spell(kind) else ""
         raise UnsupportedError(f"Comparing values of type {sql_name(kind)} is not supported{advice}")
@@ -179,7 +182,7 @@ def _same_unit(types: Sequence[pa.DataType]) -> bool:
 
 
 def _giving_way(expression: Expr, own: pa.DataType, common: pa.DataType) -> Expr | None:
-    """A literal in the column's `own` type, if comparing there gives the same answers as in the `common` type."""
+    """Converts a literal to the column's `own` type, or returns None if it would not compare as in `common`."""
     if not isinstance(expression, Literal) or expression.type == own:
         return expression
     if not expression.scalar.is_valid:
@@ -198,7 +201,10 @@ def _giving_way(expression: Expr, own: pa.DataType, common: pa.DataType) -> Expr
 
 
 def _same_value(scalar: pa.Scalar, kind: pa.DataType) -> pa.Scalar | None:
-    """Quicker than a cast, which matters in a long IN list."""
+    """Returns the same value in the type `kind`, or None.
+
+    It is quicker than a cast, which matters in a long IN list.
+    """
     if scalar.is_valid and is_counted(kind) and same_family(scalar.type, kind):
         return from_exact(exact_value(scalar), kind)
     if scalar.is_valid and kind == DOUBLE and is_exact(scalar.type):

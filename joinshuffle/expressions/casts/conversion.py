@@ -1,4 +1,4 @@
-"""CAST and TRY_CAST. A conversion gives NULL for a value that it cannot convert, and CAST makes an error of that."""
+"""Implements CAST and TRY_CAST. A conversion gives NULL for a value that it cannot convert, and CAST then raises."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -50,11 +50,12 @@ from joinshuffle.plan.types import (
     stored,
 )
 
-Conversion = Callable[[pa.Array, pa.DataType, pa.DataType], pa.Array]  # of an array, from a type, to a type
+# It takes an array, its type and the target type.
+Conversion = Callable[[pa.Array, pa.DataType, pa.DataType], pa.Array]
 
 
 def cast(expression: Expr, type: pa.DataType, safe: bool = False) -> Expr:
-    """CAST, or TRY_CAST if `safe`."""
+    """Builds a CAST, or a TRY_CAST if `safe`."""
     source, target = expression.type, logical_type(type)
     if isinstance(expression, Literal) and not expression.scalar.is_valid:
         return TypedLiteral.of(pa.scalar(None, stored(target)), target)
@@ -64,13 +65,13 @@ def cast(expression: Expr, type: pa.DataType, safe: bool = False) -> Expr:
     _conversion(source, target)
     call = Call("try_cast" if safe else "cast", (expression,), target)
     if isinstance(expression, Literal):
-        with contextlib.suppress(Error):  # a CASE may guard it
+        with contextlib.suppress(Error):  # A cast that fails stays a call, since a CASE may guard it.
             return TypedLiteral.of(plain(run(call, [pa.repeat(expression.scalar, 1)]), target)[0], target)
     return call
 
 
 def to_hugeint(expression: Expr, safe: bool = False) -> Expr:
-    """HUGEINT is held as a decimal, but a float is rounded to it as to any integer: halves go to the even side."""
+    """Builds a cast to HUGEINT. That is held as a decimal, but a float rounds to it as to any integer: half to even."""
     is_float = pa.types.is_floating(expression.type)
     return cast(Call("round_even", (expression,), expression.type) if is_float else expression, HUGEINT, safe)
 
@@ -93,7 +94,7 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
 def can_fail(call: Call) -> bool:
     source, target = call.args[0].type, call.type
     if TEXT in (source, target) and (is_instant(source) or is_instant(target)):
-        return True  # even TRY_CAST refuses some spellings
+        return True  # Even TRY_CAST refuses some spellings.
     if source == TEXT:
         return call.name == "cast" or target == INTERVAL or pa.types.is_time(target)
     if call.name == "try_cast" or source in (NULL, UUID) or target in (TEXT, BOOLEAN, DOUBLE):
@@ -106,7 +107,7 @@ def can_fail(call: Call) -> bool:
 
 
 def can_write_cast(source: pa.DataType, target: pa.DataType) -> bool:
-    """Whether an error may advise it: the cast exists, and SQL has a name for the target."""
+    """Tells whether an error may advise this cast: it exists, and SQL has a name for the target."""
     try:
         _conversion(source, target)
     except UnsupportedError:
@@ -146,7 +147,10 @@ def _conversion(source: pa.DataType, target: pa.DataType) -> Conversion:
 
 
 def seconds_type(*kinds: pa.DataType) -> pa.DataType:
-    """The decimal that holds, in seconds, every value of these temporal types. Never one that passes for an integer."""
+    """Returns the decimal type that holds, in seconds, every value of these temporal types.
+
+    Its scale is at least 3, so that it is never taken for an integer type.
+    """
     return pa.decimal128(MAX_PRECISION, max(3, *(scale(kind) for kind in kinds)))
 
 

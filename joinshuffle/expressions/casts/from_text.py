@@ -1,4 +1,4 @@
-"""Casts from text. Text that does not spell a value of the type gives NULL.
+"""Implements casts from text. Text that does not spell a value of the type gives NULL.
 
 Arrow reads the usual spelling of each type. The others that DuckDB accepts, such as `1_000` or `2020/1/2`, are read in
 Python, once for each distinct text.
@@ -80,7 +80,7 @@ def parse(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _spellings(kind: pa.DataType) -> tuple[str | None, Callable[[str, pa.DataType], object]]:
-    """A pattern for what Arrow reads as DuckDB does, and a reader of everything else."""
+    """Returns a pattern for the spellings that Arrow reads as DuckDB does, and a function that reads all others."""
     if pa.types.is_integer(kind):
         return r"-?\d{1,20}", _read_exact
     if pa.types.is_decimal(kind):
@@ -180,7 +180,7 @@ def _days(match: re.Match[str]) -> int | None:
 
 
 def _seconds(match: re.Match[str], digits: int) -> Fraction | None:
-    """Since midnight, with the fraction cut after so many digits."""
+    """Returns the seconds since midnight, cut after `digits` decimal places, or None if there is no such time."""
     hour, minute, second = (int(match[name] or 0) for name in ("hour", "minute", "second"))
     seconds = hour * 3600 + minute * 60 + second + Fraction(f"0.{(match['fraction'] or '')[:digits]}")
     return seconds if minute < 60 and second < 60 and seconds <= DAY_SECONDS else None

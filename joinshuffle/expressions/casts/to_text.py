@@ -1,4 +1,4 @@
-"""Casts to text, in DuckDB's spelling."""
+"""Implements casts to text, in DuckDB's spelling."""
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +53,7 @@ def _joined(*parts: pa.Array | str) -> pa.Array:
 
 
 def _decimal(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """From the unscaled digits, since Arrow writes small decimals with an exponent."""
+    """Formats decimals from their unscaled digits, since Arrow writes small decimals with an exponent."""
     signed = decimals.as_whole(array).cast(TEXT)
     if not kind.scale:
         return signed

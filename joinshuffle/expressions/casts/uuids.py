@@ -1,4 +1,4 @@
-"""Casts of UUIDs, which are stored as blobs of 16 bytes. What is no UUID gives NULL."""
+"""Implements casts of UUIDs, which are stored as blobs of 16 bytes. A value that is not a UUID gives NULL."""
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +37,7 @@ def _joined(array: pa.Array) -> bytes:
 
 
 def _spread(rows: Array, over: pa.Array) -> pa.Array:
-    """The rows of a matrix of bytes as blobs, one in each place where `over` is not NULL."""
+    """Returns the rows of a matrix of bytes as blobs, one in each place where `over` is not NULL."""
     blobs = from_values(np.ascontiguousarray(rows).ravel(), pa.binary(rows.shape[1])).cast(BLOB)
     if (valid := valid_flags(over)) is None:
         return blobs

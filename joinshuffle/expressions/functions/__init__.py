@@ -1,4 +1,4 @@
-"""The scalar functions and operators. `function_table` lists them all, and the folders implement them by kind.
+"""Implements the scalar functions and operators, in folders by kind. `function_table` lists them all.
 
 They may import `casts` and `values`.
 """

@@ -1,4 +1,4 @@
-"""Turn the values of an ordered categorical into their positions among its categories, and back."""
+"""Turns the values of an ordered categorical into their positions among its categories, and back."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from joinshuffle.plan.types import INTEGER, is_comparable, is_period, sql_name
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Categories(Literal):
-    """A column's categories, as the last argument of these functions. Its scalar is a digest that tells lists apart."""
+    """Passes a column's categories as a call's last argument. Its scalar is a digest that tells lists apart."""
 
     column: Column
 
@@ -29,7 +29,7 @@ class Categories(Literal):
 
 
 def column_of(call: Call) -> Column:
-    """The column whose categories the call uses."""
+    """Returns the column whose categories the call uses."""
     categories = call.args[-1]
     assert isinstance(categories, Categories)
     return categories.column
@@ -56,7 +56,7 @@ def run_at(call: Call, args: Sequence[Value]) -> pa.Array:
 
 
 def bind_by_value(name: str, args: Sequence[Expr]) -> Expr:
-    """The same values, without the order of their categories."""
+    """Builds a call that gives the same values, without the order of their categories."""
     return Call(name, tuple(args), args[0].type)
 
 

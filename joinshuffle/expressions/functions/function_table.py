@@ -1,4 +1,4 @@
-"""The table of functions and operators."""
+"""Lists every scalar function and operator."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,9 @@ Runner = Callable[[Call, Sequence[Value]], pa.Array]
 
 @dataclass(frozen=True)
 class Function:
-    """`bind` checks and casts the arguments. It may answer with another function, and then needs no implementation.
+    """Declares how a scalar function is bound and computed.
+
+    `bind` checks and casts the arguments. It may return a call of another function, and then needs no implementation.
 
     `run` gets the arguments' values, none a dictionary and at least one an array with rows; if the function is strict,
     no constant among them is NULL. It may raise OverflowError and ZeroDivisionError. A function that must not
@@ -35,9 +37,9 @@ class Function:
     bind: Callable[[str, Sequence[Expr]], Expr]
     run: Runner | None = None
     steer: Callable[[Call, Scope], Value] | None = None
-    strict: bool = True  # NULL if any argument is NULL
+    strict: bool = True  # A strict function gives NULL if any argument is NULL.
     can_fail: Callable[[Call], bool] = lambda call: False
-    costly: bool = False  # dearer than copying its arguments
+    costly: bool = False  # A costly function takes longer than copying its arguments.
 
 
 def _always(call: Call) -> bool:
@@ -55,7 +57,7 @@ def _text(
     optional: int = 0,
     can_fail: Callable[[Call], bool] = lambda call: False,
 ) -> Function:
-    """A function of text and of other parameters, the last few of which may be optional."""
+    """Declares a function of text and of other parameters, of which the last `optional` may be left out."""
     most = 1 + len(others)
     return Function((most - optional, most), takes(TEXT, *others, gives=gives), run, can_fail=can_fail, costly=True)
 
@@ -148,7 +150,7 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(
         ("hashamp", "hashbakamp"), Function((1, MANY), hashing.bind_amp, hashing.run_amp, can_fail=_always)
     ),
-    # The planner's own
+    # The planner's internal functions
     "single_row": Function(
         (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=_always
     ),

@@ -1,4 +1,4 @@
-"""Teradata's hashing functions, computed by the code that places rows.
+"""Implements Teradata's hashing functions with the code that assigns rows to partitions.
 
 The binder gives HASHAMP and HASHBAKAMP the number of partitions as their first argument.
 """

@@ -1,4 +1,4 @@
-"""Functions that only the planner writes."""
+"""Implements the functions that only the planner calls."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from joinshuffle.plan.types import BIGINT
 
 
 def bind_single_row(name: str, args: Sequence[Expr]) -> Expr:
-    """A scalar subquery's value, given with the number of rows that the subquery had."""
+    """Binds a scalar subquery's value and row count to a call that fails if there was more than one row."""
     value, count = args
     return Call(name, (value, *converted(name, [count], [BIGINT])), value.type)
 

@@ -1,4 +1,4 @@
-"""Binding the functions whose parameters have fixed types."""
+"""Binds the functions whose parameters have fixed types."""
 
 from collections.abc import Callable, Sequence
 
@@ -22,7 +22,7 @@ def takes(*parameters: pa.DataType, gives: pa.DataType) -> Binder:
 
 
 def converted(name: str, args: Sequence[Expr], parameters: Sequence[pa.DataType]) -> tuple[Expr, ...]:
-    """The arguments in the types of their parameters, of which the last may be left out."""
+    """Casts the arguments to the types of their parameters. Trailing parameters may have no argument."""
     pairs = list(zip(args, parameters, strict=False))
     for position, (arg, kind) in enumerate(pairs, 1):
         if not _accepts(kind, arg):
@@ -38,7 +38,7 @@ def _accepts(kind: pa.DataType, arg: Expr) -> bool:
 
 
 def constant_text(arg: Expr, role: str) -> str | None:
-    """The value of an argument that cannot vary from row to row. None for NULL."""
+    """Returns the text of an argument that must be a constant, or None for NULL."""
     if not isinstance(arg, Literal) or arg.type not in (TEXT, NULL):
         raise UnsupportedError(f"The {role} must be a text constant, not {render(arg)}")
     return str(arg.scalar.as_py()) if arg.scalar.is_valid else None

@@ -1,4 +1,4 @@
-"""Exact decimal arithmetic: on unscaled int64 while that holds the values, and otherwise in 256 bits."""
+"""Implements exact decimal arithmetic: on unscaled int64 while that holds the values, and otherwise in 256 bits."""
 
 import contextlib
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from joinshuffle.expressions.values.remainders import remainder
 from joinshuffle.expressions.values.vectors import Value, as_arrays, only_where
 from joinshuffle.plan.types import BIGINT, DOUBLE, HUGEINT, TEXT
 
-_NARROW_DIGITS = 18  # that always fit int64
+_NARROW_DIGITS = 18  # This many digits always fit int64.
 _WIDE_DIGITS = 76
 # Arrow derives a result's precision from its operands' and refuses more than 76, but never looks at the values.
 # The product of two 38-digit numbers does fit, so operands declare a single digit.
@@ -24,7 +24,7 @@ _UNCHECKED = {"+": pc.add, "-": pc.subtract, "*": pc.multiply, "%": remainder}
 
 
 def narrow(value: Value) -> Value:
-    """Unscaled int64 if it fits."""
+    """Returns decimals as unscaled int64 if they fit, and otherwise as they are."""
     if isinstance(value, pa.Array):
         return narrowed(value)
     if not value.is_valid:
@@ -35,7 +35,7 @@ def narrow(value: Value) -> Value:
 
 
 def aligned(operands: Sequence[Value], kind: pa.DataType) -> list[Value]:
-    """Decimals of one type in one encoding."""
+    """Converts decimals of one type to the same encoding."""
     narrow_operands = [narrow(operand) for operand in operands]
     if all(operand.type == BIGINT for operand in narrow_operands):
         return narrow_operands
@@ -43,12 +43,12 @@ def aligned(operands: Sequence[Value], kind: pa.DataType) -> list[Value]:
 
 
 def as_whole(array: pa.Array) -> pa.Array:
-    """The unscaled values, as DECIMAL(38, 0)."""
+    """Returns the unscaled values as DECIMAL(38, 0)."""
     return plain(array, HUGEINT).view(HUGEINT)
 
 
 def combine(operator: str, left: Value, right: Value, kind: pa.DataType) -> pa.Array:
-    """Apply an operator to the unscaled values. No divisor is zero."""
+    """Applies an operator to the unscaled values. The caller ensures that no divisor is zero."""
     narrow_left, narrow_right = narrow(left), narrow(right)
     if narrow_left.type == narrow_right.type == BIGINT and operator != "//":
         if kind.precision <= _NARROW_DIGITS or operator == "%":
@@ -74,7 +74,7 @@ def negated(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def within(array: pa.Array, low: int, high: int) -> pa.Array:
-    """Integers or unscaled decimals, with NULL for those outside the bounds."""
+    """Replaces the integers or unscaled decimals that lie outside the bounds with NULL."""
     least, greatest = bounds(array.type)
     if low <= least and greatest <= high:
         return array
@@ -86,7 +86,7 @@ def within(array: pa.Array, low: int, high: int) -> pa.Array:
 
 
 def rescaled(array: pa.Array, source: pa.DataType, target: pa.DataType) -> pa.Array:
-    """Rounded half away from zero, and NULL where the target has too few digits."""
+    """Converts decimals to `target`, rounding half away from zero. A value with too many digits becomes NULL."""
     array = narrowed(array)
     shift = target.scale - source.scale
     if array.type == BIGINT and abs(shift) <= _NARROW_DIGITS:
@@ -101,7 +101,7 @@ def rescaled(array: pa.Array, source: pa.DataType, target: pa.DataType) -> pa.Ar
 
 
 def rounded(array: pa.Array, source: pa.DataType, places: int, mode: str, target: pa.DataType) -> pa.Array:
-    """To fewer places, in one of Arrow's rounding modes. NULL where the target has too few digits."""
+    """Rounds decimals to fewer places, in one of Arrow's modes. A value too large for `target` becomes NULL."""
     array, dropped = narrowed(array), min(source.scale - places, source.precision + 1)
     if array.type == BIGINT and dropped <= _NARROW_DIGITS:
         with contextlib.suppress(pa.ArrowInvalid):
@@ -124,14 +124,14 @@ def _fitted(wide: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def to_integer(unscaled: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Integers or unscaled decimals as the integer type `kind`, and NULL where they do not fit."""
+    """Converts integers or unscaled decimals to the integer type `kind`, with NULL where they do not fit."""
     if pa.types.is_decimal(unscaled.type):
         unscaled = as_whole(unscaled)
     return within(unscaled, *bounds(kind)).cast(kind, safe=False)
 
 
 def to_float(array: pa.Array, source: pa.DataType, target: pa.DataType) -> pa.Array:
-    """Correctly rounded, which Arrow's own cast is not."""
+    """Converts decimals to floats with correct rounding, which Arrow's own cast lacks."""
     array = narrowed(array)
     if array.type == BIGINT and source.scale <= 22 and len(array):
         unscaled = values(array, np.int64)
@@ -143,7 +143,7 @@ def to_float(array: pa.Array, source: pa.DataType, target: pa.DataType) -> pa.Ar
 
 
 def from_float(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Scaled in floating point and then rounded, as DuckDB does. NULL where the type has too few digits."""
+    """Converts floats to decimals by scaling in floating point, as DuckDB does. A value too large becomes NULL."""
     scaled = pc.multiply(array.cast(DOUBLE), pa.scalar(float(10**kind.scale)))
     whole = pc.round(scaled, round_mode="half_towards_infinity")
     whole = only_where(pc.less(pc.abs(whole), pa.scalar(float(10**kind.precision))), whole)

@@ -1,4 +1,4 @@
-"""The values that each type can hold.
+"""Describes the values that each type can hold.
 
 Integers, decimals, dates, times, timestamps and durations all count equal steps, called ticks here. Temporal values are
 measured in seconds, so one exact fraction stands for a value of any of these types.
@@ -14,11 +14,11 @@ import pyarrow as pa
 from joinshuffle.plan.types import BIGINT, DATE, HUGEINT, INTERVAL, UNIT_DIGITS, is_comparable
 
 DAY_SECONDS = 86_400
-MONTH_DAYS = 30  # when intervals are compared
+MONTH_DAYS = 30  # A month has this many days when intervals are compared.
 
 
 def is_decimal(kind: pa.DataType) -> bool:
-    """Wider decimals, and those with odd scales, are payloads only."""
+    """Tells whether it is a decimal type that can be computed with. Wider ones and odd scales are only carried."""
     return bool(pa.types.is_decimal(kind)) and is_comparable(kind)
 
 
@@ -43,6 +43,7 @@ def is_span(kind: pa.DataType) -> bool:
 
 
 def is_counted(kind: pa.DataType) -> bool:
+    """Tells whether values of this type are whole numbers of ticks."""
     return is_exact(kind) or is_instant(kind) or bool(pa.types.is_duration(kind) or pa.types.is_time(kind))
 
 
@@ -51,7 +52,7 @@ def same_family(first: pa.DataType, second: pa.DataType) -> bool:
 
 
 def scale(kind: pa.DataType) -> int:
-    """Digits after the point, of a number or of a temporal value's seconds."""
+    """Returns the digits after the point, of a number or of a temporal value's seconds."""
     if pa.types.is_decimal(kind):
         return int(kind.scale)
     return UNIT_DIGITS["ns" if kind == INTERVAL else getattr(kind, "unit", "s")]
@@ -59,12 +60,13 @@ def scale(kind: pa.DataType) -> int:
 
 @functools.cache
 def tick(kind: pa.DataType) -> Fraction:
+    """Returns the step between neighbouring values of the type, in seconds if it is temporal."""
     return Fraction(DAY_SECONDS) if kind == DATE else Fraction(1, 10 ** scale(kind))
 
 
 @functools.cache
 def bounds(kind: pa.DataType) -> tuple[int, int]:
-    """The least and greatest number of ticks."""
+    """Returns the least and the greatest number of ticks that the type holds."""
     if pa.types.is_decimal(kind):
         return 1 - 10**kind.precision, 10**kind.precision - 1
     if pa.types.is_time(kind):
@@ -80,14 +82,14 @@ def whole_digits(kind: pa.DataType) -> int:
 
 @functools.cache
 def covers(target: pa.DataType, source: pa.DataType) -> bool:
-    """Whether `target` reaches as far as `source` in both directions, even after rounding."""
+    """Tells whether `target` reaches as far as `source` in both directions, even after rounding."""
     ratio = tick(source) / tick(target)
     low, high = bounds(source)
     return bounds(target)[0] <= math.floor(low * ratio) and math.ceil(high * ratio) <= bounds(target)[1]
 
 
 def exact_value(scalar: pa.Scalar) -> Fraction:
-    """Of a finite number or a temporal value."""
+    """Returns a finite number, or a temporal value in seconds, as an exact fraction."""
     if is_number(scalar.type):
         return Fraction(scalar.as_py())
     if scalar.type == INTERVAL:
@@ -97,7 +99,7 @@ def exact_value(scalar: pa.Scalar) -> Fraction:
 
 
 def from_ticks(ticks: int, kind: pa.DataType) -> pa.Scalar | None:
-    """None if out of range."""
+    """Returns the scalar of the type `kind` that has this many ticks, or None if that is out of range."""
     low, high = bounds(kind)
     if not low <= ticks <= high:
         return None
@@ -105,11 +107,11 @@ def from_ticks(ticks: int, kind: pa.DataType) -> pa.Scalar | None:
 
 
 def from_exact(value: Fraction, kind: pa.DataType) -> pa.Scalar | None:
-    """None if the type does not have this very value."""
+    """Returns the value as a scalar of the type `kind`, or None if the type cannot hold it exactly."""
     ticks = value / tick(kind)
     return from_ticks(ticks.numerator, kind) if ticks.denominator == 1 else None
 
 
 def ticks_of(array: pa.Array) -> pa.Array:
-    """A temporal array's ticks, as int64."""
+    """Returns a temporal array's ticks as int64."""
     return array.view(pa.int32()).cast(BIGINT) if array.type == DATE else array.view(BIGINT)

@@ -1,4 +1,4 @@
-"""Intervals: their three fields, their units and their text."""
+"""Converts intervals to and from their three fields, amounts of a unit, and text."""
 
 import re
 from fractions import Fraction
@@ -23,14 +23,14 @@ _LAYOUT = np.dtype([("months", np.int32), ("days", np.int32), ("nanoseconds", np
 
 
 class Fields(NamedTuple):
-    """Each is int64."""
+    """Holds the three fields of intervals, each as int64."""
 
     months: Value
     days: Value
     nanoseconds: Value
 
 
-# The months, days and nanoseconds in one of each unit.
+# This gives the months, days and nanoseconds in one of each unit.
 UNITS = {
     "millennium": (12_000, 0, 0),
     "century": (1200, 0, 0),
@@ -68,7 +68,7 @@ _TERM = re.compile(
 
 
 def unit_name(word: str) -> str:
-    """`day` for DAYS or d. An unknown word is only put in lower case."""
+    """Returns a unit's standard name, such as `day` for DAYS or d. An unknown word is only put in lower case."""
     return _SPELLINGS.get(word.lower(), word.lower())
 
 
@@ -80,7 +80,7 @@ def fields(value: Value) -> Fields:
 
 
 def from_fields(months: Value, days: Value, nanoseconds: Value) -> pa.Array:
-    """NULL where a field is NULL or too large."""
+    """Builds intervals from their fields, with NULL where a field is NULL or too large."""
     first, second, third = as_arrays([months, days, nanoseconds])
     parts = [decimals.within(first, *bounds(INTEGER)), decimals.within(second, *bounds(INTEGER)), third]
     records = empty(len(third), _LAYOUT)
@@ -96,7 +96,7 @@ def from_duration(array: pa.Array) -> pa.Array:
 
 
 def from_amount(amount: pa.Array, unit: str) -> pa.Array:
-    """So many of a unit. Only seconds and milliseconds keep the fraction of the DOUBLE `amount`."""
+    """Builds intervals of `amount` units. Only seconds and milliseconds keep the fraction of the DOUBLE `amount`."""
     if unit in ("second", "millisecond"):
         amount, unit = pc.round(pc.multiply(amount, UNITS[unit][2] / 1000)), "microsecond"
     whole = only_where(pc.less(pc.abs(amount), 2.0**63), amount).cast(BIGINT, safe=False)
@@ -107,14 +107,14 @@ def from_amount(amount: pa.Array, unit: str) -> pa.Array:
 
 
 def to_seconds(array: pa.Array) -> pa.Array:
-    """As `SECONDS`."""
+    """Returns each interval's length in seconds, as the decimal type `SECONDS`."""
     months, days, nanoseconds = fields(array)
     whole = pc.multiply(pc.add(pc.multiply(months, MONTH_DAYS), days), DAY_SECONDS)
     return decimals.combine("+", decimals.rescaled(whole, pa.decimal128(19, 0), SECONDS), nanoseconds, SECONDS)
 
 
 def parse(text: str) -> pa.Scalar | None:
-    """Read `1 year 2 days 03:04:05`, or give None."""
+    """Parses text such as `1 year 2 days 03:04:05`. Returns None if it is not an interval."""
     text = text.strip().lower().removeprefix("@")
     direction = -1 if text.endswith(" ago") else 1
     text = text.removesuffix(" ago").rstrip()
@@ -140,7 +140,10 @@ def parse(text: str) -> pa.Scalar | None:
 
 
 def _spread(amount: Fraction, unit: str) -> tuple[int, int, int]:
-    """A fraction of a month or quarter spills into days, and one of a week or day into the time."""
+    """Splits an amount of a unit into months, days and nanoseconds.
+
+    A fraction of a month or quarter spills into days, and a fraction of a week or day into the time.
+    """
     months, days, nanoseconds = (amount * size for size in UNITS[unit])
     if unit in ("month", "quarter"):
         days = Fraction(int(months % 1 * MONTH_DAYS))
@@ -161,7 +164,7 @@ def spell(interval: pa.Scalar) -> str:
 
 
 def to_sortable(array: pa.Array) -> pa.Array:
-    """Bytes that compare as the intervals do: the length with its sign bit flipped, and then the fields."""
+    """Returns blobs that compare as the intervals do: the length with its sign bit flipped, and then the fields."""
     length = values(plain(to_seconds(array), SECONDS), np.uint8).reshape(-1, 16)[:, ::-1]
     record = np.hstack([length, values(array, np.uint8).reshape(-1, 16)])
     record[:, 0] ^= 0x80

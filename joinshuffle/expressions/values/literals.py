@@ -1,4 +1,4 @@
-"""Constants, typed as DuckDB types them."""
+"""Builds constants, typed as DuckDB types them."""
 
 import datetime
 import re
@@ -28,7 +28,7 @@ _NUMBER = re.compile(r"[+-]?(?=\.?\d)(\d*)(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 
 
 class TypedLiteral(Literal):
-    """A constant that was cast or computed. It keeps its type, so `small * CAST(100 AS INTEGER)` does not overflow."""
+    """Marks a cast or computed constant. It keeps its type, so `small * CAST(100 AS INTEGER)` does not overflow."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Literal) and bool(self.scalar == other.scalar and self.logical == other.logical)
@@ -37,7 +37,7 @@ class TypedLiteral(Literal):
 
 
 def literal(value: object, type: pa.DataType | None = None) -> Literal:
-    """A Python value or an Arrow scalar as a constant, of the given type or else its natural one."""
+    """Returns a Python value or an Arrow scalar as a constant, of the given type or else its natural one."""
     if type is None and isinstance(value, int) and not isinstance(value, bool):
         return _integer(value)
     if type is None and isinstance(value, Decimal) and value.is_finite():
@@ -61,7 +61,10 @@ def null(kind: pa.DataType) -> Literal:
 
 
 def number(text: str) -> Literal:
-    """`1` is an INTEGER, `1.50` a DECIMAL(3, 2) and `1e0` a DOUBLE, as is a fraction of more than 38 digits."""
+    """Parses a numeric literal.
+
+    `1` is an INTEGER, `1.50` a DECIMAL(3, 2) and `1e0` a DOUBLE, as is a fraction of more than 38 digits.
+    """
     plain = text.replace("_", "")
     match = _NUMBER.fullmatch(plain)
     if not match:
@@ -91,7 +94,7 @@ def is_text_literal(expression: Expr) -> bool:
 
 
 def written_integer(expression: Expr) -> int | None:
-    """The value of an integer that was written with no type, and so may take a narrower one."""
+    """Returns the value of an integer literal written with no type, which may take a narrower one, or else None."""
     if type(expression) is Literal and expression.type in (INTEGER, BIGINT, HUGEINT) and expression.scalar.is_valid:
         return int(expression.scalar.as_py())
     return None

@@ -1,4 +1,4 @@
-"""The remainder of a division, as SQL's `%` gives it."""
+"""Computes the remainder of a division, as SQL's `%` gives it."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from joinshuffle.kernels.compiler import empty
 
 
 def remainder(dividend: Value, divisor: Value | int) -> Value:
-    """Divides integers or floats of one type. The remainder has the sign of the dividend."""
+    """Returns the remainder of integers or floats of one type. It has the sign of the dividend."""
     kind = dividend.type
     operands = [dividend, pa.scalar(divisor, kind) if isinstance(divisor, int) else divisor]
     rows = next((len(operand) for operand in operands if isinstance(operand, pa.Array)), None)

@@ -1,4 +1,4 @@
-"""What the implementations of functions work on, and the helpers that they share."""
+"""Defines the values that the implementations of functions work on, and the helpers that they share."""
 
 import functools
 import weakref
@@ -13,25 +13,25 @@ from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import FALSE, TRUE, Call, Expr
 from joinshuffle.plan.types import BOOLEAN, INTEGER, sql_name
 
-# A column in any encoding, or a constant of its engine type.
+# A value is a column in any encoding, or a constant of its engine type.
 Value: TypeAlias = pa.Array | pa.Scalar
 
 _Result = TypeVar("_Result")
 
 
 class Scope(Protocol):
-    """The evaluator, as seen by a function that computes its own arguments."""
+    """Describes the evaluator to a function that computes its own arguments."""
 
     def value(self, expression: Expr) -> Value: ...
 
     def evaluate(self, expression: Expr) -> pa.Array: ...
 
     def where(self, expression: Expr, needed: pa.Array | None) -> Value:
-        """Right in the rows that are `needed` (None: all). The others hold anything, and raise no error."""
+        """Computes the expression in the `needed` rows (all, if None). Other rows hold anything, and raise no error."""
 
 
 def per_call(compute: Callable[[Call], _Result]) -> Callable[[Call], _Result]:
-    """Remember a result for as long as the call lives. By identity, since hashing a call walks all of it."""
+    """Caches a result for as long as the call lives. The key is its identity, since hashing a call walks all of it."""
     known: dict[int, _Result] = {}
 
     @functools.wraps(compute)
@@ -54,18 +54,18 @@ def repeated(value: Value, rows: int) -> pa.Array:
 
 
 def as_arrays(values: Sequence[Value]) -> list[pa.Array]:
-    """Constants repeated to the length of the arrays among them."""
+    """Returns the values as arrays, with constants repeated to the length of the arrays among them."""
     rows = next(len(value) for value in values if isinstance(value, pa.Array))
     return [repeated(value, rows) for value in values]
 
 
 def only_where(keep: pa.Array, array: pa.Array) -> pa.Array:
-    """NULL in the rows where `keep` is not true."""
+    """Returns the array with NULL in the rows where `keep` is not true."""
     return array if keep.true_count == len(keep) else if_else(keep, array, pa.scalar(None, array.type))
 
 
 def null_where_any(args: Sequence[Value], result: pa.Array) -> pa.Array:
-    """A result that was computed without regard to NULLs, made NULL where an argument is."""
+    """Sets a result that was computed without regard to NULLs to NULL wherever an array argument is."""
     present = [arg.is_valid() for arg in args if isinstance(arg, pa.Array) and arg.null_count]
     return only_where(functools.reduce(pc.and_, present), result) if present else result
 
@@ -75,7 +75,7 @@ def is_true(condition: pa.Array) -> pa.Array:
 
 
 def through_dictionary(results: pa.Array, coded: pa.Array) -> pa.Array:
-    """Each row's result, given the result for each value in the dictionary of `coded`."""
+    """Returns each row's result, given the result for each value in the dictionary of `coded`."""
     if results.type == BOOLEAN and not results.null_count:
         # Comparing codes is several times quicker than gathering bits.
         if results.true_count == 1:
@@ -86,6 +86,6 @@ def through_dictionary(results: pa.Array, coded: pa.Array) -> pa.Array:
 
 
 def per_distinct(array: pa.Array, compute: Callable[[pa.Scalar], object], kind: pa.DataType) -> pa.Array:
-    """Call Python once for each distinct value. For the rare spellings that Arrow has no kernel for."""
+    """Calls `compute` once for each distinct value. It serves the rare spellings that Arrow has no kernel for."""
     coded = array.dictionary_encode()
     return pa.array([compute(value) for value in coded.dictionary], kind).take(coded.indices)

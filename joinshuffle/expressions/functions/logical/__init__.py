@@ -1,1 +1,1 @@
-"""Comparisons, AND, OR and NOT, and the functions that choose among their arguments."""
+"""Implements comparisons, AND, OR and NOT, and the functions that choose among their arguments."""

@@ -1,4 +1,4 @@
-"""Comparisons and IN lists. NaN equals NaN and is above every other number."""
+"""Implements comparisons and IN lists. NaN equals NaN and is above every other number."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _KERNELS = {
 }
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NEGATED = {"<>": "=", ">": "<=", ">=": "<"}
-_FEW_ITEMS = 6  # comparing with each of so many is quicker than a hash lookup
+_FEW_ITEMS = 6  # Comparing with each of this many items is quicker than a hash lookup.
 
 
 def bind(name: str, args: Sequence[Expr]) -> Expr:
@@ -92,7 +92,7 @@ def bind_in(name: str, args: Sequence[Expr]) -> Expr:
 @dataclass(frozen=True)
 class _Members:
     values: pa.Array  # neither NULL nor NaN
-    unscaled: pa.Array | None  # of decimals, those that fit int64
+    unscaled: pa.Array | None  # the decimals that fit int64
     has_null: bool
     has_nan: bool
 

@@ -1,4 +1,4 @@
-"""CASE, COALESCE and NULLIF. A branch raises no error for the rows that an earlier one takes."""
+"""Implements CASE, COALESCE and NULLIF. A branch raises no error for the rows that an earlier one takes."""
 
 from collections.abc import Sequence
 
@@ -83,7 +83,7 @@ def run_coalesce(call: Call, scope: Scope) -> Value:
 
 
 def _choose(taken: Sequence[pa.Array], results: Sequence[Value], kind: pa.DataType) -> Value:
-    """For each row, the result of the first branch that takes it, or else the last result."""
+    """Returns for each row the result of the first branch that takes it, or else the last result."""
     if not taken:
         return results[0]
     if is_decimal(kind := stored(kind)):
@@ -104,7 +104,7 @@ def _is_codable(result: Value, rows: int) -> bool:
 
 
 def _choose_codes(taken: Sequence[pa.Array], results: Sequence[Value]) -> pa.Array:
-    """Choose among constants and dictionaries without copying text."""
+    """Chooses among constants and dictionaries without copying text."""
     vocabularies = [result.dictionary if isinstance(result, pa.Array) else pa.repeat(result, 1) for result in results]
     merged = pa.concat_arrays(vocabularies).dictionary_encode()
     codes: list[Value] = []

@@ -1,4 +1,4 @@
-"""GREATEST and LEAST, which pass over NULLs."""
+"""Implements GREATEST and LEAST, which skip NULLs."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""AND, OR, NOT and IS NULL, in three-valued logic."""
+"""Implements AND, OR, NOT and IS NULL, in three-valued logic."""
 
 from collections.abc import Sequence
 

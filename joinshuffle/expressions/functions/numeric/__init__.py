@@ -1,1 +1,1 @@
-"""Arithmetic and the functions of numbers."""
+"""Implements arithmetic and the functions of numbers."""

@@ -1,4 +1,4 @@
-"""The operators + - * / // % and negation. Integers and decimals never wrap: overflow is an error."""
+"""Implements + - * / // % and negation. Integers and decimals never wrap: overflow is an error."""
 
 from collections.abc import Sequence
 
@@ -43,7 +43,7 @@ def bind(name: str, args: Sequence[Expr]) -> Expr:
     elif is_decimal(kind) and name != "//":
         return _bind_decimal(name, args)
     elif pa.types.is_integer(kind) and kind not in types:
-        kind = BIGINT  # signed with unsigned
+        kind = BIGINT  # One operand is signed and the other unsigned.
     return Call(name, tuple(cast_all(args, kind)), kind)
 
 

@@ -1,4 +1,4 @@
-"""Functions of numbers. Outside its domain a function of DOUBLEs gives NaN or an infinity, never an error."""
+"""Implements functions of numbers. Outside its domain a function of DOUBLEs gives NaN or infinity, never an error."""
 
 import contextlib
 import math
@@ -75,13 +75,13 @@ def bind_test(name: str, args: Sequence[Expr]) -> Expr:
 
 
 def run_test(call: Call, args: Sequence[Value]) -> pa.Array:
-    if is_instant(args[0].type):  # Arrow has no infinite dates
+    if is_instant(args[0].type):  # Arrow has no infinite dates.
         return null_where_any(args, pa.repeat(call.name == "isfinite", len(args[0])))
     return TESTS[call.name](args[0])
 
 
 def number_argument(name: str, args: Sequence[Expr]) -> Expr:
-    """The first argument of a function that takes numbers of any type."""
+    """Returns the first argument, which must be a number of any type. An untyped NULL becomes a BIGINT."""
     if args[0].type != NULL and not is_number(args[0].type):
         raise wrong_types(name, args)
     return implicit_cast(args[0], BIGINT) if args[0].type == NULL else args[0]

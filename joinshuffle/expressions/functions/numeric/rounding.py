@@ -1,4 +1,4 @@
-"""ROUND, TRUNC, FLOOR and CEIL. Integers and decimals are rounded exactly."""
+"""Implements ROUND, TRUNC, FLOOR and CEIL. Integers and decimals are rounded exactly."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE, HUGEINT, MAX_PRECISION
 
 _MODES = {"round": "half_towards_infinity", "trunc": "towards_zero", "floor": "down", "ceil": "up"}
-_MOST_PLACES = 309  # whose power of ten is infinite
+_MOST_PLACES = 309  # Ten to this power is infinite as a double.
 _POWERS_OF_TEN = np.array([float(f"1e{places}") for places in range(_MOST_PLACES + 1)])
 
 
@@ -74,7 +74,7 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
 
 
 def _float_to_places(args: Sequence[Value], name: str) -> pa.Array:
-    """Scaled in floating point, as DuckDB does. A number that this makes infinite is left as it is."""
+    """Rounds floats by scaling in floating point, as DuckDB does. A number that this makes infinite stays as it is."""
     array, digits = as_arrays(args)
     numbers = values(array.cast(DOUBLE), np.float64)
     places = np.clip(values(digits, np.int64), -_MOST_PLACES, _MOST_PLACES)

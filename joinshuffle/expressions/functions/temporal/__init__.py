@@ -1,1 +1,1 @@
-"""The functions of dates, times and intervals."""
+"""Implements the functions of dates, times and intervals."""

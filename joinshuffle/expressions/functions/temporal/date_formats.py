@@ -1,4 +1,4 @@
-"""STRFTIME and STRPTIME, in English and in UTC.
+"""Implements STRFTIME and STRPTIME, in English and in UTC.
 
 Both are built from Arrow's other kernels. Its own depend on the C library's locale and have no %f, and pyarrow 20 reads
 30 February as a day of March.
@@ -28,7 +28,7 @@ from joinshuffle.plan.types import BIGINT, DATE, NULL, TEXT, TIMESTAMP
 
 _MONTHS = "January February March April May June July August September October November December"
 _WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
-# The part that each specifier shows, with its names from 1 on or with its width.
+# These map each specifier to the part that it shows, and to that part's names (from 1 on) or its width.
 _NAMED = {
     "%B": ("month", _MONTHS.split()),
     "%b": ("month", [name[:3] for name in _MONTHS.split()]),
@@ -57,7 +57,7 @@ _SPACE = r"[ \t-\r]"
 
 
 def _tokens(layout: str) -> list[str]:
-    """Specifiers, runs of spaces, and the text between them."""
+    """Splits a format into specifiers, runs of spaces, and the text between them."""
     return re.findall(rf"%-?.?|{_SPACE}+|[^% \t-\r]+", layout, re.DOTALL)
 
 
@@ -157,7 +157,7 @@ def _read(piece: pa.Array, token: str) -> Counts:
 
 
 def _assembled(fields: dict[str, Counts], rows: int) -> pa.Array:
-    """Timestamps, and NULL where the fields name no moment."""
+    """Builds timestamps from parsed fields, with NULL where the fields name no valid date and time."""
 
     def field(*tokens: str, default: int = 0) -> Counts:
         return next((fields[token] for token in tokens if token in fields), np.full(rows, default))

@@ -1,4 +1,4 @@
-"""DATE_PART and its shorthands, such as YEAR. Zoned timestamps are read in UTC."""
+"""Implements DATE_PART and its shorthands, such as YEAR. Zoned timestamps are read in UTC."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,7 +24,7 @@ Counts = npt.NDArray[np.int64]
 
 
 def periods(days: Counts, unit: str) -> Counts:
-    """Whole months (M) or years (Y) since 1970."""
+    """Converts days since 1970 to whole months (M) or years (Y) since 1970."""
     return days.view("M8[D]").astype(f"M8[{unit}]").view(np.int64)
 
 
@@ -38,7 +38,7 @@ def _year(days: Counts) -> Counts:
 
 
 def _thursday(days: Counts) -> Counts:
-    """An ISO week belongs to the year of its Thursday."""
+    """Returns the Thursday of each day's week, since an ISO week belongs to the year of its Thursday."""
     return days - (days + 3) % 7 + 3
 
 
@@ -61,7 +61,7 @@ _CALENDAR: dict[str, Callable[[Counts], Counts]] = {
     "century": lambda days: _era(days, 100),
     "millennium": lambda days: _era(days, 1000),
 }
-# The nanoseconds at which each part of a clock starts again. Parts below the second include the seconds.
+# Each part of a clock starts again after this many nanoseconds. Parts below the second include the seconds.
 _CLOCK = {"hour": None, "minute": 3600 * intervals.SECOND} | dict.fromkeys(
     ("second", "millisecond", "microsecond"), 60 * intervals.SECOND
 )
@@ -100,7 +100,7 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
 
 
 def zero_filled(moments: pa.Array) -> Counts:
-    """The ticks, with 0 for NULL."""
+    """Returns a temporal array as int64 counts of its unit, with 0 for NULL."""
     ticks = ticks_of(moments)
     return values(ticks.fill_null(0) if ticks.null_count else ticks, np.int64)
 

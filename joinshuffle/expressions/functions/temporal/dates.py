@@ -1,4 +1,4 @@
-"""Dates from other dates and from numbers, and the distance between two. Zoned timestamps are read in UTC."""
+"""Computes dates from other dates and from numbers, and the distance between two. Zoned timestamps are read in UTC."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ from joinshuffle.plan.types import BIGINT, DATE, INTEGER, NULL
 
 DAY_MICROSECONDS = DAY_SECONDS * 10**6
 _MONTHS_BEFORE_1970 = 1970 * 12
-_MOST_YEARS = 5_000_000  # a DATE reaches a little further
+_MOST_YEARS = 5_000_000  # A DATE reaches a little further.
 
 
 def _unit(name: str, word: Expr) -> str | None:
@@ -39,12 +39,12 @@ def _in_microseconds(name: str, moment: Expr) -> Expr:
 
 
 def _microseconds_in(unit: str) -> int:
-    """0 for a unit longer than a day."""
+    """Returns the microseconds in the unit, or 0 for a unit longer than a day."""
     return DAY_MICROSECONDS if unit == "day" else intervals.UNITS.get(unit, (0, 0, 0))[2] // 1000
 
 
 def _first_days(months: Counts) -> Counts:
-    """Of months that are counted from 1970."""
+    """Returns the first day of each month. Both months and days are counted from 1970."""
     return months.view("M8[M]").astype("M8[D]").view(np.int64)
 
 
@@ -53,7 +53,7 @@ def _towards_zero(counts: Counts, divisor: int) -> Counts:
 
 
 def _long_periods(days: Counts, months: int) -> Counts:
-    """The number of each day's period of so many months. Decades and longer periods are counted out from the year 0."""
+    """Numbers the period of `months` months that holds each day. Decades and longer count out from the year 0."""
     if months <= 12:
         return periods(days, "M") // months
     return _towards_zero(calendar_part(days, "year"), months // 12)
@@ -107,7 +107,7 @@ def run_diff(call: Call, args: Sequence[Value]) -> pa.Array:
 
 
 def _period_numbers(moments: pa.Array, unit: str) -> Counts:
-    """Days, if the unit is a week, or if it is shorter and these are dates."""
+    """Numbers the period that holds each moment. It counts days for a week, and for a shorter unit of a DATE."""
     ticks, step = zero_filled(moments), _microseconds_in(unit)
     if moments.type != DATE:
         ticks = ticks // (step or DAY_MICROSECONDS)
@@ -155,7 +155,7 @@ def run_make_date(call: Call, args: Sequence[Value]) -> pa.Array:
 
 
 def days_of(years: Counts, months: Counts, days: Counts) -> pa.Array:
-    """Days since 1970, and NULL where there is no such date."""
+    """Returns each date as days since 1970, or NULL where there is no such date."""
     valid = (years >= -_MOST_YEARS) & (years <= _MOST_YEARS) & (months >= 1) & (months <= 12) & (days >= 1)
     counted = np.where(valid, (years - 1970) * 12 + months - 1, 0)
     first = _first_days(counted)

@@ -1,4 +1,4 @@
-"""Arithmetic on dates, times, timestamps and intervals. Days and months are those of UTC."""
+"""Implements arithmetic on dates, times, timestamps and intervals. Days and months are those of UTC."""
 
 from collections.abc import Sequence
 
@@ -60,7 +60,7 @@ def bind(name: str, args: Sequence[Expr]) -> Expr:
 
 
 def _rank(kind: pa.DataType) -> tuple[bool, ...]:
-    """Of two operands that commute, the one that is moved or scaled comes first."""
+    """Ranks the operands of + or *. The one that is moved or scaled ranks higher, and goes first."""
     return is_instant(kind), pa.types.is_time(kind), is_span(kind)
 
 
@@ -128,7 +128,7 @@ def _shifted(moments: pa.Array, interval: Value) -> pa.Array:
 
 
 def _days_in_months(ticks: pa.Array, per_day: int, months: Value) -> pa.Array:
-    """How many days so many months are from each moment. A day past the end of the new month becomes its last."""
+    """Returns how many days `months` months span from each moment. A day past the new month's end becomes its last."""
     day = (values(ticks, np.int64) // per_day).view("M8[D]")
     month = day.astype("M8[M]")
     target = month + (months.as_py() if isinstance(months, pa.Scalar) else values(months, np.int64))

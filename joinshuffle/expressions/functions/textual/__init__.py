@@ -1,1 +1,1 @@
-"""The functions of text."""
+"""Implements the functions of text."""

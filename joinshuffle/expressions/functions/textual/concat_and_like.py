@@ -1,4 +1,4 @@
-"""Concatenation and LIKE."""
+"""Implements concatenation and LIKE."""
 
 import functools
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def run_like(call: Call, args: Sequence[Value]) -> pa.Array:
 
 @functools.lru_cache(maxsize=256)
 def _pieces(pattern: str, escape: str) -> tuple[str, ...] | None:
-    """The text between the % signs, or None if the pattern has the wildcard _."""
+    """Returns the pieces of text between the % signs, or None if the pattern has the wildcard _."""
     pieces = [""]
     characters = iter(pattern)
     for character in characters:

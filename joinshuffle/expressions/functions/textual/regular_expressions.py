@@ -1,4 +1,4 @@
-"""The REGEXP functions. Arrow, like DuckDB, runs RE2, so matching takes linear time."""
+"""Implements the REGEXP functions. Arrow, like DuckDB, runs RE2, so matching takes linear time."""
 
 import functools
 import re
@@ -15,13 +15,13 @@ from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, BOOLEAN, TEXT
 
 _SAMPLE = pa.array([""], TEXT)
-_LAST_GROUP = 9  # that a replacement can name
-_BEFORE = r"\A((?s:.*?))"  # as group 1; the whole match, which follows, is group 2
+_LAST_GROUP = 9  # A replacement can name no later group.
+_BEFORE = r"\A((?s:.*?))"  # This captures the text before the match as group 1. The whole match is then group 2.
 _ADDED_GROUPS = 2
 
 
 def bind(name: str, args: Sequence[Expr]) -> Expr:
-    """The call's arguments are the text, the pattern, any replacement or group, and any options."""
+    """Binds a call whose arguments are the text, the pattern, any replacement or group, and any options."""
     parameters = [TEXT] * 4
     if name == "regexp_extract":
         if len(args) == 2 or (len(args) == 3 and args[2].type == TEXT):
@@ -39,7 +39,7 @@ def bind(name: str, args: Sequence[Expr]) -> Expr:
     call = Call(name, args, TEXT if len(roles) == 3 else BOOLEAN)
     if any(map(is_null, args[1:])):
         return null(call.type)
-    try:  # whatever can go wrong does so on any text
+    try:  # Whatever can go wrong does so on any text, so a sample finds it.
         run(call, [_SAMPLE, *(arg.scalar for arg in args[1:] if isinstance(arg, Literal))])
     except pa.ArrowInvalid as error:
         raise Error(f"{name.upper()}: {error}") from None
@@ -67,18 +67,22 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
 
 @functools.lru_cache(maxsize=256)
 def _with_options(pattern: str, options: str) -> str:
-    """As one group that captures nothing. Of two options that conflict, the later wins."""
+    """Wraps the pattern and its options in one non-capturing group. Of two options that conflict, the later wins."""
     if "l" in options:
         pattern = re.escape(pattern)
-    pc.match_substring_regex(_SAMPLE, pattern)  # in parentheses, `a)(b` would pass
+    pc.match_substring_regex(_SAMPLE, pattern)  # The pattern is checked bare, since `a)(b` would pass in parentheses.
     ignores_case = options.rfind("i") > options.rfind("c")
     spans_lines = options.rfind("s") > max(map(options.rfind, "mnp"))
     return f"(?{'i' * ignores_case}{'s' * spans_lines}:{pattern})"
 
 
 def _replace_first(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
-    """Arrow's limit on replacements matches again without the context, which changes the meaning of \\b and $."""
-    pc.replace_substring_regex(_SAMPLE, pattern, replacement)  # so that an error speaks of the groups as written
+    """Replaces the first match in each text.
+
+    Arrow's own limit on replacements matches again without the context, which changes the meaning of \\b and $.
+    """
+    # This trial makes an error name the groups as the user wrote them.
+    pc.replace_substring_regex(_SAMPLE, pattern, replacement)
     moved = re.sub(r"\\([0-9\\])", lambda name: name[0] if name[1] == "\\" else _group(int(name[1])), replacement)
     return pc.replace_substring_regex(text, f"{_BEFORE}({pattern})", rf"\1{moved}")
 
@@ -88,7 +92,7 @@ def _extract(text: pa.Array, pattern: str, group: int) -> pa.Array:
         raise Error(f"The group of REGEXP_EXTRACT must be from 0 to {_LAST_GROUP}, not {group}")
     try:
         pc.replace_substring_regex(_SAMPLE, pattern, rf"\{group}")
-    except pa.ArrowInvalid:  # the pattern has no such group
+    except pa.ArrowInvalid:  # The pattern has no such group.
         return pc.utf8_slice_codeunits(text, 0, 0)
     return pc.replace_substring_regex(text, rf"{_BEFORE}({pattern})(?s:.*)|(?s:.+)", _group(group))
 

@@ -1,4 +1,4 @@
-"""Functions that make new text: joined, repeated, padded, replaced or reversed."""
+"""Implements the functions that make new text by joining, repeating, padding, replacing or reversing."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,8 @@ from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import TEXT
 
 _NOTHING = pa.scalar("", TEXT)
-# What may form one visible character with its neighbour: marks, joiners, Hangul letters, flags, skin tones and so on.
+# This matches code points that may form one visible character with a neighbour: marks, joiners, Hangul letters, flags,
+# skin tones and so on.
 _CLUSTERING = (
     r"\r\n|[\p{M}\p{Cf}\x{0D4E}\x{0E33}\x{0EB3}\x{1100}-\x{11FF}\x{A960}-\x{A97F}\x{D7B0}-\x{D7FF}\x{FF9E}\x{FF9F}"
     r"\x{11000}-\x{11FFF}\x{1F1E6}-\x{1F1FF}\x{1F3FB}-\x{1F3FF}]|[^\p{L}\p{N}\p{P}\p{S}\p{Z}\p{Cc}\p{Co}]"

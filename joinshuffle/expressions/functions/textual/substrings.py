@@ -1,4 +1,4 @@
-"""Parts of text. Positions count code points, from 1."""
+"""Implements the functions that find or cut out parts of text. Positions count code points, from 1."""
 
 from collections.abc import Sequence
 
@@ -21,12 +21,15 @@ from joinshuffle.kernels.compiler import Array, empty, full
 from joinshuffle.plan.expressions import Call
 from joinshuffle.plan.types import INTEGER, TEXT
 
-# Unicode's space separators. Tabs and line breaks are not among them.
+# These are Unicode's space separators. Tabs and line breaks are not among them.
 _SPACES = pa.scalar(" \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))), TEXT)
 
 
 def substring(text: pa.Array, positions: Array | int, lengths: Array | int) -> pa.Array:
-    """A negative position counts from the end, and a negative length reaches backwards. NULLs are not kept."""
+    """Returns a substring of each row, and never NULL: the caller restores NULLs.
+
+    A negative position counts from the end, and a negative length reaches backwards.
+    """
     positions, lengths = (full(len(text), n, np.int64) if isinstance(n, int) else n for n in (positions, lengths))
     ranges = new_ranges(len(text))
     kernels.locate_substrings(*buffers(text), positions, lengths, *ranges)

@@ -1,4 +1,4 @@
-"""Passing the arguments of text functions to kernels, and making text of what they give back."""
+"""Passes the arguments of text functions to kernels, and builds text arrays from their output."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,12 @@ from joinshuffle.kernels import utf8 as kernels
 from joinshuffle.kernels.compiler import Array, empty, full
 from joinshuffle.plan.types import TEXT
 
-FAR = 2**60  # beyond any text, yet the sum of a few does not overflow
+FAR = 2**60  # This exceeds the length of any text, yet the sum of a few does not overflow.
 _MAX_GROWN_BYTES = 2**30
 
 
 def subject(args: Sequence[Value]) -> pa.Array:
-    """The first argument, with a value for each row."""
+    """Returns the first argument as an array with a value for each row."""
     return args[0] if isinstance(args[0], pa.Array) else as_arrays(args)[0]
 
 
@@ -26,7 +26,7 @@ def buffers(text: Value) -> tuple[Array, Array]:
 
 
 def counts(value: Value, rows: int) -> Array:
-    """A BIGINT argument, with 0 for NULL."""
+    """Returns a BIGINT argument as a NumPy array, clipped to `FAR` either way, with 0 for NULL."""
     if isinstance(value, pa.Scalar):
         return full(rows, max(-FAR, min(value.as_py(), FAR)), np.int64)
     return np.clip(values(value.fill_null(0), np.int64), -FAR, FAR, out=empty(rows, np.int64))
@@ -47,6 +47,6 @@ def from_buffers(offsets: Array, data: Array) -> pa.Array:
 
 
 def check_growth(name: str, size: float) -> None:
-    """A slip in one argument must not take a worker's memory."""
+    """Raises an error if a result would be too large, so that a slip in one argument cannot take a worker's memory."""
     if size > _MAX_GROWN_BYTES:
         raise Error(f"{name.upper()} would make more than 1 GiB of text from one batch of rows")
