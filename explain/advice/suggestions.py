@@ -11,10 +11,11 @@ from joinshuffle.plan.expressions import Column, Expr, columns_of
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Project, Query, Scan
 from joinshuffle.sql import with_block_hint, without_hint_text
 from joinshuffle.sql.parse.lexer import RESERVED, tokenize
+from joinshuffle.strategies import REQUESTABLE
 
 _RELATION_HINTS = {None: "BUILD", "broadcast": "BROADCAST", "shuffle": "SHUFFLE_HASH"}
 _DISTRIBUTION_WORDS = ("broadcast", "shuffle")
-_KEYWORDS_IN_PLACES = {*_DISTRIBUTION_WORDS, "directed", "hash", "merge", "loop"}
+_KEYWORDS_IN_PLACES = {*REQUESTABLE, "directed", "hash", "merge", "loop"}
 
 
 def quoted(name: str) -> str:

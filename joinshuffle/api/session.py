@@ -85,6 +85,8 @@ class Session:
 
         With `distributed_by`, the cluster holds the table hashed on those columns, from its first use on.
         """
+        if isinstance(source, Frame) and (storage_options, csv) != (None, None):
+            raise Error("storage_options and csv are for files, and this source is a Frame.")
         if isinstance(source, Frame) and (partitions, distributed_by, buckets) == (None, None, None):
             self._engine.catalog.register(name, source.view)
             return

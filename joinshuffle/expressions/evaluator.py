@@ -49,9 +49,13 @@ class Evaluator:
             return expression.scalar
         if id(expression) in self._by_identity:
             return self._by_identity[id(expression)][1]
-        steer = FUNCTIONS[expression.name].steer
+        run_lazily = FUNCTIONS[expression.name].run_lazily
         try:
-            result = steer(expression, self) if steer else self._shared(expression, [*map(self.value, expression.args)])
+            result = (
+                run_lazily(expression, self)
+                if run_lazily
+                else self._shared(expression, [*map(self.value, expression.args)])
+            )
         except (ArithmeticError, pa.ArrowException) as cause:
             raise _explained(cause, expression) from None
         self._by_identity[id(expression)] = (expression, result)

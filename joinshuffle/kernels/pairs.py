@@ -92,7 +92,7 @@ def partitions_of(hashes: Array, partitions: int, ids: Array) -> None:
 
 
 @kernel
-def deal(marks: Array, ids: Array, turn: int, partitions: int) -> int:
+def round_robin(marks: Array, ids: Array, turn: int, partitions: int) -> int:
     """Assigns the rows whose mark is not -1 to partitions round-robin, and returns the partition that is next."""
     turn %= partitions
     for i in range(len(ids)):

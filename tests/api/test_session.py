@@ -136,3 +136,8 @@ assert len(merged.compute()) == 1
 def test_a_null_interval_is_missing_in_pandas(session):
     frame = session.sql("SELECT * FROM (VALUES (1, INTERVAL 2 DAY), (2, NULL)) t(k, span) ORDER BY k").to_pandas()
     assert frame.span.isna().tolist() == [False, True] and frame.span[0].days == 2
+
+
+def test_options_of_files_are_refused_for_a_frame(session):
+    with pytest.raises(js.Error, match="for files"):
+        session.register("t", session.sql("SELECT 1 AS a"), csv={"header": False})

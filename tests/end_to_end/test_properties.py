@@ -6,6 +6,7 @@ from support import generators
 from support.harness import check, register
 
 
+@settings(max_examples=settings().max_examples * 3 // 5)  # Each configuration runs the same examples.
 @given(tables=generators.tables(), queries=st.lists(generators.queries(), min_size=3, max_size=3))
 def test_random_queries(session, partitions, tables, queries):
     register(session, tables, partitions=partitions)

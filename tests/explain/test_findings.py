@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from support.harness import configure, register
 
+from joinshuffle.explain.advice.suggestions import quoted
 from joinshuffle.sql import with_block_hint
 
 ROWS = 400_000
@@ -174,3 +175,10 @@ def test_suggestions_for_a_chain_of_methods_are_python(session, run):
     suggested(spilling, "spill")
     assert spilling.analyze().findings == []
     assert suggested(spilling.hint("SET_VAR(exec.max_hash_table_size=50000)"), "spill").analyze().findings == []
+
+
+@pytest.mark.parametrize("name", ["broadcast", "shuffle", "gather"])
+def test_a_table_named_as_a_strategy_is_quoted_for_leading(session, name):
+    register(session, {name: pa.table({"k": [1]}), "t": pa.table({"k": [1]})})
+    query = session.sql(f'SELECT /*+ LEADING(t {quoted(name)}) */ 1 FROM t JOIN "{name}" USING (k)')
+    assert len(query.explain().hint_log.used) == 1

@@ -57,9 +57,11 @@ class HotKeyFinder:
         self._sample(arrays, words, valid, len(words))
         self._spreads_nulls |= self._watch.spreads and self._null_rows > self._threshold
         if self._spread:
-            self._turn = pairs.deal(self._table.find(WordKeys(words, NO_NULLS)), ids, self._turn, self._partitions)
+            self._turn = pairs.round_robin(
+                self._table.find(WordKeys(words, NO_NULLS)), ids, self._turn, self._partitions
+            )
         if self._spreads_nulls and len(valid):
-            self._turn = pairs.deal(-valid.astype(np.int32), ids, self._turn, self._partitions)
+            self._turn = pairs.round_robin(-valid.astype(np.int32), ids, self._turn, self._partitions)
 
     def observe(self, batch: Batch, keys: Sequence[Expr]) -> None:
         """Look for hot keys in rows that stay where they are. Only a few of the rows are hashed."""

@@ -51,27 +51,29 @@ class BytesExtreme(Accumulator):
     def __init__(self, kind: pa.DataType, largest: bool) -> None:
         super().__init__()
         self._sign = 1 if largest else -1
-        self._rivals = [(empty(0, np.int32), nulls(0, kind))]
+        self._candidates = [(empty(0, np.int32), nulls(0, kind))]
         self._piled = 0
 
     @property
     def nbytes(self) -> int:
-        return sum(ids.nbytes + array.nbytes for ids, array in self._rivals)
+        return sum(ids.nbytes + array.nbytes for ids, array in self._candidates)
 
     def _add(self, ids: Array, array: pa.Array) -> None:
         if self._groups < len(ids):
             ids, array = self._survivors(ids, decoded(array))
-        self._rivals.append((ids, decoded(array)))
+        self._candidates.append((ids, decoded(array)))
         self._piled += len(ids)
         if self._piled > 2 * self._groups:
-            self._rivals, self._piled = [self._survivors(*self._joined())], 0
+            self._candidates, self._piled = [self._survivors(*self._joined())], 0
 
     def _result(self) -> pa.Array:
         ids, array = self._joined()
         return array.take(row_numbers_or_null(self._winners(ids, array)))
 
     def _joined(self) -> tuple[Array, pa.Array]:
-        return np.concatenate([ids for ids, _ in self._rivals]), concatenated([array for _, array in self._rivals])
+        return np.concatenate([ids for ids, _ in self._candidates]), concatenated(
+            [array for _, array in self._candidates]
+        )
 
     def _survivors(self, ids: Array, array: pa.Array) -> tuple[Array, pa.Array]:
         winners = self._winners(ids, array)

@@ -171,7 +171,7 @@ def comparable(expressions: Sequence[Expr]) -> list[Expr]:
         raise UnsupportedError(f"Comparing values of type {sql_name(kind)} is not supported{advice}")
     variable_types = {expression.type for expression in adapted if not isinstance(expression, Literal)}
     if len(variable_types) == 1 and (own := variable_types.pop()) not in (kind, INTERVAL, NULL):
-        recast = [_giving_way(expression, own, kind) for expression in adapted]
+        recast = [_as_column_type(expression, own, kind) for expression in adapted]
         if not any(expression is None for expression in recast):
             return [expression for expression in recast if expression is not None]
     return cast_all(adapted, kind)
@@ -181,7 +181,7 @@ def _same_unit(types: Sequence[pa.DataType]) -> bool:
     return len({getattr(kind, "unit", None) for kind in types}) == 1
 
 
-def _giving_way(expression: Expr, own: pa.DataType, common: pa.DataType) -> Expr | None:
+def _as_column_type(expression: Expr, own: pa.DataType, common: pa.DataType) -> Expr | None:
     """Converts a literal to the column's `own` type, or returns None if it would not compare as in `common`."""
     if not isinstance(expression, Literal) or expression.type == own:
         return expression

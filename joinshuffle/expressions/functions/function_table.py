@@ -30,13 +30,13 @@ class Function:
 
     `run` gets the arguments' values, none a dictionary and at least one an array with rows; if the function is strict,
     no constant among them is NULL. It may raise OverflowError and ZeroDivisionError. A function that must not
-    compute every argument for every row has `steer` instead.
+    compute every argument for every row has `run_lazily` instead.
     """
 
     arity: tuple[int, int]  # least and most
     bind: Callable[[str, Sequence[Expr]], Expr]
     run: Runner | None = None
-    steer: Callable[[Call, Scope], Value] | None = None
+    run_lazily: Callable[[Call, Scope], Value] | None = None
     strict: bool = True  # A strict function gives NULL if any argument is NULL.
     can_fail: Callable[[Call], bool] = lambda call: False
     costly: bool = False  # A costly function takes longer than copying its arguments.
@@ -68,7 +68,7 @@ def _regexp(least: int, most: int) -> Function:
 
 _OF_DOUBLES = takes(DOUBLE, DOUBLE, gives=DOUBLE)
 _COMPARISON = Function((2, 2), comparison.bind, comparison.run)
-_CONNECTIVE = Function((0, MANY), logic.bind_connective, steer=logic.run_connective, strict=False)
+_CONNECTIVE = Function((0, MANY), logic.bind_connective, run_lazily=logic.run_connective, strict=False)
 _ARITHMETIC = Function((2, 2), arithmetic.bind, arithmetic.run, can_fail=arithmetic.can_fail)
 _LIKE = Function(
     (2, 3), concat_and_like.bind_like, concat_and_like.run_like, can_fail=concat_and_like.like_can_fail, costly=True
@@ -77,12 +77,12 @@ _LIKE = Function(
 FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("=", "<>", "<", "<=", ">", ">="), _COMPARISON),
     "<=>": Function((2, 2), comparison.bind, comparison.run_null_safe, strict=False),
-    "in": Function((1, MANY), comparison.bind_in, steer=comparison.run_in, strict=False),
+    "in": Function((1, MANY), comparison.bind_in, run_lazily=comparison.run_in, strict=False),
     **dict.fromkeys(("and", "or"), _CONNECTIVE),
     "not": Function((1, 1), logic.bind_not, logic.run_not),
-    "is_null": Function((1, 1), logic.bind_is_null, steer=logic.run_is_null, strict=False),
-    "case": Function((2, MANY), conditionals.bind_case, steer=conditionals.run_case, strict=False),
-    "coalesce": Function((1, MANY), conditionals.bind_coalesce, steer=conditionals.run_coalesce, strict=False),
+    "is_null": Function((1, 1), logic.bind_is_null, run_lazily=logic.run_is_null, strict=False),
+    "case": Function((2, MANY), conditionals.bind_case, run_lazily=conditionals.run_case, strict=False),
+    "coalesce": Function((1, MANY), conditionals.bind_coalesce, run_lazily=conditionals.run_coalesce, strict=False),
     "nullif": Function((2, 2), conditionals.bind_nullif),
     **dict.fromkeys(("+", "-", "*", "/", "//", "%"), _ARITHMETIC),
     "negate": Function((1, 1), arithmetic.bind_negate, arithmetic.run_negate, can_fail=arithmetic.can_fail),
@@ -144,20 +144,20 @@ FUNCTIONS: dict[str, Function] = {
     "regexp_replace": _regexp(3, 4),
     "regexp_extract": _regexp(2, 4),
     # Placement
-    "hash": Function((1, MANY), hashing.bind_hash, steer=hashing.run_hash, strict=False),
-    "hashrow": Function((0, MANY), hashing.bind_hash, steer=hashing.run_hash, strict=False),
+    "hash": Function((1, MANY), hashing.bind_hash, run_lazily=hashing.run_hash, strict=False),
+    "hashrow": Function((0, MANY), hashing.bind_hash, run_lazily=hashing.run_hash, strict=False),
     "hashbucket": Function((0, 1), hashing.bind_bucket, hashing.run_bucket, can_fail=_always),
     **dict.fromkeys(
         ("hashamp", "hashbakamp"), Function((1, MANY), hashing.bind_amp, hashing.run_amp, can_fail=_always)
     ),
     # The planner's internal functions
     "single_row": Function(
-        (2, 2), internal.bind_single_row, steer=internal.run_single_row, strict=False, can_fail=_always
+        (2, 2), internal.bind_single_row, run_lazily=internal.run_single_row, strict=False, can_fail=_always
     ),
     "round_even": Function((1, 1), takes(DOUBLE, gives=DOUBLE), _arrow(pc.round)),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
     "category_position": Function((2, 2), categories.bind, categories.run_position, can_fail=_always),
-    "by_value": Function((1, 1), categories.bind_by_value, steer=lambda call, scope: scope.value(call.args[0])),
+    "by_value": Function((1, 1), categories.bind_by_value, run_lazily=lambda call, scope: scope.value(call.args[0])),
     "category_at": Function((2, 2), categories.bind, categories.run_at),
     "sortable_interval": Function((1, 1), takes(INTERVAL, gives=BLOB), _arrow(intervals.to_sortable)),
     "sorted_interval": Function((1, 1), takes(BLOB, gives=INTERVAL), _arrow(intervals.from_sortable), can_fail=_always),

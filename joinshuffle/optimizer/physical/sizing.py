@@ -22,12 +22,12 @@ class Sizing:
         """Returns the bytes that this query's operators may hold on one worker."""
         return self.settings.query_memory(query_memory(self.cluster.worker_limit))
 
-    def prefers_sorting(self, setting: str, table: Estimate, is_spread: bool) -> bool:
+    def prefers_sorting(self, setting: str, table: Estimate, is_partitioned: bool) -> bool:
         """Tells whether to sort instead of using a hash table.
 
         It does if `setting` is off, or if memory estimation is on and one worker's share of the table would not fit.
         """
-        share = table.needed_bytes / (len(self.cluster.workers) if is_spread else 1)
+        share = table.needed_bytes / (len(self.cluster.workers) if is_partitioned else 1)
         estimated = self.settings["planner.memory.enable_memory_estimation"] and share > self.memory
         return bool(estimated or not self.settings[setting])
 
