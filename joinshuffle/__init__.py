@@ -16,7 +16,7 @@ __all__ = ["Error", "Explanation", "Frame", "Profile", "Session", "UnsupportedEr
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """What `%load_ext joinshuffle` calls."""
+    """IPython calls this for `%load_ext joinshuffle`."""
     from joinshuffle.api.magic import JoinSql  # here, since IPython is optional
 
     shell.register_magic_function(JoinSql(shell), "cell", "joinsql")

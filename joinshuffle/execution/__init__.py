@@ -1,4 +1,4 @@
-"""Running a physical plan on Dask. Each folder may import those below it:
+"""This package runs a physical plan on Dask. Each folder may import those below it:
 
     driver     on the client: plans stage by stage, and submits Dask tasks
     worker     in a task: runs one fragment of the plan on one partition

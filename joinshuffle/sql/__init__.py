@@ -5,7 +5,7 @@
     hints        puts the hints on the plan's joins
     decorrelate  turns subqueries into joins
 
-`limits` bounds the size of all this. It may import `sources`, `expressions` and the layers below them.
+`limits` bounds the size of all this. It may import `strategies`, `sources` and the layers below them.
 """
 
 from joinshuffle.sql.hints.hint_text import bare_hint, with_block_hint, without_hint_text

@@ -59,7 +59,7 @@ def lazy_graph(
     convert: Callable[[pa.Table], Any],
     unstable: Collection[Column],
 ) -> tuple[dict[Key, Any], list[Key]]:
-    """The tasks, and the keys of those whose values are the result's partitions, each passed through `convert`."""
+    """Returns the tasks, and the keys of those that give the result's partitions, each passed through `convert`."""
     sizing = Sizing(sizing.cluster, Settings(sizing.settings, {"exec.enable_adaptive": False}))
     estimator = Estimator()
     plan = distribute(query, sizing, estimator, memory_wins=True).plan

@@ -1,4 +1,4 @@
 """Implements the scalar functions and operators, in folders by kind. `function_table` lists them all.
 
-They may import `casts` and `values`.
+They may import `casts`, `rendering` and `values`.
 """
