@@ -163,7 +163,7 @@ class _SampleMerge:
             self._key_cells |= dict.fromkeys(pair, cell)
         # Such a cell stands for the left key. After a left merge it stands for the right one, since a left key would
         # show in the row without a partner too, and that row is read first.
-        key_side = 1 if how == "left" else 0
+        key_side = 1 if how in ("left", "left_anti") else 0
         self._slots = {cell: slot for slot, cell in reversed(self._key_cells.items()) if slot.side == key_side}
 
         left, right = (self._sample(side, meta) for side, meta in enumerate(metas))
@@ -182,7 +182,10 @@ class _SampleMerge:
     def index_sources(self) -> list[tuple[Hashable, list[Slot]]]:
         """Returns the name and the slots of each index level, or nothing if pandas just numbers the rows."""
         index = self.result.index
-        levels = [(name, self._sources(list(index.get_level_values(at)))) for at, name in enumerate(index.names)]
+        levels = [
+            (name, self._sources(list(index.get_level_values(at)), self._keeps_partners))
+            for at, name in enumerate(index.names)
+        ]
         is_numbered = index.dtype.kind in "iu" and not any(slots for _, slots in levels)
         return [] if is_numbered else levels
 
@@ -203,14 +206,14 @@ class _SampleMerge:
         frame.columns = meta.columns
         return frame
 
-    def _sources(self, cells: Sequence[Any]) -> list[Slot]:
+    def _sources(self, cells: Sequence[Any], reads_partner: bool = True) -> list[Slot]:
         """Returns the slots that fill one column of the result.
 
         The rows without a partner tell the two keys apart, so they are read first. A column that is missing in all of
-        them comes from the other side, which the row with a partner names. An anti join has no such row.
+        them comes from the other side, which the row with a partner names. In an anti join, that gives only its dtype.
         """
         rows = [(cell, paired) for cell, paired in zip(cells, self._has_partner, strict=True) if isinstance(cell, str)]
         telling = [cell for cell, paired in rows if not paired]
-        if not telling and self._keeps_partners:
+        if not telling and reads_partner:
             telling = [cell for cell, _ in rows[:1]]
         return sorted(self._slots[cell] for cell in telling)

@@ -143,8 +143,10 @@ class Merged:
 
     def planned(self, requests: Collection[Request]) -> Planned:
         asked = [dict.fromkeys(self.keys_of(side)) for side in (0, 1)]
+        is_emitted = (self._kind.emits_left, self._kind.emits_right)  # An anti join lacks one side in every row.
+        sources = {at: [slot for slot in slots if is_emitted[slot.side]] for at, slots in self._sources.items()}
         for request in requests:
-            for slot in self._sources.get(request.position, ()):
+            for slot in sources.get(request.position, ()):
                 asked[slot.side][Request(slot.position, request.encoding)] = None
         sides = [operand.planned(wanted) for operand, wanted in zip(self.operands, asked, strict=True)]
         indicators = [r for r in requests if not self.can_give(r.position) and isinstance(r.encoding, Typed)]
@@ -160,7 +162,7 @@ class Merged:
 
         values = {request: self._indication(join, marks) for request in indicators}
         for request in filter(lambda request: self.can_give(request.position), requests):
-            slots = self._sources[request.position]
+            slots = sources[request.position]
             found = [sides[slot.side].columns.get(Request(slot.position, request.encoding)) for slot in slots]
             if present := [column for column in found if column]:
                 values[request] = present[0] if len(present) == 1 else call("coalesce", *present)

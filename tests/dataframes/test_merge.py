@@ -177,3 +177,14 @@ def test_a_flat_index_meets_the_level_of_its_name(how, flat_side):
     prices = pd.DataFrame({"item": [1, 2, 3], "price": [10, 20, 30]}).set_index("item")
     sides = (sales, prices) if flat_side else (prices, sales)
     assert_like_pandas(*sides, (0, 0), how=how, left_index=True, right_index=True)
+
+
+@pytest.mark.parametrize("partitions", [0, 2])
+@pytest.mark.parametrize("how", ["left_anti", "right_anti"])
+def test_the_absent_side_of_an_anti_merge_keeps_its_dtypes(how, partitions):
+    kept = pd.DataFrame({"k": [1, 2]})
+    absent = pd.DataFrame({"id": [1], "when": pd.to_datetime(["2024-01-02"]), "grade": pd.Categorical(["a"])})
+    sides = [kept, dd.from_pandas(absent, partitions) if partitions else absent][:: 1 if how == "left_anti" else -1]
+    got = js.merge(*sides, how=how, left_on=sides[0].columns[0], right_on=sides[1].columns[0]).compute()
+    assert cells(got[["k", "id", "when", "grade"]], False) == [(2, None, None, None)]
+    assert list(map(str, got[["id", "when", "grade"]].dtypes)) == ["Int64", str(absent["when"].dtype), "category"]
