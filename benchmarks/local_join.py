@@ -17,7 +17,7 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.operators.join.build_side import matcher_of
 from joinshuffle.execution.operators.join.matching import JoinSpec, probe_all
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import JoinKey, JoinKind
+from joinshuffle.plan.join_terms import JoinKey, JoinKind
 
 PROBE_ROWS = 4 * MILLION
 KEYS = {

@@ -8,7 +8,8 @@ from joinshuffle.explain.plan_view import Line
 from joinshuffle.explain.shape import RESULT_SINK, Reused, labelled, shape_lines
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.hints import HintLog
-from joinshuffle.plan.nodes import Exchange, Join, Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Join, Query
 
 
 class Explanation:

@@ -6,7 +6,8 @@ from typing import Any
 
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.metrics import Mode, OperatorMetrics, RunMetrics, TaskMetrics
-from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Scan, Staged
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Filter, Join, Scan, Staged
 from joinshuffle.plan.skew import HotKey, merged_hot_keys
 from joinshuffle.strategies import strategy_of
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from joinshuffle.explain.shape import exchange_kind
-from joinshuffle.plan.nodes import Exchange, Node
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from joinshuffle.explain.measurements import Measurements, key_text, skew
 from joinshuffle.explain.plan_view import Line
 from joinshuffle.explain.shape import RESULT_SINK, exchange_kind, join_type, labelled
 from joinshuffle.plan.metrics import RunMetrics
-from joinshuffle.plan.nodes import Exchange, Join, Node, Scan, tables_under
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Join, Scan, tables_under
 
 _MOST_HOT_KEYS = 20
 

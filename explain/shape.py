@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from joinshuffle.expressions import render
 from joinshuffle.optimizer.join_keys import equated
 from joinshuffle.plan.expressions import Column, Expr
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, unknown_node
 from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
     Filter,
     GroupLimit,
     Join,
-    JoinKind,
     Limit,
-    Node,
     OneRow,
     Phase,
     Project,
@@ -24,7 +24,6 @@ from joinshuffle.plan.nodes import (
     Staged,
     Union,
     Values,
-    unknown_node,
 )
 
 RESULT_SINK = "PhysicalResultSink"

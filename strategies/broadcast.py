@@ -9,7 +9,7 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from joinshuffle.plan.distribution import Replicated
-from joinshuffle.plan.nodes import JoinKey, JoinKind
+from joinshuffle.plan.join_terms import JoinKey, JoinKind
 from joinshuffle.strategies.offer import Offer, Situation, priced
 from joinshuffle.strategies.strategy import Strategy
 

@@ -6,7 +6,7 @@ from joinshuffle.expressions import without_widening
 from joinshuffle.plan.distribution import Distribution, Hashed, is_spread
 from joinshuffle.plan.estimate import Estimate
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import JoinKey, JoinKind
+from joinshuffle.plan.join_terms import JoinKey, JoinKind
 
 # Costs are in bytes moved. Other work is priced as the bytes that could be moved in the same time.
 EXCHANGE_COST = 4 << 20  # the round trips of one more stage

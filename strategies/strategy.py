@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from joinshuffle.plan.nodes import JoinKey, JoinKind
+from joinshuffle.plan.join_terms import JoinKey, JoinKind
 from joinshuffle.strategies.offer import Offer, Refusal, Situation
 
 

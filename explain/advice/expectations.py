@@ -5,7 +5,9 @@ from weakref import WeakKeyDictionary
 from joinshuffle.explain.measurements import Measurements, unstaged
 from joinshuffle.explain.shape import outline
 from joinshuffle.optimizer.estimates.estimator import Estimator
-from joinshuffle.plan.nodes import Aggregate, Exchange, Join, JoinKind, Limit, Node, OneRow, Query, Scan, Sort
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Exchange, Join, Limit, OneRow, Query, Scan, Sort
 
 _THINNED = 0.9  # A scan that passed less than this share of its table has lost rows to its runtime filters.
 

@@ -12,17 +12,10 @@ from joinshuffle.explain.advice.hint_cost import costly_hints_as_measured
 from joinshuffle.explain.measurements import Measurements, key_text, skew, unstaged
 from joinshuffle.expressions import render
 from joinshuffle.plan.estimate import needed_bytes
+from joinshuffle.plan.join_terms import JoinKind, JoinMethod
 from joinshuffle.plan.metrics import Mode
-from joinshuffle.plan.nodes import (
-    Exchange,
-    GroupLimit,
-    Join,
-    JoinKind,
-    JoinMethod,
-    Node,
-    Unary,
-    tables_under,
-)
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Exchange, GroupLimit, Join, tables_under
 from joinshuffle.settings import AUTO, MAX_PARTITIONS, SETTINGS
 from joinshuffle.strategies import strategy_of
 

@@ -10,7 +10,8 @@ from joinshuffle.explain.measurements import Measurements
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_order.plan_cost import plan_cost
 from joinshuffle.plan.estimate import Estimate
-from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Node, Phase, Query, Scan
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Exchange, Filter, Join, Phase, Query, Scan
 from joinshuffle.strategies.offer import EXCHANGE_COST, table_bytes
 
 _CLEARLY_MORE = 2.0

@@ -8,7 +8,8 @@ from joinshuffle.explain.advice.calls import FrameQuery, call_text, chain_text
 from joinshuffle.explain.measurements import unstaged
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.expressions import Column, Expr, columns_of
-from joinshuffle.plan.nodes import Exchange, Filter, Join, Node, Project, Query, Scan
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Filter, Join, Project, Query, Scan
 from joinshuffle.sql import with_block_hint, without_hint_text
 from joinshuffle.sql.parse.lexer import RESERVED, tokenize
 from joinshuffle.strategies import REQUESTABLE

@@ -17,7 +17,8 @@ from joinshuffle.execution.worker.sinks import Discard
 from joinshuffle.explain.advice import suggestions
 from joinshuffle.explain.comparison_view import Comparison, Trial
 from joinshuffle.explain.profile import Profile
-from joinshuffle.plan.nodes import Join, Limit, Node, Project, Query, Sort
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Join, Limit, Project, Query, Sort
 from joinshuffle.settings import checked
 from joinshuffle.sql import Select, bare_hint
 from joinshuffle.sql.parse.parser import parse

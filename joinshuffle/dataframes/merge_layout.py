@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from joinshuffle.errors import Error
-from joinshuffle.plan.nodes import JoinKind
+from joinshuffle.plan.join_terms import JoinKind
 
 SIDES = ("left", "right")
 KINDS = {

@@ -21,7 +21,9 @@ from joinshuffle.expressions import call
 from joinshuffle.expressions.values.literals import null
 from joinshuffle.plan.expressions import TRUE, Column, Expr, Literal, conjuncts
 from joinshuffle.plan.hints import Hint
-from joinshuffle.plan.nodes import Join, JoinKind, Node, Project, Scan
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Join, Project, Scan
 from joinshuffle.plan.types import BOOLEAN, NULL, logical_type
 from joinshuffle.sources.dask.dask_table import Encoding
 

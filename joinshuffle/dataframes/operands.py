@@ -16,7 +16,8 @@ from joinshuffle.dataframes.carriers import Carrier, Pickled
 from joinshuffle.dataframes.key_families import family_of_dtype, family_of_values
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Node, Scan
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Scan
 from joinshuffle.plan.types import logical_type
 from joinshuffle.sources.dask.dask_survey import with_known_categories
 from joinshuffle.sources.dask.dask_table import DaskTable, Encoding, FrameColumn

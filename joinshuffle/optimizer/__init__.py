@@ -20,7 +20,8 @@ from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
 from joinshuffle.optimizer.rules.top_n import fuse_top_n
 from joinshuffle.plan.hints import HintLog
-from joinshuffle.plan.nodes import Hinted, Join, Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Hinted, Join, Query
 
 __all__ = ["RULES", "optimize", "without_hints"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from joinshuffle.plan.expressions import Call, Column, Expr
-from joinshuffle.plan.nodes import Bound, JoinKey
+from joinshuffle.plan.join_terms import Bound, JoinKey
 from joinshuffle.plan.types import is_comparable
 
 

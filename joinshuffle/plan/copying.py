@@ -4,10 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import (
-    Node,
-    new_node_id,
-)
+from joinshuffle.plan.node_base import Node, new_node_id
 
 
 def fresh_copy(plan: Node) -> tuple[Node, dict[Column, Column]]:

@@ -1,4 +1,4 @@
-"""These are the kinds of plan node. `node_base` says what each must declare; passes import its names from here.
+"""These are the kinds of plan node. `node_base` says what each must declare; `join_terms` describes a join.
 
 The binder builds a tree of them and the optimizer rewrites it. The planner then makes the same tree physical: it gives
 each join a method, splits aggregates, sorts and limits into phases, and puts exchanges in.
@@ -19,45 +19,11 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged
 from joinshuffle.plan.expressions import Column, Expr, SortKey, substitute
 from joinshuffle.plan.hints import Hint, HintLog
-from joinshuffle.plan.join_terms import Bound, JoinKey, JoinKind, JoinMethod, KeySplit
-from joinshuffle.plan.node_base import Nary, Node, Renaming, Traits, Unary, new_node_id, unknown_node
+from joinshuffle.plan.join_terms import JoinKind, JoinMethod
+from joinshuffle.plan.node_base import Nary, Node, Renaming, Traits, Unary
 from joinshuffle.plan.skew import HotKey, SkewWatch
 from joinshuffle.plan.source import Source
 from joinshuffle.plan.types import is_ordered, logical_type
-
-__all__ = [
-    "Aggregate",
-    "Bound",
-    "Exchange",
-    "Filter",
-    "GroupLimit",
-    "Hinted",
-    "Join",
-    "JoinKey",
-    "JoinKind",
-    "JoinMethod",
-    "KeySplit",
-    "Limit",
-    "Measure",
-    "Nary",
-    "Node",
-    "OneRow",
-    "Phase",
-    "Project",
-    "Query",
-    "RuntimeFilter",
-    "Scan",
-    "Shared",
-    "Sort",
-    "Staged",
-    "Traits",
-    "Unary",
-    "Union",
-    "Values",
-    "new_node_id",
-    "tables_under",
-    "unknown_node",
-]
 
 
 def _row_by_row(filterable: tuple[Column, ...]) -> Traits:

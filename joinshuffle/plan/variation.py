@@ -1,16 +1,8 @@
 """Some operators may give other rows when they run again, or when other columns are asked of them."""
 
-from joinshuffle.plan.nodes import (
-    Join,
-    JoinKind,
-    Node,
-    Scan,
-    Staged,
-    Unary,
-    Union,
-    Values,
-    unknown_node,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, Unary, unknown_node
+from joinshuffle.plan.nodes import Join, Scan, Staged, Union, Values
 
 
 def varies(node: Node) -> bool:

@@ -6,7 +6,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.nodes import Node
+from joinshuffle.plan.node_base import Node
 
 MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 250

@@ -10,7 +10,8 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.common.spelling import suggestion
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Query
 from joinshuffle.plan.source import Source
 
 _Key = TypeVar("_Key")

@@ -9,7 +9,8 @@ import pytest
 from joinshuffle.common.caching import cached_property
 from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Filter, Node
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter
 from joinshuffle.plan.types import BIGINT
 
 THREADS = 4

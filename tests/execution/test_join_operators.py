@@ -21,8 +21,8 @@ from joinshuffle.execution.operators.join.spilling_join import join
 from joinshuffle.expressions import call
 from joinshuffle.optimizer.join_keys import bounds_in
 from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.join_terms import JoinKey, JoinKind
 from joinshuffle.plan.metrics import Mode, OperatorMetrics
-from joinshuffle.plan.nodes import JoinKey, JoinKind
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 
 LEFT, RIGHT = ((Column("k", BIGINT), Column("v", BIGINT)) for _ in range(2))

@@ -10,7 +10,7 @@ from joinshuffle.columns.batch import BATCH_BYTES, Batch
 from joinshuffle.execution.operators.join.build_side import matcher_of
 from joinshuffle.execution.operators.join.matching import JoinSpec, probe_all
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import JoinKey, JoinKind
+from joinshuffle.plan.join_terms import JoinKey, JoinKind
 from joinshuffle.plan.types import BIGINT, TEXT
 
 

@@ -22,7 +22,9 @@ from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.optimizer.physical.verifier import verify
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Exchange, Filter, Join, JoinKind, Nary, Query, Unary, Values
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Nary, Unary
+from joinshuffle.plan.nodes import Exchange, Filter, Join, Query, Values
 from joinshuffle.plan.resources import Cluster
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.plan.variation import varies

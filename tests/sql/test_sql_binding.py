@@ -8,7 +8,8 @@ import pytest
 from support.sql_fixtures import SCHEMAS, bound, nodes, outline, resolve
 
 from joinshuffle.errors import Error, UnsupportedError
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Limit, Project, Scan, Sort
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Project, Scan, Sort
 from joinshuffle.plan.types import engine_type
 from joinshuffle.sql.bind.binder import bind as bind_statement
 from joinshuffle.sql.parse.parser import parse as parse_statement

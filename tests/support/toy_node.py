@@ -8,7 +8,7 @@ import pyarrow as pa
 from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.worker import pipeline
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Traits, Unary
+from joinshuffle.plan.node_base import Traits, Unary
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,8 @@ from joinshuffle.execution.driver.run import Run
 from joinshuffle.execution.worker import tasks
 from joinshuffle.execution.worker.sinks import Discard, Keep, Overflow
 from joinshuffle.plan.metrics import TaskMetrics
-from joinshuffle.plan.nodes import Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Query
 
 _PART_BYTES = 32 << 20
 

@@ -27,7 +27,8 @@ from joinshuffle.execution.worker.sinks import SINK_INPUT, Keep, Send, Sink, Tak
 from joinshuffle.execution.worker.split_joins import expand
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Hashed, Ranged, Scattered
-from joinshuffle.plan.nodes import Exchange, Join, Node, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
 from joinshuffle.sources.table import Table
 
 _MOST_EDGES = 2_000  # Two stages with more dependencies than this get one task in between, to keep the graph small.

@@ -6,7 +6,8 @@ from joinshuffle.execution.driver.held_tables import Holding
 from joinshuffle.execution.driver.run import Run
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Hashed
-from joinshuffle.plan.nodes import Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Query
 from joinshuffle.plan.source import ColumnStatistics
 
 

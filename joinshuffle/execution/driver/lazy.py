@@ -30,7 +30,8 @@ from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Exchange, Join, Node, Query, Sort, Unary
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Exchange, Join, Query, Sort
 from joinshuffle.plan.types import is_comparable, stored
 from joinshuffle.plan.variation import varies
 from joinshuffle.settings import Settings

@@ -30,7 +30,8 @@ from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.metrics import RunMetrics, StageProgress, TaskMetrics
-from joinshuffle.plan.nodes import Exchange, Node, Project, Query, Shared, Staged
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Project, Query, Shared, Staged
 from joinshuffle.plan.skew import merged_hot_keys
 from joinshuffle.plan.variation import varies
 

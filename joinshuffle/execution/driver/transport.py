@@ -21,22 +21,20 @@ from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed, Ranged, Replicated, Scattered
+from joinshuffle.plan.node_base import Node, Unary, unknown_node
 from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
     Filter,
     Join,
     Limit,
-    Node,
     OneRow,
     Scan,
     Shared,
     Sort,
     Staged,
-    Unary,
     Union,
     Values,
-    unknown_node,
 )
 from joinshuffle.sources.dask.dask_table import DaskTable
 

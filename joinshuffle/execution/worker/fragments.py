@@ -14,7 +14,8 @@ from joinshuffle.optimizer.physical.bucket_pruning import wanted_buckets
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Distribution
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
-from joinshuffle.plan.nodes import Exchange, Filter, Node, RuntimeFilter, Scan, Staged, Union
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Filter, RuntimeFilter, Scan, Staged, Union
 from joinshuffle.plan.types import is_comparable
 from joinshuffle.sources.table import Range, Table
 

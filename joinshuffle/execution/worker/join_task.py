@@ -21,7 +21,9 @@ from joinshuffle.expressions import evaluate
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
 from joinshuffle.plan.distribution import Hashed, Replicated
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Join, JoinKind, Node
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Join
 from joinshuffle.plan.skew import SkewWatch
 from joinshuffle.strategies import strategy_of
 

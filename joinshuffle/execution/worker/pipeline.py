@@ -18,20 +18,19 @@ from joinshuffle.execution.worker.scan import scan
 from joinshuffle.execution.worker.split_joins import SplitJoinNode
 from joinshuffle.expressions import evaluate_all, mask
 from joinshuffle.plan.expressions import Call, Column, columns_of
+from joinshuffle.plan.node_base import Node, unknown_node
 from joinshuffle.plan.nodes import (
     Aggregate,
     Filter,
     GroupLimit,
     Join,
     Limit,
-    Node,
     OneRow,
     Phase,
     Project,
     Shared,
     Sort,
     Values,
-    unknown_node,
 )
 from joinshuffle.plan.types import is_bytes
 

@@ -37,7 +37,9 @@ from joinshuffle.execution.worker.join_task import Stream
 from joinshuffle.expressions import call, literal
 from joinshuffle.plan.distribution import Replicated
 from joinshuffle.plan.expressions import FALSE, TRUE, Column, Expr
-from joinshuffle.plan.nodes import Exchange, Filter, Join, JoinKind, Nary, Node, Project, new_node_id
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Nary, Node, new_node_id
+from joinshuffle.plan.nodes import Exchange, Filter, Join, Project
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 
 # These columns have fixed ids, which are negative so that no column of a plan has them.

@@ -33,7 +33,7 @@ from joinshuffle.execution.worker.sinks import SINK_INPUT, Overflow, Sink
 from joinshuffle.execution.worker.tracebacks import drop_frames
 from joinshuffle.plan.distribution import Ranged
 from joinshuffle.plan.metrics import TaskMetrics
-from joinshuffle.plan.nodes import Node
+from joinshuffle.plan.node_base import Node
 from joinshuffle.settings import Settings
 
 _IN_FLIGHT_BYTES = 4 * BATCH_BYTES + SEND_BUFFER_BYTES  # batches being read, probed, split and sent

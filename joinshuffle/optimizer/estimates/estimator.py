@@ -12,24 +12,22 @@ from joinshuffle.optimizer.estimates.selectivity import as_number, describe, sel
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.plan.estimate import ColumnEstimate, Estimate
 from joinshuffle.plan.expressions import Column, Expr
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, Unary, unknown_node
 from joinshuffle.plan.nodes import (
     Aggregate,
     Filter,
     GroupLimit,
     Join,
-    JoinKind,
     Limit,
-    Node,
     OneRow,
     Phase,
     Project,
     Scan,
     Sort,
     Staged,
-    Unary,
     Union,
     Values,
-    unknown_node,
 )
 
 

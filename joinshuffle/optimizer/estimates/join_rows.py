@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from joinshuffle.optimizer.estimates.selectivity import Columns, describe, selectivity
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.plan.estimate import ColumnEstimate
-from joinshuffle.plan.nodes import Join, JoinKind
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.nodes import Join
 
 MOST_ROWS = 1e30  # keeps products of many tables finite
 _LEAST_UNMATCHED = 0.1

@@ -14,7 +14,8 @@ from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_order.join_cost import Tree
 from joinshuffle.optimizer.join_order.join_graph import JoinGraph
 from joinshuffle.optimizer.join_order.join_runs import is_movable
-from joinshuffle.plan.nodes import Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Query
 
 _MOST_PAIRS = 3_200  # enough for any 8 relations, a star of 10 or a chain of 26
 

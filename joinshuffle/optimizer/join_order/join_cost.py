@@ -6,15 +6,8 @@ from dataclasses import dataclass
 
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import (
-    Aggregate,
-    Join,
-    Node,
-    Project,
-    Scan,
-    Unary,
-    Union,
-)
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Aggregate, Join, Project, Scan, Union
 
 _MISS = 11.0  # the extra cost of an access to a very large table
 _HALF_MISSED_ROWS = 400_000

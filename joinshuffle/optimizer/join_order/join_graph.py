@@ -28,7 +28,9 @@ from joinshuffle.optimizer.join_order.join_cost import Tree, cost_of_relation, j
 from joinshuffle.optimizer.join_order.join_runs import JoinRun
 from joinshuffle.optimizer.rules.push_filters import filtered
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
-from joinshuffle.plan.nodes import Join, JoinKind, Node, Scan
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Join, Scan
 
 _KEY_WIDTH = 8.0
 

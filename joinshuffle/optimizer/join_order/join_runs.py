@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from joinshuffle.expressions import can_fail
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Filter, Join, JoinKind, Node, Project
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter, Join, Project
 
 _FIXED_KINDS = (JoinKind.FULL, JoinKind.ASOF, JoinKind.ASOF_LEFT)
 

@@ -4,14 +4,8 @@ import math
 
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_order.join_cost import access_cost
-from joinshuffle.plan.nodes import (
-    Exchange,
-    Join,
-    Node,
-    Scan,
-    Staged,
-    Unary,
-)
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Exchange, Join, Scan, Staged
 from joinshuffle.strategies.offer import EXCHANGE_COST
 
 _STEP = 8.0  # one probe of a small table, or one comparison

@@ -6,21 +6,9 @@ from dataclasses import replace
 from joinshuffle.expressions import without_widening
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered, is_spread
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import (
-    Exchange,
-    Join,
-    JoinKind,
-    Nary,
-    Node,
-    Project,
-    Scan,
-    Sort,
-    Staged,
-    Unary,
-    Union,
-    Values,
-    unknown_node,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Nary, Node, Unary, unknown_node
+from joinshuffle.plan.nodes import Exchange, Join, Project, Scan, Sort, Staged, Union, Values
 
 
 class Distributions:

@@ -14,22 +14,20 @@ from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.optimizer.physical.verifier import groups_are_whole, verify
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged
 from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.node_base import Node, Unary, unknown_node
 from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
     GroupLimit,
     Join,
     Limit,
-    Node,
     Phase,
     Query,
     Scan,
     Sort,
     Staged,
-    Unary,
     Union,
     Values,
-    unknown_node,
 )
 from joinshuffle.strategies.offer import table_bytes
 

@@ -10,7 +10,9 @@ from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.plan.distribution import Distribution, Hashed
 from joinshuffle.plan.expressions import substitute
 from joinshuffle.plan.hints import Hint
-from joinshuffle.plan.nodes import Exchange, Join, JoinKey, KeySplit, Node, Staged
+from joinshuffle.plan.join_terms import JoinKey, KeySplit
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Join, Staged
 from joinshuffle.plan.skew import SkewWatch
 from joinshuffle.strategies import strategy_of
 

@@ -5,7 +5,8 @@ import math
 from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.optimizer.join_keys import bounds_in, keys_and_residual
 from joinshuffle.plan.estimate import Estimate
-from joinshuffle.plan.nodes import Bound, Join, JoinKind
+from joinshuffle.plan.join_terms import Bound, JoinKind
+from joinshuffle.plan.nodes import Join
 
 _ROWS_PER_KEY_TO_SEARCH = 32  # With fewer rows for each key, testing them all is faster than a search.
 

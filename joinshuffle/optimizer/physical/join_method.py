@@ -14,7 +14,9 @@ from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Distribution, Scattered
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.hints import Hint
-from joinshuffle.plan.nodes import Exchange, Join, JoinKey, JoinMethod, Node, Staged
+from joinshuffle.plan.join_terms import JoinKey, JoinMethod
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Exchange, Join, Staged
 from joinshuffle.plan.resources import OPERATOR_SHARE
 from joinshuffle.strategies import STRATEGIES, offers
 from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes

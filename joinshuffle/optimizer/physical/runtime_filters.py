@@ -15,16 +15,9 @@ from joinshuffle.expressions import can_fail, without_widening
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.plan.expressions import Column, Expr, stays_small, substitute
-from joinshuffle.plan.nodes import (
-    Join,
-    JoinKind,
-    Node,
-    Project,
-    RuntimeFilter,
-    Scan,
-    Unary,
-    Union,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Join, Project, RuntimeFilter, Scan, Union
 
 _FEWEST_SCANNED_ROWS = 100
 _CHEAP_BUILD_ROWS = 20_000  # a filter of so few keys is worth trying, whatever is expected of it

@@ -5,20 +5,9 @@ from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, is_spread
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import (
-    Exchange,
-    Join,
-    JoinKind,
-    Node,
-    Query,
-    Scan,
-    Sort,
-    Staged,
-    Unary,
-    Union,
-    Values,
-    unknown_node,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, Unary, unknown_node
+from joinshuffle.plan.nodes import Exchange, Join, Query, Scan, Sort, Staged, Union, Values
 
 
 def verify(query: Query) -> None:

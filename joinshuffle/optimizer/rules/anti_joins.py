@@ -11,7 +11,9 @@ from dataclasses import replace
 from joinshuffle.expressions import rejects_nulls
 from joinshuffle.optimizer.rules.push_filters import filtered
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
-from joinshuffle.plan.nodes import Filter, Join, JoinKind, Node, Project, Query
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter, Join, Project, Query
 
 _ANTI = {JoinKind.LEFT: JoinKind.LEFT_ANTI, JoinKind.RIGHT: JoinKind.RIGHT_ANTI}
 

@@ -9,16 +9,8 @@ and so does a shared CTE.
 from dataclasses import replace
 
 from joinshuffle.optimizer.rules.push_filters import no_rows
-from joinshuffle.plan.nodes import (
-    Hinted,
-    Join,
-    Node,
-    Query,
-    Shared,
-    Unary,
-    Union,
-    Values,
-)
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Hinted, Join, Query, Shared, Union, Values
 
 
 def propagate_empty_relations(query: Query) -> Node:

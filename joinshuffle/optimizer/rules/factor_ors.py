@@ -14,7 +14,8 @@ from itertools import takewhile
 
 from joinshuffle.expressions import call, can_fail
 from joinshuffle.plan.expressions import Call, Column, Expr, conjunction, conjuncts
-from joinshuffle.plan.nodes import Filter, Join, Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter, Join, Query
 
 _Branches = Sequence[Sequence[Expr]]
 

@@ -10,7 +10,8 @@ from dataclasses import replace
 from joinshuffle.expressions import call, literal, needs_guard
 from joinshuffle.optimizer.join_keys import equated
 from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.nodes import Join, Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Join, Query
 
 
 def guard_keys(query: Query) -> Node:

@@ -13,7 +13,9 @@ from joinshuffle.common.equivalence import equivalence_classes
 from joinshuffle.expressions import call
 from joinshuffle.optimizer.join_keys import equated, keys_and_residual
 from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.nodes import Join, JoinKind, Node, Query
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Join, Query
 
 
 def imply_keys(query: Query) -> Node:

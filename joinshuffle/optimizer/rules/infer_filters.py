@@ -15,15 +15,8 @@ from joinshuffle.expressions import call, can_fail, without_widening
 from joinshuffle.optimizer.join_keys import equated
 from joinshuffle.optimizer.rules.push_filters import pushed
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal, substitute
-from joinshuffle.plan.nodes import (
-    Filter,
-    Join,
-    Node,
-    Project,
-    Query,
-    Shared,
-    Unary,
-)
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Filter, Join, Project, Query, Shared
 
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=", "in")
 

@@ -11,7 +11,9 @@ from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.physical.hot_keys import named_hot_keys
 from joinshuffle.plan.hints import Hint, HintLog
-from joinshuffle.plan.nodes import Filter, Hinted, Join, JoinKind, Node, Project, Query
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter, Hinted, Join, Project, Query
 from joinshuffle.strategies import STRATEGIES
 
 # As in Spark: a broadcast beats a merge, which beats a shuffled hash join.

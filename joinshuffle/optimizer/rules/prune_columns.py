@@ -10,19 +10,8 @@ from collections.abc import Set
 from dataclasses import replace
 
 from joinshuffle.plan.expressions import Column, columns_of
-from joinshuffle.plan.nodes import (
-    Filter,
-    Join,
-    Node,
-    Project,
-    Query,
-    Scan,
-    Shared,
-    Unary,
-    Union,
-    Values,
-    unknown_node,
-)
+from joinshuffle.plan.node_base import Node, Unary, unknown_node
+from joinshuffle.plan.nodes import Filter, Join, Project, Query, Scan, Shared, Union, Values
 
 
 def prune_columns(query: Query) -> Node:

@@ -17,19 +17,9 @@ from itertools import compress
 from joinshuffle.columns.encodings import nulls
 from joinshuffle.expressions import can_fail, fold
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts, stays_small, substitute
-from joinshuffle.plan.nodes import (
-    Filter,
-    Hinted,
-    Join,
-    JoinKind,
-    Node,
-    Project,
-    Query,
-    Sort,
-    Unary,
-    Union,
-    Values,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Filter, Hinted, Join, Project, Query, Sort, Union, Values
 
 
 def push_filters(query: Query) -> Node:

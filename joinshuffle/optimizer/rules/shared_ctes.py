@@ -13,7 +13,8 @@ from collections import Counter
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.rules.prune_columns import prune_columns
 from joinshuffle.optimizer.rules.push_filters import push_filters
-from joinshuffle.plan.nodes import Aggregate, Join, Node, Project, Query, Scan, Shared
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Join, Project, Query, Scan, Shared
 from joinshuffle.plan.variation import varies
 
 _SMALL_SHARE = 0.25  # of the rows scanned

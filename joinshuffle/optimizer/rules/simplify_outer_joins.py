@@ -13,16 +13,9 @@ from dataclasses import replace
 from joinshuffle.expressions import rejects_nulls
 from joinshuffle.optimizer.rules.push_filters import rewritten
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import (
-    Filter,
-    Join,
-    JoinKind,
-    Node,
-    Project,
-    Query,
-    Unary,
-    Union,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Filter, Join, Project, Query, Union
 
 _WITHOUT_UNMATCHED_LEFT = {
     JoinKind.LEFT: JoinKind.INNER,

@@ -5,7 +5,8 @@ limit(10) over sort(x)    ->    top 10 by x
 
 from dataclasses import replace
 
-from joinshuffle.plan.nodes import Limit, Node, Project, Query, Sort
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Limit, Project, Query, Sort
 
 
 def fuse_top_n(query: Query) -> Node:

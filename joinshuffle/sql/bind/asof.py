@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from joinshuffle.errors import Error
 from joinshuffle.expressions import render
 from joinshuffle.plan.expressions import Call, Expr
-from joinshuffle.plan.nodes import Node
+from joinshuffle.plan.node_base import Node
 from joinshuffle.sql.parse.syntax import unsupported
 
 _MIRRORED = {"=": "=", "<=>": "<=>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}

@@ -13,7 +13,8 @@ from sqlglot import exp
 from joinshuffle.errors import Error
 from joinshuffle.expressions import cast, render
 from joinshuffle.plan.expressions import Expr, Literal, SortKey
-from joinshuffle.plan.nodes import Aggregate, Limit, Node, Query, Sort
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Limit, Query, Sort
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.bind.grouping import Grouping
 from joinshuffle.sql.bind.scalars import ScalarBinder

@@ -16,7 +16,9 @@ from joinshuffle.common.spelling import suggestion
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjuncts
-from joinshuffle.plan.nodes import Join, JoinKind, Node, Query, Scan
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Join, Query, Scan
 from joinshuffle.plan.source import Source
 from joinshuffle.sql.bind.asof import asof_conditions
 from joinshuffle.sql.bind.scalars import ScalarBinder

@@ -11,7 +11,7 @@ from joinshuffle.expressions.aggregates.aggregate_table import AGGREGATES
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction
 from joinshuffle.plan import types
 from joinshuffle.plan.expressions import Column, Expr
-from joinshuffle.plan.nodes import Node
+from joinshuffle.plan.node_base import Node
 from joinshuffle.sql.bind.measures import Computation, aggregated, only_where
 from joinshuffle.sql.category_order import category_at, order_of, positions
 from joinshuffle.sql.decorrelate.correlation import row_columns

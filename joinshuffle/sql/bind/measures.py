@@ -8,7 +8,9 @@ import pyarrow as pa
 from joinshuffle.expressions import call, literal
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.plan.expressions import TRUE, Column, Expr
-from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Measure, Node, Values
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Join, Measure, Values
 from joinshuffle.plan.types import INTEGER
 from joinshuffle.sql.decorrelate.projection import Projection
 

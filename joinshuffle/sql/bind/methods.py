@@ -16,7 +16,8 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast
 from joinshuffle.plan.expressions import Column, Expr, columns_of, conjunction, conjuncts
 from joinshuffle.plan.hints import Hint
-from joinshuffle.plan.nodes import Filter, Join, JoinKind, Limit, Query, Sort, Values
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.nodes import Filter, Join, Limit, Query, Sort, Values
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql.bind.block import Block, Ordering, sorted_by
 from joinshuffle.sql.bind.from_clause import joined_on, using_keys

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from joinshuffle.plan.expressions import SortKey
-from joinshuffle.plan.nodes import Node, Project, Sort, Unary
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Project, Sort
 
 
 def without_sort(plan: Node) -> Node:

@@ -7,7 +7,9 @@ import pyarrow as pa
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, common_type, unify
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts
-from joinshuffle.plan.nodes import Aggregate, Join, JoinKind, Node, Query, Union, Values
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Join, Query, Union, Values
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable
 from joinshuffle.sql.decorrelate.subqueries import projected

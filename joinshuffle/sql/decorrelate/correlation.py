@@ -12,7 +12,8 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.expressions import fold, render
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of
-from joinshuffle.plan.nodes import Node, Query
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Query
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.scope import Field
 

@@ -13,21 +13,9 @@ from joinshuffle.expressions import call, can_fail, literal
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, SortKey, columns_of, conjuncts, substitute
-from joinshuffle.plan.nodes import (
-    Aggregate,
-    Filter,
-    GroupLimit,
-    Hinted,
-    Join,
-    JoinKind,
-    Limit,
-    Node,
-    Project,
-    Shared,
-    Sort,
-    Unary,
-    Union,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node, Unary
+from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Hinted, Join, Limit, Project, Shared, Sort, Union
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 from joinshuffle.sql.decorrelate.correlation import Arguments
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable

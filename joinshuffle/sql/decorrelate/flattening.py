@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 
 from joinshuffle.expressions import needs_guard
 from joinshuffle.plan.expressions import Call, Column, Expr, columns_of, conjuncts
-from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Hinted, Join, JoinKind, Limit, Node, Project, Sort
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Hinted, Join, Limit, Project, Sort
 from joinshuffle.sql.decorrelate.correlation import Arguments, inlined
 from joinshuffle.sql.decorrelate.domain import (
     Domain,

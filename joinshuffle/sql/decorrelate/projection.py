@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from joinshuffle.expressions import cast, render
 from joinshuffle.expressions.values.intervals import SECONDS
 from joinshuffle.plan.expressions import Call, Column, Expr
-from joinshuffle.plan.nodes import Node, Project
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Project
 from joinshuffle.plan.types import INTERVAL, is_comparable, sql_name, stored
 from joinshuffle.sql.category_order import comparable_in_order, inherited
 from joinshuffle.sql.decorrelate.correlation import Subquery, is_stand_in

@@ -2,7 +2,8 @@
 
 import itertools
 
-from joinshuffle.plan.nodes import Node, Shared
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Shared
 from joinshuffle.plan.variation import varies
 from joinshuffle.sql.decorrelate.correlation import parameters_in
 from joinshuffle.sql.parse.syntax import unsupported

@@ -9,19 +9,9 @@ from joinshuffle.expressions import call, literal
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, SortKey, conjuncts
-from joinshuffle.plan.nodes import (
-    Aggregate,
-    Filter,
-    Join,
-    JoinKind,
-    Limit,
-    Measure,
-    Node,
-    OneRow,
-    Project,
-    Sort,
-    Values,
-)
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Measure, OneRow, Project, Sort, Values
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.decorrelate.correlation import Arguments, Subquery, inlined, parameters_in
 from joinshuffle.sql.decorrelate.domain import correlated_nodes, zero_if_missing

@@ -10,7 +10,9 @@ from functools import partial
 
 from joinshuffle.expressions import call, literal, needs_guard
 from joinshuffle.plan.expressions import FALSE, TRUE, Call, Column, Expr, columns_of, conjuncts
-from joinshuffle.plan.nodes import Aggregate, Filter, Join, JoinKind, Limit, Measure, Node, Project
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Aggregate, Filter, Join, Limit, Measure, Project
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 from joinshuffle.sql.decorrelate.correlation import Subquery, Use, inlined, parameters_in, row_columns, subqueries_in
 from joinshuffle.sql.decorrelate.flattening import flatten

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from joinshuffle.common.spelling import suggestion
 from joinshuffle.plan.hints import Hint, HintLog
-from joinshuffle.plan.nodes import Hinted, Join, Node, Scan
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Hinted, Join, Scan
 from joinshuffle.sql.hints.leading import IllegalOrderError, rearranged
 from joinshuffle.sql.parse.block_hints import BlockHints, Leading
 

@@ -16,7 +16,9 @@ from typing import NamedTuple
 from joinshuffle.expressions import rejects_nulls, render
 from joinshuffle.plan.expressions import Expr, columns_of
 from joinshuffle.plan.hints import Hint
-from joinshuffle.plan.nodes import Filter, Join, JoinKind, Node
+from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter, Join
 from joinshuffle.sql.parse.block_hints import Pair
 
 _Tables = frozenset[str]

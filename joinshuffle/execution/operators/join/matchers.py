@@ -15,7 +15,7 @@ from joinshuffle.keys.key_encoding import KeyType
 from joinshuffle.keys.numbering import KeyIndex, gather
 from joinshuffle.keys.placement import grouped
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import JoinKey
+from joinshuffle.plan.join_terms import JoinKey
 
 
 class HashMatcher:

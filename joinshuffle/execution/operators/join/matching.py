@@ -20,7 +20,8 @@ from joinshuffle.expressions import mask
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.plan.expressions import Column, Expr, columns_of
-from joinshuffle.plan.nodes import Bound, Join, JoinKey, JoinKind
+from joinshuffle.plan.join_terms import Bound, JoinKey, JoinKind
+from joinshuffle.plan.nodes import Join
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from joinshuffle.keys.numbering import KeyIndex
 from joinshuffle.keys.ordering import search_bytes
 from joinshuffle.keys.words import is_wide, is_word, ordered_blobs_of, ordered_words_of
 from joinshuffle.plan.expressions import Expr
-from joinshuffle.plan.nodes import Bound
+from joinshuffle.plan.join_terms import Bound
 
 _GROUP_SHIFT = 32  # a position is an equality key's number, and below it a value's rank
 _CLASS_BITS = 3  # a class's lengths differ by at most 2 ** this
