@@ -36,7 +36,6 @@ from joinshuffle.plan.nodes import (
     Union,
     Values,
 )
-from joinshuffle.sources.dask.dask_table import DaskTable
 
 _TINY_BYTES = 256 << 10  # Up to this estimate, size alone calls for neither a shuffle nor running alone.
 _SURELY_SMALL_BYTES = 1 << 20  # A join's input that cannot exceed this is not worth measuring.
@@ -147,8 +146,7 @@ def _most_rows(node: Node) -> float:
     below = [_most_rows(child) for child in node.children]
     match node:
         case Scan():
-            is_uncounted = isinstance(node.source, DaskTable) and not node.source.is_counted
-            return _UNBOUNDED_ROWS if is_uncounted else node.source.rows
+            return node.source.rows if node.source.is_counted else _UNBOUNDED_ROWS
         case Staged() | Values():
             return node.rows
         case Join() if node.kind.emits_left and node.kind.emits_right:
