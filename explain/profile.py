@@ -33,6 +33,10 @@ class Profile:
     def seconds(self) -> float:
         return self._run.seconds
 
+    @property
+    def result_rows(self) -> int:
+        return self._measured.rows(self._run.query.plan)
+
     @cached_property
     def findings(self) -> list[Finding]:
         """Returns the run's problems. Each has a `kind`, a `message` with the evidence, and a `suggestion` to paste."""

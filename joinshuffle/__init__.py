@@ -1,5 +1,6 @@
 """A distributed join engine for Dask."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from joinshuffle.api.frame import Frame
@@ -10,9 +11,33 @@ from joinshuffle.explain.profile import Profile
 from joinshuffle.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from joinshuffle.dataframes.merge import merge
+    from joinshuffle.dataframes.acceleration import accelerate
+    from joinshuffle.dataframes.inspection import analyze_frame, explain_frame
+    from joinshuffle.dataframes.merge import merge, merge_asof
 
-__all__ = ["Error", "Explanation", "Frame", "Profile", "Session", "UnsupportedError", "connect", "merge"]
+__all__ = [
+    "Error",
+    "Explanation",
+    "Frame",
+    "Profile",
+    "Session",
+    "UnsupportedError",
+    "accelerate",
+    "analyze_frame",
+    "connect",
+    "explain_frame",
+    "merge",
+    "merge_asof",
+]
+
+# These names are imported on first use, since their modules import dask.dataframe, which takes a while.
+_DATAFRAME_MODULES = {
+    "accelerate": "acceleration",
+    "analyze_frame": "inspection",
+    "explain_frame": "inspection",
+    "merge": "merge",
+    "merge_asof": "merge",
+}
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -23,8 +48,6 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name != "merge":
+    if name not in _DATAFRAME_MODULES:
         raise AttributeError(f"module 'joinshuffle' has no attribute {name!r}")
-    from joinshuffle.dataframes.merge import merge  # on first use, since it imports dask.dataframe
-
-    return merge
+    return getattr(importlib.import_module(f"joinshuffle.dataframes.{_DATAFRAME_MODULES[name]}"), name)

@@ -16,9 +16,8 @@ from joinshuffle.api.key_queries import commonest_keys, rows_per_partition
 from joinshuffle.api.table_queries import bucketed, by_position, named_as, whole_table
 from joinshuffle.api.variants import Variants, compare
 from joinshuffle.columns.boundary import shown_value
-from joinshuffle.columns.pandas_io import to_pandas, to_partition
+from joinshuffle.columns.pandas_io import to_pandas
 from joinshuffle.common.templating import render
-from joinshuffle.dataframes.partition_meta import partition_meta
 from joinshuffle.errors import Error
 from joinshuffle.execution.driver.collect import collect
 from joinshuffle.execution.driver.held_tables import HeldTable, Holding
@@ -206,10 +205,11 @@ class Frame:
         """Runs the query, and returns its rows as a pandas DataFrame. Integers with NULLs stay exact."""
         return to_pandas(self.to_arrow())
 
-    def to_dask(self) -> dd.DataFrame:
-        """Returns a lazy Dask DataFrame. Its graph is fixed: it spills, but is not planned again while it runs."""
-        query = self._bind()
-        frame: dd.DataFrame = self._engine.to_dask(query, to_partition, partition_meta(query.outputs))
+    def to_dask(self, npartitions: int | None = None) -> dd.DataFrame:
+        """Returns a lazy Dask DataFrame, whose partitions share the rows evenly."""
+        from joinshuffle.dataframes.sql_frames import to_dask  # It imports dask.dataframe, which takes a while.
+
+        frame: dd.DataFrame = to_dask(self._engine, self._bind(), npartitions)
         return frame
 
     def explain(self) -> Explanation:

@@ -24,13 +24,20 @@ _FIRST_WORKER_SECONDS = 10
 _RESTART_SECONDS = 30  # a cluster that had workers is probably restarting them
 
 
+def current_client() -> Client | None:
+    try:
+        return get_client()
+    except ValueError:
+        return None
+
+
 def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
     """Return a client of the cluster. Whatever this starts is closed with `started`."""
     if isinstance(cluster, Client):
         return cluster
     if cluster is None:
-        with contextlib.suppress(ValueError):
-            return get_client()
+        if current := current_client():
+            return current
         _log_only_errors(started)
         cluster = started.enter_context(_embedded_cluster())
     try:
@@ -100,7 +107,7 @@ class ClusterLink:
         client.register_plugin(JoinshufflePlugin())
 
     def survey(self) -> Survey:
-        return Survey(**self._ask("joinshuffle_survey"))
+        return Survey(**self.ask("joinshuffle_survey"))
 
     def survey_with_workers(self) -> Survey:
         seconds = _RESTART_SECONDS if self._fit_workers else _FIRST_WORKER_SECONDS
@@ -125,17 +132,18 @@ class ClusterLink:
 
     def report(self, snapshot: dict[str, Any]) -> None:
         """Send a query's state to the dashboard. It goes as JSON, since Dask's encoding turns lists into tuples."""
-        self._ask("joinshuffle_report", snapshot=json.dumps(snapshot))
+        self.ask("joinshuffle_report", snapshot=json.dumps(snapshot))
 
     def dashboard_prefix(self) -> str | None:
         """Return what comes before the path of each dashboard page, or None if there is no dashboard."""
-        prefix: str | None = self._ask("joinshuffle_dashboard_prefix")
+        prefix: str | None = self.ask("joinshuffle_dashboard_prefix")
         return prefix
 
     def alter_system(self, changes: dict[str, Any]) -> None:
-        self._ask("joinshuffle_alter", changes=changes)
+        self.ask("joinshuffle_alter", changes=changes)
 
-    def _ask(self, handler: str, **arguments: Any) -> Any:
+    def ask(self, handler: str, **arguments: Any) -> Any:
+        """Call one of the plugin's handlers."""
         try:
             return call_from_client(self._client, handler, **arguments)
         except OSError as problem:

@@ -1,6 +1,6 @@
-"""The scheduler runs these functions when a worker is lost, and no client is there to start the query again.
+"""The scheduler forgets how a held table was computed.
 
-Dask computes a lost result again and keeps the others. That mixes two runs, which is wrong if they can differ.
+Dask would compute a lost partition again and keep the others. That mixes two runs, which is wrong if they differ.
 """
 
 from collections.abc import Sequence
@@ -10,14 +10,6 @@ from distributed import Scheduler
 
 from joinshuffle.cluster.dask_internals import scheduler_state
 from joinshuffle.errors import TableLostError
-
-ALL_OR_NOTHING = "once0"  # This starts the id of a graph whose results must all come from one run.
-
-
-def discard_stale_results(scheduler: Scheduler, stimulus_id: str) -> None:
-    """Discard the results that depend on a task which is to run again, in graphs marked `ALL_OR_NOTHING`."""
-    while stale := scheduler_state.results_after_pending(scheduler, f"-{ALL_OR_NOTHING}"):
-        scheduler_state.discard_results(scheduler, stale, stimulus_id)
 
 
 def cut_lineage(scheduler: Scheduler, keys: Sequence[Key]) -> bool:

@@ -1,24 +1,28 @@
-"""`js.merge` checks its arguments, plans the join, and returns it as a Dask DataFrame."""
+"""`js.merge` and `js.merge_asof` check their arguments, and return a step that is planned only when it is computed."""
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
 
-from joinshuffle.cluster.dask_internals.frame_metadata import name_of
-from joinshuffle.dataframes.carriers import Pickled
-from joinshuffle.dataframes.merge_layout import KINDS, SIDES, Layout, layout_of
-from joinshuffle.dataframes.merge_plan import Merged
-from joinshuffle.dataframes.operands import Operand, operand_of
+from joinshuffle.cluster.dask_internals.frame_expressions import step_of, token_of
+from joinshuffle.cluster.dask_internals.frame_steps import Step
+from joinshuffle.dataframes.merges.early_checks import check_keys, checked_nearness
+from joinshuffle.dataframes.merges.merge_dtypes import merged_meta
+from joinshuffle.dataframes.merges.merge_layout import KINDS, SIDES, Layout, asof_layout_of, layout_of
+from joinshuffle.dataframes.merges.merge_spec import MergeSpec
+from joinshuffle.dataframes.running.lowering import lowered
 from joinshuffle.dataframes.validation import UNIQUE_SIDES, check_unique
 from joinshuffle.errors import Error
-from joinshuffle.execution.driver.engine import shared_engine
-from joinshuffle.plan.nodes import Query
+from joinshuffle.execution.driver.dealing import checked_partitions
 
-_ORIGIN = "_joinshuffle_origin"  # A result keeps its Dask name and its merge under this attribute.
+_PANDAS_PARTITION_BYTES = 32 << 20
+_SHUFFLE_METHODS = (None, "p2p", "tasks", "disk")
 
 
 def merge(
@@ -35,41 +39,100 @@ def merge(
     *,
     indicator: bool | str = False,
     validate: str | None = None,
-    broadcast: bool | None = None,
+    broadcast: bool | float | None = None,
+    npartitions: int | None = None,
+    shuffle_method: str | None = None,
 ) -> dd.DataFrame:
-    """Return the result of `pandas.merge`, in any row order, as a lazy Dask DataFrame. Missing keys match each other.
+    """Return the result of `pandas.merge` as a lazy Dask DataFrame. Missing keys match each other.
 
     `validate` is checked at once. `broadcast=True` copies the smaller side to every worker, and False shuffles both.
+    A float for `broadcast`, and `shuffle_method`, are taken as Dask takes them, but measured sizes decide instead.
     """
     if sort:
-        raise Error("js.merge gives rows in any order. Sort its result with sort_values instead of sort=True.")
-    if how not in list(KINDS):
-        raise Error(f"how must be one of {', '.join(KINDS)}, not {how!r}.")
-    if validate is not None and validate not in list(UNIQUE_SIDES):
-        raise Error(f"validate must be one of {', '.join(UNIQUE_SIDES)}, not {validate!r}.")
-    frames = [side.to_frame() if isinstance(side, pd.Series | dd.Series) else side for side in (left, right)]
-    engine = shared_engine()
-    operands = [operand_of(frame, name, engine.client) for frame, name in zip(frames, SIDES, strict=True)]
-    keys = {"on": on, "left_on": left_on, "right_on": right_on, "left_index": left_index, "right_index": right_index}
-    layout = layout_of([operand.meta for operand in operands], how, keys | {"suffixes": suffixes}, indicator)
-    operands = [_earlier_merge(frames[side], side, layout) or operands[side] for side in (0, 1)]
-    merged = Merged(operands, layout, broadcast)
+        raise Error("js.merge does not sort. Sort its result with sort_values instead of sort=True.")
+    _check_choice("how", how, list(KINDS))
+    _check_choice("validate", validate, [None, *UNIQUE_SIDES])
+    _check_choice("shuffle_method", shuffle_method, _SHUFFLE_METHODS)
+    if not isinstance(broadcast, numbers.Real | None):
+        raise Error(f"broadcast must be True, False, a number or None, not {broadcast!r}.")
+    options = {"on": on, "left_on": left_on, "right_on": right_on, "left_index": left_index, "right_index": right_index}
+    options["suffixes"] = suffixes
+    inputs = _inputs(left, right, options)
+    layout = layout_of([side.meta for side in inputs], how, options, indicator)
+    forced = broadcast if isinstance(broadcast, bool) else None
+    spec = _spec(inputs, layout, npartitions, broadcast=forced)
     if validate:
-        check_unique(engine, merged, validate)
-
-    requests = merged.assembly.requests
-    plan, columns = merged.planned(dict.fromkeys(requests.values()))
-    outputs = tuple((name, columns[request]) for name, request in requests.items() if request in columns)
-    pickles = {column for request, column in columns.items() if isinstance(request.encoding, Pickled)}
-    query = Query(plan, outputs, text="-- js.merge")
-    result: dd.DataFrame = engine.to_dask(query, merged.assembly, merged.meta, unstable=pickles)
-    object.__setattr__(result, _ORIGIN, (name_of(result), merged))
-    return result
+        check_unique(spec, validate)
+    return step_of(spec).collection  # type: ignore[no-any-return]
 
 
-def _earlier_merge(frame: Any, side: int, layout: Layout) -> Operand | None:
-    """Return the merge that made `frame`, if its plan can be continued. A change in place rules that out."""
-    origin: tuple[str, Merged] | None = vars(frame).get(_ORIGIN)
-    if origin is None or origin[0] != name_of(frame):
-        return None
-    return origin[1] if all(origin[1].can_give(slot.position) for slot in layout.slots if slot.side == side) else None
+def merge_asof(
+    left: Any,
+    right: Any,
+    on: Any = None,
+    left_on: Any = None,
+    right_on: Any = None,
+    left_index: bool = False,
+    right_index: bool = False,
+    by: Any = None,
+    left_by: Any = None,
+    right_by: Any = None,
+    suffixes: Sequence[str | None] = ("_x", "_y"),
+    tolerance: Any = None,
+    allow_exact_matches: bool = True,
+    direction: str = "backward",
+    *,
+    npartitions: int | None = None,
+) -> dd.DataFrame:
+    """Return the result of `pandas.merge_asof` as a lazy Dask DataFrame, in the order of `left`.
+
+    Neither side has to be sorted. Of right rows that tie, it takes the one that pandas takes after a stable sort.
+    """
+    options = {"on": on, "left_on": left_on, "right_on": right_on, "left_index": left_index, "right_index": right_index}
+    options |= {"by": by, "left_by": left_by, "right_by": right_by, "suffixes": suffixes}
+    inputs = _inputs(left, right, options)
+    layout = asof_layout_of([side.meta for side in inputs], options)
+    nearness = checked_nearness(inputs, layout, direction, tolerance, allow_exact_matches)
+    return step_of(_spec(inputs, layout, npartitions, nearness=nearness)).collection  # type: ignore[no-any-return]
+
+
+def _check_choice(name: str, given: Any, choices: Sequence[str | None]) -> None:
+    if not isinstance(given, str | None) or given not in choices:
+        raise Error(f"{name} must be one of {', '.join(filter(None, choices))}, not {given!r}.")
+
+
+def _inputs(left: Any, right: Any, options: dict[str, Any]) -> tuple[Step, Step]:
+    frames = [side.to_frame() if isinstance(side, pd.Series | dd.Series) else side for side in (left, right)]
+    for frame, name in zip(frames, SIDES, strict=True):
+        if not isinstance(frame, pd.DataFrame | dd.DataFrame):
+            raise Error(f"The {name} side must be a pandas or Dask DataFrame, not {type(frame).__name__}.")
+    # Dask sorts a pandas frame whose index meets known divisions, so that the result can keep them.
+    is_by_indexes = options["left_index"] and options["right_index"]
+    sorts = is_by_indexes and any(isinstance(frame, dd.DataFrame) and frame.known_divisions for frame in frames)
+    first, second = (
+        Step.of(frame) if isinstance(frame, dd.DataFrame) else _of_pandas(frame, sorts) for frame in frames
+    )
+    return first, second
+
+
+def _of_pandas(frame: pd.DataFrame, sorts: bool) -> Step:
+    partitions = math.ceil(frame.memory_usage().sum() / _PANDAS_PARTITION_BYTES) if len(frame) > 1 else 1
+    can_sort = frame.index.dtype != object and frame.index.nlevels == 1 and not frame.index.hasnans
+    return Step.of_pandas(frame.sort_index(kind="stable") if sorts and can_sort else frame, max(partitions, 1))
+
+
+def _spec(inputs: tuple[Step, Step], layout: Layout, npartitions: Any, **options: Any) -> MergeSpec:
+    npartitions = checked_partitions(npartitions)
+    check_keys(inputs, layout)
+    token = token_of(
+        list(inputs),
+        repr(layout.kind),
+        layout.keys,
+        layout.index,
+        list(layout.labels),
+        layout.columns,
+        npartitions,
+        options,
+    )
+    meta = merged_meta([side.meta for side in inputs], layout)
+    return MergeSpec(inputs, layout, meta, token, lowered, npartitions, **options)

@@ -10,6 +10,7 @@ from joinshuffle.expressions.casts.coercion import common_type, unify
 from joinshuffle.expressions.casts.conversion import cast, to_hugeint
 from joinshuffle.expressions.evaluator import Evaluator, evaluate, evaluate_all, mask
 from joinshuffle.expressions.failures import needs_guard
+from joinshuffle.expressions.functions.internal import procedure_call
 from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values.literals import literal, number
 
@@ -27,6 +28,7 @@ __all__ = [
     "mask",
     "needs_guard",
     "number",
+    "procedure_call",
     "rejects_nulls",
     "render",
     "to_hugeint",

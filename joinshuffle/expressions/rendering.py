@@ -8,7 +8,7 @@ from joinshuffle.common.quoting import quoted_text
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts import to_text
 from joinshuffle.expressions.values.domains import exact_value, is_number
-from joinshuffle.plan.expressions import Column, Expr, Literal
+from joinshuffle.plan.expressions import Column, Expr, Literal, Procedure
 from joinshuffle.plan.types import BOOLEAN, TEXT, sql_name
 
 _OPERATORS = frozenset(("=", "<>", "<", "<=", ">", ">=", "<=>", "and", "or", "+", "-", "*", "/", "//", "%", "||"))
@@ -17,6 +17,8 @@ _OPERATORS = frozenset(("=", "<>", "<", "<=", ">", ">=", "<=>", "and", "or", "+"
 def render(expression: Expr) -> str:
     if isinstance(expression, Column):
         return expression.name if expression.table is None else f"{expression.table}.{expression.name}"
+    if isinstance(expression, Procedure):
+        return expression.label
     if isinstance(expression, Literal):
         return _constant(expression.scalar, expression.type)
     name = expression.name
@@ -41,8 +43,10 @@ def render(expression: Expr) -> str:
         case "case":
             branches = (f"WHEN {when} THEN {then}" for when, then in zip(args[:-1:2], args[1::2], strict=True))
             return f"CASE {' '.join(branches)} ELSE {args[-1]} END"
-        case "single_row":
+        case "single_row" | "nan_to_null":
             return args[0]
+        case "procedure":
+            return f"{args[0]}({', '.join(args[1:])})"
         case "category_position" | "category_at":
             return f"{name}({args[0]})"
         case "interval":

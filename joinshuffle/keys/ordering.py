@@ -23,7 +23,7 @@ def _comparable(array: pa.Array) -> pa.Array:
 
 def sort_order(batch: Batch, keys: Sequence[SortKey]) -> pa.Array:
     """Returns the row numbers in sorted order. Rows that tie come in any order."""
-    if len(keys) == 1 and (words := _exact_words(batch, keys[0])) is not None:
+    if (words := _exact_words(batch, keys)) is not None:
         return pa.array(np.argsort(words))
     columns: list[tuple[pa.Array, str]] = []
     for key in keys:
@@ -67,7 +67,7 @@ def run_starts(batch: Batch, columns: Sequence[Column]) -> Array:
 
 def comparable_words(batch: Batch, keys: Sequence[SortKey]) -> Array:
     """Returns one word per row, such that the rows of this batch compare as their words do."""
-    if len(keys) == 1 and (words := _exact_words(batch, keys[0])) is not None:
+    if (words := _exact_words(batch, keys)) is not None:
         return words
     columns, order = [key.column for key in keys], sort_order(batch, keys)
     ranks = np.empty(batch.rows, np.int64)
@@ -75,8 +75,32 @@ def comparable_words(batch: Batch, keys: Sequence[SortKey]) -> Array:
     return ranks
 
 
-def _exact_words(batch: Batch, key: SortKey) -> Array | None:
-    return None if batch[key.column].null_count else leading_words(batch, key)
+def is_in_order(batch: Batch, keys: Sequence[SortKey]) -> bool:
+    words = comparable_words(batch, keys)
+    return bool((words[:-1] <= words[1:]).all())
+
+
+def _exact_words(batch: Batch, keys: Sequence[SortKey]) -> Array | None:
+    """Returns words that order the rows of this batch as all the keys do, or None if the keys do not fit one word."""
+    if len(keys) == 1 and not batch[keys[0].column].null_count:
+        return leading_words(batch, keys[0])
+    packed, combinations = np.zeros(batch.rows, np.int64), 1
+    for key in keys:
+        if (words := leading_words(batch, key)) is None:
+            return None
+        valid = valid_flags(batch[key.column])
+        if not len(present := words if valid is None else words[valid]):
+            continue
+        low, high = int(present.min()), int(present.max())
+        count = high - low + 1 + (valid is not None)
+        if (combinations := combinations * count) >= 2**63:
+            return None
+        digits = words - low
+        if valid is not None:
+            digits = np.where(valid, digits + key.nulls_first, 0 if key.nulls_first else count - 1)
+        packed *= count
+        packed += digits
+    return packed
 
 
 def leading_words(batch: Batch, key: SortKey) -> Array | None:

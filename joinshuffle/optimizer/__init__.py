@@ -14,7 +14,7 @@ from joinshuffle.optimizer.rules.guard_keys import guard_keys
 from joinshuffle.optimizer.rules.implied_keys import imply_keys
 from joinshuffle.optimizer.rules.infer_filters import infer_filters
 from joinshuffle.optimizer.rules.join_hints import attach_table_hints, judge_join_hints
-from joinshuffle.optimizer.rules.prune_columns import prune_columns
+from joinshuffle.optimizer.rules.prune_columns import narrow_shared_ctes, prune_columns
 from joinshuffle.optimizer.rules.push_filters import push_filters
 from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
@@ -26,7 +26,8 @@ from joinshuffle.plan.nodes import Hinted, Join, Query
 __all__ = ["RULES", "optimize", "without_hints"]
 
 RULES = (
-    choose_shared_ctes,  # It is first, since nothing moves through a CTE that stays shared.
+    narrow_shared_ctes,
+    choose_shared_ctes,  # It is early, since nothing moves through a CTE that stays shared.
     factor_ors,
     simplify_outer_joins,  # It runs before filters move, since more can pass an inner join.
     push_filters,  # It turns WHERE into join conditions.

@@ -6,7 +6,7 @@ Build a `Call` with `joinshuffle.expressions.call`, which checks and casts its a
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -66,6 +66,17 @@ class Literal:
     @property
     def columns(self) -> frozenset[Column]:
         return frozenset()
+
+
+@dataclass(frozen=True)
+class Procedure(Literal):
+    """A procedure is Python code, as the first argument of the function `procedure`. Its scalar is text that names it.
+
+    It is given the other arguments as plain arrays. Each row's result must depend on that row alone.
+    """
+
+    code: Callable[[Sequence[pa.Array]], pa.Array] = field(kw_only=True, compare=False)
+    label: str = field(kw_only=True, compare=False)  # for people
 
 
 @dataclass(frozen=True)

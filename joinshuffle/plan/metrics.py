@@ -50,6 +50,17 @@ class OperatorMetrics:
 
 
 @dataclass
+class Tally:
+    """A tally describes the rows that one task has materialized, for those who read them by position."""
+
+    batch_rows: list[int] = field(default_factory=list)
+    is_in_order: bool = True
+    ends: Any = None  # a `Block` with the sort keys of the first and the last row
+    place_rows: Counter[int] = field(default_factory=Counter)  # by the partition of the result that they must be in
+    fingerprint: int = 0
+
+
+@dataclass
 class TaskMetrics:
     stage: str
     partition: int
@@ -61,6 +72,7 @@ class TaskMetrics:
     received_bytes: int = 0
     hot_keys: list[HotKey] = field(default_factory=list)  # among the rows that it sent
     operators: dict[int, OperatorMetrics] = field(default_factory=dict)  # by node id
+    tally: Tally | None = None
 
 
 @dataclass

@@ -11,6 +11,11 @@ def query_memory(worker_limit: int) -> int:
     return max(int(0.6 * worker_limit) - _RUNTIME_BYTES, worker_limit // 10)
 
 
+def partition_room(worker_limit: int) -> int:
+    """Returns the bytes of the largest pandas partition that a worker can make, for which it needs the rows twice."""
+    return max(int(0.95 * worker_limit) - _RUNTIME_BYTES, worker_limit // 5) // 2
+
+
 @dataclass(frozen=True)
 class Cluster:
     workers: tuple[str, ...]  # addresses

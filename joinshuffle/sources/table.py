@@ -16,6 +16,8 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import Source
 
+ROW_NUMBER = "\0row"  # A table that numbers its rows, from 0 and in its order, has them in this field.
+
 
 @dataclass(frozen=True)
 class Range:

@@ -16,20 +16,6 @@ def meta_of(frame: Any) -> pd.DataFrame:
     return frame._meta
 
 
-def name_of(frame: Any) -> str:
-    """Return a name for the frame's contents, which changes when the frame is changed in place."""
-    return str(frame._name)
-
-
-def known_length(frame: Any) -> int | None:
-    """Return the number of rows, or None if only computing the frame would tell."""
-    from dask.dataframe.dask_expr._expr import Literal
-    from dask.dataframe.dask_expr._reductions import Len
-
-    length = Len(frame.expr).simplify()
-    return int(length.value) if isinstance(length, Literal) else None
-
-
 def has_unknown_categories(dtype: Any) -> bool:
     """Tell whether a dtype of a meta is categorical, with Dask's marker in place of its categories."""
     from dask.dataframe.utils import UNKNOWN_CATEGORIES

@@ -1,16 +1,16 @@
 """Call functions of our own on the scheduler. Their arguments and results must suit MessagePack."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from distributed import Client, Scheduler, Worker
-from distributed.utils import sync
+from distributed import Client, Scheduler
 
 from joinshuffle.errors import Error
 
 
 def add_handlers(scheduler: Scheduler, **handlers: Callable[..., Any]) -> None:
-    """Let clients and workers call these functions by name. They run on the scheduler's event loop."""
+    """Let clients call these functions by name. They run on the scheduler's event loop."""
     scheduler.handlers.update(handlers)
 
 
@@ -19,8 +19,16 @@ def call_from_client(client: Client, handler: str, **arguments: Any) -> Any:
     return client.sync(getattr(client.scheduler, handler), **arguments)
 
 
-def call_from_task(worker: Worker, handler: str, **arguments: Any) -> Any:
-    return sync(worker.loop, getattr(worker.scheduler, handler), **arguments)
+def send_event(client: Client, topic: str, message: str) -> None:
+    """Do what `Client.log_event` does, but without waiting, so that a finalizer may call it on any thread."""
+
+    async def send() -> None:
+        with contextlib.suppress(OSError, RuntimeError):  # The client may be closing.
+            if client.scheduler:
+                await client.scheduler.log_event(topic=topic, msg=message)
+
+    if client.status == "running" and client.loop:
+        client.loop.add_callback(send)
 
 
 def check_running(client: Client) -> None:

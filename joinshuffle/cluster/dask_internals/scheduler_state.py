@@ -1,16 +1,16 @@
 """Read and change the scheduler's records of its workers and tasks. These functions run on the scheduler."""
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Scheduler, Status
-from distributed.scheduler import TaskState
 
 _Value = TypeVar("_Value")
-_PENDING = ("waiting", "queued", "no-worker", "processing")
+ENDED = ("released", "forgotten", "erred")  # In these states a task has no result, and none is on its way.
+_KEEPER = "joinshuffle-results"
 
 
 def attach_once(scheduler: Scheduler, name: str, value: _Value) -> _Value:
@@ -28,25 +28,35 @@ def live_workers(scheduler: Scheduler) -> dict[str, dict[str, Any]]:
     }
 
 
-def results_after_pending(scheduler: Scheduler, marker: str) -> list[Key]:
-    """Return the finished tasks that depend, at any distance, on an unfinished task with `marker` in its name."""
-    unvisited = [task for task in scheduler.tasks.values() if task.state in _PENDING and marker in task.group_key]
-    later: set[TaskState] = set()
-    while unvisited:
-        new = unvisited.pop().dependents - later
-        later |= new
-        unvisited += new
-    return [task.key for task in later if task.state == "memory"]
+def want(scheduler: Scheduler, keys: Collection[Key]) -> None:
+    """Keep the results of these tasks, as a client does by holding futures."""
+    scheduler.client_desires_keys(keys, _KEEPER)
 
 
-def discard_results(scheduler: Scheduler, keys: Iterable[Key], stimulus_id: str) -> None:
-    """Drop the results of these tasks. Dask computes again those that are still wanted."""
-    scheduler.transitions(dict.fromkeys(keys, "released"), stimulus_id)
-    scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus_id)
+def stop_wanting(scheduler: Scheduler, keys: Collection[Key]) -> None:
+    """Undo `want`. It takes effect a moment later, since the scheduler may be in the middle of a transition."""
+    scheduler.loop.add_callback(scheduler.client_releases_keys, keys, _KEEPER)
+
+
+def is_known(scheduler: Scheduler, key: Key) -> bool:
+    return key in scheduler.tasks
+
+
+def is_needed(scheduler: Scheduler, key: Key) -> bool:
+    """Tell whether this task is under way, or has a result that something needs."""
+    return key in scheduler.tasks and scheduler.tasks[key].state not in ENDED
+
+
+def dependents_of(scheduler: Scheduler, key: Key) -> set[Key]:
+    return {task.key for task in scheduler.tasks[key].dependents}
+
+
+def dependencies_of(scheduler: Scheduler, key: Key) -> set[Key]:
+    return {task.key for task in scheduler.tasks[key].dependencies}
 
 
 def has_results(scheduler: Scheduler, keys: Iterable[Key]) -> bool:
-    return all(scheduler.tasks[key].state == "memory" for key in keys)
+    return all(key in scheduler.tasks and scheduler.tasks[key].state == "memory" for key in keys)
 
 
 def replace_lineage(scheduler: Scheduler, keys: Iterable[Key], function: Callable[[], Any]) -> None:
@@ -59,3 +69,9 @@ def replace_lineage(scheduler: Scheduler, keys: Iterable[Key], function: Callabl
         task.run_spec, task.dependencies, task.worker_restrictions = Task(task.key, function), set(), None
     unused = [before.key for before in inputs if not before.dependents and not before.who_wants]
     scheduler.transitions(dict.fromkeys(unused, "forgotten"), f"joinshuffle-{uuid.uuid4().hex}")
+
+
+def is_lease_current(scheduler: Scheduler, ending: str, lease: str) -> bool:
+    """Tell whether a lease's client is connected, and has not sent the lease's name to the topic `ending`."""
+    is_connected = lease.rpartition(" ")[0] in scheduler.client_comms
+    return is_connected and all(name != lease for _, name in scheduler.get_events(ending))

@@ -7,20 +7,18 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import pyarrow as pa
 from distributed import Client, KilledWorker
 
-from joinshuffle.cluster.connection import ClusterLink, Survey, open_client
-from joinshuffle.cluster.dask_internals.default_client import make_default
-from joinshuffle.cluster.interruption import Interrupted
+from joinshuffle.cluster.connection import ClusterLink, Survey, current_client, open_client
+from joinshuffle.cluster.dask_internals.task_clients import client_of, running_worker
+from joinshuffle.cluster.interruption import Cancelled, Interrupted
 from joinshuffle.errors import Error, TableLostError, deep_recursion
 from joinshuffle.execution.driver.held_tables import HeldTable
-from joinshuffle.execution.driver.lazy import lazy_graph
 from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.run import Run
 from joinshuffle.explain.explanation import Explanation
@@ -31,7 +29,6 @@ from joinshuffle.optimizer import optimize, without_hints
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
-from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.settings import Settings, from_dask_config
@@ -48,7 +45,7 @@ class Engine:
         self.link = ClusterLink(client)
         self.catalog = Catalog()
         self.session_settings: dict[str, Any] = {}
-        self._local_tables = LocalTables(client)
+        self.local_tables = LocalTables(client)
         self._held: weakref.WeakSet[HeldTable] = weakref.WeakSet()
         self._closed = False
 
@@ -72,33 +69,41 @@ class Engine:
         return replace(optimized, unhinted=unhinted)
 
     @deep_recursion()
-    def run(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
+    def run(
+        self, query: Query, finish: Callable[[Run], _Result], checkpoint: Callable[[], None] | None = None
+    ) -> tuple[_Result, Profile]:
         """Run the query, and return what `finish` gives and the profile.
 
+        A caller that is itself a task passes a `checkpoint`, which raises `Cancelled` to stop the query.
         If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left.
         """
         for _ in range(_ATTEMPTS):
-            self._hold_tables(query)
+            self.hold_tables(query)
             try:
-                return self._attempt(query, finish)
+                return self._attempt(query, finish, checkpoint)
             except Interrupted as interruption:
                 cause = str(interruption)
         raise Error(f"The query was interrupted {_ATTEMPTS} times, the last time because {cause}")
 
-    def _attempt(self, query: Query, finish: Callable[[Run], _Result]) -> tuple[_Result, Profile]:
+    def _attempt(
+        self, query: Query, finish: Callable[[Run], _Result], checkpoint: Callable[[], None] | None
+    ) -> tuple[_Result, Profile]:
         progress = ProgressBar()
         survey = self._survey()
         lost_a_worker = self.link.watcher(survey)
         query, sizing = self._optimized(query, survey), self._sizing(survey, query.settings)
 
         def report(metrics: RunMetrics, state: str = "running", error: str = "") -> None:
-            progress.show(metrics, is_running=state == "running")
+            if checkpoint is None:
+                progress.show(metrics, is_running=state == "running")
+            elif state == "running":
+                checkpoint()
             self.link.report(snapshot(metrics, state, error))
 
-        with Run(self.client, self._local_tables, sizing, query, lost_a_worker, report) as run:
+        with Run(self.client, self.local_tables, sizing, query, lost_a_worker, report) as run:
             try:
                 result = finish(run)
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, Cancelled):
                 report(run.metrics(), "cancelled")
                 raise
             except Exception as problem:
@@ -112,23 +117,8 @@ class Engine:
             report(metrics := run.metrics(), "finished")
             return result, Profile(metrics)
 
-    @deep_recursion()
-    def to_dask(
-        self, query: Query, convert: Callable[[pa.Table], Any], meta: Any, unstable: Collection[Column] = ()
-    ) -> Any:
-        """Return the query's result as a lazy Dask DataFrame.
-
-        `convert` makes a pandas DataFrame of each partition. The `unstable` columns may differ from run to run.
-        """
-        import dask.dataframe as dd  # This import is slow, and most programs do without it.
-
-        self._hold_tables(query)
-        sizing = self._sizing(self._survey(), query.settings)
-        tasks, keys = lazy_graph(optimize(query), sizing, self._local_tables, convert, unstable)
-        make_default(self.client)
-        return dd.from_graph(tasks, meta, [None] * (len(keys) + 1), keys, "joinshuffle")
-
-    def _hold_tables(self, query: Query) -> None:
+    def hold_tables(self, query: Query) -> None:
+        """Compute those of the query's held tables that the cluster does not have."""
         for scan in query.plan.walk():
             if isinstance(scan, Scan) and isinstance(scan.source, HeldTable):
                 self.own(scan.source).ensure()
@@ -140,8 +130,11 @@ class Engine:
 
     def placement_partitions(self, of_statement: Mapping[str, Any] | None = None) -> int:
         """Return the number of partitions that HASHAMP and `Frame.distribution` assume."""
-        sizing = self._sizing(self._survey(), of_statement)
+        sizing = self.sizing(of_statement)
         return sizing.fixed_partitions or sizing.cluster.threads
+
+    def sizing(self, of_statement: Mapping[str, Any] | None = None) -> Sizing:
+        return self._sizing(self._survey(), of_statement)
 
     def _survey(self) -> Survey:
         if self._closed:
@@ -154,7 +147,7 @@ class Engine:
     def close(self) -> None:
         self._closed = True
         self.catalog.clear()
-        self._local_tables.clear()
+        self.local_tables.clear()
         for table in self._held:
             table.release()
 
@@ -162,17 +155,23 @@ class Engine:
 def shared_engine() -> Engine:
     """Return the engine for calls that have no session.
 
-    It runs on the current Dask client, or else on an embedded cluster that is never stopped.
+    In a task it runs on that task's cluster. Otherwise it runs on the current Dask client, or else on an embedded
+    cluster that is never stopped.
     """
     with _starting:
-        client = open_client(None, _started_for_good)
-        make_default(client)
-        return _engine_on(client)
+        if worker := running_worker():
+            return _engine_on(client_of(worker))
+        return _engine_on(current_client() or _embedded_client())
+
+
+@functools.cache
+def _embedded_client() -> Client:
+    return open_client(None, _started_for_good)
 
 
 _starting = threading.Lock()  # Without it, each of several threads would start a cluster.
 _started_for_good = contextlib.ExitStack()
-_engine_on = functools.lru_cache(maxsize=4)(Engine)
+_engine_on = functools.lru_cache(maxsize=16)(Engine)
 
 
 def _explained(problem: Exception, lost_a_worker: Callable[[], bool]) -> Error | Interrupted:

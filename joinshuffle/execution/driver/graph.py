@@ -12,23 +12,22 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
-from distributed import Future
 
-from joinshuffle.execution.driver.transport import FixedTransport, Transport
+from joinshuffle.execution.driver.transport import Transport
 from joinshuffle.execution.exchange import p2p
 from joinshuffle.execution.worker import tasks
 from joinshuffle.execution.worker.fragments import Receive, cut
 from joinshuffle.execution.worker.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
 from joinshuffle.execution.worker.split_joins import expand
+from joinshuffle.execution.worker.tallying import Tallying
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
-from joinshuffle.plan.distribution import Hashed, Ranged, Scattered
+from joinshuffle.plan.distribution import Ranged, Scattered
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Shared, Staged, tables_under
+from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Staged, tables_under
 from joinshuffle.sources.table import Table
 
 _MOST_EDGES = 2_000  # Two stages with more dependencies than this get one task in between, to keep the graph small.
@@ -69,13 +68,11 @@ class Graph:
         self.transport = transport
         self._build_sides = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
         self._outputs: dict[Any, Output] = {}  # of the stages added so far, by exchange id or runtime filter
-        self._shared: dict[int, tuple[Shared, Output]] = {}  # the first use of each shared subquery
         self._sizing = transport.sizing
         self._staged = dict(staged)
         self._scatter = scatter
         self._distributions = Distributions()
         self.tasks: dict[Key, Any] = {}
-        self.futures: list[Future[Any]] = []  # results on the cluster that the tasks read
         self.places: dict[Key, Place] = {}
         self.fragment_tasks: list[TaskRef] = []
         self.has_shuffle = False
@@ -109,10 +106,8 @@ class Graph:
             limit = self.transport.block_limit(exchange, self._distributions.of(child).partitions)
             return Output(self.add_stage(child, Keep(limit)))
         if not isinstance(target, Ranged):
-            # A hot key's rows may be spread over the partitions only if their join can still be planned for that.
-            watch = None if isinstance(self.transport, FixedTransport) else exchange.watch
             expected = self.transport.estimator.of(child).rows / self._distributions.of(child).partitions
-            return self._add_shuffle(child, Send("", target, watch=watch, expected_rows=expected))
+            return self._add_shuffle(child, Send("", target, watch=exchange.watch, expected_rows=expected))
         return self._add_range_shuffle(child, target)
 
     def _add_range_shuffle(self, child: Node, target: Ranged) -> Output:
@@ -121,19 +116,13 @@ class Graph:
             self._staged[child.id] = self.add_materialized(child)
             child = Staged(child, 0, 0, id=child.id)
         samples = self.add_stage(child, TakeSample(target))
-        name, is_fixed = self.name("bounds"), isinstance(self.transport, FixedTransport)
-        choose = partial(tasks.choose_bounds_once, name) if is_fixed else tasks.choose_bounds
-        bounds = self.add(Task(name, choose, target, *samples))
+        bounds = self.add(Task(self.name("bounds"), tasks.choose_bounds, target, *samples))
         return self._add_shuffle(child, Send("", target), bounds)
 
-    def add_materialized(self, root: Node, max_bytes: float = math.inf) -> Output:
+    def add_materialized(self, root: Node, max_bytes: float = math.inf, tallying: Tallying | None = None) -> Output:
         """Add a stage that stores each partition on its own worker, through a shuffle, so that it can spill."""
-        return self._add_shuffle(root, Send("", Scattered(self._distributions.of(root).partitions), max_bytes))
-
-    def add_materialized_in_parts(self, root: Node, parts: Hashed) -> Output:
-        """Add a stage that materializes each partition as several, by the hash of some columns."""
-        target = Scattered(self._distributions.of(root).partitions * parts.partitions)
-        return self._add_shuffle(root, Send("", target, parts=parts))
+        target = Scattered(self._distributions.of(root).partitions)
+        return self._add_shuffle(root, Send("", target, max_bytes, tallying=tallying))
 
     def _add_shuffle(self, root: Node, send: Send, sink_input: TaskRef | None = None) -> Output:
         """Add a stage that sends its rows to a new shuffle, and that shuffle's barrier."""
@@ -186,27 +175,15 @@ class Graph:
         table = cast(Table, scan.source)
         inputs = table.scan_inputs([field for _, field in scan.fields], scan.partitions)
         self.tasks.update(inputs.tasks)
-        self.futures += inputs.futures
         if inputs.must_be_sent:
             return self._scatter(table, inputs.splits, self._sizing.cluster.workers)
         return [split if isinstance(split, Task) else DataNode(None, split) for split in inputs.splits]
 
     def _rewritten(self, node: Node) -> Node:
-        """Rewrite the nodes of a fragment that need stages of their own: shared subqueries and skewed joins."""
-        if isinstance(node, Shared) and isinstance(self.transport, FixedTransport):
-            return self._computed_once(node)
+        """Rewrite the skewed joins of a fragment, which need stages of their own."""
         if isinstance(node, Join) and node.method and node.method.split:
             return expand(node, self._distributions.of(node).partitions, self._gathered)
         return node if isinstance(node, Exchange) else node.map_children(self._rewritten)
-
-    def _computed_once(self, use: Shared) -> Node:
-        """Return a node that reads a shared subquery. Its first use adds the stage that materializes it."""
-        if use.key not in self._shared:
-            self._shared[use.key] = use, self.add_materialized(use.child)
-        first, output = self._shared[use.key]
-        rows = Staged(first, 0, 0)
-        self._staged[rows.id] = output
-        return Project(rows, tuple(zip(use.outputs, first.outputs, strict=True)))
 
     def _gathered(self, root: Node) -> Node:
         """Add a stage for `root`, and return a leaf that gives all its rows to the reading stage's first task."""

@@ -40,10 +40,8 @@ class LocalTables:
                 sent = self._sent[table] = self._send(splits, workers)
         return [TaskRef(future.key) for future in sent]
 
-    def scatter_lasting(
-        self, needed: list[Future[Any]], table: Table, splits: Sequence[Any], workers: Sequence[str]
-    ) -> list[TaskRef]:
-        """Send the splits for a graph that runs without us, and must keep the futures that this adds to `needed`.
+    def lasting(self, table: Table, splits: Sequence[Any]) -> list[Future[Any]]:
+        """Send the splits for a query that runs later, and elsewhere. They stay for as long as the futures do.
 
         The scheduler keeps a copy of each split, as it does for `from_pandas`, to replace one that is lost.
         """
@@ -51,8 +49,7 @@ class LocalTables:
         if len(sent) != len(splits) or any(future.status in ("cancelled", "error") for future in sent):
             with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
                 sent = self._lasting[table] = [self._submit(split) for split in splits]
-        needed += sent
-        return [TaskRef(future.key) for future in sent]
+        return sent
 
     def _submit(self, split: Any) -> Future[Any]:
         key = f"table-{uuid.uuid4().hex}"

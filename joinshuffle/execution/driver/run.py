@@ -147,6 +147,20 @@ class Run:
         self._compute(graph, (), refs, None, math.inf)
         return self._submissions.detach([ref.key for ref in refs])
 
+    def value_of(self, kept: TaskRef) -> Any:
+        """Return the value of a task whose result `keep` has left on the cluster."""
+        return self._submissions.outcome_of(kept.key, self._check_workers).value
+
+    def _check_workers(self, _: object) -> None:
+        if self._lost_a_worker():
+            raise Interrupted("a worker left")
+
+    def go_on_from(self, root: Node, senders: Sequence[TaskMetrics], rest: Callable[[Node], Node]) -> None:
+        """Make the rows that `keep` has left for the whole plan the input of `rest`, which `drive` then runs."""
+        rows, nbytes = sum(task.sent_rows for task in senders), sum(task.sent_bytes for task in senders)
+        self._substitute(root, Staged(root, rows, nbytes, id=root.id), self._outputs[root.id])
+        self._query = replace(self._query, plan=rest(self._query.plan))
+
     def _run_stage(self, graph: Graph, node: Node) -> None:
         """Run a node, or the input of an exchange, and replace it in the plan with what was measured."""
         root = node.child if isinstance(node, Exchange) else node

@@ -84,6 +84,9 @@ class Submissions:
 
         return list(self._client.sync(fetch))
 
+    def outcome_of(self, key: Key, watch: Callable[[Collection[Outcome]], None]) -> Outcome:
+        return self._gather([self._futures[key]], watch)[0]
+
     def detach(self, keys: Sequence[Key]) -> list[Future[Any]]:
         """Return futures of these results, which then outlive the query."""
         if not call_from_client(self._client, "joinshuffle_cut_lineage", keys=list(keys)):

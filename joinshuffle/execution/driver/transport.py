@@ -46,7 +46,7 @@ _GATHERED_BLOCK_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Transport:
-    """A transport makes these choices from estimates, for a query that can be planned again between stages."""
+    """A transport makes these choices from estimates."""
 
     sizing: Sizing
     estimator: Estimator
@@ -129,16 +129,6 @@ class Transport:
         """Returns the node's bytes at its greatest possible number of rows, whatever its filters and joins keep."""
         estimate = self.estimator.of(node)
         return _most_rows(node) * estimate.nbytes / max(estimate.rows, 1)
-
-
-class FixedTransport(Transport):
-    """This transport is for a graph that cannot be planned again, so only what is certainly small goes as blocks."""
-
-    def uses_shuffle(self, exchange: Exchange) -> bool:
-        return super().uses_shuffle(exchange) or self.most_bytes(exchange.child) > self.sizing.block_bytes
-
-    def block_limit(self, exchange: Exchange, senders: int) -> float:
-        return math.inf
 
 
 def _most_rows(node: Node) -> float:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import secrets
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,13 +16,18 @@ from distributed import Worker
 
 from joinshuffle.cluster.dask_internals import p2p_shuffle
 from joinshuffle.cluster.dask_internals.log_records import SHUFFLE_LOG, is_shuffle_start_or_end
+from joinshuffle.cluster.dask_internals.worker_calls import serve
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.wire import serialize
+from joinshuffle.columns.wire import Block, serialize
+from joinshuffle.errors import Error
 from joinshuffle.execution.exchange.shards import ShardStore
 from joinshuffle.execution.memory.account import Account
 from joinshuffle.optimizer.physical.sizing import Sizing
 
 ID_PREFIX = "joinshuffle-"
+SPAN_READER = "joinshuffle_read_span"  # Workers serve `read_span` under this name.
+
+_stores: weakref.WeakValueDictionary[tuple[str, str], ShardStore] = weakref.WeakValueDictionary()  # by worker and id
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -73,9 +80,20 @@ def finish(shuffle_id: str, receipts: Sequence[Receipt]) -> Ticket:
 
 
 def barrier_task(shuffle_id: str, partitions: int, sizing: Sizing, function: Callable[..., Any], *args: Any) -> Task:
-    open_store = partial(_open_store, sizing.settings.spill_directory)
+    open_store = partial(_open_store, shuffle_id, sizing.settings.spill_directory)
     return p2p_shuffle.barrier_task(shuffle_id, partitions, sizing.cluster.workers, open_store, function, *args)
 
 
-def _open_store(folder: str | None, worker: Worker) -> ShardStore:
-    return ShardStore(folder or worker.local_directory, Account.of(worker))
+def _open_store(shuffle_id: str, folder: str | None, worker: Worker) -> ShardStore:
+    store = _stores[worker.address, shuffle_id] = ShardStore(folder or worker.local_directory, Account.of(worker))
+    serve(worker, SPAN_READER, partial(read_span, worker.address))
+    return store
+
+
+def read_span(address: str, ticket: Ticket, partition: int, start: int, stop: int) -> Block | None:
+    """Return some batches of a partition, or None if the worker at `address`, in this process, no longer has them."""
+    if store := _stores.get((address, ticket.shuffle_id)):
+        with contextlib.suppress(Error, ValueError):  # The store may be closed meanwhile, and its file with it.
+            batches = list(store.read_span(partition, ticket.attempts, start, stop))
+            return Block(batches) if len(batches) == stop - start else None
+    return None

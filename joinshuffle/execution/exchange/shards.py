@@ -56,11 +56,21 @@ class ShardStore:
 
     def read(self, partition: int, attempts: Collection[int], part: int = 0, parts: int = 1) -> Iterator[Batch]:
         """Yield the partition's batches, or only the run numbered `part` if they are cut into `parts` runs."""
+        wanted = self._in_order(partition, attempts)
+        return self._batches(wanted[len(wanted) * part // parts : len(wanted) * (part + 1) // parts])
+
+    def read_span(self, partition: int, attempts: Collection[int], start: int, stop: int) -> Iterator[Batch]:
+        """Yield the partition's batches from the one numbered `start` up to `stop`."""
+        return self._batches(self._in_order(partition, attempts)[start:stop])
+
+    def _in_order(self, partition: int, attempts: Collection[int]) -> list[Any]:
         with self._lock:
             shards = self._shards[partition]
-            wanted = [shards[shard] for shard in sorted(shards) if shard.attempt in attempts]
+            return [shards[shard] for shard in sorted(shards) if shard.attempt in attempts]
+
+    def _batches(self, wanted: list[Any]) -> Iterator[Batch]:
         self.check()
-        for data in wanted[len(wanted) * part // parts : len(wanted) * (part + 1) // parts]:
+        for data in wanted:
             self.check()
             yield self._file.read(data) if isinstance(data, tuple) else deserialize(data)
 

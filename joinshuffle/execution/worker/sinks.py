@@ -14,6 +14,7 @@ from joinshuffle.execution.exchange import p2p, range_bounds
 from joinshuffle.execution.exchange.hot_key_finder import HotKeyFinder
 from joinshuffle.execution.exchange.routing import hash_partitions
 from joinshuffle.execution.worker.context import TaskContext
+from joinshuffle.execution.worker.tallying import Tallying
 from joinshuffle.keys.placement import split
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.skew import SkewWatch
@@ -84,9 +85,11 @@ class Send:
     max_bytes: float = math.inf
     watch: SkewWatch | None = None
     expected_rows: float = 0.0  # of one task
-    parts: Hashed | None = None  # into which each materialized partition is cut
+    tallying: Tallying | None = None  # of materialized rows
 
     def consume(self, batches: Iterator[Batch], task: TaskContext) -> p2p.Receipt:
+        if self.tallying:
+            batches = self.tallying.tallied(coalesced(batches), task.metrics)
         routed = self._routed(_at_most(self.max_bytes, batches, task), task)
         return p2p.send(self.shuffle_id, task.partition, routed)
 
@@ -102,11 +105,6 @@ class Send:
                 yield split(
                     batch, range_bounds.range_partitions(batch, task.inputs[SINK_INPUT].batches[0], target), count
                 )
-        elif self.parts:
-            parts = self.parts.partitions
-            for batch in coalesced(batches, 2 * BATCH_BYTES, rows=parts * _SHARD_ROWS):
-                pieces = split(batch, hash_partitions(batch, self.parts), parts)
-                yield ((task.partition + part * (count // parts), rows) for part, rows in pieces)
         else:
             partition = task.partition if isinstance(target, Scattered) else 0
             partition = EVERY_PARTITION if isinstance(target, Replicated) else partition

@@ -20,7 +20,6 @@ from joinshuffle.cluster.dask_internals.p2p_shuffle import SEND_BUFFER_BYTES
 from joinshuffle.cluster.dask_internals.task_pickling import pickled
 from joinshuffle.cluster.dask_internals.worker_state import current_key, thread_count
 from joinshuffle.cluster.interruption import Interrupted
-from joinshuffle.cluster.scheduler_plugin import first_value
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
 from joinshuffle.columns.wire import Block
 from joinshuffle.errors import Error, deep_recursion
@@ -125,18 +124,6 @@ def finish_shuffle(shuffle_id: str, *sent: Outcome) -> Outcome:
 
 def choose_bounds(target: Ranged, *samples: Outcome) -> Outcome:
     return _attempt(samples, lambda: Outcome(range_bounds.bounds([outcome.value for outcome in samples], target)))
-
-
-def choose_bounds_once(name: str, target: Ranged, *samples: Outcome) -> Outcome:
-    """Choose range bounds, but return the first that were ever chosen under this name.
-
-    A lazy graph may run many times, even a partition at a time, and its sample may then differ.
-    """
-    chosen, worker = choose_bounds(target, *samples), get_worker()
-    if chosen.failure or not chosen.value.batches:
-        return chosen
-    first = first_value(worker, name, pickle.dumps(chosen.value))
-    return Outcome(pickle.loads(first))
 
 
 def read_materialized(barrier: Outcome, partition: int, part: int, parts: int) -> Outcome:

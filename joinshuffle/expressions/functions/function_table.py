@@ -154,6 +154,8 @@ FUNCTIONS: dict[str, Function] = {
     "single_row": Function(
         (2, 2), internal.bind_single_row, run_lazily=internal.run_single_row, strict=False, can_fail=_always
     ),
+    "procedure": Function((2, MANY), internal.bind_procedure, internal.run_procedure, strict=False, costly=True),
+    "nan_to_null": Function((1, 1), lambda name, args: Call(name, tuple(args), args[0].type), internal.run_nan_to_null),
     "round_even": Function((1, 1), takes(DOUBLE, gives=DOUBLE), _arrow(pc.round)),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
     "category_position": Function((2, 2), categories.bind, categories.run_position, can_fail=_always),
@@ -183,7 +185,7 @@ ALIASES = {
 
 _NOT_CALLED_BY_NAME = ("and", "or", "not", "in", "is_null", "case", "negate", "like", "ilike", "interval")
 INTERNAL_NAMES = (
-    *("single_row", "round_even", "squared_deviations"),
+    *("single_row", "procedure", "nan_to_null", "round_even", "squared_deviations"),
     *("sortable_interval", "sorted_interval", "category_position", "category_at", "by_value"),
 )
 PUBLIC_NAMES = frozenset(filter(str.isidentifier, [*FUNCTIONS, *ALIASES])).difference(

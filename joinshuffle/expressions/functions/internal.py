@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns.boundary import to_engine
+from joinshuffle.columns.encodings import plain
 from joinshuffle.errors import Error
 from joinshuffle.expressions.functions.signatures import converted
-from joinshuffle.expressions.values.vectors import Scope, Value
-from joinshuffle.plan.expressions import Call, Expr
+from joinshuffle.expressions.values.vectors import Scope, Value, as_arrays, only_where
+from joinshuffle.plan.expressions import Call, Expr, Procedure
 from joinshuffle.plan.types import BIGINT
 
 
@@ -23,6 +25,26 @@ def run_single_row(call: Call, scope: Scope) -> Value:
     if pc.greater(scope.evaluate(count), 1).true_count:
         raise Error("a scalar subquery returned more than one row")
     return scope.value(value)
+
+
+def bind_procedure(name: str, args: Sequence[Expr]) -> Expr:
+    raise TypeError("A call of a procedure has no type of its own; build it with `procedure_call`")
+
+
+def procedure_call(procedure: Procedure, args: Sequence[Expr], kind: pa.DataType) -> Call:
+    return Call("procedure", (procedure, *args), kind)
+
+
+def run_procedure(call: Call, args: Sequence[Value]) -> pa.Array:
+    procedure, *given = call.args
+    assert isinstance(procedure, Procedure)
+    arrays = [plain(array, arg.type) for array, arg in zip(as_arrays(args)[1:], given, strict=True)]
+    return to_engine(procedure.code(arrays), call.type)
+
+
+def run_nan_to_null(call: Call, args: Sequence[Value]) -> pa.Array:
+    is_nan = pc.is_nan(args[0])
+    return only_where(pc.invert(is_nan), args[0]) if is_nan.true_count else args[0]
 
 
 def run_squared_deviations(call: Call, args: Sequence[Value]) -> pa.Array:

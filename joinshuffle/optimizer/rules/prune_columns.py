@@ -3,9 +3,10 @@
     sum(v) over join(l.k = r.k) of l(k, v, s), r(k, w)    ->    the scans read l(k, v) and r(k)
 
 A projection stands wherever columns are dropped, as in Doris's plans. Nothing is dropped from under DISTINCT or
-GROUP BY, whose keys decide the rows, or from a shared CTE, whose other uses read other columns.
+GROUP BY, whose keys decide the rows. A shared CTE keeps the columns that any of its uses reads.
 """
 
+from collections import defaultdict
 from collections.abc import Set
 from dataclasses import replace
 
@@ -16,6 +17,44 @@ from joinshuffle.plan.nodes import Filter, Join, Project, Query, Scan, Shared, U
 
 def prune_columns(query: Query) -> Node:
     return _exactly(query.plan, {column for _, column in query.outputs})
+
+
+def narrow_shared_ctes(query: Query) -> Node:
+    """Drops from every use of a shared CTE the outputs that no use reads."""
+    read: defaultdict[int, set[int]] = defaultdict(set)  # positions among the outputs, by key
+    if not any(isinstance(node, Shared) for node in query.plan.walk()):
+        return query.plan
+
+    def note(node: Node, needed: Set[Column]) -> None:
+        if isinstance(node, Shared):
+            read[node.key].update(at for at, column in enumerate(node.outputs) if column in needed)
+        for child in node.children:
+            note(child, _needed_below(node, needed) & child.column_set)
+
+    def narrowed(node: Node) -> Node:
+        node = node.map_children(narrowed)
+        if isinstance(node, Shared):
+            return replace(node, outputs=tuple(node.outputs[at] for at in sorted(read[node.key])))
+        return node
+
+    note(query.plan, {column for _, column in query.outputs})
+    return prune_columns(replace(query, plan=narrowed(query.plan)))
+
+
+def _needed_below(node: Node, needed: Set[Column]) -> Set[Column]:
+    """Returns the columns of its inputs from which `node` makes the needed ones."""
+    match node:
+        case Project():
+            return columns_of(value for column, value in node.items if column in needed)
+        case Union():
+            return {
+                c for read in node.sources for c, output in zip(read, node.outputs, strict=True) if output in needed
+            }
+        case Shared():
+            return needed
+        case Unary():
+            return needed | node.pruned(needed).reads
+    return needed | node.reads
 
 
 def _exactly(node: Node, needed: Set[Column]) -> Node:

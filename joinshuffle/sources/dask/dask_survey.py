@@ -19,7 +19,7 @@ from joinshuffle.columns.pandas_io import CONVERSION_ERRORS, named_positions, to
 from joinshuffle.columns.python_objects import united_type
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import logical_type
-from joinshuffle.sources.dask.dask_table import DaskTable, FrameColumn, narrowed
+from joinshuffle.sources.dask.dask_table import DaskTable, FrameColumn
 from joinshuffle.sources.schemas import checked_schema
 
 _Found = TypeVar("_Found")
@@ -46,35 +46,6 @@ def open_dask_frame(frame: Any, partitions: int | None, client: Client) -> DaskT
 def _expected(name: str, empty: pd.Series) -> pa.Array:
     """Return an empty array of the type that the meta promises."""
     return pa.nulls(0) if has_unknown_categories(empty.dtype) else _emptied(to_arrow(name, empty))
-
-
-def with_known_categories(frame: Any, client: Client) -> pd.DataFrame:
-    """Return the frame's meta, with all categories known.
-
-    Columns of unknown categories are computed, since no row could say what a missing category is.
-    """
-    meta = meta_of(frame).copy()
-    levels = meta.index.nlevels
-    every = [FrameColumn.at(meta, position) for position in range(levels + meta.shape[1])]
-    unknown = {at: column for at, column in enumerate(every) if has_unknown_categories(column.of(meta).dtype)}
-    if not unknown:
-        return meta
-    columns = list(unknown.values())
-    found = _of_each_partition(narrowed(frame, columns), functools.partial(_categories, columns), client)
-    series = [column.of(meta) for column in every]
-    for position, lists in zip(unknown, zip(*found, strict=True), strict=True):
-        first, *others = [categories for categories in lists if len(categories)] or lists[:1]
-        dtype = pd.CategoricalDtype(first.append(others).unique(), series[position].dtype.ordered)
-        series[position] = pd.Series([], dtype=dtype, name=series[position].name)
-        if position >= levels:
-            meta.isetitem(position - levels, series[position].array)
-    if min(unknown) < levels:
-        meta.index = pd.MultiIndex.from_arrays(series[:levels]) if levels > 1 else pd.Index(series[0])
-    return meta
-
-
-def _categories(columns: Sequence[FrameColumn], frame: pd.DataFrame) -> list[pd.Index]:
-    return [column.of(frame).astype("category").cat.categories for column in columns]
 
 
 def _of_each_partition(frame: Any, function: Callable[[pd.DataFrame], _Found], client: Client) -> list[_Found]:

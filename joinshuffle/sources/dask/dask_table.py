@@ -21,7 +21,6 @@ from joinshuffle.sources.table import Range, ScanInputs
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS_PER_PARTITION = 1_000_000  # This is a guess, for when only computing the frame would tell.
 _TEXT_WIDTH = 32.0
 
 
@@ -81,19 +80,15 @@ Fields = Mapping[str, tuple[FrameColumn, Encoding]]
 
 class DaskTable:
     local = True
+    is_counted = True
     bucket_fields: tuple[str, ...] = ()
 
-    def __init__(
-        self, frame: Any, fields: Fields, rows: int | None, categories: Mapping[str, pa.Array] | None = None
-    ) -> None:
-        self._frame, self._fields, self._categories = frame, fields, categories or {}
+    def __init__(self, frame: Any, fields: Fields, rows: int, categories: Mapping[str, pa.Array]) -> None:
+        self._frame, self._fields, self.rows, self._categories = frame, fields, rows, categories
         self.schema = pa.schema([(name, encoding.type) for name, (_, encoding) in fields.items()])
-        self.is_counted = rows is not None
-        self.rows = frame.npartitions * _ROWS_PER_PARTITION if rows is None else rows
 
     def statistics(self, field: str) -> ColumnStatistics:
-        encoding = self._fields[field][1]
-        return ColumnStatistics(getattr(encoding, "width", fixed_width(engine_type(encoding.type))) or _TEXT_WIDTH)
+        return guessed_statistics(self._fields[field][1].type)
 
     def distinct(self, field: str) -> float | None:
         """Return the number of categories, or else assume unique values, so that a join is not thought to explode."""
@@ -120,6 +115,10 @@ class DaskTable:
         wanted = DataNode(None, chosen)
         splits = [Task(None, _PandasSplit, List(*map(TaskRef, share)), wanted) for share in shares]
         return ScanInputs(splits, tasks=optimized.__dask_graph__())
+
+
+def guessed_statistics(kind: pa.DataType) -> ColumnStatistics:
+    return ColumnStatistics(fixed_width(engine_type(kind)) or _TEXT_WIDTH)
 
 
 def narrowed(frame: Any, columns: Sequence[FrameColumn]) -> Any:

@@ -90,6 +90,13 @@ class StoredColumn:
         return statistics.null_count if statistics is not None and statistics.has_null_count else 0
 
     @property
+    def counts_nulls(self) -> bool:
+        """Tell whether `known_nulls` is exact for every row group."""
+        groups = (number for number, group in enumerate(self._footer.groups) if group.num_rows)
+        is_required = self._stored.max_definition_level == 0
+        return is_required or all(found is not None and found.has_null_count for found in map(self._statistics, groups))
+
+    @property
     def is_categorical_text(self) -> bool:
         """Tell whether this is categorical text, which keeps its categories' order if read as a dictionary."""
         declared = self._footer.schema.field(self.name).type

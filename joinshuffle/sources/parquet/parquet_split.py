@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
@@ -15,7 +16,7 @@ from joinshuffle.sources.batching import CODE_BYTES, OFFSET_BYTES, decoded_bytes
 from joinshuffle.sources.files.hive import Constants, rules_out, unstored
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn, open_reader
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.table import ROW_NUMBER, Range
 
 _BUFFER_BYTES = 1 << 16  # Without a buffer, Arrow loads each column of a row group whole.
 _TRIAL_ROWS = 32
@@ -29,6 +30,7 @@ class Piece(NamedTuple):
     start: int
     stop: int
     constants: Constants
+    file_start: int = 0  # the number, in the table, of the file's first row
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class ParquetSplit:
     def _read_piece(
         self, piece: Piece, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]
     ) -> Iterator[Batch]:
-        ranges = [wanted for wanted in ranges if wanted.field not in piece.constants]
+        ranges = [wanted for wanted in ranges if wanted.field not in (*piece.constants, ROW_NUMBER)]
         with self.location.open(piece.file) as stream:
             footer = Footer(stream)
             starts = footer.starts
@@ -55,13 +57,22 @@ class ParquetSplit:
             stored = {name for _, name in fields if name in footer.leaves}
             reader = GroupReader(stream, footer, stored, groups)
             for group in groups:
+                number = piece.file_start + starts[group] + spans[group][0]
                 for chunk in reader.read(group, *spans[group]):
                     rows = chunk.num_rows
                     arrays = {
-                        column: chunk.column(name) if name in stored else unstored(piece.constants, name, rows)
+                        column: chunk.column(name) if name in stored else _made_up(piece, name, number, rows)
                         for column, name in fields
                     }
                     yield from engine_batches(arrays, rows)
+                    number += rows
+
+
+def _made_up(piece: Piece, field: str, first_row: int, rows: int) -> pa.Array:
+    """Return the values of a field that the file does not store."""
+    if field == ROW_NUMBER:
+        return pa.array(np.arange(first_row, first_row + rows))
+    return unstored(piece.constants, field, rows)
 
 
 class GroupReader:

@@ -10,12 +10,12 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 
 from joinshuffle.plan.source import ColumnStatistics, Sample
-from joinshuffle.plan.types import engine_type, is_comparable, is_ordered
+from joinshuffle.plan.types import engine_type, is_comparable, is_ordered, logical_type
 from joinshuffle.sources.files.hive import constant_statistics, folder_constants, with_constants
 from joinshuffle.sources.files.listing import Listing
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.parquet.buckets import stored_buckets
-from joinshuffle.sources.parquet.parquet_footer import Footer
+from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn
 from joinshuffle.sources.parquet.parquet_sample import ParquetSampler, is_sorted
 from joinshuffle.sources.parquet.parquet_split import ParquetSplit, Piece
 from joinshuffle.sources.parquet.parquet_statistics import REMOTE_READERS, column_statistics, stored_categories
@@ -79,6 +79,19 @@ class ParquetTable(ClientTable):
             self._statistics[field] = self._measured(field)
         return self._statistics[field]
 
+    def stored_types(self, field: str) -> set[pa.DataType | None]:
+        """Return the field's logical type in each file, with None for a file that does not store it."""
+        return {
+            logical_type(footer.schema.field(field)) if field in footer.leaves else None
+            for footer in self._footers.values()
+        }
+
+    def has_nulls(self, field: str) -> bool | None:
+        """Tell whether a field that every file stores has any NULL, or return None if the footers do not say."""
+        if self.statistics(field).null_fraction > 0:
+            return True
+        return False if all(StoredColumn(footer, field).counts_nulls for footer in self._footers.values()) else None
+
     def _measured(self, field: str) -> ColumnStatistics:
         if not self._is_in_folder_names(field):
             return column_statistics(self._location, self._footers, field, self._kind(field))
@@ -137,8 +150,9 @@ class ParquetTable(ClientTable):
     def splits(self, partitions: int) -> Sequence[ParquetSplit]:
         if self._buckets:
             pieces: list[list[Piece]] = [[] for _ in range(partitions)]
+            numbers = {file: number for number, file in enumerate(self._files)}
             for file, bucket in self._buckets[1].items():
-                pieces[bucket].append(Piece(file, 0, self._footers[file].rows, self._constants[file]))
+                pieces[bucket].append(self._piece(numbers[file], 0, self._footers[file].rows))
             return [ParquetSplit(self._location, tuple(bucket)) for bucket in pieces]
         cuts = aligned_cuts(self._group_starts, partitions, _SLACK_IF_REQUESTED if self._partitions else _SLACK)
         return [ParquetSplit(self._location, self._pieces(start, stop)) for start, stop in pairwise(cuts)]
@@ -152,7 +166,8 @@ class ParquetTable(ClientTable):
         return tuple(piece for piece in pieces if piece.start < piece.stop)
 
     def _piece(self, index: int, start: int, stop: int) -> Piece:
-        return Piece(self._files[index], start, stop, self._constants[self._files[index]])
+        file = self._files[index]
+        return Piece(file, start, stop, self._constants[file], self._file_starts[index])
 
 
 def _with_ordered_categoricals(schema: pa.Schema, footers: Mapping[File, Footer]) -> pa.Schema:

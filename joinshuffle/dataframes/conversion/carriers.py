@@ -1,16 +1,17 @@
 """A carrier takes a pandas column through a join, and brings it back as it was.
 
-A Dask DataFrame's dtypes are only a guess, and an object column may hold anything. So a column travels as two Arrow
-columns: the values that the Arrow type of its dtype holds exactly, and the pickles of all others. Where the guess is
-wider than a partition's own dtype, the name of that dtype comes before each pickle, or in its place.
+Most columns travel as one Arrow array. But an object column may hold anything, and the partitions of a Dask DataFrame
+may disagree on a dtype. Such a column travels as two: the values that its Arrow type holds exactly, and the pickles of
+all others.
 """
 
 from __future__ import annotations
 
 import contextlib
 import datetime as dt
+import functools
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -22,12 +23,10 @@ import pyarrow.compute as pc
 from joinshuffle.columns.pandas_io import CONVERSION_ERRORS, nullable, to_series
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import BIGINT, BLOB, BOOLEAN, DATE, DOUBLE, INTEGER, NULL, TEXT, is_numeric, logical_type
-from joinshuffle.sources.batching import CODE_BYTES
 
 # An object of exactly one of these classes comes back from that Arrow type as it was.
 _CLASSES: dict[pa.DataType, type] = {TEXT: str, BLOB: bytes, DATE: dt.date, BOOLEAN: bool, BIGINT: int, DOUBLE: float}
-_LARGEST_EXACT_FLOAT = 2**53
-_PICKLE_START = pickle.PROTO  # Every pickle starts with this byte, and no dtype's name holds it.
+LARGEST_EXACT_FLOAT = 2**53
 
 
 @dataclass(frozen=True)
@@ -37,19 +36,44 @@ class Carrier:
     dtype: Any
     type: pa.DataType  # It is NULL if Arrow has no type for the dtype, so that every value is pickled.
     is_shared: bool = False  # The column takes its values from keys of different dtypes, and maybe time zones.
-    # pandas calls dtypes equal whose categories differ in order, but their codes differ.
-    categories_id: int = field(default=0, repr=False)
 
     @staticmethod
     def of(dtype: Any, example: object = "", is_shared: bool = False) -> Carrier:
         """Return the carrier for a dtype. For objects, `example` is a value that chooses the Arrow type."""
         if isinstance(dtype, pd.CategoricalDtype):
-            return Carrier(dtype, INTEGER, categories_id=id(dtype.categories))
+            return Carrier(dtype, INTEGER)
         if _is_object(dtype):
-            return Carrier(
-                dtype, next((kind for kind, cls in _CLASSES.items() if type(example) is cls), TEXT), is_shared
-            )
+            kind = next((kind for kind, cls in _CLASSES.items() if type(example) is cls), TEXT)
+            return Carrier(dtype, kind, is_shared)
         return Carrier(dtype, _arrow_type(dtype), is_shared)
+
+    @staticmethod
+    def for_values(series: pd.Series) -> Carrier:
+        objects = series.to_numpy() if _is_object(series.dtype) else ()
+        return Carrier.of(series.dtype, next((value for value in objects if pd.isna(value) is not True), ""))
+
+    @property
+    def is_categorical(self) -> bool:
+        return isinstance(self.dtype, pd.CategoricalDtype)
+
+    @property
+    def is_object(self) -> bool:
+        return _is_object(self.dtype)
+
+    @property
+    def numpy_kind(self) -> str | None:
+        """Return the dtype's kind, such as "f", or None for an extension dtype."""
+        return self.dtype.kind if isinstance(self.dtype, np.dtype) else None
+
+    def is_like(self, other: Carrier) -> bool:
+        """Tell whether the two encode values alike. pandas calls dtypes equal whose categories differ in order."""
+        if self.type != other.type or type(self.dtype) is not type(other.dtype) or self.dtype != other.dtype:
+            return False
+        return not self.is_categorical or bool(self.dtype.categories.equals(other.dtype.categories))
+
+    def holds(self, series: pd.Series, typed: pa.Array | pa.ChunkedArray) -> bool:
+        """Tell whether `typed`, the series' own, has all of its values, so that none needs a pickle."""
+        return not len(self._left_out(series, typed))
 
     def typed(self, series: pd.Series) -> pa.Array | pa.ChunkedArray:
         """Return the values that `type` holds exactly, with NULL in the place of the others."""
@@ -99,68 +123,38 @@ class Carrier:
         is_number = all(is_numeric(kind) and not pa.types.is_decimal(kind) for kind in pair)
         return is_number or all(map(pa.types.is_duration, pair))
 
-    def pickled(self, series: pd.Series) -> pa.Array:
+    def pickled(self, series: pd.Series, typed: pa.Array | pa.ChunkedArray) -> pa.Array:
         """Return the pickles of the values that `typed` leaves out, with NULL in the place of the others."""
-        typed = self.typed(series)
-        rows = np.flatnonzero(np.asarray(typed.is_null())) if typed.null_count else np.empty(0, np.intp)
-        others = series.iloc[rows]
-        if _is_object(series.dtype) and _is_object(self.dtype):  # NaN, NaT and pd.NA are objects like any other.
-            is_present = np.fromiter((value is not None for value in others.to_numpy()), bool, len(rows))
-        else:
-            is_present = others.notna().to_numpy()
-        positions, objects = _distinct_objects(others[is_present])
+        rows = self._left_out(series, typed)
+        positions, objects = _distinct_objects(series.iloc[rows])
         codes = np.full(len(series), -1, np.int32)
-        codes[rows[is_present]] = positions
-        if name := self._narrower_name(series.dtype):
-            codes[np.asarray(typed.is_valid())] = len(objects)
+        codes[rows] = positions
         try:
-            entries = [name + cloudpickle.dumps(value) for value in objects]
+            entries = [cloudpickle.dumps(value) for value in objects]
         except (pickle.PicklingError, TypeError, AttributeError) as problem:
             raise Error(f"Column {series.name!r} holds an object that cannot be pickled: {problem}") from None
         # The engine keeps a dictionary, which is half the size, only if that has an entry.
-        return expanded(pa.array([*entries, name], BLOB), codes)
+        return expanded(pa.array([*entries, b""], BLOB), codes)
 
-    def _narrower_name(self, found: Any) -> bytes:
-        """Return the name of a partition's dtype if the expected one would make floats or objects of its values.
+    def _left_out(self, series: pd.Series, typed: pa.Array | pa.ChunkedArray) -> np.ndarray[Any, Any]:
+        """Return the numbers of the rows whose values `typed` lacks."""
+        if not typed.null_count:
+            return np.empty(0, np.intp)
+        rows = np.flatnonzero(np.asarray(typed.is_null()))
+        others = series.iloc[rows]
+        if _is_object(series.dtype) and self.is_object:  # NaN, NaT and pd.NA are objects like any other.
+            return rows[np.fromiter((value is not None for value in others.to_numpy()), bool, len(rows))]
+        return rows[others.notna().to_numpy(bool)]
 
-        After `assign(t=dd.to_datetime(...))`, Dask expects floats for all integers and objects for all booleans.
-        """
-        kinds = {"f": "iu", "O": "biufmM"}.get(self.dtype.kind, "") if isinstance(self.dtype, np.dtype) else ""
-        if not self.is_shared and found.kind in kinds:
-            with contextlib.suppress(*CONVERSION_ERRORS, NotImplementedError):
-                if pd.api.types.pandas_dtype(str(found)) == found:
-                    return str(found).encode("ascii")
-        return b""
-
-    def restore(self, typed: pa.ChunkedArray, pickled: pa.ChunkedArray | None) -> pd.Series:
-        """Rebuild the pandas column from its two Arrow columns.
-
-        It gets the narrower dtype that all its rows had, or else `dtype`, or else one that holds its values.
-        """
+    def restore(self, typed: pa.ChunkedArray, pickled: pa.ChunkedArray | None = None) -> pd.Series:
+        """Rebuild the pandas column from its Arrow columns. It gets `dtype`, or else one that holds its values."""
         if pickled is None or pickled.null_count == len(pickled):
             return self._from_typed(typed)
-        is_named = np.asarray(pickled.is_valid())
-        names, pickled = _without_names(pickled)
-        if len(names) == 1 and (name := names.pop()) and is_named[np.asarray(typed.is_valid())].all():
-            found = pd.api.types.pandas_dtype(name.decode())
-            if is_named.all() or nullable(found) == found:
-                own = Carrier.of(found)
-                typed = typed.cast(own.type) if typed.null_count < len(typed) else pa.nulls(len(typed), own.type)
-                return own._from_both(typed, pickled).astype(found)
-        return self._from_both(typed, pickled)
-
-    def _from_both(self, typed: pa.ChunkedArray, pickled: pa.ChunkedArray) -> pd.Series:
-        if pickled.null_count == len(pickled):
-            return self._from_typed(typed)
-        is_pickled = np.asarray(pickled.is_valid())
         objects = np.full(len(typed), None, object)
         if typed.null_count < len(typed):
-            is_typed = np.asarray(typed.is_valid())
-            objects[is_typed] = self._from_typed(typed.drop_null()).to_numpy(object)
-        objects[is_pickled] = _unpickled(pickled.drop_null())
-        if _is_object(self.dtype):
-            return pd.Series(objects, dtype=object)
-        return self._as_categorical(objects) if isinstance(self.dtype, pd.CategoricalDtype) else self._inferred(objects)
+            objects[np.asarray(typed.is_valid())] = self._from_typed(typed.drop_null()).to_numpy(object)
+        objects[np.asarray(pickled.is_valid())] = _unpickled(pickled.drop_null())
+        return pd.Series(objects, dtype=object) if self.is_object else self._inferred(objects)
 
     def _from_typed(self, typed: pa.ChunkedArray) -> pd.Series:
         dtype = self.dtype
@@ -176,53 +170,12 @@ class Carrier:
             return _with_holes(typed)
         return to_series(typed, dtype)
 
-    def _as_categorical(self, objects: np.ndarray[Any, Any]) -> pd.Series:
-        """Return the objects as a categorical, with the expected categories first and any others after them."""
-        values, known = pd.Series(objects, dtype=object), self.dtype.categories
-        categories = pd.concat([pd.Series(known, dtype=object), values.dropna()]).drop_duplicates()
-        codes = pd.Index(categories, dtype=object, tupleize_cols=False).get_indexer(values)
-        dtype = pd.CategoricalDtype(_preferably_as(known.dtype, categories), self.dtype.ordered)
-        return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype))
-
     def _inferred(self, objects: np.ndarray[Any, Any]) -> pd.Series:
         present = pd.Series(objects, dtype=object).dropna()
         series = _preferably_as(self.dtype if self.type == NULL else None, present)
         if len(series) < len(objects):
             series = series.astype(nullable(series.dtype))
         return series.reindex(range(len(objects)))
-
-
-@dataclass(frozen=True)
-class Typed:
-    """Encodes the first of a carrier's two columns: the values that its Arrow type holds."""
-
-    carrier: Carrier
-
-    @property
-    def type(self) -> pa.DataType:
-        return self.carrier.type
-
-    def __call__(self, series: pd.Series) -> pa.Array | pa.ChunkedArray:
-        return self.carrier.typed(series)
-
-
-@dataclass(frozen=True)
-class Pickled:
-    """Encodes the second of a carrier's two columns: the pickles of all other values."""
-
-    carrier: Carrier
-
-    @property
-    def width(self) -> float | None:
-        """Return the expected bytes per row: a dictionary code's if no pickles are expected, and otherwise None."""
-        return None if _is_object(self.carrier.dtype) or self.carrier.type == NULL else CODE_BYTES
-
-    @property
-    def type(self) -> pa.DataType:
-        return BLOB
-
-    def __call__(self, series: pd.Series) -> pa.Array:
-        return self.carrier.pickled(series)
 
 
 def expanded(entries: pa.Array | pa.ChunkedArray, codes: np.ndarray[Any, Any]) -> pa.Array:
@@ -238,6 +191,7 @@ def _is_object(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind == "O"
 
 
+@functools.lru_cache(maxsize=256, typed=True)
 def _arrow_type(dtype: Any) -> pa.DataType:
     if isinstance(dtype, pd.StringDtype):
         return TEXT
@@ -263,7 +217,7 @@ def _with_holes(typed: pa.ChunkedArray) -> pd.Series:
     """
     if pa.types.is_integer(typed.type):
         bounds = pc.min_max(typed).values()
-        if any(bound.is_valid and abs(bound.as_py()) > _LARGEST_EXACT_FLOAT for bound in bounds):
+        if any(bound.is_valid and abs(bound.as_py()) > LARGEST_EXACT_FLOAT for bound in bounds):
             return to_series(typed)
     return typed.to_pandas()
 
@@ -287,14 +241,6 @@ def _distinct_objects(series: pd.Series) -> tuple[np.ndarray[Any, Any], list[Any
     identities = np.fromiter(map(id, objects), np.int64, len(objects))
     _, first, positions = np.unique(identities, return_index=True, return_inverse=True)
     return positions, list(objects[first])
-
-
-def _without_names(pickles: pa.ChunkedArray) -> tuple[set[bytes], pa.ChunkedArray]:
-    """Return the dtype names that the rows start with, and what is left of each row."""
-    coded = pickles.cast(BLOB).combine_chunks().dictionary_encode()
-    parts = [entry.partition(_PICKLE_START) for entry in coded.dictionary.to_pylist()]
-    rests = pa.array([start + rest or None for _, start, rest in parts], BLOB)
-    return {name for name, _, _ in parts}, pa.chunked_array([rests.take(coded.indices)])
 
 
 def _unpickled(pickles: pa.ChunkedArray) -> np.ndarray[Any, Any]:

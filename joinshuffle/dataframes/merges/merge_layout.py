@@ -2,16 +2,18 @@
 
 pandas has many rules for this: suffixes, keys that become one column, keys in the index. Rather than restate them, this
 module has pandas merge two *sample* frames. They have the labels of the real frames and two rows each, one with a
-partner and one without. Every cell is text that names its own column, so the result shows the sources of each column.
+partner and one without. Every cell is a number that no other column has, so the result shows where it came from.
 """
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from joinshuffle.errors import Error
@@ -28,6 +30,7 @@ KINDS = {
     "left_anti": JoinKind.LEFT_ANTI,
     "right_anti": JoinKind.RIGHT_ANTI,
 }
+ASOF = "asof"
 # pandas has no semi join, and pandas 2 has no anti join. The samples are merged in these ways instead.
 _SUBSTITUTES = {"leftsemi": "inner", "left_anti": "left", "right_anti": "right"}
 
@@ -80,6 +83,19 @@ def layout_of(metas: Sequence[pd.DataFrame], how: str, options: dict[str, Any], 
     if name in layout.labels:
         raise Error(f"Cannot name the indicator {name!r}: there is such a column already.")
     return replace(layout, labels=layout.labels.insert(len(layout.labels), name))
+
+
+def asof_layout_of(metas: Sequence[pd.DataFrame], options: dict[str, Any]) -> Layout:
+    """Lays out `pandas.merge_asof` with these arguments. The last of its keys need not be equal, but near."""
+    sides = {f"{name}_on": options[f"{name}_by"] for name in SIDES} | {f"{name}_index": False for name in SIDES}
+    has_groups = any(options[name] is not None for name in ("by", "left_by", "right_by"))
+    if has_groups and options["by"] is None and any(options[f"{name}_by"] is None for name in SIDES):
+        raise Error("Cannot merge: give both left_by and right_by, or neither.")
+    groups = _key_slots(metas, "left", sides | {"on": options["by"]}) if has_groups else []
+    nearest = _key_slots(metas, "left", options)
+    sample = _SampleMerge(metas, [*groups, *nearest], ASOF, options)
+    keys = [*groups, nearest[-1]]
+    return Layout(JoinKind.ASOF_LEFT, keys, sample.index_sources(), sample.result.columns, sample.column_sources())
 
 
 def _left_frame_layout(left: pd.DataFrame, keys: list[tuple[Slot, Slot]], keeps_index: bool) -> Layout:
@@ -157,26 +173,23 @@ class _SampleMerge:
         self, metas: Sequence[pd.DataFrame], keys: Sequence[tuple[Slot, Slot]], how: str, options: dict[str, Any]
     ) -> None:
         # Keys that must be equal get the same cell in the row that has a partner.
-        self._key_cells: dict[Slot, str] = {}
+        self._key_cells: dict[Slot, float] = {}
         for pair in keys:
-            cell = self._key_cells.get(pair[0]) or self._key_cells.get(pair[1]) or f"key {len(self._key_cells)}"
+            cell = self._key_cells.get(pair[0]) or self._key_cells.get(pair[1]) or len(self._key_cells) + 0.5
             self._key_cells |= dict.fromkeys(pair, cell)
         # Such a cell stands for the left key. After a left merge it stands for the right one, since a left key would
         # show in the row without a partner too, and that row is read first.
-        key_side = 1 if how in ("left", "left_anti") else 0
+        key_side = 1 if how in ("left", "left_anti", ASOF) else 0
         self._slots = {cell: slot for slot, cell in reversed(self._key_cells.items()) if slot.side == key_side}
+        self._cells = itertools.count(2 * len(keys) + 0.5)  # They ascend, and no row number equals one.
 
         left, right = (self._sample(side, meta) for side, meta in enumerate(metas))
-        options = options | {"how": _SUBSTITUTES.get(how, how)}
         try:
-            self.result = left.merge(right, **options)
-            with warnings.catch_warnings(action="ignore"):  # The user did not ask for this indicator.
-                origins = left.merge(right, **options, indicator="joinshuffle indicator").iloc[:, -1]
+            self.result, self._has_partner = _merged(left, right, how, options)
         except IndexError:
             raise Error("Cannot merge: the list of keys is empty.") from None
         except (ValueError, TypeError, KeyError) as problem:  # pandas' MergeError is a ValueError.
             raise Error(f"Cannot merge: {problem}") from None
-        self._has_partner = [origin == "both" for origin in origins]
         self._keeps_partners = not how.endswith("_anti")
 
     def index_sources(self) -> list[tuple[Hashable, list[Slot]]]:
@@ -190,21 +203,20 @@ class _SampleMerge:
         return [] if is_numbered else levels
 
     def column_sources(self) -> list[list[Slot]]:
-        return [self._sources(list(self.result.iloc[:, at])) for at in range(self.result.shape[1])]
+        return [self._sources(cells) for cells in self.result.to_numpy().T.tolist()]
 
     def _sample(self, side: int, meta: pd.DataFrame) -> pd.DataFrame:
         """Makes a frame with the labels of `meta`, and notes the slot that each of its cells stands for."""
         levels, columns = meta.index.nlevels, []
         for position in range(levels + meta.shape[1]):
-            slot = Slot(side, position)
-            matched, unmatched = f"{side} {position} matched", f"{side} {position} unmatched"
+            slot, matched, unmatched = Slot(side, position), next(self._cells), next(self._cells)
             self._slots |= {matched: slot, unmatched: slot}
             columns.append([self._key_cells.get(slot, matched), unmatched])
-        index = pd.MultiIndex.from_arrays(columns[:levels], names=meta.index.names)
-        index = index if levels > 1 else index.get_level_values(0)
-        frame = pd.DataFrame(dict(enumerate(columns[levels:])), index=index)
-        frame.columns = meta.columns
-        return frame
+        if levels > 1:
+            index = pd.MultiIndex.from_arrays(columns[:levels], names=meta.index.names)
+        else:
+            index = pd.Index(columns[0], name=meta.index.name)
+        return pd.DataFrame(np.reshape(columns[levels:], (-1, 2)).T, index, meta.columns)
 
     def _sources(self, cells: Sequence[Any], reads_partner: bool = True) -> list[Slot]:
         """Returns the slots that fill one column of the result.
@@ -212,8 +224,22 @@ class _SampleMerge:
         The rows without a partner tell the two keys apart, so they are read first. A column that is missing in all of
         them comes from the other side, which the row with a partner names. In an anti join, that gives only its dtype.
         """
-        rows = [(cell, paired) for cell, paired in zip(cells, self._has_partner, strict=True) if isinstance(cell, str)]
+        rows = [(cell, paired) for cell, paired in zip(cells, self._has_partner, strict=True) if cell in self._slots]
         telling = [cell for cell, paired in rows if not paired]
         if not telling and reads_partner:
             telling = [cell for cell, _ in rows[:1]]
         return sorted(self._slots[cell] for cell in telling)
+
+
+def _merged(
+    left: pd.DataFrame, right: pd.DataFrame, how: str, options: dict[str, Any]
+) -> tuple[pd.DataFrame, list[bool]]:
+    """Returns the merge of the samples, and whether each of its rows is of a left and a right one."""
+    if how == ASOF:
+        return pd.merge_asof(left, right, **options, tolerance=0.0), [True, False]
+    result = left.merge(right, **options, how=_SUBSTITUTES.get(how, how))
+    if how in ("inner", "cross", "leftsemi"):
+        return result, [True] * len(result)
+    with warnings.catch_warnings(action="ignore"):  # The user did not ask for this indicator.
+        origins = left.merge(right, **options, how=_SUBSTITUTES.get(how, how), indicator="joinshuffle indicator")
+    return result, [origin == "both" for origin in origins.iloc[:, -1]]

@@ -20,9 +20,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from joinshuffle.dataframes.carriers import expanded
+from joinshuffle.dataframes.conversion.carriers import expanded
 from joinshuffle.errors import Error
-from joinshuffle.plan.types import BIGINT, BLOB, TEXT
+from joinshuffle.plan.types import BLOB, TEXT
 
 _Words = np.ndarray[Any, Any]
 
@@ -36,12 +36,7 @@ class Canonical:
     """Encodes one key of one side. Missing keys become NULL."""
 
     name: str  # for errors
-    rounds_integers: bool = False  # pandas compares integers with floats as floats.
     dates_are_times: bool = False  # A date matches its midnight on a side that holds times.
-
-    @property
-    def type(self) -> pa.DataType:
-        return BLOB
 
     def __call__(self, series: pd.Series) -> pa.Array | pa.ChunkedArray:
         dtype = series.dtype
@@ -49,7 +44,7 @@ class Canonical:
             return expanded(self(pd.Series(series.cat.categories)), series.cat.codes.to_numpy())
         is_missing = series.isna().to_numpy()
         is_whole = dtype.kind in "bi" or (dtype.kind == "u" and dtype.itemsize < 8)
-        if dtype.kind == "f" or (self.rounds_integers and dtype.kind in "iu"):
+        if dtype.kind == "f":
             return _floats(series.to_numpy(np.float64, na_value=0), is_missing)
         if is_whole:
             return _packed(_WHOLE, is_missing, series.to_numpy(np.int64, na_value=0))
@@ -111,20 +106,6 @@ class Canonical:
         kind = _SPAN if is_span else _ZONED if time.tzinfo else _NAIVE
         nanoseconds = int(time.asm8.view(np.int64)) * _NANOSECONDS[time.unit]
         return struct.pack("<BBqq", 0xFF, kind, *divmod(nanoseconds, _SECOND))
-
-
-@dataclass(frozen=True)
-class Unrounded:
-    """Encodes a key as its bits in a partition of integers, and as NULL in any other."""
-
-    @property
-    def type(self) -> pa.DataType:
-        return BIGINT
-
-    def __call__(self, series: pd.Series) -> pa.Array:
-        if (kind := series.dtype.kind) not in "iu":
-            return pa.nulls(len(series), BIGINT)
-        return pa.array(series.to_numpy(f"{kind}8", na_value=0).view(np.int64), mask=series.isna().to_numpy())
 
 
 def _number(key: Any) -> bytes:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from distributed import get_worker
 
-from joinshuffle.cluster.scheduler_plugin import first_value
-from joinshuffle.dataframes.canonical_keys import Canonical
 from joinshuffle.errors import Error
 
 NUMBERS, TEXTS, NAIVE_TIMES, ZONED_TIMES = "numbers", "text", "times without a zone", "times with a zone"
@@ -52,29 +48,3 @@ def family_of_values(series: pd.Series) -> str | None:
 
 def mismatch(keys: str, first: str, second: str) -> Error:
     return Error(f"Cannot merge {keys}: {first} never equal {second}. Convert them to one dtype first, as with astype.")
-
-
-@dataclass(frozen=True)
-class CheckedCanonical:
-    """Encodes a key of a Dask DataFrame, whose family shows only when its partitions are computed."""
-
-    encode: Canonical
-    keys: str  # both keys, for errors
-    expected: str | None  # the other side's family, if that is known
-    token: str  # Otherwise the first partition of either side leaves its family on the scheduler, under this name.
-
-    @property
-    def type(self) -> pa.DataType:
-        return self.encode.type
-
-    def __call__(self, series: pd.Series) -> pa.Array | pa.ChunkedArray:
-        if (found := family_of_values(series)) and found != (expected := self.expected or self._first(found)):
-            raise mismatch(self.keys, found, expected)
-        return self.encode(series)
-
-    def _first(self, family: str) -> str:
-        try:
-            worker = get_worker()
-        except ValueError:  # In a chain of merges, some of a key's values may come from a pandas DataFrame.
-            return family
-        return first_value(worker, self.token, family.encode()).decode()

@@ -1,0 +1,158 @@
+"""Lift the steps that compute each row's value from that row alone."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from joinshuffle.cluster.dask_internals.frame_steps import Operation, Step
+from joinshuffle.dataframes.conversion.carriers import Carrier
+from joinshuffle.dataframes.lifting.lifter import Lifter
+from joinshuffle.dataframes.lifting.native import TRANSLATIONS
+from joinshuffle.dataframes.lifting.procedures import Checked, applied, outcome_of
+from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
+from joinshuffle.dataframes.lifting.values import Gap, Refused, Value
+from joinshuffle.expressions import call
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter
+from joinshuffle.plan.types import TEXT
+
+_MOST_TERMS = 400  # A program that feeds a column to itself doubles its expression at each step.
+_BY_COLUMN = {"AsType": "dtypes", "Fillna": "value", "Round": "decimals"}  # For a DataFrame, these may be dicts.
+_TAKE_LISTS = ("Isin", "Replace", "AsType", "ToDatetime")
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Calls an operation, with a Series in each of its `slots`, or else a DataFrame of one column."""
+
+    operation: Operation
+    slots: Sequence[int]
+    labels: pd.Index | None
+
+    def __call__(self, *series: pd.Series) -> Any:
+        arguments = list(self.operation.arguments)
+        for slot, column in zip(self.slots, series, strict=True):
+            arguments[slot] = column if self.labels is None else column.to_frame().set_axis(self.labels, axis=1)
+        result = self.operation.function(*arguments, **self.operation.options)
+        return result if self.labels is None else result.iloc[:, 0]
+
+
+def elementwise(lifter: Lifter, step: Step) -> Lifted:
+    operation = step.operation()
+    inputs = [argument for argument in operation.arguments if isinstance(argument, Step)]
+    lifted = [lifter.of(given) for given in inputs]
+    if any(isinstance(each.meta, pd.Index) for each in (step, *inputs)):
+        raise Refused("it computes from an index")
+    frame = aligned([each for each in lifted if each.rows is not ONE_ROW] or lifted)
+    if step.ndim == 2:
+        if [given.ndim for given in inputs] != [2]:
+            raise Refused("it combines whole DataFrames")
+        return replace(frame, columns=tuple(_by_column(lifter, step, inputs[0], frame)))
+    if any(given.ndim == 2 for given in inputs):
+        raise Refused("it computes from a whole DataFrame")
+    values = [each.columns[0] for each in lifted]
+    if step.ndim and any(given.ndim == 0 for given in inputs) and any(map(_is_narrow, values)):
+        raise Refused("it combines a scalar with a column of narrow numbers")
+    return replace(frame, columns=(_computed(lifter, step, operation, values, frame.rows),))
+
+
+def _is_narrow(value: Value) -> bool:
+    """Tell whether a scalar would take this value's dtype, where a column of scalars would not."""
+    return value.dtype.kind in "iuf" and value.dtype.itemsize < 8
+
+
+def aligned(inputs: Sequence[Lifted]) -> Lifted:
+    """Return the first of some inputs that must have the same rows and the same index."""
+    if any(each.rows is not inputs[0].rows or each.index != inputs[0].index for each in inputs):
+        raise Refused("its inputs have different rows, which pandas aligns by their index")
+    return inputs[0]
+
+
+def _by_column(lifter: Lifter, step: Step, given: Step, frame: Lifted) -> list[Value]:
+    labels, parameter = given.meta.columns, _BY_COLUMN.get(step.kind)
+    if step.kind in ("Isin", "Replace") or not labels.equals(step.meta.columns):
+        raise Refused("it is applied to a whole DataFrame")
+    choices = step[parameter] if parameter and isinstance(step[parameter], Mapping) else None
+    values = []
+    for at, (label, value) in enumerate(zip(labels, frame.columns, strict=True)):
+        if choices is not None and label not in choices:
+            values.append(value)
+        elif parameter and choices is not None:
+            operation = step.operation({parameter: choices[label]})
+            values.append(_computed(lifter, step, operation, [value], frame.rows, at, labels[at : at + 1]))
+        else:
+            values.append(_computed(lifter, step, step.operation(), [value], frame.rows, at, labels[at : at + 1]))
+    return values
+
+
+def _computed(
+    lifter: Lifter,
+    step: Step,
+    operation: Operation,
+    values: Sequence[Value],
+    rows: Rows,
+    position: int = 0,
+    labels: pd.Index | None = None,
+) -> Value:
+    slots = [at for at, argument in enumerate(operation.arguments) if isinstance(argument, Step)]
+    constants = [None if at in slots else argument for at, argument in enumerate(operation.arguments)]
+    _check_constants(step, [*constants, *operation.options.values()], values)
+    if (terms := 1 + sum(value.terms for value in values)) > _MOST_TERMS:
+        raise Refused("its expression is too long")
+    function = _Call(replace(operation, arguments=constants), slots, labels)
+    if translate := TRANSLATIONS.get(step.kind):
+        operands = [values[slots.index(at)] if at in slots else constant for at, constant in enumerate(constants)]
+        result: Callable[[], Carrier] = functools.cache(lambda: outcome_of(function, values, is_uniform=True).carrier)
+        if value := translate(operands, result):
+            return value
+    values = [lifter.settled(value) for value in values]
+    outcome = outcome_of(function, values)
+    carrier, name = outcome.carrier, f"{step.name} {position}"
+    if carrier.is_categorical and not any(value.carrier.is_like(carrier) for value in values):
+        raise Refused("its categories depend on the values")
+    checked = Checked(step.name, function, outcome)
+    typed = applied(name, step.label, checked, values, carrier.type)
+    gaps = frozenset([Gap(name, functools.partial(_missing_rows, lifter, rows, typed))] if outcome.has_gaps else [])
+    may_lack = outcome.has_gaps or carrier.numpy_kind not in ("i", "u", "b")
+    return Value(typed, carrier, may_lack=may_lack, gaps=gaps, terms=terms)
+
+
+def _missing_rows(lifter: Lifter, rows: Rows, typed: Any) -> Node:
+    node, conditions = lifter.attached(rows.node, [call("is_null", typed)])
+    return Filter(node, tuple(conditions))
+
+
+def _check_constants(step: Step, constants: Sequence[Any], values: Sequence[Value]) -> None:
+    """Refuse the arguments that would make a row's value depend on its position, or on other rows."""
+    if step.kind == "ToDatetime" and (values[0].typed.type == TEXT or values[0].carrier.is_categorical):
+        raise Refused("pandas takes the format of dates from the first of them")
+    if step.kind == "UFuncElemwise" and not isinstance(step["func"], np.ufunc):
+        raise Refused("its function is not one of NumPy's ufuncs")
+    if step.kind == "FunctionMap":
+        constants = [*step["args"], *step["kwargs"].values()]
+        if step["accessor"] == "dt" and any(isinstance(given, str) and given == "infer" for given in constants):
+            raise Refused("pandas infers daylight saving time from other rows")
+    if step.kind in ("FunctionMap", "PropertyMap") and step["accessor"] not in ("str", "dt"):
+        raise Refused("it is neither a text nor a time method")
+    if step.kind == "Replace" and step["value"] is None and not isinstance(step["to_replace"], Mapping):
+        raise Refused("pandas may fill the values from other rows")
+    if step.kind not in _TAKE_LISTS and not all(map(_is_plain, constants)):
+        raise Refused("one of its arguments is a list, a function or a pandas object")
+
+
+def _is_plain(constant: Any) -> bool:
+    is_known = constant is None or isinstance(constant, re.Pattern | slice | pd.DateOffset) or _is_zone(constant)
+    if isinstance(constant, tuple):  # This is for `startswith`.
+        return all(isinstance(item, str) for item in constant)
+    return is_known or (isinstance(constant, Hashable) and pd.api.types.is_scalar(constant))
+
+
+def _is_zone(constant: Any) -> bool:
+    return hasattr(constant, "utcoffset")

@@ -1,0 +1,45 @@
+"""This table lists the kinds of step that can be lifted, each with its rule. A rule refuses what it cannot do exactly.
+
+A kind is the name of Dask's class. Add one only together with programs that use it in the property test.
+"""
+
+from joinshuffle.dataframes.lifting import grouping, merging, nearest, ordering, reshaping, scans
+from joinshuffle.dataframes.lifting.elementwise import elementwise
+from joinshuffle.dataframes.lifting.lifter import Rule
+
+_COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
+_ELEMENTWISE = (
+    *_COMPARISONS,
+    *(f"{kind}Series" for kind in _COMPARISONS),
+    *("Add", "Sub", "Mul", "Div", "FloorDiv", "Mod", "Pow", "MethodOperator", "Neg", "Pos", "Abs", "UFuncElemwise"),
+    *("And", "Or", "XOr", "Invert", "Between", "Isin", "IsNa", "NotNull"),
+    *("Where", "Mask", "Fillna", "Replace", "Clip", "Round", "AsType", "ToDatetime", "FunctionMap", "PropertyMap"),
+)
+_RELABELLING = ("RenameFrame", "ColumnsSetter", "RenameSeries", "RenameAxis", "ToFrame", "AddPrefix", "AddSuffix")
+_BY_GROUPS = ("Sum", "Mean", "Min", "Max", "Count", "Size", "NUnique", "GroupbyAggregation")
+
+RULES: dict[str, Rule] = {
+    "merge": merging.merge,
+    "merge_asof": nearest.merge_asof,
+    "repeated_keys": merging.repeated_keys,
+    **dict.fromkeys(("ReadParquetFSSpec", "ReadParquetPyarrowFS", "FusedIO", "FusedParquetIO"), scans.read_parquet),
+    **dict.fromkeys(("FromPandas", "FromGraph", "tasks"), scans.partitions_in_memory),
+    **dict.fromkeys(_ELEMENTWISE, elementwise),
+    **dict.fromkeys((*_RELABELLING, "_DeepCopy"), reshaping.relabelled),
+    "Projection": reshaping.projection,
+    "Drop": reshaping.drop,
+    "Index": reshaping.index,
+    "ResetIndex": reshaping.reset_index,
+    "Assign": reshaping.assign,
+    "Filter": reshaping.filter_rows,
+    **dict.fromkeys(("DropnaFrame", "DropnaSeries"), reshaping.drop_missing),
+    "Concat": reshaping.concat,
+    **dict.fromkeys((f"groupby.{kind}" for kind in _BY_GROUPS), grouping.group_by),
+    "ValueCounts": grouping.value_counts,
+    **dict.fromkeys(("Sum", "Mean", "Min", "Max", "Count", "Len", "Size"), grouping.reduction),
+    **dict.fromkeys(("DropDuplicates", "Unique"), grouping.drop_duplicates),
+    "SortValues": ordering.sort_values,
+    **dict.fromkeys(("NLargest", "NSmallest", "NFirst"), ordering.top_rows),
+    "Head": ordering.head,
+    "Repartition": ordering.repartition,
+}

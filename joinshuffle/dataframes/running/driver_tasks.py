@@ -1,0 +1,222 @@
+"""These tasks stand for a query in Dask's graph: a driver that runs it stage by stage, and a reader for each partition.
+
+    recipe -> driver -> readers
+    data, driver -> keepers -> readers
+
+The driver leaves the thread pool, and submits tasks as a client would. Data that it reads by key, such as a persisted
+frame, is kept by tasks that wait for the driver.
+"""
+
+from __future__ import annotations
+
+import operator
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
+from distributed import Client, Future
+
+from joinshuffle.cluster.connection import current_client
+from joinshuffle.cluster.dask_internals.frame_expressions import layer_step, pickled_without_data
+from joinshuffle.cluster.dask_internals.frame_steps import Step
+from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
+from joinshuffle.cluster.dask_internals.task_clients import (
+    UnfusedTask,
+    give_up,
+    leave_thread_pool,
+    outside_thread_pool,
+    running_worker,
+)
+from joinshuffle.cluster.dask_internals.worker_state import current_key, is_cancelled
+from joinshuffle.cluster.interruption import Cancelled, Interrupted
+from joinshuffle.cluster.kept_results import DIFFERENT, LOST, Lease
+from joinshuffle.errors import Error, deep_recursion
+from joinshuffle.execution.driver.engine import Engine, shared_engine
+from joinshuffle.settings import from_dask_config
+
+_ATTEMPTS = 5
+
+
+class Partitions(Protocol):
+    """This says where a result's partitions are."""
+
+    def read(self, partition: int, client: Client) -> Sequence[Any]:
+        """Return that partition of each step, or raise `Interrupted` if it is lost."""
+
+
+class Job(Protocol):
+    def run(self, driver: Driver) -> Partitions: ...
+
+
+class Recipe:
+    """A recipe is a job that is pickled once, so that the scheduler passes it on unopened."""
+
+    def __init__(self, name: str, job: Job, partitions: int, lease: Lease) -> None:
+        self.name, self.partitions, self.configuration = name, partitions, from_dask_config()
+        self.lease = lease.name_on(current_client()) if partitions > 1 else None
+        self._held: tuple[Job, Lease] | None = job, lease
+        try:
+            self._pickled, self.data = pickled_without_data(job)
+        except (pickle.PicklingError, TypeError, AttributeError) as problem:
+            raise Error(f"The DataFrame holds something that cannot be pickled: {problem}") from None
+        self.keepers = len(self.data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": None, "data": {}}
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+    def __sizeof__(self) -> int:
+        return len(self._pickled)
+
+    def job(self) -> Job:
+        if self._held:
+            return self._held[0]
+        if self.keepers and not running_worker():
+            raise Error('A merge of large pandas frames cannot run with scheduler="processes". Use a Dask Client.')
+        job: Job = pickle.loads(self._pickled)
+        return job
+
+
+@dataclass
+class Driver:
+    """A job is given this, to run its queries and to keep their result."""
+
+    engine: Engine
+    recipe: Recipe
+    key: Key | None = None  # of the task that the readers depend on, if it is on a cluster
+    rerun: Key | None = None  # of this task, if that is another one
+    checkpoint: Callable[[], None] = lambda: None
+    lease: Lease = field(default_factory=Lease)  # Without a key, this keeps the result.
+
+    def keep(self, keys: Sequence[Key], workers: Sequence[str] = (), fingerprint: int = 0) -> None:
+        """Have the scheduler keep these results for the readers. They are lost if one of the workers leaves."""
+        if not keys and self.recipe.partitions == 1 and not self.rerun:
+            return
+        answer = self.engine.link.ask(
+            "joinshuffle_keep_result",
+            keys=list(keys),
+            workers=list(workers),
+            driver=self.key,
+            rerun=self.rerun,
+            lease=self.recipe.lease if self.key else self.lease.name_on(self.engine.client),
+            partitions=self.recipe.partitions + self.recipe.keepers,
+            fingerprint=str(fingerprint),
+        )
+        if answer == LOST:
+            self.checkpoint()
+            raise Interrupted("a worker left")
+        if answer == DIFFERENT:
+            raise Error(
+                "Part of a result was lost with a worker, and its input gave other rows when it was computed again. "
+                "The two runs were not mixed. Compute it again, or first persist the input or write it to files."
+            )
+
+
+@dataclass
+class _Ticket:
+    """This is the driver's value."""
+
+    partitions: Partitions
+    driver: Key | None
+    recipe: Key | Recipe
+    lease: Lease
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __sizeof__(self) -> int:
+        return 1000 + int(getattr(self.partitions, "nbytes", 0))
+
+
+def lazy_steps(recipe: Recipe, shapes: Sequence[tuple[Any, Sequence[Any]]]) -> list[Step]:
+    """Return a step for each meta and divisions, whose tasks run the recipe and read that part of its result."""
+    token, count = recipe.name, recipe.partitions
+    stored, driver, reader = (f"joinshuffle_{role}-{token}" for role in ("recipe", "driver", "read"))
+    tasks: dict[Key, Any] = {stored: DataNode(stored, recipe), **recipe.data}
+    tasks[driver] = UnfusedTask(driver, _drive, TaskRef(stored), DataNode(None, [stored, None]))
+    keepers = [
+        Task((f"joinshuffle_keep-{token}", at), _nothing, _reference(key, data), TaskRef(driver))
+        for at, (key, data) in enumerate(recipe.data.items())
+    ]
+    kept = [Task(f"joinshuffle_kept-{token}", _nothing, *(task.ref() for task in keepers))] if keepers else []
+    read = _read if len(shapes) > 1 else _read_one
+    readers = [Task((reader, at), read, TaskRef(driver), at, *(task.ref() for task in kept)) for at in range(count)]
+    tasks |= {task.key: task for task in (*keepers, *kept, *readers)}
+    if len(shapes) == 1:
+        return [layer_step(reader, *shapes[0], tasks)]
+    steps = []
+    for number, shape in enumerate(shapes):
+        name = f"joinshuffle_pick-{token}-{number}"
+        picks = {(name, at): Task((name, at), operator.getitem, task.ref(), number) for at, task in enumerate(readers)}
+        steps.append(layer_step(name, *shape, tasks | picks))
+    return steps
+
+
+def _reference(key: Key, data: Any) -> Any:
+    return data if isinstance(data, Future) else TaskRef(key)
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+def _drive(recipe: Recipe, keys: Sequence[Any]) -> _Ticket:
+    """Run the recipe. `keys` are the recipe's own, and that of the first driver if this is a rerun."""
+    stored, first = keys
+    driver = Driver(shared_engine(), recipe)
+    if worker := running_worker():
+        leave_thread_pool()
+        own = current_key()
+
+        def checkpoint() -> None:
+            if is_cancelled(worker, own):
+                raise Cancelled
+
+        driver = Driver(driver.engine, recipe, first or own, own if first else None, checkpoint)
+    try:
+        with deep_recursion(), driver.engine.client.as_current():
+            return _Ticket(recipe.job().run(driver), driver.key, stored if worker else recipe, driver.lease)
+    except Cancelled:
+        give_up()
+
+
+def _read_one(ticket: _Ticket, partition: int, *_: object) -> Any:
+    return _read(ticket, partition)[0]
+
+
+def _read(ticket: _Ticket, partition: int, *_: object) -> Sequence[Any]:
+    for _attempt in range(_ATTEMPTS):
+        try:
+            return ticket.partitions.read(partition, shared_engine().client)
+        except Interrupted as interruption:
+            cause = str(interruption)
+        ticket = _rerun(ticket)
+    raise Error(f"A result was lost {_ATTEMPTS} times before it was read, the last time because {cause}.")
+
+
+_rerunning = threading.Lock()
+
+
+def _rerun(ticket: _Ticket) -> _Ticket:
+    """Run the query again, once for all the readers that have this ticket."""
+    if isinstance(ticket.recipe, Recipe):
+        with _rerunning:
+            again: _Ticket = vars(ticket).get("_again") or _drive(ticket.recipe, [None, None])
+            return vars(ticket).setdefault("_again", again)  # type: ignore[no-any-return]
+    key = f"joinshuffle_driver-{ticket.name}"
+    task = Task(key, _drive, TaskRef(ticket.recipe), DataNode(None, [ticket.recipe, ticket.driver]))
+    with outside_thread_pool():
+        (future,) = submit_graph(shared_engine().client, {key: task}, [key])
+        return future.result()  # type: ignore[no-any-return]
+
+
+def settings_for(driver: Driver, own: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a query's settings with those of the client's Dask configuration, which ALTER SYSTEM overrides."""
+    configured = driver.recipe.configuration
+    of_system = driver.engine.link.survey().settings if configured else {}
+    return {name: value for name, value in configured.items() if name not in of_system} | dict(own)
