@@ -44,11 +44,11 @@ def analyze_frame(frame: Any) -> FrameProfile:
 
     def view(root: Step) -> tuple[Cut, list[Any]]:
         engine = shared_engine()
-        resolver = Resolver(engine)
-        while True:
-            with engine.client.as_current(), resolver.noting_refusal():
-                found = resolver.resolved([root])
-                return found, [engine.run(r.query, lambda run: run.finish(Discard()))[1] for r in found.results]
+        with engine.client.as_current(), Resolver(engine) as resolver:
+            while True:
+                with resolver.noting_refusal():
+                    found = resolver.resolved([root])
+                    return found, [engine.run(r.query, lambda run: run.finish(Discard()))[1] for r in found.results]
 
     return FrameProfile(*_inspected(frame, view))
 

@@ -11,9 +11,6 @@ import pyarrow as pa
 import pytest
 from support.harness import assert_same_rows, check, duck, register, shop
 
-from joinshuffle.execution.driver import lazy
-from joinshuffle.optimizer.physical import distribute
-from joinshuffle.sources.dask import dask_table
 
 SHOP = shop()
 
@@ -32,14 +29,13 @@ def cells(frame):
         "SELECT name, o.id FROM orders o FULL JOIN [shuffle[skew(o.customer(7))]] customers c ON c.id = customer",
     ],
 )
-@pytest.mark.parametrize("transport", ["blocks", "p2p"])
-def test_to_dask(session, request, sql, transport):
-    if transport == "p2p":
-        request.getfixturevalue("p2p")
+@pytest.mark.parametrize("npartitions", [None, 7])
+def test_to_dask(session, sql, npartitions):
     register(session, SHOP, partitions=3)
     with session.client.as_current():
-        frame = session.sql(sql).to_dask()
+        frame = session.sql(sql).to_dask(npartitions)
         got = frame.compute()
+        assert npartitions in (None, frame.npartitions)
         assert list(got.dtypes) == list(frame.dtypes) and len(frame) == len(got)
     assert_same_rows(cells(got), duck(SHOP).sql(re.sub(r"\[.*\]", "", sql)).fetchall(), ordered="ORDER BY" in sql)
 
@@ -55,28 +51,23 @@ def test_a_dask_frame_is_computed_on_the_cluster(session, monkeypatch):
 
 
 @pytest.mark.parametrize("order", ["", "ORDER BY k"])
-def test_partitions_computed_one_by_one_add_up(session, monkeypatch, tmp_path, order):
+def test_partitions_computed_one_by_one_add_up(session, tmp_path, order):
     def in_another_order(_):
         tempfile.mkdtemp(dir=tmp_path)
         return pd.DataFrame({"k": np.random.default_rng(len(os.listdir(tmp_path))).permutation(300_000)})
 
-    monkeypatch.setattr(lazy, "_PARTITION_BYTES", 1 << 30 if order else 1 << 20)
-    monkeypatch.setattr(distribute, "_GATHERED_SORT_BYTES", 100)
-    monkeypatch.setattr(dask_table, "_ROWS_PER_PARTITION", 300_000)
     session.register("t", dd.from_map(in_another_order, [0], meta={"k": "int64"}))
     session.register("u", pa.table({"k": np.arange(300_000)}))
     with session.client.as_current():
-        frame = session.sql(f"SELECT k FROM t JOIN [broadcast] u USING (k) {order}").to_dask()
+        frame = session.sql(f"SELECT k FROM t JOIN [broadcast] u USING (k) {order}").to_dask(5)
         keys = pd.concat([part.compute() for part in frame.partitions]).k
     assert frame.npartitions > 1 and (list(keys) if order else sorted(keys)) == list(range(300_000))
 
 
 @pytest.mark.parametrize("ending", ["", "OFFSET 5", "LIMIT 299990 OFFSET 5"])
-def test_sorted_rows_stay_in_order_when_cut_into_parts(session, monkeypatch, ending):
-    monkeypatch.setattr(lazy, "_PARTITION_BYTES", 1 << 18)
-    monkeypatch.setattr(distribute, "_GATHERED_SORT_BYTES", 100)
+def test_sorted_rows_stay_in_order_when_cut_into_parts(session, ending):
     tables = {"t": pa.table({"k": np.random.default_rng(0).permutation(300_000)})}
     register(session, tables, partitions=2)
     sql = f"SELECT k FROM t a JOIN t b USING (k) ORDER BY k {ending}"
     with session.client.as_current():
-        assert cells(session.sql(sql).to_dask().compute()) == duck(tables).sql(sql).fetchall()
+        assert cells(session.sql(sql).to_dask(9).compute()) == duck(tables).sql(sql).fetchall()

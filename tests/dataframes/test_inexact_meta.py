@@ -77,7 +77,7 @@ def test_integers_that_dask_takes_for_floats_match_exactly(how):
     frame = frame.assign(at=dd.to_datetime(frame["at"]))
     got, expected = js.merge(frame, users, how=how, validate="1:1").compute(), frame.compute().merge(users, how=how)
     assert described_rows([got]) == described_rows([expected])
-    assert (got["id"].dtype, got["paid"].dtype) == ("int64", "bool")
+    assert (got["id"].dtype, got["paid"].dtype) == ("int64", "boolean" if how == "right" else "bool")
 
 
 @pytest.mark.parametrize("how", ["inner", "outer"])

@@ -41,11 +41,10 @@ class Survey:
     table: Table
     found: Mapping[int, Found | str]  # Text says why only Dask can read that position.
     partitions: int | None = None  # If the table has Dask's partitions, the field `PARTITION` numbers them.
-    kept: Any = None  # This keeps on the cluster what the table reads.
 
 
-# It runs a Dask graph, and returns the values of the first keys and futures for the second.
-Compute = Callable[[Mapping[Key, Any], Sequence[Key], Sequence[Key]], tuple[list[Any], Any]]
+# It runs a Dask graph, returns the values of the first keys, and leaves those of the second on the cluster.
+Compute = Callable[[Mapping[Key, Any], Sequence[Key], Sequence[Key]], list[Any]]
 
 
 class Input(Protocol):

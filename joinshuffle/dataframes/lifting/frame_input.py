@@ -59,7 +59,7 @@ class FrameInput:
     def survey(self, positions: Collection[int], compute: Compute | None) -> Survey | str:
         meta = as_frame(self.step.meta)
         columns = {at: FrameColumn.at(meta, at) for at in sorted(positions)}
-        look, frames, keys, kept = functools.partial(looked_at, columns), None, [], None
+        look, frames, keys = functools.partial(looked_at, columns), None, []
         if is_small_pandas(self.step):
             frames = self.step.pandas_partitions()
             answers = list(map(look, frames))
@@ -70,7 +70,7 @@ class FrameInput:
             graph, keys = (self.step if wanted is None else Step.of(wanted)).graph()
             name = f"survey-{uuid.uuid4().hex}"
             looks = {(name, at): Task((name, at), look, TaskRef(key)) for at, key in enumerate(keys)}
-            answers, kept = compute(graph | looks, list(looks), keys)
+            answers = compute(graph | looks, list(looks), keys)
         lengths, dtypes = [rows for rows, _ in answers], dtypes_of(meta)
         seen = {at: [parts[at] for rows, parts in answers if rows] for at in columns}
         found = {at: united(at, dtypes[at], seen[at]) for at in columns}
@@ -78,7 +78,7 @@ class FrameInput:
             return Survey(_in_memory(frames, self._columns(found)), found, len(lengths))
         statistics = {found[at].field: statistics_of(found[at], seen[at]) for at in columns}
         table = _PartitionTable(self._columns(found), lambda: lengths, keys, statistics)
-        return Survey(table, found, len(lengths), kept)
+        return Survey(table, found, len(lengths))
 
 
 def _schema(columns: _Columns) -> pa.Schema:

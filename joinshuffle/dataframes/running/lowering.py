@@ -51,7 +51,10 @@ class _FrameJob:
     steps: Sequence[Step]
 
     def run(self, driver: Driver) -> Partitions:
-        resolver = Resolver(driver.engine, driver.checkpoint, settings_for(driver, {}))
+        with Resolver(driver.engine, driver.checkpoint, settings_for(driver, {})) as resolver:
+            return self._run(driver, resolver)
+
+    def _run(self, driver: Driver, resolver: Resolver) -> Partitions:
         while self._is_one_query(found := resolver.resolved(self.steps, self._is_one_query)):
             (result,) = found.results
             with resolver.noting_refusal():
@@ -70,9 +73,9 @@ class _FrameJob:
             graph, keys = whole.graph(count)
         name = f"joinshuffle_partition-{uuid.uuid4().hex}"
         tasks = [Task((name, at), tuple, List(*map(TaskRef, row))) for at, row in enumerate(zip(*keys, strict=True))]
-        _, futures = resolver.compute(graph | {task.key: task for task in tasks}, [], [task.key for task in tasks])
-        driver.keep([future.key for future in futures])
-        return _DaskPartitions([task.key for task in tasks])
+        resolver.compute(graph | {task.key: task for task in tasks}, [], made := [task.key for task in tasks])
+        driver.keep(made)
+        return _DaskPartitions(made)
 
 
 @dataclass(frozen=True)

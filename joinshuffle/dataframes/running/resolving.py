@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,10 +23,20 @@ _POLL_SECONDS = 0.25
 
 @dataclass
 class Resolver:
+    """As a context manager, a resolver releases on exit all that it has had Dask compute."""
+
     engine: Engine
     checkpoint: Callable[[], None] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     facts: Facts = field(default_factory=Facts)
+    _futures: list[Future[Any]] = field(default_factory=list)
+
+    def __enter__(self) -> Resolver:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for future in self._futures:
+            future.release()
 
     def resolved(self, steps: Sequence[Step], is_wanted: Callable[[Cut], bool] = lambda found: True) -> Cut:
         """Return a cut whose facts are all known, or the first that is not wanted."""
@@ -47,7 +57,7 @@ class Resolver:
         return bool(found.gap_queries)
 
     @contextlib.contextmanager
-    def noting_refusal(self) -> Any:
+    def noting_refusal(self) -> Iterator[None]:
         """Leave a step to Dask from now on, if it turns out not to be exact."""
         try:
             yield
@@ -55,9 +65,10 @@ class Resolver:
             name, reason = refusal.args
             self.facts.refusals[name] = reason
 
-    def compute(self, graph: Mapping[Key, Any], fetched: Sequence[Key], kept: Sequence[Key]) -> tuple[list[Any], Any]:
-        """Run a graph of Dask's own. Its failures are raised as they are, as Dask would."""
+    def compute(self, graph: Mapping[Key, Any], fetched: Sequence[Key], kept: Sequence[Key]) -> list[Any]:
+        """Run a graph of Dask's own, and return the values of `fetched`. A failure is raised as Dask would."""
         futures: list[Future[Any]] = submit_graph(self.engine.client, graph, [*fetched, *kept])
+        self._futures += futures
         for future in futures:
             while future.status != "finished":
                 with contextlib.suppress(TimeoutError):
@@ -65,7 +76,7 @@ class Resolver:
                         future.result()
                 if self.checkpoint:
                     self.checkpoint()
-        return list(self.engine.client.gather(futures[: len(fetched)])), futures[len(fetched) :]
+        return list(self.engine.client.gather(futures[: len(fetched)]))
 
 
 def survey_inputs(found: Cut, facts: Facts, compute: Compute | None) -> bool:
