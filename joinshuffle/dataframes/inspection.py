@@ -21,7 +21,7 @@ from joinshuffle.explain.frame_views import FrameExplanation, FrameProfile, Left
 _View = TypeVar("_View")
 _Viewer = Callable[[Step], tuple[Cut, list[_View]]]
 _DASK_MERGES = ("Merge", "MergeAsof", "JoinRecursive")
-_UNREAD = "its rows go only to steps that are left to Dask"
+_UNREAD = "it comes after no merge, and its rows reach none but through a step that is left to Dask"
 
 
 def explain_frame(frame: Any) -> FrameExplanation:
@@ -56,7 +56,7 @@ def analyze_frame(frame: Any) -> FrameProfile:
 @deep_recursion()
 def _inspected(frame: Any, view: _Viewer[_View]) -> tuple[list[_View], list[LeftToDask]]:
     """View the frame's own queries, and then those inside the inputs that Dask computes for them."""
-    if not hasattr(frame, "expr") or not hasattr(frame, "divisions"):
+    if not hasattr(type(frame), "divisions"):
         raise Error(f"Give a Dask DataFrame, Series or scalar, not {type(frame).__name__}.")
     views: list[_View] = []
     left: dict[LeftToDask, None] = {}

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 from support.harness import assert_same_rows, check, duck, register, shop
 
-
 SHOP = shop()
 
 

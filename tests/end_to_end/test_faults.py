@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import wait
+from distributed import futures_of, wait
 from distributed.comm import connect
 from support.harness import assert_same_rows, check, configure, duck, local_cluster, register, rows
 from support.small_clusters import until
@@ -149,7 +149,15 @@ def test_a_lazy_frame_over_local_tables_outlives_a_worker(session, tables):
         assert len(merged.compute()) == 200_000
 
 
-def test_a_lazy_frame_never_mixes_two_runs_of_a_limit(session, tmp_path):
+def lose_a_partition_of(client, frame):
+    wait(frame)
+    address = next(iter(client.who_has(frame).values()))[0]
+    before = set(client.nthreads())
+    os.kill(client.run(os.getpid)[address], signal.SIGKILL)
+    until(lambda: set(client.nthreads()) - before)
+
+
+def test_a_lazy_frame_never_mixes_two_runs_that_differ(session, tmp_path):
     def other_keys_each_time(_):
         tempfile.mkdtemp(dir=tmp_path)
         return pd.DataFrame({"k": np.full(10, len(os.listdir(tmp_path)))})
@@ -157,14 +165,66 @@ def test_a_lazy_frame_never_mixes_two_runs_of_a_limit(session, tmp_path):
     session.register("t", dd.from_map(other_keys_each_time, [0], meta={"k": "int64"}))
     sql = "SELECT t.k FROM r CROSS JOIN [broadcast] (SELECT k FROM t LIMIT 1) t"
     with session.client.as_current():
-        held = session.sql(sql).to_dask().map_partitions(pd.DataFrame.drop_duplicates).persist()
-        wait(held)
-        address = next(iter(session.client.who_has(held).values()))[0]
-        before = set(session.client.nthreads())
-        os.kill(session.client.run(os.getpid)[address], signal.SIGKILL)
-        until(lambda: set(session.client.nthreads()) - before)
-        keys = held.compute().k
-    assert (len(keys), keys.nunique()) == (4, 1)
+        lazy = session.sql(sql).to_dask(4).map_partitions(pd.DataFrame.drop_duplicates)
+        held = lazy.persist()
+        lose_a_partition_of(session.client, held)
+        with pytest.raises(js.Error, match="two runs were not mixed"):
+            session.client.gather(futures_of(held))
+        assert session.sql(sql).to_dask(4).drop_duplicates().compute().shape == (1, 1)
+    del lazy, held
+    gc.collect()  # the error's traceback holds them
+
+
+def merged_tables(tables, npartitions):
+    """A shuffle join with 4 million rows, too many to travel in the driver's value, and their checksum."""
+    merged = js.merge(dd.read_parquet(tables["l"]), tables["r"].slice(0, 9000).to_pandas(), on="k", broadcast=False)
+    merged = js.merge(merged, pd.DataFrame({"copy": [0, 1]}), how="cross", npartitions=npartitions)
+    total = duck(tables).sql("SELECT 2 * SUM(l.v * r.v) FROM l JOIN (FROM r LIMIT 9000) r USING (k)").fetchall()[0][0]
+    return merged, total
+
+
+def checksum(part):
+    return pd.Series([(part.v_x * part.v_y).sum()])
+
+
+def test_a_lost_partition_of_a_merge_fits_beside_the_others(session, tables):
+    with session.client.as_current():
+        merged, total = merged_tables(tables, 6)
+        held = merged.map_partitions(checksum, meta=(None, "int64")).persist()
+        lose_a_partition_of(session.client, held)
+        assert held.compute().sum() == total
+
+
+@pytest.mark.parametrize("victim", ["reader", "other"])
+def test_readers_have_a_lost_result_made_again(session, tables, tmp_path, victim):
+    pids = set(session.client.run(os.getpid).values())
+
+    def kill_once(part):
+        with contextlib.suppress(FileExistsError):
+            (tmp_path / "killed").touch(exist_ok=False)
+            os.kill(os.getpid() if victim == "reader" else (pids - {os.getpid()}).pop(), signal.SIGKILL)
+        return checksum(part)
+
+    with session.client.as_current():
+        merged, total = merged_tables(tables, 12)
+        assert merged.map_partitions(kill_once, meta=(None, "int64")).compute().sum() == total
+    assert (tmp_path / "killed").exists()
+
+
+def test_a_cancelled_merge_stops_its_stages(session, tmp_path):
+    def slowly(number):
+        (tmp_path / str(number)).touch()
+        time.sleep(0.2)
+        return pd.DataFrame({"k": [number]})
+
+    with session.client.as_current():
+        future = session.client.compute(
+            js.merge(dd.from_map(slowly, range(500), meta={"k": "int64"}), pd.DataFrame({"k": [1]}))
+        )
+        until(lambda: os.listdir(tmp_path))
+        future.cancel()
+        assert_nothing_left(session.client)
+    assert len(os.listdir(tmp_path)) < 500
 
 
 def test_a_lost_persisted_table_is_made_again_but_not_by_dask(session, tables):

@@ -9,12 +9,3 @@ import joinshuffle as js
 def accelerated():
     with js.accelerate():
         yield
-
-
-@pytest.fixture(params=["disk", "tasks"])
-def shuffle_method(request):
-    """Dask's tests take this from a conftest.py that its package does not include."""
-    import dask
-
-    with dask.config.set({"dataframe.shuffle.method": request.param}):
-        yield request.param

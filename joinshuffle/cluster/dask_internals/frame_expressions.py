@@ -199,6 +199,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif type(value) is FromPandas and not is_small_pandas(Step(value)):
             self.data |= value._layer()
             return _stand_in, (value._name, value._meta, value.divisions)
+        elif isinstance(value, Expr):
+            # Dask's own way leaves out most metas, and they would take longer to work out again than to pickle.
+            known = {name: vars(value)[name] for name in ("_meta", "divisions") if name in vars(value)}
+            return Expr._reconstruct, (type(value), *value.operands, value.deterministic_token, known)
         elif type(value) is DataNode and value.key is not None and sizeof(value.value) > SMALL_BYTES:
             key = f"data-{token_of(value.key)}"
             self.data[key] = DataNode(key, value.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from dask.dataframe.dask_expr._util import _BackendData
 from dask.dataframe.dask_expr.io.io import FromPandas
 from dask.task_spec import DataNode, Task
 from dask.typing import Key, no_default
-from dask.utils import funcname, key_split
+from dask.utils import funcname
 
 _PACKAGE = "dask.dataframe.dask_expr."
 
@@ -72,8 +73,8 @@ class Step:
             return f"map_partitions({funcname(self['func'])})" if self.kind[0] == "M" else funcname(self["func"])
         if self.kind.startswith("ReadParquet"):
             return "read_parquet"
-        words = "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in self.kind.rpartition(".")[2])
-        return f"groupby.{words[1:]}" if self.kind.startswith("groupby.") else words.lstrip("_") or key_split(self.name)
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.kind.rpartition(".")[2]).lower()
+        return f"groupby.{words.removeprefix('groupby_')}" if self.kind.startswith("groupby.") else words
 
     @property
     def meta(self) -> Any:

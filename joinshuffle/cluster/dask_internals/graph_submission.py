@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import dask
 from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 from distributed import Client, Future
+
+# Dask's configuration is the process's, so threads that change it for a while must take turns.
+_configuration_lock = threading.Lock()
 
 
 def submit_graph(client: Client, tasks: Mapping[Key, Any], keys: Sequence[Key]) -> list[Future[Any]]:
@@ -17,4 +23,6 @@ def submit_graph(client: Client, tasks: Mapping[Key, Any], keys: Sequence[Key]) 
     Given a plain dict, Dask 2025.5 hashes every argument, and refuses one that pickles differently each time.
     """
     layer = f"joinshuffle-{uuid.uuid4().hex}"
-    return list(client.get(HighLevelGraph({layer: dict(tasks)}, {layer: set()}), list(keys), sync=False))
+    # Users can do nothing about the size of these graphs, so Dask's warning of it is turned off.
+    with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+        return list(client.get(HighLevelGraph({layer: dict(tasks)}, {layer: set()}), list(keys), sync=False))

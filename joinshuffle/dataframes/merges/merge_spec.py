@@ -84,7 +84,7 @@ class MergeSpec:
         """Return the side whose partitions the result must have, as it does in Dask's merge with one partition."""
         if self.original is None or (self.npartitions and not self.known_divisions):
             return None
-        return 0 if self.nearness else kept_side(self.original)
+        return kept_side(self.original)
 
     def _ample_count(self) -> int:
         """Return enough partitions for a result of unknown size. Small ones cost little, and large ones kill workers.

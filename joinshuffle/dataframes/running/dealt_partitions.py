@@ -28,6 +28,10 @@ class DealtPartitions:
     convert: Convert
 
     @property
+    def fingerprint(self) -> int:
+        return self.dealt.fingerprint
+
+    @property
     def nbytes(self) -> int:
         return self.dealt.nbytes
 

@@ -11,10 +11,9 @@ from __future__ import annotations
 
 import operator
 import pickle
-import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from dask.task_spec import DataNode, Task, TaskRef
@@ -40,10 +39,22 @@ from joinshuffle.execution.driver.engine import Engine, shared_engine
 from joinshuffle.settings import from_dask_config
 
 _ATTEMPTS = 5
+_NOT_MIXED = (
+    "Part of a result was lost with a worker, and its input gave other rows when it was computed again. "
+    "The two runs were not mixed. Compute it again, or first write the input to files."
+)
 
 
 class Partitions(Protocol):
     """This says where a result's partitions are."""
+
+    @property
+    def fingerprint(self) -> int:
+        """Return a number that differs, most likely, for another run whose partitions differ."""
+
+    @property
+    def nbytes(self) -> int:
+        """Return the size of the rows that this object itself holds."""
 
     def read(self, partition: int, client: Client) -> Sequence[Any]:
         """Return that partition of each step, or raise `Interrupted` if it is lost."""
@@ -90,14 +101,14 @@ class Driver:
 
     engine: Engine
     recipe: Recipe
-    key: Key | None = None  # of the task that the readers depend on, if it is on a cluster
-    rerun: Key | None = None  # of this task, if that is another one
-    checkpoint: Callable[[], None] = lambda: None
+    key: Key | None  # of the task that the readers depend on, if it is on a cluster
+    rerun: Key | None  # of this task, if that is another one
+    checkpoint: Callable[[], None]
     lease: Lease = field(default_factory=Lease)  # Without a key, this keeps the result.
 
     def keep(self, keys: Sequence[Key], workers: Sequence[str] = (), fingerprint: int = 0) -> None:
         """Have the scheduler keep these results for the readers. They are lost if one of the workers leaves."""
-        if not keys and self.recipe.partitions == 1 and not self.rerun:
+        if not keys and (self.key is None or self.recipe.partitions == 1) and not self.rerun:
             return
         answer = self.engine.link.ask(
             "joinshuffle_keep_result",
@@ -113,10 +124,7 @@ class Driver:
             self.checkpoint()
             raise Interrupted("a worker left")
         if answer == DIFFERENT:
-            raise Error(
-                "Part of a result was lost with a worker, and its input gave other rows when it was computed again. "
-                "The two runs were not mixed. Compute it again, or first persist the input or write it to files."
-            )
+            raise Error(_NOT_MIXED)
 
 
 @dataclass
@@ -130,13 +138,16 @@ class _Ticket:
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __sizeof__(self) -> int:
-        return 1000 + int(getattr(self.partitions, "nbytes", 0))
+        return 1000 + self.partitions.nbytes
 
 
 def lazy_steps(recipe: Recipe, shapes: Sequence[tuple[Any, Sequence[Any]]]) -> list[Step]:
     """Return a step for each meta and divisions, whose tasks run the recipe and read that part of its result."""
     token, count = recipe.name, recipe.partitions
     stored, driver, reader = (f"joinshuffle_{role}-{token}" for role in ("recipe", "driver", "read"))
+    if count == 1 == len(shapes) and not recipe.data:
+        only = Task((driver, 0), _drive_and_read, DataNode(None, recipe))
+        return [layer_step(driver, *shapes[0], {only.key: only})]
     tasks: dict[Key, Any] = {stored: DataNode(stored, recipe), **recipe.data}
     tasks[driver] = UnfusedTask(driver, _drive, TaskRef(stored), DataNode(None, [stored, None]))
     keepers = [
@@ -168,19 +179,30 @@ def _nothing(*_: object) -> None:
 def _drive(recipe: Recipe, keys: Sequence[Any]) -> _Ticket:
     """Run the recipe. `keys` are the recipe's own, and that of the first driver if this is a rerun."""
     stored, first = keys
-    driver = Driver(shared_engine(), recipe)
-    if worker := running_worker():
+    if not running_worker():
+        return _driven(recipe)
+    leave_thread_pool()
+    return replace(_driven(recipe, first or current_key(), current_key() if first else None), recipe=stored)
+
+
+def _drive_and_read(recipe: Recipe) -> Any:
+    """Do the work of the driver and of its only reader, which saves a small query much of its time."""
+    if running_worker():
         leave_thread_pool()
-        own = current_key()
+    return _read_one(_driven(recipe), 0)
 
-        def checkpoint() -> None:
-            if is_cancelled(worker, own):
-                raise Cancelled
 
-        driver = Driver(driver.engine, recipe, first or own, own if first else None, checkpoint)
+def _driven(recipe: Recipe, key: Key | None = None, rerun: Key | None = None) -> _Ticket:
+    worker = running_worker()
+
+    def checkpoint() -> None:
+        if worker and is_cancelled(worker, current_key()):
+            raise Cancelled
+
+    driver = Driver(shared_engine(), recipe, key, rerun, checkpoint)
     try:
         with deep_recursion(), driver.engine.client.as_current():
-            return _Ticket(recipe.job().run(driver), driver.key, stored if worker else recipe, driver.lease)
+            return _Ticket(recipe.job().run(driver), key, recipe, driver.lease)
     except Cancelled:
         give_up()
 
@@ -199,20 +221,19 @@ def _read(ticket: _Ticket, partition: int, *_: object) -> Sequence[Any]:
     raise Error(f"A result was lost {_ATTEMPTS} times before it was read, the last time because {cause}.")
 
 
-_rerunning = threading.Lock()
-
-
 def _rerun(ticket: _Ticket) -> _Ticket:
-    """Run the query again, once for all the readers that have this ticket."""
+    """Run the query again. On a cluster, all the readers that have this ticket wait for the same task."""
     if isinstance(ticket.recipe, Recipe):
-        with _rerunning:
-            again: _Ticket = vars(ticket).get("_again") or _drive(ticket.recipe, [None, None])
-            return vars(ticket).setdefault("_again", again)  # type: ignore[no-any-return]
-    key = f"joinshuffle_driver-{ticket.name}"
-    task = Task(key, _drive, TaskRef(ticket.recipe), DataNode(None, [ticket.recipe, ticket.driver]))
-    with outside_thread_pool():
-        (future,) = submit_graph(shared_engine().client, {key: task}, [key])
-        return future.result()  # type: ignore[no-any-return]
+        again = _driven(ticket.recipe)
+    else:
+        key = f"joinshuffle_driver-{ticket.name}"
+        task = Task(key, _drive, TaskRef(ticket.recipe), DataNode(None, [ticket.recipe, ticket.driver]))
+        with outside_thread_pool():
+            (future,) = submit_graph(shared_engine().client, {key: task}, [key])
+            again = future.result()
+    if again.partitions.fingerprint != ticket.partitions.fingerprint:
+        raise Error(_NOT_MIXED)
+    return again
 
 
 def settings_for(driver: Driver, own: Mapping[str, Any]) -> dict[str, Any]:

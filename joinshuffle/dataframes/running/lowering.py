@@ -81,6 +81,7 @@ class _FrameJob:
 @dataclass(frozen=True)
 class _DaskPartitions:
     keys: Sequence[Key]
+    fingerprint = nbytes = 0
 
     def read(self, partition: int, client: Client) -> Sequence[Any]:
         key = self.keys[partition]

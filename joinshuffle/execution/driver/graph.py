@@ -60,9 +60,12 @@ class Graph:
         plan: Node,
         transport: Transport,
         staged: Mapping[int, Output],
-        scatter: Callable[[Table, Sequence[Any], Sequence[str]], Sequence[TaskRef]],
+        scatter: Callable[[Table, Sequence[Any], Sequence[str]], Sequence[TaskRef]] | None,
     ) -> None:
-        """`staged` has the rows of the stages that have run, by node id. `scatter` sends a table from the client."""
+        """`staged` has the rows of the stages that have run, by node id.
+
+        `scatter` sends a table from this process. Without it, the tasks carry such tables.
+        """
         self._query_id = query_id
         self._stage_numbers = stage_numbers
         self.transport = transport
@@ -140,8 +143,10 @@ class Graph:
         if sink_input is not None:
             inputs = {SINK_INPUT: [sink_input] * count, **inputs}
         per_worker = math.ceil(count / len(workers))
-        stage = tasks.Stage(self._query_id, fragment, tuple(inputs), sink, self._sizing.settings, per_worker).pickled()
         name, added = self.name(self._label(fragment, leaves.values())), []
+        stage = tasks.Stage(
+            self._query_id, name, fragment, tuple(inputs), sink, self._sizing.settings, per_worker
+        ).pickled()
         for partition in range(count):
             given = [values[partition] if partition < len(values) else None for values in inputs.values()]
             task = Task((name, partition), tasks.run_fragment, stage, partition, *given)
@@ -175,7 +180,7 @@ class Graph:
         table = cast(Table, scan.source)
         inputs = table.scan_inputs([field for _, field in scan.fields], scan.partitions)
         self.tasks.update(inputs.tasks)
-        if inputs.must_be_sent:
+        if inputs.must_be_sent and self._scatter:
             return self._scatter(table, inputs.splits, self._sizing.cluster.workers)
         return [split if isinstance(split, Task) else DataNode(None, split) for split in inputs.splits]
 

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import dask
 from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future
 
@@ -17,8 +16,6 @@ from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.sources.table import Table
 
 _MESSAGE_BYTES = 32 << 20
-# Dask's configuration is the process's, so threads that change it for a while must take turns.
-_configuration_lock = threading.Lock()
 
 
 class LocalTables:
@@ -47,8 +44,7 @@ class LocalTables:
         """
         sent = self._lasting.get(table, [])
         if len(sent) != len(splits) or any(future.status in ("cancelled", "error") for future in sent):
-            with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-                sent = self._lasting[table] = [self._submit(split) for split in splits]
+            sent = self._lasting[table] = [self._submit(split) for split in splits]
         return sent
 
     def _submit(self, split: Any) -> Future[Any]:

@@ -19,6 +19,7 @@ from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.task_clients import running_worker
 from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.execution.driver.graph import Graph, Output
 from joinshuffle.execution.driver.local_tables import LocalTables
@@ -31,9 +32,11 @@ from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.metrics import RunMetrics, StageProgress, TaskMetrics
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Exchange, Project, Query, Shared, Staged
+from joinshuffle.plan.nodes import Exchange, Project, Query, Scan, Shared, Staged
 from joinshuffle.plan.skew import merged_hot_keys
 from joinshuffle.plan.variation import varies
+from joinshuffle.sources.memory_table import MemoryTable
+from joinshuffle.sources.partitioning import SMALL_TABLE_ROWS
 
 _Result = TypeVar("_Result")
 _CHECK_SECONDS = 0.5  # between two reports of progress, each with a check for lost workers
@@ -67,6 +70,8 @@ class Run:
         self._current_tasks: list[TaskMetrics] = []  # the finished tasks of the graph that is running
         self._stage_numbers = itertools.count(1)
         self._has_shuffled = False
+        # A driver that is itself a task runs a small query on its own thread, which spares the round trips.
+        self._is_small = running_worker() is not None and _reads_little(query.plan)
         # Dask may recompute a lost result only if it comes out the same, since other tasks have read the first one.
         self._is_reproducible = not any(map(varies, query.plan.walk()))
 
@@ -99,7 +104,7 @@ class Run:
                     self._run_stage(graph, node)
                 else:
                     result = last_stage(graph, self._query.plan)
-                    if not self._is_reproducible and self._lost_a_worker():
+                    if not self._is_reproducible and self._submissions.has_submitted and self._lost_a_worker():
                         raise Interrupted("a worker left")
                     return result
             except Overflow as overflow:
@@ -114,9 +119,8 @@ class Run:
         waiting = [node for node in self._query.plan.walk() if isinstance(node, Staged)]
         block_bytes = sum(node.nbytes for node in waiting if self._outputs[node.id].barrier is None)
         transport = Transport(self.sizing, self._estimator, block_bytes)
-        return Graph(
-            self._id, self._stage_numbers, self._query.plan, transport, self._outputs, self._local_tables.scatter
-        )
+        scatter = None if self._is_small else self._local_tables.scatter
+        return Graph(self._id, self._stage_numbers, self._query.plan, transport, self._outputs, scatter)
 
     def fetch(
         self, graph: Graph, refs: Sequence[TaskRef], root: Node | None = None, most: float = math.inf
@@ -213,7 +217,10 @@ class Run:
                     raise Interrupted("a worker left")
 
         try:
-            outcomes = self._submissions.compute(graph, fetched, kept, watch)
+            if self._is_small and not uses_shuffle and not self._submissions.has_submitted:
+                watch(outcomes := self._submissions.compute_here(graph, fetched, kept))
+            else:
+                outcomes = self._submissions.compute(graph, fetched, kept, watch)
         except Overflow:
             del self._progress[len(self._progress) - len(stages) :]
             raise
@@ -233,6 +240,12 @@ class Run:
     def _needed_keys(self) -> set[Key]:
         """Return the keys of the results that later stages will read."""
         return {ref.key for output in self._outputs.values() for ref in (*output.tasks, output.barrier) if ref}
+
+
+def _reads_little(plan: Node) -> bool:
+    """Tell whether all the plan's tables are in this process's memory, and too small to be worth a second thread."""
+    tables = [node.source for node in plan.walk() if isinstance(node, Scan)]
+    return all(isinstance(table, MemoryTable) and table.rows <= SMALL_TABLE_ROWS for table in tables)
 
 
 def _metrics_by_partition(outcomes: Collection[Outcome], root: Node) -> list[TaskMetrics]:

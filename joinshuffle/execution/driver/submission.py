@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from dask.base import annotate
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 
@@ -27,6 +27,18 @@ class Submissions:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._futures: dict[Key, Future[Any]] = {}
+        self._made_here: dict[Key, Any] = {}
+        self.has_submitted = False
+
+    def compute_here(self, graph: Graph, fetched: Sequence[TaskRef], kept: Sequence[TaskRef]) -> list[Outcome]:
+        """Do what `compute` does, on this thread. It must be a task's, and the graph must need nothing on the cluster."""
+        values = dict(self._made_here)
+        for key, task in graph.tasks.items():  # A task is added after those that it reads.
+            values[key] = task(values)
+        outcomes = [values[key] for key in dict.fromkeys(ref.key for ref in (*fetched, *graph.fragment_tasks))]
+        _raise_failure(outcomes)
+        self._made_here |= {ref.key: values[ref.key] for ref in kept}
+        return outcomes
 
     def compute(
         self,
@@ -53,8 +65,10 @@ class Submissions:
     def _submit(self, graph: Graph, keys: list[Key]) -> None:
         workers = {key: [place.worker] for key, place in graph.places.items()}
         loose = {key: not place.is_required for key, place in graph.places.items()}
+        self.has_submitted = True
+        carried = {key: DataNode(key, value) for key, value in self._made_here.items()}
         with annotate(workers=_Lookup(workers, []), allow_other_workers=_Lookup(loose, False)):
-            self._futures.update(zip(keys, submit_graph(self._client, graph.tasks, keys), strict=True))
+            self._futures.update(zip(keys, submit_graph(self._client, graph.tasks | carried, keys), strict=True))
 
     def _gather(self, futures: list[Future[Any]], watch: Callable[[Collection[Outcome]], None]) -> list[Outcome]:
         """Wait for the outcomes, and check each as it comes, so that a failure ends the query at once."""
@@ -63,8 +77,7 @@ class Submissions:
             _wait(pending, _POLL_SECONDS)
             if done := [future for future in pending if future.done()]:
                 outcomes.update(zip((future.key for future in done), self._fetch(done), strict=False))
-            if failure := next((outcome.failure for outcome in outcomes.values() if outcome.failure), None):
-                raise type(failure)(*failure.args)
+            _raise_failure(outcomes.values())
             watch(outcomes.values())
         return [outcomes[future.key] for future in futures]
 
@@ -94,12 +107,18 @@ class Submissions:
         return [self._futures.pop(key) for key in keys]
 
     def has_lost(self, keys: Collection[Key]) -> bool:
-        return any(self._futures[key].status != "finished" for key in keys)
+        return any(self._futures[key].status != "finished" for key in keys if key in self._futures)
 
     def release(self, but: Collection[Key] = ()) -> None:
         """Release all futures except `but`. Dask then cancels what still runs, and forgets what nothing else needs."""
         for key in self._futures.keys() - set(but):
             self._futures.pop(key).release()
+        self._made_here = {key: value for key, value in self._made_here.items() if key in but}
+
+
+def _raise_failure(outcomes: Collection[Outcome]) -> None:
+    if failure := next((outcome.failure for outcome in outcomes if outcome.failure), None):
+        raise type(failure)(*failure.args)
 
 
 class _Lookup:

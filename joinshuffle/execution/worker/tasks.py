@@ -18,7 +18,7 @@ from distributed import get_worker
 
 from joinshuffle.cluster.dask_internals.p2p_shuffle import SEND_BUFFER_BYTES
 from joinshuffle.cluster.dask_internals.task_pickling import pickled
-from joinshuffle.cluster.dask_internals.worker_state import current_key, thread_count
+from joinshuffle.cluster.dask_internals.worker_state import thread_count
 from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.columns.batch import BATCH_BYTES, Batch
 from joinshuffle.columns.wire import Block
@@ -43,6 +43,7 @@ class Stage:
     """A stage holds what all the tasks of a fragment have in common."""
 
     query_id: str
+    name: str
     root: Node
     input_ids: tuple[Any, ...]
     sink: Sink
@@ -94,7 +95,7 @@ def run_fragment(pickled_stage: bytes, partition: int, *inputs: Any) -> Outcome:
 
 def _run(stage: Stage, partition: int, inputs: Sequence[Any]) -> Outcome:
     start, worker = time.perf_counter(), get_worker()
-    account, metrics = Account.of(worker), TaskMetrics(current_key()[0], partition, worker.address, stage.root.id)
+    account, metrics = Account.of(worker), TaskMetrics(stage.name, partition, worker.address, stage.root.id)
     opened = {key: _opened(key, given, partition, account) for key, given in zip(stage.input_ids, inputs, strict=True)}
     task = TaskContext(worker, stage.query_id, stage.settings, stage.tasks_per_worker, opened, metrics)
     with closing(account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * thread_count(worker))))):
