@@ -7,15 +7,14 @@ resident. Answers are checked against DuckDB's.
 import argparse
 import contextlib
 import logging
-import math
 import multiprocessing
 import os
 import time
-from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 import psutil
+from answers import agree, rows
 from common import MIB, cluster, peak_memory
 from workloads import shape_queries, shape_tables, tpch_queries, tpch_tables
 
@@ -24,7 +23,7 @@ ENGINES = ["DuckDB", "joinshuffle", "Polars", "Dask DataFrame"]
 
 
 def open_engine(engine, tables, started):
-    """Gives run(name, sql), which gives an Arrow table or a pandas DataFrame, or None if the engine lacks the query."""
+    """Gives run(name, sql), which gives the answer, or None if the engine ran out of memory."""
     if engine == "DuckDB":
         import duckdb
 
@@ -52,10 +51,18 @@ def open_engine(engine, tables, started):
         return lambda _, sql: session.sql(sql).to_arrow()
     import dask.dataframe as dd
     from dask_queries import QUERIES
+    from distributed import KilledWorker
 
     logging.getLogger("distributed.shuffle").setLevel(logging.ERROR)  # the scheduler is in this process
     started.enter_context(client.as_current())
-    return lambda name, _: QUERIES[name](lambda table: dd.read_parquet(tables[table])) if name in QUERIES else None
+
+    def run(name, _):
+        try:
+            return QUERIES[name](lambda table: dd.read_parquet(tables[table])).compute()
+        except KilledWorker:
+            return None
+
+    return run
 
 
 def serve(engine, tables, pipe):
@@ -66,22 +73,7 @@ def serve(engine, tables, pipe):
             start = time.perf_counter()
             answer = run(*query)
             seconds = time.perf_counter() - start
-            answer = answer if answer is None or isinstance(answer, pd.DataFrame) else answer.to_pandas()
-            pipe.send((seconds, None if answer is None else list(answer.itertuples(index=False, name=None))))
-
-
-def agree(ours, theirs):
-    def is_number(value):
-        return isinstance(value, int | float | Decimal)
-
-    def rank(row):
-        return [f"{float(value):.6e}" if is_number(value) else str(value)[:10] for value in row]
-
-    def same(a, b):
-        return math.isclose(a, b, rel_tol=1e-6) if is_number(a) and is_number(b) else str(a) == str(b)
-
-    pairs = zip(sorted(ours, key=rank), sorted(theirs, key=rank), strict=False)
-    return len(ours) == len(theirs) and all(len(a) == len(b) and all(map(same, a, b)) for a, b in pairs)
+            pipe.send((seconds, None if answer is None else rows(answer)))
 
 
 def measure(tables, queries, engines, rounds):
@@ -100,8 +92,9 @@ def measure(tables, queries, engines, rounds):
                 family = [process.pid, *(child.pid for child in psutil.Process(process.pid).children(recursive=True))]
                 with peak_memory(family) as peaks:
                     runs = [(pipe.send((name, sql)), pipe.recv())[1] for _ in range(rounds)]
-                if (answer := runs[0][1]) is None:
+                if any(answer is None for _, answer in runs):
                     continue
+                answer = runs[0][1]
                 if engine == "DuckDB":
                     expected = answer
                 # Query 15 compares two sums for equality, which with doubles has no one answer.

@@ -59,7 +59,7 @@ def tpch_tables(scale, floats):
     """With `floats`, decimals are doubles and dates are timestamps, as pandas users store them."""
 
     def generate(folder):
-        tool, parts = Path(sys.executable).with_name("tpchgen-cli"), str(max(2 * scale, 4))
+        tool, parts = Path(sys.executable).with_name("tpchgen-cli"), str(max(round(2 * scale), 4))
         subprocess.run([tool, "parquet", "-s", str(scale), "--parts", parts, "--output-dir", folder], check=True)
 
     def convert(folder):
@@ -70,8 +70,8 @@ def tpch_tables(scale, floats):
             schema = pa.schema([(field.name, loose.get(field.type, field.type)) for field in table.schema])
             pq.write_table(table.cast(schema), folder / file.parent.name / file.name)
 
-    exact = cached(f"tpch-{scale}", generate)
-    root = cached(f"tpch-{scale}-floats", convert) if floats else exact
+    exact = cached(f"tpch-{scale:g}", generate)
+    root = cached(f"tpch-{scale:g}-floats", convert) if floats else exact
     return {name: f"{root}/{name}" for name in TPCH_TABLES}
 
 
