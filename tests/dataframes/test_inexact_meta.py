@@ -22,12 +22,6 @@ NOON = dt.datetime(2024, 1, 1, 12)
 ZONED = pd.Timestamp("2024-03-31 09:30", tz="Asia/Tokyo")
 
 
-@pytest.fixture(autouse=True)
-def current(client):
-    with client.as_current():
-        yield
-
-
 def column_in_parts(*columns, meta=None):
     """Column v has one partition for each of `columns`, and column id counts the partitions."""
     parts = [pd.DataFrame({"id": at, "v": column}) for at, column in enumerate(columns)]

@@ -13,12 +13,6 @@ from support.harness import assert_same_rows
 import joinshuffle as js
 
 
-@pytest.fixture(autouse=True)
-def current(client):
-    with client.as_current():
-        yield
-
-
 def cells(frame, with_index):
     frame = frame.reset_index(allow_duplicates=True) if with_index else frame
     return list(frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None))

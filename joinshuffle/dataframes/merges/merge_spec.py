@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from joinshuffle.cluster.dask_internals.frame_expressions import is_small_pandas, spec_of
@@ -104,15 +105,17 @@ class MergeSpec:
         lengths = [len(side.pandas_data) for side in self.inputs]
         if self.nearness:
             return lengths[0]
-        repeats = [self._most_repeats(side) for side in (0, 1)]
-        return min(lengths[0] * repeats[1], lengths[1] * repeats[0]) + sum(lengths)
+        pairs = lengths[0] * self._most_repeats(1)
+        if pairs > lengths[0]:
+            pairs = min(pairs, lengths[1] * self._most_repeats(0))
+        return pairs + sum(lengths)
 
     def _most_repeats(self, side: int) -> int:
         """Return a bound on the rows that share a key. Objects are not counted, as unlike ones may be equal keys."""
         data, meta = self.inputs[side].pandas_data, self.inputs[side].meta
         keys = [FrameColumn.at(meta, pair[side].position).of(data) for pair in self.layout.keys]
-        counts = (key.value_counts(dropna=False, sort=False).max() for key in keys if key.dtype != "object")
-        return int(min(counts, default=len(data))) if len(data) else 0
+        codes = (pd.factorize(key, use_na_sentinel=False)[0] for key in keys if key.dtype != "object")
+        return min((int(np.bincount(each).max(initial=0)) for each in codes), default=len(data))
 
 
 def _known(side: Step) -> tuple[Any, ...] | None:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import operator
 import pickle
 import uuid
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -64,34 +65,44 @@ class Job(Protocol):
     def run(self, driver: Driver) -> Partitions: ...
 
 
+class _Original:
+    """This keeps a job and its lease alive for as long as a graph on the client has it. It is not pickled."""
+
+    def __init__(self, job: Job | None = None, lease: Lease | None = None) -> None:
+        self.job, self.lease = job, lease
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Original, ()
+
+
+@dataclass(frozen=True)
 class Recipe:
     """A recipe is a job that is pickled once, so that the scheduler passes it on unopened."""
 
-    def __init__(self, name: str, job: Job, partitions: int, lease: Lease) -> None:
-        self.name, self.partitions, self.configuration = name, partitions, from_dask_config()
-        self.lease = lease.name_on(current_client()) if partitions > 1 else None
-        self._held: tuple[Job, Lease] | None = job, lease
-        try:
-            self._pickled, self.data = pickled_without_data(job)
-        except (pickle.PicklingError, TypeError, AttributeError) as problem:
-            raise Error(f"The DataFrame holds something that cannot be pickled: {problem}") from None
-        self.keepers = len(self.data)
+    name: str
+    pickled: bytes = field(repr=False)
+    partitions: int
+    keepers: int
+    configuration: Mapping[str, Any]
+    lease: str | None
+    original: Callable[[], _Original | None] | None  # It is weak, since the scheduler may be in this process.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": None, "data": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self.name, self.pickled, self.partitions, self.keepers, self.configuration, self.lease, None)
 
     def __dask_tokenize__(self) -> str:
         return self.name
 
     def __sizeof__(self) -> int:
-        return len(self._pickled)
+        return len(self.pickled)
 
     def job(self) -> Job:
-        if self._held:
-            return self._held[0]
+        """Return the job. The pickled one lacks its data, which only a cluster's scheduler has."""
+        if (original := self.original and self.original()) and original.job:
+            return original.job
         if self.keepers and not running_worker():
             raise Error('A merge of large pandas frames cannot run with scheduler="processes". Use a Dask Client.')
-        job: Job = pickle.loads(self._pickled)
+        job: Job = pickle.loads(self.pickled)
         return job
 
 
@@ -141,31 +152,45 @@ class _Ticket:
         return 1000 + self.partitions.nbytes
 
 
-def lazy_steps(recipe: Recipe, shapes: Sequence[tuple[Any, Sequence[Any]]]) -> list[Step]:
-    """Return a step for each meta and divisions, whose tasks run the recipe and read that part of its result."""
-    token, count = recipe.name, recipe.partitions
-    stored, driver, reader = (f"joinshuffle_{role}-{token}" for role in ("recipe", "driver", "read"))
-    if count == 1 == len(shapes) and not recipe.data:
-        only = Task((driver, 0), _drive_and_read, DataNode(None, recipe))
-        return [layer_step(driver, *shapes[0], {only.key: only})]
-    tasks: dict[Key, Any] = {stored: DataNode(stored, recipe), **recipe.data}
-    tasks[driver] = UnfusedTask(driver, _drive, TaskRef(stored), DataNode(None, [stored, None]))
-    keepers = [
-        Task((f"joinshuffle_keep-{token}", at), _nothing, _reference(key, data), TaskRef(driver))
-        for at, (key, data) in enumerate(recipe.data.items())
-    ]
-    kept = [Task(f"joinshuffle_kept-{token}", _nothing, *(task.ref() for task in keepers))] if keepers else []
-    read = _read if len(shapes) > 1 else _read_one
-    readers = [Task((reader, at), read, TaskRef(driver), at, *(task.ref() for task in kept)) for at in range(count)]
-    tasks |= {task.key: task for task in (*keepers, *kept, *readers)}
+def lazy_steps(name: str, job: Job, lease: Lease, shapes: Sequence[tuple[Any, Sequence[Any]]]) -> list[Step]:
+    """Return a step for each meta and divisions, whose tasks run the job and read that part of its result."""
+    count, original = len(shapes[0][1]) - 1, _Original(job, lease)
+    try:
+        pickled, data = pickled_without_data(job)
+    except (pickle.PicklingError, TypeError, AttributeError) as problem:
+        raise Error(f"The DataFrame holds something that cannot be pickled: {problem}") from None
+    leased = lease.name_on(current_client()) if count > 1 else None
+    recipe = Recipe(name, pickled, count, len(data), from_dask_config(), leased, weakref.ref(original))
+    reader, unread = f"joinshuffle_read-{name}", f"joinshuffle_original-{name}"
+    tasks: dict[Key, Any] = {unread: DataNode(unread, original), **data}  # The scheduler drops what no task reads.
+    if count == 1 == len(shapes) and not data:
+        tasks[reader, 0] = Task((reader, 0), _drive_and_read, DataNode(None, recipe))
+    else:
+        tasks |= _driver_and_readers(recipe, data, reader, _read if len(shapes) > 1 else _read_one)
     if len(shapes) == 1:
         return [layer_step(reader, *shapes[0], tasks)]
     steps = []
     for number, shape in enumerate(shapes):
-        name = f"joinshuffle_pick-{token}-{number}"
-        picks = {(name, at): Task((name, at), operator.getitem, task.ref(), number) for at, task in enumerate(readers)}
-        steps.append(layer_step(name, *shape, tasks | picks))
+        pick = f"joinshuffle_pick-{name}-{number}"
+        picks = {(pick, at): Task((pick, at), operator.getitem, TaskRef((reader, at)), number) for at in range(count)}
+        steps.append(layer_step(pick, *shape, tasks | picks))
     return steps
+
+
+def _driver_and_readers(
+    recipe: Recipe, data: Mapping[Key, Any], reader: str, read: Callable[..., Any]
+) -> dict[Key, Any]:
+    stored = DataNode(f"joinshuffle_recipe-{recipe.name}", recipe)
+    driver = UnfusedTask(f"joinshuffle_driver-{recipe.name}", _drive, stored.ref(), DataNode(None, [stored.key, None]))
+    keepers = [
+        Task((f"joinshuffle_keep-{recipe.name}", at), _nothing, _reference(key, value), driver.ref())
+        for at, (key, value) in enumerate(data.items())
+    ]
+    kept = [Task(f"joinshuffle_kept-{recipe.name}", _nothing, *(task.ref() for task in keepers))] if keepers else []
+    readers = [
+        Task((reader, at), read, driver.ref(), at, *(task.ref() for task in kept)) for at in range(recipe.partitions)
+    ]
+    return {task.key: task for task in (stored, driver, *keepers, *kept, *readers)}
 
 
 def _reference(key: Key, data: Any) -> Any:

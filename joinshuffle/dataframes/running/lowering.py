@@ -20,7 +20,7 @@ from joinshuffle.dataframes.lifting.cutting import Cut, cut
 from joinshuffle.dataframes.lifting.facts import Facts
 from joinshuffle.dataframes.lifting.results import Result
 from joinshuffle.dataframes.running.dealt_partitions import DealtPartitions, dealt_for
-from joinshuffle.dataframes.running.driver_tasks import Driver, Partitions, Recipe, lazy_steps, settings_for
+from joinshuffle.dataframes.running.driver_tasks import Driver, Partitions, lazy_steps, settings_for
 from joinshuffle.dataframes.running.resolving import Resolver
 from joinshuffle.errors import deep_recursion
 from joinshuffle.settings import from_dask_config
@@ -42,8 +42,8 @@ def _with_tasks(root: Step, found: Cut) -> Step:
 def _lazy(result: Result) -> list[Step]:
     name = token_of(list(result.steps), from_dask_config())
     lease = next(spec for step in result.steps for spec in map(spec_of, step.walk()) if spec).lease
-    recipe = Recipe(name, _FrameJob(result.steps), result.partitions, lease)
-    return lazy_steps(recipe, [(step.meta, known) for step, known in zip(result.steps, result.divisions, strict=True)])
+    shapes = [(step.meta, known) for step, known in zip(result.steps, result.divisions, strict=True)]
+    return lazy_steps(name, _FrameJob(result.steps), lease, shapes)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Submissions:
         self.has_submitted = False
 
     def compute_here(self, graph: Graph, fetched: Sequence[TaskRef], kept: Sequence[TaskRef]) -> list[Outcome]:
-        """Do what `compute` does, on this thread. It must be a task's, and the graph must need nothing on the cluster."""
+        """Do what `compute` does on this thread, which must be a task's. The graph must need nothing on the cluster."""
         values = dict(self._made_here)
         for key, task in graph.tasks.items():  # A task is added after those that it reads.
             values[key] = task(values)
