@@ -3,9 +3,11 @@ BIN := .venv/bin
 # Each process starts clusters of its own, so more of them than cores gain nothing.
 PYTEST := pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 OLDEST_TESTS := tests/cluster tests/columns tests/dataframes tests/keys tests/sources \
-	tests/end_to_end/test_faults.py tests/end_to_end/test_merge_properties.py
+	tests/end_to_end/test_faults.py tests/end_to_end/test_merge_properties.py tests/end_to_end/test_program_properties.py
+DASK_TESTS := dask_expr.tests.test_merge dask_expr.tests.test_merge_asof tests.test_multi \
+	tests.test_merge_column_and_index
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-oldest test-dask lint bench
 
 demo: .venv/installed
 	$(BIN)/joinshuffle demo
@@ -15,6 +17,11 @@ test: .venv/installed-dev
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m $(PYTEST) $(OLDEST_TESTS)
+
+# Dask's tests of the shape of its own expressions fail, so this is no part of CI.
+test-dask: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m $(PYTEST) -c /dev/null -p no:cacheprovider -p support.accelerated --tb=line \
+		-k "merge or join" --pyargs $(addprefix dask.dataframe.,$(DASK_TESTS))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

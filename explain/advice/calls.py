@@ -16,6 +16,11 @@ class FrameQuery(Query):
     unhinted_calls: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class DataFrameQuery(Query):
+    """Represents a query that was lifted from a Dask DataFrame, which has neither hints nor a session."""
+
+
 class Code(str):
     """Marks an argument that is Python code already, and so needs no quotes."""
 

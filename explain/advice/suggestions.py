@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from joinshuffle.common.quoting import quoted_name, quoted_text
-from joinshuffle.explain.advice.calls import FrameQuery, call_text, chain_text
+from joinshuffle.explain.advice.calls import DataFrameQuery, FrameQuery, call_text, chain_text
 from joinshuffle.explain.measurements import unstaged
 from joinshuffle.explain.shape import outline
 from joinshuffle.plan.expressions import Column, Expr, columns_of
@@ -39,6 +39,8 @@ def setting(query: Query, name: str, value: object) -> str:
 
     If the query's own SET_VAR would override that, it returns the whole query with one more SET_VAR.
     """
+    if isinstance(query, DataFrameQuery):
+        return f"dask.config.set({ {f'joinshuffle.{name}': value} })"
     if name in query.settings and query.text:
         return _whole(query, set_var(name, value), keeps_hints=True)
     if isinstance(query, FrameQuery):
@@ -51,6 +53,8 @@ def without_join_hints(query: Query, new_hint: str | None = None) -> str:
 
     The query keeps its settings other than the join strategy, since they may be what bounds its memory.
     """
+    if isinstance(query, DataFrameQuery):
+        return "broadcast=None"
     kept = [set_var(name, value) for name, value in query.settings.items() if name != "planner.join_strategy"]
     return _whole(query, " ".join(filter(None, [*kept, new_hint])), keeps_hints=False)
 
@@ -77,6 +81,9 @@ def pinning(query: Query, join: Join, build: Node, strategy: str | None) -> str 
     A new hint would lose to one that the join has, so then the text is the whole query, without the old hints.
     """
     joins, pin = [node for _, node in outline(query.plan) if isinstance(node, Join)], None
+    if isinstance(query, DataFrameQuery):
+        is_possible = strategy in _DISTRIBUTION_WORDS
+        return f"broadcast={strategy == 'broadcast'}" if is_possible else "broadcast=None" if join.hints else None
     if isinstance(table := _operand(build), Scan):
         pin = f"{_RELATION_HINTS[strategy]}({quoted(table.alias)})"
     elif len(joins) > 1 and (order := _order(joins[0], {join.id: (build, strategy)})):
@@ -128,6 +135,8 @@ def one_row_per_key(query: Query, side: Node, keys: Sequence[Expr]) -> tuple[str
     scan = next((node for node in nodes if isinstance(node, Scan) and wanted.intersection(node.columns)), None)
     if scan is None:
         return None
+    if isinstance(query, DataFrameQuery):
+        return scan.alias, f".{call_text('drop_duplicates', [c.name for c in scan.columns if c in wanted])}"
     read = {name: column for column, name in scan.fields}
     grouped = [name for name, column in read.items() if column in wanted]
     # The text may name columns that the plan has no use for.

@@ -200,3 +200,19 @@ def test_a_frame_that_is_merged_with_itself_again_and_again():
     for _ in range(11):
         frame = js.merge(frame, frame, on="x")
     assert list(frame.compute().x) == list(LEFT.x)
+
+
+def test_findings_speak_of_dataframes(tmp_path):
+    pd.DataFrame({"shop": np.zeros(1000, np.int64)}).to_parquet(tmp_path / "sales.parquet")
+    sales = dd.read_parquet(tmp_path / "sales.parquet")
+    (finding,) = js.analyze_frame(js.merge(sales, sales, on="shop")).findings
+    assert (finding.kind, finding.suggestion) == ("explosion", '.drop_duplicates(["shop"])')
+
+
+def test_settings_come_from_dasks_configuration(client):
+    with dask.config.set({"joinshuffle.planner.enable_hashjoin": False}):
+        assert len(js.merge(*sides(), on="k").compute()) == len(LEFT.merge(RIGHT, on="k"))
+    history = client.run_on_scheduler(
+        lambda dask_scheduler: str(vars(dask_scheduler.extensions["joinshuffle_history"]))
+    )
+    assert "mergeJoin" in history

@@ -6,6 +6,7 @@ import pytest
 from support import ROOT
 
 import joinshuffle as js
+from joinshuffle.cluster.dask_internals.frame_merges import merges_replaced
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES_WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text()]
@@ -15,11 +16,12 @@ PAGES_WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text()
 def test_examples_run(client, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    with client.as_current():
+    with client.as_current(), merges_replaced(lambda merge: merge):  # On exit, this undoes a page's `accelerate()`.
         for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
             exec(compile(example, str(page), "exec"), names)
-    assert isinstance(names["session"], js.Session)
-    names["session"].close()
+    assert names["js"] is js
+    if "session" in names:
+        names["session"].close()
 
 
 def prose(page):

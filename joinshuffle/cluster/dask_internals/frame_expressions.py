@@ -48,7 +48,7 @@ def token_of(*parts: Any) -> str:
 
 
 def step_of(spec: Spec) -> Step:
-    return Step(_Ours(_Box(spec, spec.token)))
+    return Step(_Ours.of(spec, spec.token))
 
 
 def spec_of(step: Step) -> Any:
@@ -58,7 +58,7 @@ def spec_of(step: Step) -> Any:
 
 def layer_step(name: str, meta: Any, divisions: Sequence[Any], tasks: Mapping[Key, Any]) -> Step:
     """Return a step that consists of these tasks. Its partitions have the keys (name, 0), (name, 1) and so on."""
-    return Step(_Layer(_Box((meta, tuple(divisions), tasks), name)))
+    return Step(_Layer.of((meta, tuple(divisions), tasks), name))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,6 +78,10 @@ class _Box:
 class _Boxed(Expr):
     _parameters = ["box"]  # noqa: RUF012
 
+    @classmethod
+    def of(cls: Any, content: Any, token: str) -> Any:
+        return cls(_Box(content, token))
+
     def __dask_tokenize__(self) -> str:
         return str(self.box.token)
 
@@ -91,7 +95,7 @@ class _Rising(_Boxed):
     def _tune_up(self, parent: Any) -> Any:
         inner = [operand._swallowed if isinstance(operand, _Rising) else operand for operand in parent.operands]
         whole = type(parent)(*inner)
-        return _Swallowed(_Box((whole, self._rewrite), whole._name))
+        return _Swallowed.of((whole, self._rewrite), whole._name)
 
     def _lower(self) -> Any:
         return self._rewrite(Step(self._swallowed)).expr

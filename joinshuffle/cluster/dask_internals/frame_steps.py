@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from dask._collections import new_collection
 from dask._expr import Expr, _ExprSequence
 from dask.base import is_dask_collection
-from dask.dataframe.dask_expr._collection import new_collection
 from dask.dataframe.dask_expr._repartition import Repartition
 from dask.dataframe.dask_expr._util import _BackendData
 from dask.dataframe.dask_expr.io.io import FromPandas

@@ -38,10 +38,6 @@ def stop_wanting(scheduler: Scheduler, keys: Collection[Key]) -> None:
     scheduler.loop.add_callback(scheduler.client_releases_keys, keys, _KEEPER)
 
 
-def is_known(scheduler: Scheduler, key: Key) -> bool:
-    return key in scheduler.tasks
-
-
 def is_needed(scheduler: Scheduler, key: Key) -> bool:
     """Tell whether this task is under way, or has a result that something needs."""
     return key in scheduler.tasks and scheduler.tasks[key].state not in ENDED

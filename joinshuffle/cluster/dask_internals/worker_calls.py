@@ -8,7 +8,7 @@ from typing import Any
 
 from dask.typing import Key
 from distributed import Client, Worker
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 from distributed.utils_comm import gather_from_workers
 
 from joinshuffle.cluster.interruption import Interrupted

@@ -143,8 +143,8 @@ class Carrier:
         rows = np.flatnonzero(np.asarray(typed.is_null()))
         others = series.iloc[rows]
         if _is_object(series.dtype) and self.is_object:  # NaN, NaT and pd.NA are objects like any other.
-            return rows[np.fromiter((value is not None for value in others.to_numpy()), bool, len(rows))]
-        return rows[others.notna().to_numpy(bool)]
+            return np.extract([value is not None for value in others.to_numpy()], rows)
+        return np.extract(others.notna(), rows)
 
     def restore(self, typed: pa.ChunkedArray, pickled: pa.ChunkedArray | None = None) -> pd.Series:
         """Rebuild the pandas column from its Arrow columns. It gets `dtype`, or else one that holds its values."""

@@ -59,7 +59,7 @@ class FrameInput:
     def survey(self, positions: Collection[int], compute: Compute | None) -> Survey | str:
         meta = as_frame(self.step.meta)
         columns = {at: FrameColumn.at(meta, at) for at in sorted(positions)}
-        look, frames, keys = functools.partial(looked_at, columns), None, []
+        look, frames, keys = functools.partial(looked_at, columns), None, list[Key]()
         if is_small_pandas(self.step):
             frames = self.step.pandas_partitions()
             answers = list(map(look, frames))
@@ -111,7 +111,7 @@ class _PandasSplit:
         wanted = [(c, found) for c, found in self.columns if found.field in fields or found.pickles in fields]
         series = [(column.of(frame), found) for column, found in wanted] if len(frame) else []
         for start in range(0, len(frame), BATCH_ROWS):
-            rows, arrays = min(BATCH_ROWS, len(frame) - start), {}
+            rows, arrays = min(BATCH_ROWS, len(frame) - start), dict[str, Any]()
             for whole, found in series:
                 arrays |= _encoded(whole.iloc[start : start + rows], found)
             arrays[ROW_NUMBER] = pa.array(np.arange(self.first_row + start, self.first_row + start + rows))

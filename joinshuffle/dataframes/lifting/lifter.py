@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from typing import cast as cast_type
 
 import cloudpickle
 import numpy as np
@@ -109,7 +110,7 @@ class Lifter:
             child, arguments = self.defined(rows.node, given)
             defined = dict(zip(given, arguments, strict=True))
             measures = tuple(
-                Measure(column, each.function, each.argument and defined[each.argument])
+                Measure(column, each.function, defined[each.argument] if each.argument else None)
                 for column, each in zip(columns, reductions, strict=True)
             )
             totals, new = fresh_copy(Aggregate(child, (), measures))
@@ -124,9 +125,9 @@ class Lifter:
         for at, expression in enumerate(expressions):
             if not (isinstance(expression, Column) and expression in node.column_set) and expression not in items:
                 items[expression] = Column(names[at] if names else "value", expression.type)
-        columns = [items.get(expression, expression) for expression in expressions]
+        columns = [items.get(expression) or cast_type(Column, expression) for expression in expressions]
         added = [(column, expression) for expression, column in items.items()]
-        return Project.adding(node, *added) if added else node, columns  # type: ignore[return-value]
+        return Project.adding(node, *added) if added else node, columns
 
     def materialized(self, node: Node, values: Sequence[Value], names: Sequence[str] = ()) -> tuple[Node, list[Value]]:
         """Return `node` with columns for these values, and the values as those columns."""

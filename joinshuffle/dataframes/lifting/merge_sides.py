@@ -137,24 +137,30 @@ def result_of(
     extra: Sequence[Value] = (),
 ) -> Lifted:
     """Return the result of a join. `value_of` gives a value from its slots, and `order` is that within a partition."""
-    index = [value_of(slots) for _, slots in spec.layout.index]
-    index = [] if None in index else index
-    columns = [
-        value_of(slots) or lifter.unknown(spec.inputs[0], "its row numbers are used") for slots in spec.layout.columns
-    ]
-    kept, divisions = spec.kept_side, spec.known_divisions
-    place = sides[kept].rows.place if kept is not None else None
-    if place and kept is not None and place.partitions != spec.inputs[kept].npartitions:
-        place = None
-    if place is None and divisions and len(divisions) > 2 and index and index[0]:
-        number = applied(f"partition {spec.token}", "partition", partial(_partitions, divisions), index[:1], BIGINT)  # type: ignore[arg-type]
-        node, (column,) = lifter.defined(node, [number], ["partition"])
-        place = Place(column, len(divisions) - 1)
+    levels = [value_of(slots) for _, slots in spec.layout.index]
+    index = [level for level in levels if level] if all(levels) else []
+    unknown = partial(lifter.unknown, spec.inputs[0], "its row numbers are used")
+    columns = [value_of(slots) or unknown() for slots in spec.layout.columns]
+    node, place = _placed(lifter, spec, node, sides, index)
     node, made = lifter.defined(node, [key for key in order if not isinstance(key, SortKey)])
-    keys = [*([place.column] if place else []), *made]
-    total = tuple(dict.fromkeys([*map(SortKey, keys), *(key for key in order if isinstance(key, SortKey))]))
+    leading = [SortKey(column) for column in ([place.column] if place else []) + made]
+    total = tuple(dict.fromkeys([*leading, *(key for key in order if isinstance(key, SortKey))]))
     rows = Rows(shareable(node), total, place, tuple(side.rows for side in sides), has_merge=True)
-    return Lifted(rows, tuple(filter(None, index)), (*columns, *extra))
+    return Lifted(rows, tuple(index), (*columns, *extra))
+
+
+def _placed(
+    lifter: Lifter, spec: MergeSpec, node: Node, sides: Sequence[Side], index: Sequence[Value]
+) -> tuple[Node, Place | None]:
+    """Return the join with each row's partition, if Dask promises which that is."""
+    kept, divisions = spec.kept_side, spec.known_divisions
+    if kept is not None and (place := sides[kept].rows.place) and place.partitions == spec.inputs[kept].npartitions:
+        return node, place
+    if not divisions or len(divisions) == 2 or not index:
+        return node, None
+    number = applied(f"partition {spec.token}", "partition", partial(_partitions, divisions), index[:1], BIGINT)
+    node, (column,) = lifter.defined(node, [number], ["partition"])
+    return node, Place(column, len(divisions) - 1)
 
 
 def _partitions(divisions: Sequence[Any], index: pd.Series) -> pa.Array:

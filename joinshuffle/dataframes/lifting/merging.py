@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from joinshuffle.cluster.dask_internals.frame_expressions import spec_of
 from joinshuffle.cluster.dask_internals.frame_steps import Step
@@ -27,7 +28,7 @@ from joinshuffle.dataframes.merges.merge_layout import Slot
 from joinshuffle.dataframes.merges.merge_spec import MergeSpec
 from joinshuffle.expressions import call, literal
 from joinshuffle.expressions.values.literals import null
-from joinshuffle.plan.expressions import TRUE, Column, Expr, SortKey, conjuncts
+from joinshuffle.plan.expressions import TRUE, Column, Expr, SortKey, conjuncts, substitute
 from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
@@ -152,11 +153,14 @@ def repeated_keys(lifter: Lifter, step: Step) -> Lifted:
     written = [side.values[pair[number].position] for pair in spec.layout.keys]
     node, shown = lifter.materialized(side.node, [value for value in written if value])
     node, keys = lifter.defined(node, [key.typed for key in side.keys])
-    examples = {column: Column(column.name, column.type) for value in shown for column in value.expressions}  # type: ignore[union-attr]
+    node, parts = lifter.defined(node, [expression for value in shown for expression in value.expressions])
+    examples = {column: column.twin() for column in parts}
     count, grouped = Column("rows", BIGINT), tuple(dict.fromkeys(keys))
-    measures = (Measure(count, "count", None), *(Measure(example, "min", given) for given, example in examples.items()))  # type: ignore[arg-type]
+    measures = (Measure(count, "count", None), *(Measure(example, "min", given) for given, example in examples.items()))
     order = (SortKey(count, descending=True), *map(SortKey, grouped))
     repeated = Filter(Aggregate(node, grouped, measures), (call(">", count, literal(1)),))
     rows = side.rows.derived(Limit(Sort(repeated, order), _SHOWN_KEYS), order=order, place=None, has_merge=True)
     rows = replace(rows, counted_like=None, sorts_index=False)
-    return Lifted(rows, (), (*(value.mapped(examples.__getitem__) for value in shown), Value(count, COUNTS)))
+    return Lifted(
+        rows, (), (*(value.mapped(partial(substitute, replacements=examples)) for value in shown), Value(count, COUNTS))
+    )

@@ -16,6 +16,7 @@ from joinshuffle.dataframes.lifting.ordering import divisions_of
 from joinshuffle.dataframes.lifting.rows import Lifted, Rows
 from joinshuffle.dataframes.lifting.values import Value
 from joinshuffle.execution.worker.tallying import MOST_WITNESSES, Tallying
+from joinshuffle.explain.advice.calls import DataFrameQuery
 from joinshuffle.optimizer.rules.prune_columns import narrow_shared_ctes, prune_columns
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.node_base import Node
@@ -88,7 +89,7 @@ def _as_shown(lifter: Lifter, value: Value, rows: Rows) -> Value:
 
 
 def _pruned(node: Node, columns: Sequence[Column]) -> Query:
-    query = Query(node, tuple((str(column.id), column) for column in dict.fromkeys(columns)), text=TEXT)
+    query = DataFrameQuery(node, tuple((str(column.id), column) for column in dict.fromkeys(columns)), text=TEXT)
     return replace(query, plan=prune_columns(replace(query, plan=narrow_shared_ctes(query))))
 
 

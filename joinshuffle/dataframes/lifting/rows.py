@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.lifting.values import Value
 from joinshuffle.plan.copying import fresh_copy
-from joinshuffle.plan.expressions import Column, Expr, SortKey, substitute
+from joinshuffle.plan.expressions import Column, SortKey, substitute
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Scan, Shared, Values
 
@@ -37,10 +39,15 @@ class Rows:
     counted_like: Step | None = None  # Dask would have to compute the rows to count their partitions.
     sorts_index: bool = False  # Only pandas can put each partition in its order.
 
-    def derived(self, node: Node, **changes: object) -> Rows:
+    def derived(self, node: Node, **changes: Any) -> Rows:
         """Return rows that are made from these alone, and that other steps may read more than once."""
-        fields = {"inputs": (self,), "is_subset": False, "is_rounded": False, "shown_gaps": frozenset()} | changes
-        return replace(self, node=shareable(node), **fields)  # type: ignore[arg-type]
+        fields: dict[str, Any] = {
+            "inputs": (self,),
+            "is_subset": False,
+            "is_rounded": False,
+            "shown_gaps": frozenset(),
+        } | changes
+        return replace(self, node=shareable(node), **fields)
 
     def ancestry(self) -> Iterator[Rows]:
         """Yield these rows and all that they are made from, each once."""
@@ -80,7 +87,7 @@ class Lifted:
         node, new = fresh_copy(self.rows.node)
         place = self.rows.place and replace(self.rows.place, column=new[self.rows.place.column])
         rows = replace(self.rows, node=node, order=tuple(key.renamed(new) for key in self.rows.order), place=place)
-        rename: Callable[[Expr], Expr] = lambda expression: substitute(expression, new)  # noqa: E731
+        rename = partial(substitute, replacements=new)
         return replace(self, rows=rows).with_values([value.mapped(rename) for value in self.values])
 
 

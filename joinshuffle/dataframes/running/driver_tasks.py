@@ -181,14 +181,19 @@ def _driver_and_readers(
     recipe: Recipe, data: Mapping[Key, Any], reader: str, read: Callable[..., Any]
 ) -> dict[Key, Any]:
     stored = DataNode(f"joinshuffle_recipe-{recipe.name}", recipe)
-    driver = UnfusedTask(f"joinshuffle_driver-{recipe.name}", _drive, stored.ref(), DataNode(None, [stored.key, None]))
+    driver = UnfusedTask(
+        f"joinshuffle_driver-{recipe.name}", _drive, TaskRef(stored.key), DataNode(None, [stored.key, None])
+    )
     keepers = [
-        Task((f"joinshuffle_keep-{recipe.name}", at), _nothing, _reference(key, value), driver.ref())
+        Task((f"joinshuffle_keep-{recipe.name}", at), _nothing, _reference(key, value), TaskRef(driver.key))
         for at, (key, value) in enumerate(data.items())
     ]
-    kept = [Task(f"joinshuffle_kept-{recipe.name}", _nothing, *(task.ref() for task in keepers))] if keepers else []
+    kept = (
+        [Task(f"joinshuffle_kept-{recipe.name}", _nothing, *(TaskRef(task.key) for task in keepers))] if keepers else []
+    )
     readers = [
-        Task((reader, at), read, driver.ref(), at, *(task.ref() for task in kept)) for at in range(recipe.partitions)
+        Task((reader, at), read, TaskRef(driver.key), at, *(TaskRef(task.key) for task in kept))
+        for at in range(recipe.partitions)
     ]
     return {task.key: task for task in (stored, driver, *keepers, *kept, *readers)}
 

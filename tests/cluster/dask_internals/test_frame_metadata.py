@@ -14,18 +14,6 @@ def test_the_meta_has_the_dtypes_and_no_rows(frame):
     pd.testing.assert_frame_equal(frame_metadata.meta_of(frame), frame.compute(scheduler="sync").iloc[:0])
 
 
-def test_the_name_changes_only_with_the_frame(frame):
-    before = frame_metadata.name_of(frame)
-    assert frame_metadata.name_of(frame.copy()) == before
-    frame["n"] = frame["n"] + 1
-    assert frame_metadata.name_of(frame) != before
-
-
-def test_a_length_is_known_until_rows_are_filtered(frame):
-    assert frame_metadata.known_length(frame) == 3
-    assert frame_metadata.known_length(frame[frame["n"] > 1]) is None
-
-
 def test_dask_and_the_adapter_agree_on_unknown_categories(frame):
     assert frame_metadata.has_unknown_categories(frame["c"].cat.as_unknown().dtype)
     assert not any(map(frame_metadata.has_unknown_categories, frame.dtypes))

@@ -1,7 +1,4 @@
-import uuid
-
 import pytest
-from distributed import Event
 from support.small_clusters import threaded_cluster, until
 
 from joinshuffle.cluster.dask_internals import scheduler_state
@@ -27,21 +24,24 @@ def test_the_first_value_stays_attached(client):
     assert [ask(client, scheduler_state.attach_once, "name", value) for value in (1, 2)] == [1, 1]
 
 
-def test_a_discarded_result_is_computed_again_and_makes_later_ones_stale(client):
-    gate = Event("gate", client)
-    gate.set()
-    first = client.submit(lambda: Event("gate").wait(60) and uuid.uuid4().hex, key="first-marked")
-    last = client.submit(str.upper, first, key="last")
-    before = last.result().lower()
-    assert ask(client, scheduler_state.results_after_pending, "marked") == []
-    gate.clear()
-    ask(client, scheduler_state.discard_results, [first.key], "test")
-    assert not ask(client, scheduler_state.has_results, [first.key, last.key])
-    assert ask(client, scheduler_state.results_after_pending, "marked") == ["last"]
-    assert ask(client, scheduler_state.results_after_pending, "other") == []
-    gate.set()
-    until(lambda: ask(client, scheduler_state.has_results, [first.key, last.key]))
-    assert first.result() != before
+def test_a_wanted_result_outlives_its_future(client):
+    first = client.submit(abs, -1, key="first")
+    last = client.submit(str, first, key="last")
+    last.result()
+    assert ask(client, scheduler_state.dependents_of, "first") == {"last"}
+    assert ask(client, scheduler_state.dependencies_of, "last") == {"first"}
+    ask(client, scheduler_state.want, ["first"])
+    del first, last
+    until(lambda: not ask(client, scheduler_state.is_needed, "last"))
+    assert ask(client, scheduler_state.has_results, ["first"]) and ask(client, scheduler_state.is_needed, "first")
+    ask(client, scheduler_state.stop_wanting, ["first"])
+    until(lambda: not client.cluster.scheduler.tasks)
+
+
+def test_a_lease_is_current_until_it_is_ended(client):
+    names = [f"{client.id} a", f"{client.id} b", "Client-gone a"]
+    client.log_event("ended", names[1])
+    assert [ask(client, scheduler_state.is_lease_current, "ended", name) for name in names] == [True, False, False]
 
 
 def test_a_replaced_lineage_forgets_the_inputs_and_runs_after_a_loss(client):
@@ -50,5 +50,5 @@ def test_a_replaced_lineage_forgets_the_inputs_and_runs_after_a_loss(client):
     ask(client, scheduler_state.replace_lineage, ["kept"], lambda: "replaced")
     assert list(client.cluster.scheduler.tasks) == ["kept"]
     assert future.result() == "1"
-    ask(client, scheduler_state.discard_results, ["kept"], "test")
+    ask(client, lambda scheduler: scheduler.transitions({"kept": "released"}, "test"))
     until(lambda: future.result() == "replaced")
