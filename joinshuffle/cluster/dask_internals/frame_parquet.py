@@ -60,7 +60,8 @@ def _through_fsspec(expr: Any) -> ParquetRead | str:
 
 def _through_arrow(expr: Any) -> ParquetRead | str:
     schema = expr._dataset_info["schema"]
-    if expr.index or any(isinstance(name, str) for name in (schema.pandas_metadata or {}).get("index_columns", [])):
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    if expr.operand("index") or any(isinstance(name, str) for name in stored):
         return 'filesystem="arrow" is used with a stored index'
     backend = expr.kwargs.get("dtype_backend")
     meta = expr._table_to_pandas(schema.empty_table(), None, None, backend, expr.pyarrow_strings_enabled)
