@@ -116,7 +116,7 @@ EXPRESSIONS = {
     "time": [
         *("({time} + {span})", "({time} - pd.Timedelta('1D'))", "({time} + pd.DateOffset(months=1))"),
         *("{time}.dt.floor('D')", "{time}.dt.normalize()", "{time}.dt.tz_localize('UTC')", "{time}.where({test})"),
-        *("{time}.dt.tz_convert('Asia/Tokyo')", "{time}.astype('datetime64[s]')", "to_datetime({whole}, unit='s')"),
+        *("{time}.dt.tz_convert('Asia/Tokyo')", "{time}.astype('datetime64[s]')", "to_datetime({whole}, unit='s').rename('t')"),
     ],
     "span": ["({time} - {time})", "({span} * 2)", "(-{span})", "{span}.abs()", "{span}.fillna(pd.Timedelta(0))"],
     "other": ["{time}.dt.date", "f[<other>].fillna('a')", "f[<other>].where({test})"],

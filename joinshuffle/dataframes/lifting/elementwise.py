@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from joinshuffle.cluster.dask_internals.frame_steps import Operation, Step
-from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.native import TRANSLATIONS
 from joinshuffle.dataframes.lifting.procedures import Checked, applied, outcome_of
 from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
 from joinshuffle.dataframes.lifting.values import Gap, Refused, Value
 from joinshuffle.expressions import call
+from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Filter
 from joinshuffle.plan.types import TEXT
@@ -35,11 +35,15 @@ class _Call:
     operation: Operation
     slots: Sequence[int]
     labels: pd.Index | None
+    scalar_slots: Sequence[int]  # These take the one value that all rows have, since pandas casts a scalar otherwise.
 
     def __call__(self, *series: pd.Series) -> Any:
         arguments = list(self.operation.arguments)
         for slot, column in zip(self.slots, series, strict=True):
-            arguments[slot] = column if self.labels is None else column.to_frame().set_axis(self.labels, axis=1)
+            if slot in self.scalar_slots:
+                arguments[slot] = column.iloc[0]
+            else:
+                arguments[slot] = column if self.labels is None else column.to_frame().set_axis(self.labels, axis=1)
         result = self.operation.function(*arguments, **self.operation.options)
         return result if self.labels is None else result.iloc[:, 0]
 
@@ -57,15 +61,20 @@ def elementwise(lifter: Lifter, step: Step) -> Lifted:
         return replace(frame, columns=tuple(_by_column(lifter, step, inputs[0], frame)))
     if any(given.ndim == 2 for given in inputs):
         raise Refused("it computes from a whole DataFrame")
-    values = [each.columns[0] for each in lifted]
-    if step.ndim and any(given.ndim == 0 for given in inputs) and any(map(_is_narrow, values)):
-        raise Refused("it combines a scalar with a column of narrow numbers")
+    values = [
+        spread(lifter, given) if given.ndim < step.ndim else each.columns[0]
+        for given, each in zip(inputs, lifted, strict=True)
+    ]
     return replace(frame, columns=(_computed(lifter, step, operation, values, frame.rows),))
 
 
-def _is_narrow(value: Value) -> bool:
-    """Tell whether a scalar would take this value's dtype, where a column of scalars would not."""
-    return value.dtype.kind in "iuf" and value.dtype.itemsize < 8
+def spread(lifter: Lifter, step: Step) -> Value:
+    """Return a scalar as the value of every row. An integer that is reduced from no rows is NaN, and so a float."""
+    (scalar,) = lifter.of(step).columns
+    if not scalar.may_lack or scalar.carrier.numpy_kind not in ("i", "u", "b"):
+        return scalar
+    gap = Gap(step.name, functools.partial(_missing_rows, lifter, ONE_ROW, scalar.typed))
+    return replace(scalar, gaps=scalar.gaps | {gap})
 
 
 def aligned(inputs: Sequence[Lifted]) -> Lifted:
@@ -84,11 +93,9 @@ def _by_column(lifter: Lifter, step: Step, given: Step, frame: Lifted) -> list[V
     for at, (label, value) in enumerate(zip(labels, frame.columns, strict=True)):
         if choices is not None and label not in choices:
             values.append(value)
-        elif parameter and choices is not None:
-            operation = step.operation({parameter: choices[label]})
-            values.append(_computed(lifter, step, operation, [value], frame.rows, at, labels[at : at + 1]))
-        else:
-            values.append(_computed(lifter, step, step.operation(), [value], frame.rows, at, labels[at : at + 1]))
+            continue
+        operation = step.operation({parameter: choices[label]} if parameter and choices else None)
+        values.append(_computed(lifter, step, operation, [value], frame.rows, at, labels[at : at + 1]))
     return values
 
 
@@ -106,10 +113,13 @@ def _computed(
     _check_constants(step, [*constants, *operation.options.values()], values)
     if (terms := 1 + sum(value.terms for value in values)) > _MOST_TERMS:
         raise Refused("its expression is too long")
-    function = _Call(replace(operation, arguments=constants), slots, labels)
-    if translate := TRANSLATIONS.get(step.kind):
+    scalar_slots = [at for at in slots if operation.arguments[at].ndim < step.ndim]
+    function = _Call(replace(operation, arguments=constants), slots, labels, scalar_slots)
+    # Nullable dtypes take a scalar NaN for a number or for NA, as the version of pandas has it.
+    meets_nan = scalar_slots and not all(value.carrier.numpy_kind for value in values)
+    if (translate := TRANSLATIONS.get(step.kind)) and not meets_nan:
         operands = [values[slots.index(at)] if at in slots else constant for at, constant in enumerate(constants)]
-        result: Callable[[], Carrier] = functools.cache(lambda: outcome_of(function, values, is_uniform=True).carrier)
+        result = functools.cache(lambda: outcome_of(function, values, is_uniform=True).carrier)
         if value := translate(operands, result):
             return value
     values = [lifter.settled(value) for value in values]
@@ -124,7 +134,7 @@ def _computed(
     return Value(typed, carrier, may_lack=may_lack, gaps=gaps, terms=terms)
 
 
-def _missing_rows(lifter: Lifter, rows: Rows, typed: Any) -> Node:
+def _missing_rows(lifter: Lifter, rows: Rows, typed: Expr) -> Node:
     node, conditions = lifter.attached(rows.node, [call("is_null", typed)])
     return Filter(node, tuple(conditions))
 
@@ -133,6 +143,8 @@ def _check_constants(step: Step, constants: Sequence[Any], values: Sequence[Valu
     """Refuse the arguments that would make a row's value depend on its position, or on other rows."""
     if step.kind == "ToDatetime" and (values[0].typed.type == TEXT or values[0].carrier.is_categorical):
         raise Refused("pandas takes the format of dates from the first of them")
+    if step.kind == "AsType" and values[0].dtype.kind in "mM" and any(map(_is_text_dtype, constants)):
+        raise Refused("pandas chooses one format for all the times of a partition")
     if step.kind == "UFuncElemwise" and not isinstance(step["func"], np.ufunc):
         raise Refused("its function is not one of NumPy's ufuncs")
     if step.kind == "FunctionMap":
@@ -141,18 +153,36 @@ def _check_constants(step: Step, constants: Sequence[Any], values: Sequence[Valu
             raise Refused("pandas infers daylight saving time from other rows")
     if step.kind in ("FunctionMap", "PropertyMap") and step["accessor"] not in ("str", "dt"):
         raise Refused("it is neither a text nor a time method")
-    if step.kind == "Replace" and step["value"] is None and not isinstance(step["to_replace"], Mapping):
-        raise Refused("pandas may fill the values from other rows")
+    if step.kind == "Replace":
+        _check_replacements(step, values[0])
     if step.kind not in _TAKE_LISTS and not all(map(_is_plain, constants)):
         raise Refused("one of its arguments is a list, a function or a pandas object")
 
 
+def _is_text_dtype(constant: Any) -> bool:
+    return constant is not None and pd.api.types.is_string_dtype(constant)
+
+
+def _check_replacements(step: Step, value: Value) -> None:
+    """Refuse a new value that changes the dtype, but only of a column that has the old value, as no sample does."""
+    old, new = step["to_replace"], step["value"]
+    if new is None and not isinstance(old, Mapping):
+        raise Refused("pandas may fill the values from other rows")
+    given = old if new is None else new
+    listed = given.values() if isinstance(given, Mapping) else given if pd.api.types.is_list_like(given) else [given]
+    for replacement in listed:
+        outcome = outcome_of(functools.partial(_all_replaced, replacement), [value], is_uniform=True)
+        if not outcome.carrier.is_like(value.carrier):
+            raise Refused(f"it gives {value.dtype} or {outcome.carrier.dtype}, depending on the values")
+
+
+def _all_replaced(replacement: Any, series: pd.Series) -> pd.Series:
+    return series.replace(series.iloc[0], replacement)
+
+
 def _is_plain(constant: Any) -> bool:
-    is_known = constant is None or isinstance(constant, re.Pattern | slice | pd.DateOffset) or _is_zone(constant)
     if isinstance(constant, tuple):  # This is for `startswith`.
         return all(isinstance(item, str) for item in constant)
-    return is_known or (isinstance(constant, Hashable) and pd.api.types.is_scalar(constant))
-
-
-def _is_zone(constant: Any) -> bool:
-    return hasattr(constant, "utcoffset")
+    is_zone = hasattr(constant, "utcoffset")
+    is_scalar = isinstance(constant, Hashable) and pd.api.types.is_scalar(constant)
+    return is_zone or is_scalar or isinstance(constant, re.Pattern | slice | pd.DateOffset)

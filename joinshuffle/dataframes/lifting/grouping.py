@@ -13,16 +13,19 @@ from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.lifting.elementwise import aligned
 from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.measures import FUNCTIONS, reduced
+from joinshuffle.dataframes.lifting.procedures import checked_key
 from joinshuffle.dataframes.lifting.reshaping import column_of, moved
 from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
 from joinshuffle.dataframes.lifting.values import COUNTS, Refused, Value
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import Column, Expr, SortKey
+from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit
 from joinshuffle.plan.types import DOUBLE
 from joinshuffle.sql.bind.measures import Computation, aggregated
 
 _Wanted = Sequence[tuple[str, Value]]  # Each column of a result is a function of a value.
+_ANY_VALUE = Value(Column("", DOUBLE), COUNTS)  # This is the argument of a size, which reads none.
 
 
 def group_by(lifter: Lifter, step: Step) -> Lifted:
@@ -61,7 +64,7 @@ def _wanted(step: Step, frame: Lifted) -> _Wanted:
         raise Refused("it was given options")
     if function == "size":
         has_column = given.ndim == 1 or (pd.api.types.is_scalar(step["_slice"]) and step["_slice"] is not None)
-        return [(function, source(step["_slice"]) if has_column else Value(Column("", DOUBLE), COUNTS))]
+        return [(function, source(step["_slice"]) if has_column else _ANY_VALUE)]
     return [(function, source(label)) for label in labels]
 
 
@@ -89,7 +92,8 @@ def _grouped(
         return measures.setdefault((function, argument, distinct), Column(function, kind))
 
     results = [reduced(lifter, step, function, value, measure, is_grouped=True) for function, value in wanted]
-    given = [*(key.checked_key("group by") for key in keys), *(argument for _, argument, _ in measures if argument)]
+    given = [checked_key(step, key, "group by") for key in keys]
+    given += [argument for _, argument, _ in measures if argument]
     node, columns = lifter.defined(rows.node, given, [*names, *["value"] * (len(given) - len(names))])
     defined, key_columns = dict(zip(given, columns, strict=True)), columns[: len(keys)]
     absent = [column for column, key in zip(key_columns, keys, strict=True) if key.may_lack and drops_missing]
@@ -112,7 +116,7 @@ def _grouped(
     return Lifted(groups, tuple(index), tuple(results))
 
 
-def _reordered(rows: Rows, node: Any, keys: Sequence[Column]) -> Rows:
+def _reordered(rows: Rows, node: Node, keys: Sequence[Column]) -> Rows:
     changes = {"place": None, "counted_like": None, "numbers_matter": False, "sorts_index": False}
     return rows.derived(node, order=tuple(map(SortKey, keys)), **changes)
 
@@ -127,7 +131,7 @@ def value_counts(lifter: Lifter, step: Step) -> Lifted:
         raise Refused("it gives shares, or counts categories")
     if step.meta.dtype != COUNTS.dtype or step["sort"] is False:
         raise Refused("its counts are not NumPy integers in descending order")
-    size = [("size", Value(Column("", DOUBLE), COUNTS))]
+    size = [("size", _ANY_VALUE)]
     counts = _grouped(lifter, step, frame.rows, frame.columns, ["value"], size, step["dropna"], is_sorted=True)
     count = counts.columns[0].typed
     assert isinstance(count, Column)
@@ -136,7 +140,8 @@ def value_counts(lifter: Lifter, step: Step) -> Lifted:
 
 def reduction(lifter: Lifter, step: Step) -> Lifted:
     """Lift the reduction of a Series to a scalar."""
-    frame, function = lifter.of(given := step["frame"]), "size" if step.kind in ("Len", "Size") else step.kind.lower()
+    frame = lifter.of(given := step["frame"])
+    function = "size" if step.kind in ("Len", "Size") else step.kind.lower()
     if frame.rows is ONE_ROW or (step.kind != "Len" and given.ndim != 1) or (function != "size" and not frame.columns):
         raise Refused("it does not reduce one Series")
     if "skipna" in step and not step["skipna"]:
@@ -145,7 +150,7 @@ def reduction(lifter: Lifter, step: Step) -> Lifted:
     def measure(name: str, argument: Expr | None, kind: pa.DataType, distinct: bool) -> Expr:
         return lifter.reduction(frame.rows, name, argument, kind)
 
-    value = Value(Column("", DOUBLE), COUNTS) if function == "size" else frame.columns[0]
+    value = _ANY_VALUE if function == "size" else frame.columns[0]
     return Lifted(ONE_ROW, (), (reduced(lifter, step, function, value, measure, is_grouped=False),))
 
 
@@ -155,7 +160,7 @@ def drop_duplicates(lifter: Lifter, step: Step) -> Lifted:
     values = frame.columns if subset is None else [column_of(given, frame, label) for label in subset]
     if not values or frame.rows.sorts_index:
         raise Refused("it compares no column")
-    node, columns = lifter.defined(frame.rows.node, [value.checked_key("compare") for value in values])
+    node, columns = lifter.defined(frame.rows.node, [checked_key(step, value, "compare") for value in values])
     keys, rows = tuple(dict.fromkeys(columns)), frame.rows
     ignores_index = step.kind == "Unique" or step["ignore_index"]
     # Dask shuffles several partitions, and then promises only which row of each key it keeps.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.facts import StepRefused
 from joinshuffle.dataframes.lifting.lifter import Lifter
-from joinshuffle.dataframes.lifting.procedures import sample_of
+from joinshuffle.dataframes.lifting.procedures import checked_key, checked_presence, usual_example
 from joinshuffle.dataframes.lifting.values import COUNTS, FLOATS, Refused, Value
 from joinshuffle.expressions import call, cast, literal, procedure_call
 from joinshuffle.expressions.aggregates.summing import summand
@@ -28,30 +28,35 @@ FUNCTIONS = ("sum", "mean", "min", "max", "count", "size", "nunique")
 
 
 def reduced(lifter: Lifter, step: Step, function: str, value: Value, measure: Measuring, is_grouped: bool) -> Value:
-    if function == "size":
-        carrier = _carrier_of(function, value.carrier) if is_grouped and not value.pickled else COUNTS
-        return Value(measure("count", None, BIGINT, False), carrier, may_lack=False)
-    if function in ("count", "nunique"):
-        counted = value.checked_key("count")
-        carrier = _carrier_of(function, value.carrier) if is_grouped and function == "count" else COUNTS
-        return Value(measure("count", counted, BIGINT, function == "nunique"), carrier, may_lack=False)
+    if function in ("size", "count", "nunique"):
+        return _count(step, function, value, measure, is_grouped)
+    if value.typed.type == BOOLEAN or function == "sum":  # Their gaps would change the dtype of the result.
+        value = lifter.settled(value)
     if function in ("min", "max"):
-        return _extreme(lifter, function, value, measure, is_grouped)
-    return _total(
-        step,
-        function,
-        value if function == "mean" and value.dtype.kind != "b" else lifter.settled(value),
-        measure,
-        is_grouped,
-    )
+        return _extreme(step, function, value, measure, is_grouped)
+    return _total(step, function, value, measure, is_grouped)
 
 
-def _extreme(lifter: Lifter, function: str, value: Value, measure: Measuring, is_grouped: bool) -> Value:
+def _count(step: Step, function: str, value: Value, measure: Measuring, is_grouped: bool) -> Value:
+    counted = None if function == "size" else checked_key(step, value, "count")
+    follows_dtype = is_grouped and function != "nunique" and not value.pickled
+    carrier = _carrier_of(function, value.carrier) if follows_dtype else COUNTS
+    return Value(measure("count", counted, BIGINT, function == "nunique"), carrier, may_lack=False)
+
+
+def _extreme(step: Step, function: str, value: Value, measure: Measuring, is_grouped: bool) -> Value:
     if value.carrier.is_categorical or value.carrier.is_object:
         raise Refused(f"only pandas can compare {value.description}")
-    value = lifter.settled(value) if value.typed.type == BOOLEAN else value
-    extreme = measure(function, value.checked_key("compare"), value.typed.type, False)
-    return Value(extreme, value.carrier, may_lack=value.may_lack or not is_grouped, gaps=value.gaps)
+    extreme = measure(function, checked_key(step, value, "compare"), value.typed.type, False)
+    if is_grouped:
+        return Value(extreme, value.carrier, may_lack=value.may_lack, gaps=value.gaps)
+    is_nullable_number = value.dtype.kind in "biuf" and not value.carrier.numpy_kind
+    if not is_nullable_number:
+        return Value(extreme, value.carrier, gaps=value.gaps)
+    carrier = Carrier.of(pd.Series([usual_example(value.carrier).max()]).dtype)  # A scalar is never nullable.
+    if not np.can_cast(value.dtype.numpy_dtype, carrier.dtype):
+        raise Refused(f"the type of its result depends on the values of {value.description}")
+    return Value(cast(extreme, carrier.type), carrier)
 
 
 def _total(step: Step, function: str, value: Value, measure: Measuring, is_grouped: bool) -> Value:
@@ -59,10 +64,11 @@ def _total(step: Step, function: str, value: Value, measure: Measuring, is_group
     is_number = kind in (DOUBLE, BOOLEAN) or pa.types.is_integer(kind)  # pandas sums narrow floats less exactly.
     if value.pickled or not is_number or value.dtype.kind not in "biuf" or isinstance(value.dtype, pd.SparseDtype):
         raise Refused(f"only pandas can add up {value.description}")
-    argument, total_type = summand(function, value.present)
+    present = checked_presence(step, value)
+    argument, total_type = summand(function, present)
     total = measure("sum", argument, total_type, False)
     if function == "mean":
-        count = cast(measure("count", value.present, BIGINT, False), DOUBLE)
+        count = cast(measure("count", present, BIGINT, False), DOUBLE)
         mean = call("case", call(">", count, literal(0)), call("/", cast(total, DOUBLE), count))
         carrier = _carrier_of(function, value.carrier) if is_grouped else FLOATS
         return Value(mean, carrier, has_nan=True, terms=8)
@@ -76,9 +82,9 @@ def _total(step: Step, function: str, value: Value, measure: Measuring, is_group
 
 
 def _scalar_sum(kind: pa.DataType) -> Carrier:
-    return (
-        FLOATS if kind == DOUBLE else Carrier.of(np.dtype("uint64")) if pa.types.is_unsigned_integer(kind) else COUNTS
-    )
+    if pa.types.is_unsigned_integer(kind):
+        return Carrier.of(np.dtype(np.uint64))
+    return FLOATS if kind == DOUBLE else COUNTS
 
 
 @dataclass(frozen=True)
@@ -88,22 +94,21 @@ class _Narrowing:
     step_name: str
     type: pa.DataType
 
-    def __call__(self, arrays: Any) -> pa.Array:
+    def __call__(self, arrays: Sequence[pa.Array]) -> pa.Array:
         try:
             return arrays[0].cast(self.type)
         except pa.ArrowInvalid:
             raise StepRefused(self.step_name, f"a sum does not fit {self.type}") from None
 
 
-_carriers: dict[tuple[str, str, pa.DataType], Carrier] = {}
-
-
 def _carrier_of(function: str, carrier: Carrier) -> Carrier:
     """Return the carrier of a reduction by groups, as pandas shows it for a sample."""
     if (carrier.numpy_kind and function in ("count", "size")) or carrier.is_categorical:
         return COUNTS
-    key = function, repr(carrier.dtype), carrier.type
-    if key not in _carriers:
-        with warnings.catch_warnings(action="ignore"):
-            _carriers[key] = Carrier.of(getattr(sample_of(carrier)[0].groupby([0]), function)().dtype)
-    return _carriers[key]
+    return _sampled_carrier(function, carrier)
+
+
+@functools.lru_cache(maxsize=256)
+def _sampled_carrier(function: str, carrier: Carrier) -> Carrier:
+    with warnings.catch_warnings(action="ignore"):
+        return Carrier.of(getattr(usual_example(carrier).groupby([0]), function)().dtype)

@@ -8,6 +8,7 @@ from typing import Any
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.lifting.lifter import Lifter
+from joinshuffle.dataframes.lifting.procedures import checked_key
 from joinshuffle.dataframes.lifting.reshaping import column_of, filtered, moved
 from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
 from joinshuffle.dataframes.lifting.values import Refused
@@ -21,17 +22,18 @@ def sort_values(lifter: Lifter, step: Step) -> Lifted:
     if step["sort_function"] or step["sort_function_kwargs"] or step["npartitions"]:
         raise Refused("it was given a function or a number of partitions")
     frame = lifter.of(given)
-    rows = _sorted(lifter, given, frame, step["by"], step["ascending"], step["na_position"] == "first")
+    rows = _sorted(lifter, step, step["by"], step["ascending"], step["na_position"] == "first")
     counted = frame.rows.counted_like or given
     rows = lifter.once(("counted", rows), lambda: replace(rows, counted_like=counted))
     return Lifted(rows, (), frame.columns) if step["ignore_index"] else moved(lifter, step, frame, rows)
 
 
-def _sorted(lifter: Lifter, given: Step, frame: Lifted, by: Any, ascending: Any, nulls_first: bool = False) -> Rows:
+def _sorted(lifter: Lifter, step: Step, by: Any, ascending: Any, nulls_first: bool = False) -> Rows:
+    frame = lifter.of(given := step["frame"])
     labels = by if isinstance(by, list) else [by]
     values = frame.columns if by is None else [column_of(given, frame, label) for label in labels]
     directions = tuple(ascending) if isinstance(ascending, Sequence) else (ascending,) * len(values)
-    keys = tuple(value.checked_key("sort") for value in values)
+    keys = tuple(checked_key(step, value, "sort") for value in values)
 
     def make() -> Rows:
         node, columns = lifter.defined(frame.rows.node, keys, [str(label) for label in labels])
@@ -46,9 +48,9 @@ def _sorted(lifter: Lifter, given: Step, frame: Lifted, by: Any, ascending: Any,
 
 def top_rows(lifter: Lifter, step: Step) -> Lifted:
     """Lift `nlargest`, `nsmallest`, and `head` of sorted rows. Of rows that tie, the earlier come first."""
-    frame = lifter.of(given := step["frame"])
+    frame = lifter.of(step["frame"])
     ascending = step["ascending"] if step.kind == "NFirst" else step.kind == "NSmallest"
-    rows = _sorted(lifter, given, frame, step["_columns"], ascending)
+    rows = _sorted(lifter, step, step["_columns"], ascending)
     return moved(lifter, step, frame, _first(lifter, rows, step["n"]))
 
 

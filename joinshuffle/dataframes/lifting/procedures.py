@@ -7,8 +7,9 @@ is left to Dask after all.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -16,7 +17,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.boundary import to_table
 from joinshuffle.dataframes.conversion.carriers import Carrier
@@ -25,10 +28,11 @@ from joinshuffle.dataframes.lifting.values import FLOATS, Refused, Value
 from joinshuffle.errors import Error
 from joinshuffle.expressions import procedure_call
 from joinshuffle.plan.expressions import Column, Expr, Procedure
-from joinshuffle.plan.types import BIGINT, BLOB, BOOLEAN, DATE, INTEGER, NULL, TEXT, is_numeric, logical_type
+from joinshuffle.plan.types import BIGINT, BLOB, BOOLEAN, DATE, INTEGER, NULL, TEXT, logical_type
 
 Function = Callable[..., Any]  # It takes a pandas Series for each value.
-_USUAL, _UNUSUAL, _MISSING = range(3)  # These are the rows of a sample.
+# These are the rows of a sample. An unusual value is one such as zero or empty text.
+_USUAL, _UNUSUAL, _LEAST, _GREATEST, _MISSING = range(5)
 
 
 def applied(name: str, label: str, function: Function, values: Sequence[Value], kind: pa.DataType) -> Expr:
@@ -60,6 +64,34 @@ def _declared(array: pa.Array, kind: pa.DataType) -> pa.ChunkedArray:
     return to_table(Batch({column.id: array}, len(array)), [("", column)]).column(0)
 
 
+def checked_key(step: Step, value: Value, use: str) -> Expr:
+    """Return the values for the engine to sort, group or compare, with NULL wherever one is missing."""
+    if not value.sorts_as_in_pandas:
+        raise Refused(f"only pandas can {use} {value.description}")
+    return checked_presence(step, value)
+
+
+def checked_presence(step: Step, value: Value) -> Expr:
+    """Return the values, with NULL wherever one is missing.
+
+    Nullable floats may have NaN besides NA. Whether it is missing, and where it sorts, varies among pandas' methods.
+    """
+    if value.carrier.numpy_kind or not pa.types.is_floating(value.typed.type):
+        return value.present
+    procedure = Procedure(pa.scalar(f"{step.name} without NaN", TEXT), code=_WithoutNan(step.name), label="not_nan")
+    return procedure_call(procedure, [value.typed], value.typed.type)
+
+
+@dataclass(frozen=True)
+class _WithoutNan:
+    step_name: str
+
+    def __call__(self, arrays: Sequence[pa.Array]) -> pa.Array:
+        if pc.any(pc.is_nan(arrays[0])).as_py():
+            raise StepRefused(self.step_name, "a column of nullable floats has NaN")
+        return arrays[0]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """This describes the result of a function."""
@@ -78,6 +110,8 @@ class Checked:
 
     def __call__(self, *series: pd.Series) -> pa.Array:
         carrier = self.outcome.carrier
+        if series[0].empty:
+            return pa.nulls(0, carrier.type)
         try:
             result = self.function(*series)
         except Error:
@@ -86,37 +120,57 @@ class Checked:
             raise StepRefused(self.step_name, f"pandas raised {type(problem).__name__}") from None
         typed = carrier.typed(result)
         is_gapped = self.outcome.has_gaps and result.dtype == np.float64 and typed.null_count
-        if not (is_gapped or Carrier(result.dtype, carrier.type).is_like(carrier)) or not carrier.holds(result, typed):
+        if not (is_gapped or _has_dtype_of(carrier, result)) or not carrier.holds(result, typed):
             raise StepRefused(self.step_name, f"it gives {result.dtype} or {carrier.dtype}, depending on the values")
         return typed
 
 
+def _has_dtype_of(carrier: Carrier, series: pd.Series) -> bool:
+    return Carrier(series.dtype, carrier.type).is_like(carrier)
+
+
 def outcome_of(function: Function, values: Sequence[Value], is_uniform: bool = False) -> Outcome:
-    """Try the function on samples. If `is_uniform`, its dtype is known not to depend on the values."""
+    """Try the function on samples. If `is_uniform`, its dtype is known not to depend on the values.
+
+    The check of each batch is not enough, since a row that changes the dtype may be filtered out before it is computed.
+    """
     for value in values:
         if value.pickled:
             raise Refused(f"it computes from {value.description}")
-    samples = [sample_of(value.carrier) for value in values]
-    trials = [[_USUAL] * len(values)]
-    for at, value in enumerate(() if is_uniform else values):
-        trials += [[*trials[0][:at], row, *trials[0][at + 1 :]] for row in (_UNUSUAL, _MISSING)[: 1 + value.may_lack]]
-    results = []
-    with warnings.catch_warnings(action="ignore"):
-        for trial in trials:
-            with contextlib.suppress(Exception):  # Real values may never be like these.
-                results.append(function(*(sample[row].copy() for sample, row in zip(samples, trial, strict=True))))
-            if not results:
-                raise Refused(f"pandas cannot do it to a sample of {' and '.join(str(v.dtype) for v in values)}")
-    if not all(isinstance(result, pd.Series) and len(result) == 1 for result in results):
-        raise Refused("it does not give one value for each row")
+
+    def result_for(trial: Sequence[Sequence[int]]) -> pd.Series:
+        given = [_sample(value.carrier, rows) for value, rows in zip(values, trial, strict=True)]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                result = function(*given)
+        except Exception:
+            dtypes = " and ".join(str(value.dtype) for value in values)
+            raise Refused(f"pandas cannot do it to a sample of {dtypes}") from None
+        if not isinstance(result, pd.Series) or len(result) != len(given[0]):
+            raise Refused("it does not give one value for each row")
+        return result
+
+    results = [result_for([[_USUAL]] * len(values))]
+    for trial in () if is_uniform else _further_trials(values):
+        with contextlib.suppress(Refused):  # Real values may never be like these.
+            results.append(result_for(trial))
     return _common_outcome(results)
 
 
+def _further_trials(values: Sequence[Value]) -> Iterator[list[Sequence[int]]]:
+    """Yield the rows to take from each value's sample: one odd value at a time, and then all combinations at once."""
+    for odd, value in enumerate(values):
+        for row in (_UNUSUAL, _MISSING) if value.may_lack else (_UNUSUAL,):
+            yield [[row if at == odd else _USUAL] for at in range(len(values))]
+    yield list(zip(*itertools.product(range(_MISSING), repeat=len(values)), strict=True))
+
+
 def _common_outcome(results: Sequence[pd.Series]) -> Outcome:
-    present = [result for result in results if result.notna().all()] or results
-    carrier = Carrier.for_values(present[0])
-    others = [r for r in results if not Carrier(r.dtype, carrier.type).is_like(carrier)]
-    if carrier.numpy_kind in ("i", "u") and others and all(r.dtype == FLOATS.dtype and r.isna().all() for r in others):
+    complete = [result for result in results if result.notna().all()] or results
+    carrier = Carrier.for_values(complete[0])
+    others = [result for result in results if not _has_dtype_of(carrier, result)]
+    are_gapped = all(result.dtype == FLOATS.dtype and _has_only_gaps(result) for result in others)
+    if others and carrier.numpy_kind in ("i", "u") and are_gapped:
         return Outcome(carrier, has_gaps=True)
     if others:
         raise Refused(f"it gives {carrier.dtype} or {others[0].dtype}, depending on the values")
@@ -125,34 +179,42 @@ def _common_outcome(results: Sequence[pd.Series]) -> Outcome:
     return Outcome(carrier, has_gaps=False)
 
 
-_samples: dict[tuple[str, pa.DataType], list[pd.Series]] = {}
+def _has_only_gaps(floats: pd.Series) -> bool:
+    """Tell whether missing values are the only reason why these are not integers."""
+    present = floats.dropna()
+    return len(present) < len(floats) and bool((present % 1 == 0).all())
 
 
-def sample_of(carrier: Carrier) -> list[pd.Series]:
-    """Return three Series of one row: a usual value, one such as zero or empty text, and a missing one."""
-    key = repr(carrier.dtype) + getattr(carrier.dtype, "storage", ""), carrier.type
-    if key in _samples:
-        return _samples[key]
-    both = _examples(carrier)
-    arrays = [both.slice(0, 1), both.slice(1), pa.nulls(1, both.type)]
-    sample = [carrier.restore(pa.chunked_array([array])) for array in arrays]
-    return sample if carrier.is_categorical else _samples.setdefault(key, sample)
+def usual_example(carrier: Carrier) -> pd.Series:
+    """Return a Series of one value."""
+    return _sample(carrier, [_USUAL])
+
+
+def _sample(carrier: Carrier, rows: Sequence[int]) -> pd.Series:
+    positions = pa.array([None if row == _MISSING else row for row in rows], INTEGER)
+    return carrier.restore(pa.chunked_array([_examples(carrier).take(positions)]))
 
 
 def _examples(carrier: Carrier) -> pa.Array:
+    """Return the rows of a sample that are not missing."""
     kind = logical_type(carrier.type)
     if carrier.is_categorical:
         if not len(carrier.dtype.categories):
             raise Refused("the categories of its column are not known")
-        return pa.array([0, len(carrier.dtype.categories) - 1], INTEGER)
+        return pa.array([0, len(carrier.dtype.categories) - 1] * 2, INTEGER)
     if kind == BOOLEAN:
-        examples = pa.array([True, False])
+        examples = pa.array([True, False] * 2)
     elif kind in (TEXT, BLOB):
-        examples = pa.array(["1", ""])
+        examples = pa.array(["1", ""] * 2)
     elif pa.types.is_decimal(kind):
-        examples = pa.array([Decimal(1).scaleb(-kind.scale), Decimal(0)], kind)
-    elif is_numeric(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind) or kind == DATE:
-        examples = pa.array([2, 0], INTEGER if kind == DATE else BIGINT).cast(kind)
+        examples = pa.array([Decimal(1).scaleb(-kind.scale), Decimal(0)] * 2, kind)
+    elif pa.types.is_integer(kind):
+        limits = np.iinfo(kind.to_pandas_dtype())
+        examples = pa.array([2, 0, limits.min, limits.max], kind)
+    elif pa.types.is_floating(kind):
+        examples = pa.array([2, 0, -0.1, 1e300]).cast(kind)
+    elif pa.types.is_timestamp(kind) or pa.types.is_duration(kind) or kind == DATE:
+        examples = pa.array([2, 0] * 2, INTEGER if kind == DATE else BIGINT).cast(kind)
     else:
         raise Refused(f"it computes from a column of {carrier.dtype}")
     return examples.cast(carrier.type)

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.columns.boundary import to_plain
 from joinshuffle.dataframes.conversion.carriers import Carrier
-from joinshuffle.dataframes.lifting.elementwise import aligned
+from joinshuffle.dataframes.lifting.elementwise import aligned, spread
 from joinshuffle.dataframes.lifting.lifter import Lifter
-from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows, shareable
+from joinshuffle.dataframes.lifting.procedures import checked_presence
+from joinshuffle.dataframes.lifting.rows import Lifted, Rows, shareable
 from joinshuffle.dataframes.lifting.values import Refused, Value
 from joinshuffle.expressions import call, literal
 from joinshuffle.expressions.values.literals import TypedLiteral, null
@@ -61,9 +63,7 @@ def drop(lifter: Lifter, step: Step) -> Lifted:
 
 def relabelled(lifter: Lifter, step: Step) -> Lifted:
     """Lift a step that changes only labels, which are always taken from a step's meta."""
-    if step.kind == "RenameSeries" and (
-        callable(step["index"]) or not isinstance(step["index"], str | int | tuple | None)
-    ):
+    if step.kind == "RenameSeries" and not isinstance(step["index"], str | int | tuple | None):
         raise Refused("it changes the values of the index")
     return lifter.of(step["frame"])
 
@@ -86,30 +86,33 @@ def assign(lifter: Lifter, step: Step) -> Lifted:
         raise Refused("its frame has repeated or nested labels")
     columns, pairs = dict(zip(labels, frame.columns, strict=True)), step.further_arguments
     for label, given in zip(pairs[::2], pairs[1::2], strict=True):
-        if not isinstance(given, Step):
-            columns[label] = _constant(given)
-            continue
-        lifted = lifter.of(given)
-        if given.ndim == 2 or isinstance(given.meta, pd.Index):
-            raise Refused("it assigns a DataFrame or an index")
-        if lifted.rows is not ONE_ROW:
-            aligned([frame, lifted])
-        columns[label] = lifted.columns[0]
+        columns[label] = _assigned(lifter, frame, given) if isinstance(given, Step) else _constant(given)
     return replace(frame, columns=tuple(columns.values()))
 
 
+def _assigned(lifter: Lifter, frame: Lifted, given: Step) -> Value:
+    lifted = lifter.of(given)
+    if given.ndim == 2 or isinstance(given.meta, pd.Index):
+        raise Refused("it assigns a DataFrame or an index")
+    if given.ndim == 1:
+        aligned([frame, lifted])
+        return lifted.columns[0]
+    scalar = spread(lifter, given)
+    if scalar.carrier.numpy_kind not in ("b", "i", "u", "f"):
+        raise Refused("pandas infers the dtype from the scalar's value")
+    return scalar
+
+
 def _constant(constant: Any) -> Value:
-    series = pd.DataFrame(index=range(1)).assign(value=constant)["value"] if pd.api.types.is_scalar(constant) else None
-    carrier = Carrier.for_values(series) if series is not None else None
-    if (
-        series is None
-        or carrier is None
-        or carrier.type == NULL
-        or not carrier.holds(series, typed := carrier.typed(series))
-    ):
-        raise Refused(f"it assigns a {type(constant).__name__}")
-    kind = logical_type(carrier.type)
-    scalar = to_plain(typed.combine_chunks() if hasattr(typed, "chunks") else typed, kind)[0]
+    refusal = Refused(f"it assigns a {type(constant).__name__}")
+    if not pd.api.types.is_scalar(constant):
+        raise refusal
+    series = pd.DataFrame(index=range(1)).assign(value=constant)["value"]
+    carrier = Carrier.for_values(series)
+    typed, kind = carrier.typed(series), logical_type(carrier.type)
+    if carrier.type == NULL or not carrier.holds(series, typed):
+        raise refusal
+    scalar = to_plain(typed.combine_chunks() if isinstance(typed, pa.ChunkedArray) else typed, kind)[0]
     return Value(TypedLiteral.of(scalar, kind), carrier, may_lack=not scalar.is_valid)
 
 
@@ -128,10 +131,11 @@ def drop_missing(lifter: Lifter, step: Step) -> Lifted:
     for value in frame.columns if subset is None else [column_of(given, frame, label) for label in subset]:
         if value.pickled:
             raise Refused(f"it tests {value.description}")
-        tested.append(call("not", call("is_null", value.present)))
+        tested.append(call("not", call("is_null", checked_presence(step, value))))
     if not tested:
         raise Refused("it tests no column")
-    return filtered(lifter, step, frame, call("or" if "how" in step and step["how"] == "all" else "and", *tested))
+    needs_one = "how" in step and step["how"] == "all"
+    return filtered(lifter, step, frame, call("or" if needs_one else "and", *tested))
 
 
 def filtered(lifter: Lifter, step: Step, frame: Lifted, condition: Expr) -> Lifted:
@@ -167,9 +171,7 @@ def concat(lifter: Lifter, step: Step) -> Lifted:
         if step.ndim == 2 and not each.meta.columns.equals(step.meta.columns):
             frame = replace(frame, columns=tuple(column_of(each, frame, label) for label in step.meta.columns))
         frames.append(frame.with_values([lifter.settled(value) for value in frame.values]))
-    if not all(
-        len(frame.index) == len(frames[0].index) and _are_alike(frame.index, frames[0].index) for frame in frames
-    ):
+    if not all(_are_alike(frame.index, frames[0].index) for frame in frames):
         unknown = lifter.unknown(step, "its inputs have different kinds of index")
         frames = [replace(frame, index=(unknown,)) for frame in frames]
     if not all(_are_alike(frame.columns, frames[0].columns) for frame in frames):
@@ -178,7 +180,8 @@ def concat(lifter: Lifter, step: Step) -> Lifted:
 
 
 def _are_alike(first: Sequence[Value], second: Sequence[Value]) -> bool:
-    return all(ours.carrier.is_like(theirs.carrier) for ours, theirs in zip(first, second, strict=True))
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(ours.carrier.is_like(theirs.carrier) for ours, theirs in pairs)
 
 
 def _stacked(lifter: Lifter, frames: Sequence[Lifted]) -> Lifted:
@@ -191,7 +194,7 @@ def _stacked(lifter: Lifter, frames: Sequence[Lifted]) -> Lifted:
         expressions: list[Expr] = [literal(number)]
         expressions += [key.column if owner == number else null(key.column.type) for owner, key in orders]
         for value, needs_pickles in zip(frame.values, has_pickles, strict=True):
-            expressions += [value.typed, value.pickled or null(BLOB)][: 1 + needs_pickles]
+            expressions += [value.typed, value.pickled or null(BLOB)] if needs_pickles else [value.typed]
         node, columns = lifter.defined(frame.rows.node, expressions)
         nodes.append(node)
         sources.append(tuple(columns))

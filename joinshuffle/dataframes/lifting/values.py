@@ -79,11 +79,6 @@ class Value:
         kind = self.carrier.type
         return not self.pickled and kind != NULL and is_comparable(logical_type(kind))
 
-    def checked_key(self, use: str) -> Expr:
-        if not self.sorts_as_in_pandas:
-            raise Refused(f"only pandas can {use} {self.description}")
-        return self.present
-
     @property
     def description(self) -> str:
         return "a column of mixed values" if self.pickled else f"a column of {self.dtype}"
@@ -94,7 +89,8 @@ class Value:
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Value:
         """Return the value with each of its expressions changed to one that gives the same."""
-        return replace(self, typed=change(self.typed), pickled=self.pickled and change(self.pickled), test=None)
+        typed = change(self.typed)  # It comes first, as in `expressions`.
+        return replace(self, typed=typed, pickled=change(self.pickled) if self.pickled else None, test=None)
 
 
 def is_plain_number(carrier: Carrier) -> bool:
