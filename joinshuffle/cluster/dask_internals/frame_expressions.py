@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from dask.task_spec import Alias, DataNode, TaskRef
 from dask.tokenize import tokenize
 from dask.typing import Key
 from distributed import Future
+from pyarrow.fs import FileInfo
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 
@@ -207,4 +209,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             key = f"data-{token_of(value.key)}"
             self.data[key] = DataNode(key, value.value)
             return Alias, (value.key, TaskRef(key))
+        elif type(value) is FileInfo:  # `read_parquet(filesystem="arrow")` keeps these, which pyarrow cannot pickle.
+            return functools.partial(FileInfo, mtime_ns=value.mtime_ns, size=value.size), (value.path, value.type)
         return super().reducer_override(value)

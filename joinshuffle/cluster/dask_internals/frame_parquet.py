@@ -65,7 +65,7 @@ def _through_arrow(expr: Any) -> ParquetRead | str:
         return 'filesystem="arrow" is used with a stored index'
     backend = expr.kwargs.get("dtype_backend")
     meta = expr._table_to_pandas(schema.empty_table(), None, None, backend, expr.pyarrow_strings_enabled)
-    paths = [wrapper.fragment.path for wrapper in expr.fragments]
+    paths = [fragment.path for fragment in expr.fragments]
     is_local = isinstance(expr.fs, pyarrow.fs.LocalFileSystem)
     filesystem = LocalFileSystem() if is_local else ArrowFSWrapper(expr.fs)
     paths = [filesystem._strip_protocol(path) for path in paths] if is_local else paths
