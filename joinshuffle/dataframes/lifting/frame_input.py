@@ -72,7 +72,8 @@ class FrameInput:
             looks = {(name, at): Task((name, at), look, TaskRef(key)) for at, key in enumerate(keys)}
             answers = compute(graph | looks, list(looks), keys)
         lengths, dtypes = [rows for rows, _ in answers], dtypes_of(meta)
-        seen = {at: [parts[at] for rows, parts in answers if rows] for at in columns}
+        telling = [parts for rows, parts in answers if rows or not any(lengths)]
+        seen = {at: [parts[at] for parts in telling if at in parts] for at in columns}
         found = {at: united(at, dtypes[at], seen[at]) for at in columns}
         if frames is not None:
             return Survey(_in_memory(frames, self._columns(found)), found, len(lengths))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from joinshuffle.dataframes.conversion.carriers import LARGEST_EXACT_FLOAT, Carr
 from joinshuffle.dataframes.conversion.key_families import family_of_values
 from joinshuffle.dataframes.lifting.facts import Found
 from joinshuffle.dataframes.lifting.values import FLOATS
+from joinshuffle.errors import Error
 from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import NULL
 from joinshuffle.sources.dask.dask_table import FrameColumn
@@ -43,7 +45,17 @@ def as_frame(partition: Any) -> pd.DataFrame:
 def looked_at(columns: Mapping[int, FrameColumn], partition: Any) -> tuple[int, dict[int, Seen]]:
     """Return the partition's number of rows, and what each of the columns holds."""
     frame = as_frame(partition)
-    return len(frame), {at: _seen(column.of(frame)) for at, column in columns.items()} if len(frame) else {}
+    if len(frame):
+        return len(frame), {at: _seen(column.of(frame)) for at, column in columns.items()}
+    # Without rows, only its categories are worth knowing.
+    with contextlib.suppress(Error):
+        empty = {at: column.of(frame) for at, column in columns.items()}
+        return 0, {at: _seen(series) for at, series in empty.items() if _has_known_categories(series.dtype)}
+    return 0, {}
+
+
+def _has_known_categories(dtype: Any) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) and not has_unknown_categories(dtype)
 
 
 def _seen(series: pd.Series) -> Seen:
