@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -66,8 +67,7 @@ class FrameInput:
         elif compute is None:
             return self.guess()
         else:
-            wanted = narrowed(self.step.collection, list(columns.values())) if self.step.ndim == 2 else None
-            graph, keys = (self.step if wanted is None else Step.of(wanted)).graph()
+            graph, keys = self._graph(list(columns.values()))
             name = f"survey-{uuid.uuid4().hex}"
             looks = {(name, at): Task((name, at), look, TaskRef(key)) for at, key in enumerate(keys)}
             answers = compute(graph | looks, list(looks), keys)
@@ -80,6 +80,13 @@ class FrameInput:
         statistics = {found[at].field: statistics_of(found[at], seen[at]) for at in columns}
         table = _PartitionTable(self._columns(found), lambda: lengths, keys, statistics)
         return Survey(table, found, len(lengths))
+
+    def _graph(self, columns: Sequence[FrameColumn]) -> tuple[dict[Key, Any], list[Any]]:
+        """Return the tasks that compute these columns, and their keys."""
+        if self.step.ndim == 2:
+            with contextlib.suppress(KeyError):  # Dask's optimizer drops a column that `nlargest` still sorts by.
+                return Step.of(narrowed(self.step.collection, columns)).graph()
+        return self.step.graph()
 
 
 def _schema(columns: _Columns) -> pa.Schema:
