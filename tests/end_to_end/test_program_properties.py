@@ -1,5 +1,6 @@
 """Random programs give the same rows and dtypes with joinshuffle as with plain Dask, or else as with pandas."""
 
+import contextlib
 import os
 from collections import Counter
 
@@ -106,3 +107,20 @@ def test_random_program(seed, tmp_path):
         check(program, lambda: accelerated(program))
         if seed % 3 == 0:
             check(program, lambda: outcome(program, program.tables, merge=js.merge), merge=merge_with_nullables)
+
+
+def lifted_kinds(frame):
+    outcomes = cut([Step.of(frame).simplified()], Facts()).lifter.outcomes
+    return {step.kind for step, outcome in outcomes.items() if not isinstance(outcome, str)}
+
+
+def test_the_programs_use_every_kind_of_step_and_many_are_lifted_whole(tmp_path):
+    kinds, whole = set(), 0
+    for seed in range(USUAL_SEEDS):
+        program = random_program(seed, tmp_path / str(seed))
+        with program.configured(), js.accelerate(), contextlib.suppress(KeyError):
+            results = program.run(program.tables)
+            kinds = kinds.union(*map(lifted_kinds, results))
+            whole += not any(js.explain_frame(result).left_to_dask for result in results)
+            print(seed, [(l.step, l.reason) for result in results for l in js.explain_frame(result).left_to_dask][:1])
+    assert (sorted(RULES.keys() - kinds), whole) == ([], 0)

@@ -45,6 +45,8 @@ class _Call:
             else:
                 arguments[slot] = column if self.labels is None else column.to_frame().set_axis(self.labels, axis=1)
         result = self.operation.function(*arguments, **self.operation.options)
+        if len(self.scalar_slots) == len(self.slots):
+            return pd.Series(result, index=series[0].index)
         return result if self.labels is None else result.iloc[:, 0]
 
 
@@ -113,11 +115,9 @@ def _computed(
     _check_constants(step, [*constants, *operation.options.values()], values)
     if (terms := 1 + sum(value.terms for value in values)) > _MOST_TERMS:
         raise Refused("its expression is too long")
-    scalar_slots = [at for at in slots if operation.arguments[at].ndim < step.ndim]
+    scalar_slots = [at for at in slots if operation.arguments[at].ndim == 0]
     function = _Call(replace(operation, arguments=constants), slots, labels, scalar_slots)
-    # Nullable dtypes take a scalar NaN for a number or for NA, as the version of pandas has it.
-    meets_nan = scalar_slots and not all(value.carrier.numpy_kind for value in values)
-    if (translate := TRANSLATIONS.get(step.kind)) and not meets_nan:
+    if translate := TRANSLATIONS.get(step.kind):
         operands = [values[slots.index(at)] if at in slots else constant for at, constant in enumerate(constants)]
         result = functools.cache(lambda: outcome_of(function, values, is_uniform=True).carrier)
         if value := translate(operands, result):

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
+from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.elementwise import aligned
 from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.measures import FUNCTIONS, reduced
@@ -129,13 +130,14 @@ def value_counts(lifter: Lifter, step: Step) -> Lifted:
     frame = lifter.of(step["frame"])
     if step["normalize"] or step["frame"].ndim != 1 or not frame.columns or frame.columns[0].carrier.is_categorical:
         raise Refused("it gives shares, or counts categories")
-    if step.meta.dtype != COUNTS.dtype or step["sort"] is False:
-        raise Refused("its counts are not NumPy integers in descending order")
+    if step["sort"] is False:
+        raise Refused("its counts are not sorted")
     size = [("size", _ANY_VALUE)]
     counts = _grouped(lifter, step, frame.rows, frame.columns, ["value"], size, step["dropna"], is_sorted=True)
-    count = counts.columns[0].typed
-    assert isinstance(count, Column)
-    return replace(counts, rows=replace(counts.rows, order=(SortKey(count, not step["ascending"]), *counts.rows.order)))
+    count = replace(counts.columns[0], carrier=Carrier.of(step.meta.dtype))  # Nullable values have nullable counts.
+    assert isinstance(count.typed, Column)
+    order = (SortKey(count.typed, descending=not step["ascending"]), *counts.rows.order)
+    return Lifted(replace(counts.rows, order=order), counts.index, (count,))
 
 
 def reduction(lifter: Lifter, step: Step) -> Lifted:

@@ -52,27 +52,42 @@ def _constant(constant: Any, family: str) -> Literal | None:
     if family == "date" and type(constant) is dt.date:
         return literal(constant)
     if family in ("naive", "zoned") and isinstance(constant, dt.datetime | np.datetime64 | str):
-        try:
-            time = pd.Timestamp(constant)
-        except ValueError:
-            return None
-        if time is not pd.NaT and (time.tzinfo is None) == (family == "naive") and constant not in ("now", "today"):
-            return literal(pa.scalar(int(time.asm8.view(np.int64)), pa.timestamp(time.unit, time.tzinfo and "UTC")))
+        return _time(constant, is_zoned=family == "zoned")
     return None
+
+
+def _time(constant: Any, is_zoned: bool) -> Literal | None:
+    if isinstance(constant, str) and constant in ("now", "today"):
+        return None
+    try:
+        time = pd.Timestamp(constant)
+    except ValueError:
+        return None
+    if time is pd.NaT or (time.tzinfo is not None) != is_zoned:
+        return None
+    return literal(pa.scalar(int(time.asm8.view(np.int64)), pa.timestamp(time.unit, "UTC" if is_zoned else None)))
+
+
+def _mixes_na_and_nan(operands: Sequence[Any]) -> bool:
+    """Tell whether a nullable dtype meets NaN or NaT, which some versions of pandas take for NA and others do not."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    others = [value for value in values if getattr(value.dtype, "na_value", None) is not pd.NA]
+    return len(others) < len(values) and any(value.may_lack for value in others)
 
 
 def _compared(operator: str, left: Any, right: Any) -> Expr | None:
     """Return the comparison, which is NULL where an operand is missing."""
-    values = [operand for operand in (left, right) if isinstance(operand, Value)]
-    if len(families := set(map(_family, values))) != 1 or (family := families.pop()) is None:
+    families = {_family(operand) for operand in (left, right) if isinstance(operand, Value)}
+    family = families.pop() if len(families) == 1 else None
+    if family is None or _mixes_na_and_nan([left, right]):
         return None
-    sides = [o.present if isinstance(o, Value) else _constant(o, family) for o in (left, right)]
-    if sides[0] is None or sides[1] is None:
+    first, second = (o.present if isinstance(o, Value) else _constant(o, family) for o in (left, right))
+    if first is None or second is None:
         return None
     # The engine's NaN is above every number, so it fails these tests as it is, and the scan can prune by them.
-    if operator in ("<", "<=", "=") and len(values) == 1 and isinstance(left, Value):
-        return call(operator, left.typed, sides[1]) if not left.has_nan or _is_numpy(left) else None
-    return call(operator, *filter(None, sides))
+    if operator in ("<", "<=", "=") and not isinstance(right, Value):
+        return call(operator, left.typed, second)
+    return call(operator, first, second)
 
 
 def _is_numpy(value: Value) -> bool:
@@ -103,7 +118,7 @@ def between(operands: Sequence[Any], result: Callable[[], Carrier]) -> Value | N
     value, low, high, inclusive = operands
     above = _compared(">=" if inclusive in ("both", "left") else ">", value, low)
     below = _compared("<=" if inclusive in ("both", "right") else "<", value, high)
-    if above is None or below is None or (value.has_nan and not _is_numpy(value)):
+    if above is None or below is None or _mixes_na_and_nan(operands):
         return None
     return _truth(call("and", above, below), [value, *operands], result())
 
@@ -115,7 +130,8 @@ def is_in(operands: Sequence[Any], result: Callable[[], Carrier]) -> Value | Non
         return None
     if not 0 < len(listed) <= _MOST_LISTED:
         return None
-    if None in (members := [_constant(item, family) for item in sorted(listed, key=repr)]):
+    members = [_constant(item, family) for item in sorted(listed, key=repr)]
+    if None in members:
         return None
     test = call("in", value.typed, *filter(None, members))
     if result().is_like(TRUTHS):

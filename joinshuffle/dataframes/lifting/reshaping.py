@@ -17,7 +17,7 @@ from joinshuffle.dataframes.lifting.elementwise import aligned, spread
 from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.procedures import checked_presence
 from joinshuffle.dataframes.lifting.rows import Lifted, Rows, shareable
-from joinshuffle.dataframes.lifting.values import Refused, Value
+from joinshuffle.dataframes.lifting.values import TRUTHS, Refused, Value
 from joinshuffle.expressions import call, literal
 from joinshuffle.expressions.values.literals import TypedLiteral, null
 from joinshuffle.plan.expressions import Column, Expr, SortKey, conjuncts
@@ -98,7 +98,7 @@ def _assigned(lifter: Lifter, frame: Lifted, given: Step) -> Value:
         aligned([frame, lifted])
         return lifted.columns[0]
     scalar = spread(lifter, given)
-    if scalar.carrier.numpy_kind not in ("b", "i", "u", "f"):
+    if scalar.carrier.numpy_kind not in ("i", "u", "f") and (scalar.may_lack or not scalar.carrier.is_like(TRUTHS)):
         raise Refused("pandas infers the dtype from the scalar's value")
     return scalar
 
@@ -171,8 +171,10 @@ def concat(lifter: Lifter, step: Step) -> Lifted:
         if step.ndim == 2 and not each.meta.columns.equals(step.meta.columns):
             frame = replace(frame, columns=tuple(column_of(each, frame, label) for label in step.meta.columns))
         frames.append(frame.with_values([lifter.settled(value) for value in frame.values]))
-    if not all(_are_alike(frame.index, frames[0].index) for frame in frames):
-        unknown = lifter.unknown(step, "its inputs have different kinds of index")
+    # Dask heeds `ignore_index` only for some inputs.
+    may_renumber = (step["_kwargs"] or {}).get("ignore_index") and frames[0].index
+    if may_renumber or not all(_are_alike(frame.index, frames[0].index) for frame in frames):
+        unknown = lifter.unknown(step, "its index, which only Dask can make, is used")
         frames = [replace(frame, index=(unknown,)) for frame in frames]
     if not all(_are_alike(frame.columns, frames[0].columns) for frame in frames):
         raise Refused("its inputs have different dtypes")
