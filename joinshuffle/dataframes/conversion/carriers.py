@@ -164,6 +164,8 @@ class Carrier:
             return pd.Series(typed.to_pandas(integer_object_nulls=True).to_numpy(object, na_value=None), dtype=object)
         if isinstance(dtype, pd.PeriodDtype):
             return pd.Series(pd.arrays.PeriodArray(typed.fill_null(pd.NaT.value).to_numpy().copy(), dtype=dtype))
+        if isinstance(dtype, pd.Float32Dtype | pd.Float64Dtype):  # In pandas 2, they hold NaN apart from NA.
+            return pd.Series(dtype.__from_arrow__(typed))
         if self.type == NULL:
             return pd.Series([], dtype=nullable(dtype) if len(typed) else dtype).reindex(range(len(typed)))
         if typed.null_count and nullable(dtype) != dtype:
