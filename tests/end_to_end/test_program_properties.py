@@ -1,25 +1,39 @@
 """Random programs give the same rows and dtypes with joinshuffle as with plain Dask, or else as with pandas."""
 
-import contextlib
 import os
-from collections import Counter
 
-import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from support.program_cases import merge, random_program
+from support.program_cases import merge, random_program, written_program
+from support.program_oracle import check, check_accelerated, left_to_dask, outcome
 
 import joinshuffle as js
-from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.columns.pandas_io import nullable
-from joinshuffle.dataframes.lifting.cutting import cut
-from joinshuffle.dataframes.lifting.facts import Facts
+from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.step_table import RULES
 
 # A longer search: JOINSHUFFLE_SEEDS=2000 pytest tests/end_to_end/test_program_properties.py
-USUAL_SEEDS = 56
-SEEDS = int(os.environ.get("JOINSHUFFLE_SEEDS", USUAL_SEEDS))
+SEEDS = int(os.environ.get("JOINSHUFFLE_SEEDS", "36"))
+
+# Between them, these use every kind of step that can be lifted, which a few random programs could not be sure to.
+EVERY_KIND = [
+    "f.assign(p=f.x == 1, q=f.x != 1, r=f.x < 1, s=f.x <= 1, t=f.x > 1, u=f.x >= 1, v=f.x.between(0, f.n))",
+    "f.assign(p=f.x.eq(f.n), q=f.x.ne(f.n), r=f.x.lt(f.n), s=f.x.le(f.n), t=f.x.gt(f.n), u=f.x.ge(f.n))",
+    "f.assign(p=(f.n + 1 - f.k) * 2 / f.x, q=f.n // 2 % 3, r=f.n ** 2, s=f.x.add(f.n), t=-(+f.x).abs())",
+    "f.assign(p=(f.x.isna() | f.w.notnull()) & ~f.n.isin([1]) ^ (f.k > 1), q=np.floor(f.x), r=f.w.str.upper())",
+    "f.assign(p=f.x.where(f.k > 1).mask(f.k > 3).fillna(2).replace(2, 3).clip(0, 4).round().astype('float32'))",
+    "f.assign(p=to_datetime(f.n, unit='D').dt.day, q=f.x.sum(), r=f.x.mean(), s=f.x.min(), t=f.x.max())",
+    "with_columns(f[['k', 'x']], ['p', 'q']).rename(columns={'p': 'r'}).add_prefix('a').add_suffix('z').copy()",
+    "f.x.dropna().rename('p').rename_axis('at').to_frame(), f.dropna().drop(columns='x'), f.w.unique()",
+    "f.x.count(), f.x.size, f.shape[0], f.groupby('w').x.sum().index, f.n.value_counts()",
+    "tuple(getattr(f.groupby('w').x, name)() for name in ('mean', 'min', 'max', 'count', 'size', 'nunique'))",
+    "concat([f, f[f.x > 0]]).groupby('w').agg({'x': 'sum'}).reset_index(), f[['w']].drop_duplicates()",
+    "f.n.nlargest(2), f.n.nsmallest(2), head(f[['n']].sort_values('n'), 2), f[['n']].sort_values('n')",
+    "head(f, 100), repartition(f[['n']], 1), merge_asof(a, b, left_index=True, right_index=True)",
+    "tuple(merge(each, b, on='k', how='inner') for each in (stored, by_arrow, fused, fused_by_arrow, persisted))",
+]
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -42,85 +56,45 @@ def merge_with_nullables(left, right, how, **options):
     return merge(left, right, how, **options)
 
 
-def plain(value):
-    """Return a value that equals another's if they differ only in the last digits, or in how they are missing."""
-    if pd.isna(value) is True:
-        return None
-    return float(f"{value:.6g}") if isinstance(value, float | np.floating) else value
-
-
-def described(result, program):
-    """Return what the program promises of a result: its form, its rows, and the dtype of each column."""
-    if isinstance(result, np.ndarray | pd.api.extensions.ExtensionArray):  # pandas gives these for `unique`.
-        result = pd.Series(result, dtype=result.dtype)
-    if not isinstance(result, pd.DataFrame | pd.Series | pd.Index):
-        kind = "missing" if pd.isna(result) else pd.Series([result]).dtype
-        return {"form": "scalar", "rows": plain(result), "dtype": str(kind)}
-    is_frame = isinstance(result, pd.DataFrame)
-    columns = [result.iloc[:, at] for at in range(result.shape[1])] if is_frame else [result]
-    if program.promises_index:
-        columns += [result.index.get_level_values(at) for at in range(result.index.nlevels)]
-    rows = [tuple(map(plain, row)) for row in zip(*columns, strict=True)]
-    return {
-        "form": (type(result).__name__, [column.name for column in columns]),
-        "rows": rows if program.promises_order else Counter(rows),
-        **{f"dtype of {at}, {column.name}": repr(column.dtype) for at, column in enumerate(columns)},
-    }
-
-
-def outcome(program, tables, scheduler=None, **names):
-    results = dask.compute(*program.run(tables, **names), scheduler=scheduler)
-    return {(at, aspect): found for at, r in enumerate(results) for aspect, found in described(r, program).items()}
-
-
-def attempted(*arguments, **options):
-    try:
-        return outcome(*arguments, **options)
-    except Exception:
-        return {}
-
-
-def check(program, compute, **names):
-    """Each aspect must be as in Dask or as in pandas. The two differ where Dask goes by partitions, or is wrong."""
-    by_dask = attempted(program, program.tables, "sync", **names)
-    try:
-        found = compute()
-    except Exception:
-        if by_dask:
-            raise
-        return
-    by_pandas = attempted(program, program.frames, "sync", **names)
-    for aspect, ours in found.items():
-        wanted = [each[aspect] for each in (by_dask, by_pandas) if aspect in each]
-        assert ours in wanted or not (by_dask or by_pandas), f"{aspect} differs:\n{program}"
-
-
-def accelerated(program):
-    with js.accelerate():
-        return outcome(program, program.tables)
-
-
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_program(seed, tmp_path):
     program = random_program(seed, tmp_path)
-    with program.configured():
-        check(program, lambda: accelerated(program))
-        if seed % 3 == 0:
+    check_accelerated(program)
+    if seed % 3 == 0:
+        with program.configured():
             check(program, lambda: outcome(program, program.tables, merge=js.merge), merge=merge_with_nullables)
 
 
-def lifted_kinds(frame):
-    outcomes = cut([Step.of(frame).simplified()], Facts()).lifter.outcomes
-    return {step.kind for step, outcome in outcomes.items() if not isinstance(outcome, str)}
+def test_many_random_programs_are_lifted_whole(tmp_path):
+    programs = [random_program(seed, tmp_path / str(seed)) for seed in range(16)]
+    assert sum(not left_to_dask(program) for program in programs) >= 5
 
 
-def test_the_programs_use_every_kind_of_step_and_many_are_lifted_whole(tmp_path):
-    kinds, whole = set(), 0
-    for seed in range(USUAL_SEEDS):
-        program = random_program(seed, tmp_path / str(seed))
-        with program.configured(), js.accelerate(), contextlib.suppress(KeyError):
-            results = program.run(program.tables)
-            kinds = kinds.union(*map(lifted_kinds, results))
-            whole += not any(js.explain_frame(result).left_to_dask for result in results)
-            print(seed, [(l.step, l.reason) for result in results for l in js.explain_frame(result).left_to_dask][:1])
-    assert (sorted(RULES.keys() - kinds), whole) == ([], 0)
+def tables_of_every_source(folder):
+    first = pd.DataFrame({"k": range(6), "x": [1.0, None, -0.0, 2.5, np.inf, 1.0], "w": list("aabbcd")})
+    second = pd.DataFrame({"k": [0, 1, 1, 2, 4, 9], "n": [3, 1, -4, 0, 5, 2]})
+    tables = {"a": dd.from_pandas(first, 2), "b": dd.from_pandas(second, 2)}
+    tables["a"].to_parquet(folder, write_index=False)
+    tables |= {"stored": dd.read_parquet(folder), "by_arrow": dd.read_parquet(folder, filesystem="arrow")}
+    return tables | {
+        "fused": tables["stored"][["k"]].optimize(fuse=False),
+        "fused_by_arrow": tables["by_arrow"][["k"]].optimize(fuse=False),
+        "persisted": tables["a"].persist(scheduler="sync"),
+    }
+
+
+def test_every_kind_of_step_is_lifted(tmp_path, monkeypatch):
+    kinds, attempt = set(), Lifter.attempt
+
+    def noting(lifter, step):
+        if not isinstance(found := attempt(lifter, step), str):
+            kinds.add(step.kind)
+        return found
+
+    monkeypatch.setattr(Lifter, "attempt", noting)
+    tables = tables_of_every_source(tmp_path)
+    for text in EVERY_KIND:
+        check_accelerated(written_program(tables, text))
+    lowered = js.merge(tables["a"], tables["b"], on="k", validate="one_to_many").optimize(fuse=False)
+    assert len(js.merge(lowered, tables["a"], on="k").compute()) == 5
+    assert RULES.keys() - kinds == set()

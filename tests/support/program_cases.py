@@ -70,7 +70,7 @@ _KEYS = [
 ]
 
 # In a template, `<family>` is the label of a column, `<family 1>` is the same one each time, and `{symbol}` is one of
-# that symbol's templates. For a family, it may also be a column. The frame is `f`.
+# that symbol's templates. For a family, it may also be a column. The frame is `f`, and `NEW` is a new label.
 EXPRESSIONS = {
     "whole": [
         *("({whole} + {whole})", "({whole} - {integer})", "({whole} * {whole})", "({whole} // {whole})"),
@@ -116,7 +116,11 @@ EXPRESSIONS = {
     "time": [
         *("({time} + {span})", "({time} - pd.Timedelta('1D'))", "({time} + pd.DateOffset(months=1))"),
         *("{time}.dt.floor('D')", "{time}.dt.normalize()", "{time}.dt.tz_localize('UTC')", "{time}.where({test})"),
-        *("{time}.dt.tz_convert('Asia/Tokyo')", "{time}.astype('datetime64[s]')", "to_datetime({whole}, unit='s').rename('t')"),
+        *(
+            "{time}.dt.tz_convert('Asia/Tokyo')",
+            "{time}.astype('datetime64[s]')",
+            "to_datetime({whole}, unit='s').rename('t')",
+        ),
     ],
     "span": ["({time} - {time})", "({span} * 2)", "(-{span})", "{span}.abs()", "{span}.fillna(pd.Timedelta(0))"],
     "other": ["{time}.dt.date", "f[<other>].fillna('a')", "f[<other>].where({test})"],
@@ -170,7 +174,7 @@ RESHAPING_STEPS = [
     "f[[<key 1>, <any 2>]].drop_duplicates(subset=[<key 1>], keep='last')[[<key 1>]]",
     "f[[<number 1>, <key 2>]].nlargest({count}, [<number 1>, <key 2>])",
 ]
-# Each last step comes with what its result promises beyond its rows. "kept" is the frame's index, if that has a meaning.
+# Each last step comes with what it promises besides its rows. "kept" is the frame's index, if that has a meaning.
 ENDINGS = [
     *[("f", "kept")] * 6,
     *((text, "kept") for text in ("{any}", "{any}.dropna()", "{any}.rename('x').to_frame()", "f.add_prefix('p')")),
@@ -210,8 +214,7 @@ _MERGES = [
 _JOINS = ["merge(f, g, left_index=True, right_index=True, how=HOW)", "f.join(g, how=HOW, rsuffix='NEW')"]
 _AS_OF = "merge_asof(f, g, left_index=True, right_index=True)"
 _SOURCES = [*["pandas"] * 5, "parquet", "parquet", "arrow parquet", "arrow reader", "opaque", "persisted", "optimized"]
-_FEATURED = [template for templates in EXPRESSIONS.values() for template in templates]
-_FEATURED_EACH = 3
+_ASSIGNMENTS = [f"f.assign(NEW={template})" for templates in EXPRESSIONS.values() for template in templates]
 
 
 def _either(on_pandas, on_dask):
@@ -265,7 +268,9 @@ def _random_column(rng, dtype, values, rows):
     drawn = pd.Series([rng.choice(values) for _ in range(rows)], dtype=object)
     if "time" in str(dtype):
         zone = getattr(pd.api.types.pandas_dtype(dtype), "tz", None)
-        drawn = pd.to_timedelta(drawn) if "delta" in dtype else pd.to_datetime(drawn, format="ISO8601").dt.tz_localize(zone)
+        drawn = (
+            pd.to_timedelta(drawn) if "delta" in dtype else pd.to_datetime(drawn, format="ISO8601").dt.tz_localize(zone)
+        )
     return drawn.astype(dtype)
 
 
@@ -344,7 +349,6 @@ class _Frame:
 class _Writer:
     def __init__(self, rng, program):
         self.rng, self.program = rng, program
-        self.frames = {}
 
     def expanded(self, template, frame, depth=0):
         """Fill in a template. It raises IndexError if the frame has no column of a family that is needed."""
@@ -383,7 +387,7 @@ class _Writer:
                 text = text.replace("HOW", repr(self.rng.choice(["inner", "inner", "left", "right", "outer"])))
                 rows = eval(text, NAMES | {letter: frame.rows for letter, frame in inputs.items()})
                 lazy = eval(text, NAMES | {letter: frame.lazy for letter, frame in inputs.items()})
-            except Exception:
+            except Exception:  # The types do not fit, or the frame has no such column.
                 continue
             if name == "result" or (rows.columns.is_unique and len(rows) < 2000):
                 bound = "; ".join(f"{letter} = {frame.name}" for letter, frame in inputs.items())
@@ -398,7 +402,7 @@ class _Writer:
         for _ in range(steps):
             chance = self.rng.random()
             if chance < 0.3:
-                frame = self.stepped(frame, f"f.assign(NEW={self.rng.choice(_FEATURED)})")
+                frame = self.stepped(frame, self.rng.choice(_ASSIGNMENTS))
             elif chance < 0.85:
                 frame = self.stepped(frame, self.rng.choice(ROW_STEPS))
             else:
@@ -412,11 +416,16 @@ class _Writer:
         return self.written(self.rng.choice(_MERGES), False, f=left, g=right)
 
 
-def random_program(seed, folder):
-    """Return a program. Its files go in the folder.
+def written_program(tables, text, promises=""):
+    """Return a program of one expression over these Dask DataFrames, in which `f` is the merge of `a` and `b`."""
+    frames = {name: table.compute(scheduler="sync") for name, table in tables.items()}
+    lines = ["f = merge(a, b, on='k', how='inner')", f"result = {text}"]
+    sources = dict.fromkeys(tables, "given")
+    return Program(True, tables, sources, frames, lines, "index" in promises, "order" in promises)
 
-    The seed also picks some templates in turn, so that a run of consecutive seeds uses them all.
-    """
+
+def random_program(seed, folder):
+    """Return a program, whose files go in the folder."""
     rng = random.Random(seed)
     program = Program(converts_strings=rng.random() < 0.6)
     writer, key, is_indexed = _Writer(rng, program), rng.choice(_KEYS), rng.random() < 0.25
@@ -425,11 +434,10 @@ def random_program(seed, folder):
         name, source = "abcdefgh"[len(program.tables)], rng.choice(_SOURCES)
         lazy = _random_table(rng, _random_frame(rng, name, key, is_indexed), source, folder / name, is_indexed)
         name = f"table_{name}"
-        program.tables[name], program.sources[name] = lazy, source
-        program.frames[name] = lazy.compute(scheduler="sync").reset_index(drop=not is_indexed)
-        if is_indexed:
-            program.frames[name] = program.frames[name].set_index("i")
-        return writer.wandered(_Frame(name, program.frames[name], lazy, is_indexed), rng.choice([0, 0, 1, 2]))
+        rows = lazy.compute(scheduler="sync")
+        rows = rows if is_indexed else rows.reset_index(drop=True)
+        program.tables[name], program.sources[name], program.frames[name] = lazy, source, rows
+        return writer.wandered(_Frame(name, rows, lazy, is_indexed), rng.choice([0, 0, 1, 2]))
 
     with program.configured():
         frame, merges = table(), rng.choice([1, 1, 1, 2, 2, 3])
@@ -437,10 +445,9 @@ def random_program(seed, folder):
             other = writer.wandered(frame, 1) if number and rng.random() < 0.25 else table()
             frame = writer.merged(*rng.sample([frame, other], 2)) or frame
             frame = writer.wandered(frame, rng.choice([0, 0, 1]))
-        ending, promises = ENDINGS[seed % len(ENDINGS)]
-        for turn in range(_FEATURED_EACH):
-            frame = writer.stepped(frame, f"f.assign(NEW={_FEATURED[(seed * _FEATURED_EACH + turn) % len(_FEATURED)]})")
-        frame = writer.stepped(frame, ROW_STEPS[seed % len(ROW_STEPS)])
+        for template in (*rng.sample(_ASSIGNMENTS, 3), rng.choice(ROW_STEPS)):
+            frame = writer.stepped(frame, template)
+        ending, promises = rng.choice(ENDINGS)
         if not writer.written(ending, False, "result", f=frame):
             promises = "kept"
             writer.written("f", False, "result", f=frame)
