@@ -39,7 +39,7 @@ class Assembly:
     def __call__(self, series: Mapping[Part, pd.Series], rows: int) -> Any:
         meta, columns = self.meta, [series[part] for part in self.columns]
         if not isinstance(meta, pd.DataFrame | pd.Series | pd.Index):
-            return columns[0].iloc[0]
+            return np.nan if (scalar := columns[0].iloc[0]) is None else scalar
         names = (meta if isinstance(meta, pd.Index) else meta.index).names
         index = index_of([series[part] for part in self.index], names, rows)
         if isinstance(meta, pd.Index):
