@@ -77,8 +77,8 @@ def tables_of_every_source(folder):
     tables["a"].to_parquet(folder, write_index=False)
     tables |= {"stored": dd.read_parquet(folder), "by_arrow": dd.read_parquet(folder, filesystem="arrow")}
     return tables | {
-        "fused": tables["stored"][["k"]].optimize(fuse=False),
-        "fused_by_arrow": tables["by_arrow"][["k"]].optimize(fuse=False),
+        "fused": tables["stored"][["k"]].abs().optimize(fuse=False),
+        "fused_by_arrow": tables["by_arrow"][["k"]].abs().optimize(fuse=False),
         "persisted": tables["a"].persist(scheduler="sync"),
     }
 
@@ -95,6 +95,8 @@ def test_every_kind_of_step_is_lifted(tmp_path, monkeypatch):
     tables = tables_of_every_source(tmp_path)
     for text in EVERY_KIND:
         check_accelerated(written_program(tables, text))
+    # Dask's optimizer rewrites these steps, but it does not see the inputs of `js.merge`.
+    unsimplified = tables["a"].drop(columns="w").assign(size=tables["a"].x.size)
     lowered = js.merge(tables["a"], tables["b"], on="k", validate="one_to_many").optimize(fuse=False)
-    assert len(js.merge(lowered, tables["a"], on="k").compute()) == 5
+    assert js.merge(lowered, unsimplified, on="k")["size"].compute().tolist() == [6] * 5
     assert RULES.keys() - kinds == set()

@@ -307,7 +307,7 @@ def _random_table(rng, frame, source, folder, is_indexed):
     if source == "arrow parquet" and rng.random() < 0.3:
         options["dtype_backend"] = rng.choice(["pyarrow", "numpy_nullable"])
     table = dd.read_parquet(str(path), **options)
-    return table[list(table.columns[:4])].optimize(fuse=False) if source == "optimized" else table
+    return table[list(table.columns[:4])].rename(columns=str).optimize(fuse=False) if source == "optimized" else table
 
 
 def _persisted(table):

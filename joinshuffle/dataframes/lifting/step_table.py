@@ -25,7 +25,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("ReadParquetFSSpec", "ReadParquetPyarrowFS", "FusedIO", "FusedParquetIO"), scans.read_parquet),
     **dict.fromkeys(("FromPandas", "FromGraph", "tasks"), scans.partitions_in_memory),
     **dict.fromkeys(_ELEMENTWISE, elementwise),
-    **dict.fromkeys((*_RELABELLING, "_DeepCopy"), reshaping.relabelled),
+    **dict.fromkeys(_RELABELLING, reshaping.relabelled),
     "Projection": reshaping.projection,
     "Drop": reshaping.drop,
     "Index": reshaping.index,
