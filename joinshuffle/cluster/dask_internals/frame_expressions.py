@@ -127,6 +127,10 @@ class _Ours(_Rising):
     def _rewrite(self) -> Any:
         return self.box.content.lower
 
+    def __dask_graph__(self) -> Any:
+        """Older versions of Dask ask for this in `map_partitions`, to tell whether it is a collection."""
+        return self.optimize().__dask_graph__()
+
     def __str__(self) -> str:
         return f"joinshuffle.{self.joinshuffle_kind}({self._name[-7:]})"
 
