@@ -79,6 +79,15 @@ def test_nan_among_arrow_floats_is_not_missing(tmp_path):
     check_accelerated(program(text, first=dd.read_parquet(path)))
 
 
+def test_arrow_floats_have_two_zeros():
+    zeros = "f.real.astype('double[pyarrow]')"
+    check_accelerated(program(f"{zeros}.value_counts(), f.assign(p={zeros}).groupby('p').size()"))
+
+
+def test_map_partitions_may_follow_a_merge():
+    check_accelerated(program("opaque(f).whole.sum()"))
+
+
 def test_nullable_zero_by_zero_is_as_missing_as_in_pandas():
     check_lifted(program("(f.nullable / f.nullable).isna()"))
 

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.columns.batch import Batch
@@ -68,6 +67,8 @@ def checked_key(step: Step, value: Value, use: str) -> Expr:
     """Return the values for the engine to sort, group or compare, with NULL wherever one is missing."""
     if not value.sorts_as_in_pandas:
         raise Refused(f"only pandas can {use} {value.description}")
+    if isinstance(value.dtype, pd.ArrowDtype) and pa.types.is_floating(value.typed.type):
+        return _guarded(step, checked_presence(step, value), _is_negative_zero, "Arrow keeps -0.0 apart from 0.0")
     return checked_presence(step, value)
 
 
@@ -78,17 +79,29 @@ def checked_presence(step: Step, value: Value) -> Expr:
     """
     if value.carrier.numpy_kind or not pa.types.is_floating(value.typed.type):
         return value.present
-    procedure = Procedure(pa.scalar(f"{step.name} without NaN", TEXT), code=_WithoutNan(step.name), label="not_nan")
-    return procedure_call(procedure, [value.typed], value.typed.type)
+    return _guarded(step, value.typed, np.isnan, "a column of nullable floats has NaN")
+
+
+def _is_negative_zero(floats: np.ndarray[Any, Any]) -> Any:
+    return (floats == 0) & np.signbit(floats)
+
+
+def _guarded(step: Step, floats: Expr, is_odd: Function, reason: str) -> Expr:
+    """Return the same floats. If any of them turns out to be odd, the step is left to Dask for that reason."""
+    guard = _Guard(step.name, is_odd, reason)
+    procedure = Procedure(pa.scalar(f"{step.name} {reason}", TEXT), code=guard, label="checked")
+    return procedure_call(procedure, [floats], floats.type)
 
 
 @dataclass(frozen=True)
-class _WithoutNan:
+class _Guard:
     step_name: str
+    is_odd: Function
+    reason: str
 
     def __call__(self, arrays: Sequence[pa.Array]) -> pa.Array:
-        if pc.any(pc.is_nan(arrays[0])).as_py():
-            raise StepRefused(self.step_name, "a column of nullable floats has NaN")
+        if self.is_odd(arrays[0].drop_null().to_numpy()).any():
+            raise StepRefused(self.step_name, self.reason)
         return arrays[0]
 
 

@@ -44,7 +44,7 @@ def column_of(step: Step, lifted: Lifted, label: Any) -> Value:
     if step.ndim == 2 and label in meta.columns and len(found := positions_of(meta.columns, label)) == 1:
         return lifted.columns[found[0]]
     if label is not None and label in meta.index.names and lifted.index:
-        return lifted.index[meta.index.names.index(label)]
+        return lifted.index[list(meta.index.names).index(label)]
     raise Refused(f"{label!r} is not the label of one column")
 
 
