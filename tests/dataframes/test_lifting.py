@@ -80,8 +80,7 @@ def test_nan_among_arrow_floats_is_not_missing(tmp_path):
 
 
 def test_arrow_floats_have_two_zeros():
-    zeros = "f.real.astype('double[pyarrow]')"
-    check_accelerated(program(f"{zeros}.value_counts(), f.assign(p={zeros}).groupby('p').size()"))
+    check_accelerated(program("f.assign(p=f.real.astype('double[pyarrow]')).groupby('p').size()"))
 
 
 def test_map_partitions_may_follow_a_merge():

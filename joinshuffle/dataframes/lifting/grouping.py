@@ -14,7 +14,7 @@ from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.elementwise import aligned
 from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.measures import FUNCTIONS, reduced
-from joinshuffle.dataframes.lifting.procedures import checked_key
+from joinshuffle.dataframes.lifting.procedures import checked_key, usual_example
 from joinshuffle.dataframes.lifting.reshaping import column_of, moved
 from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
 from joinshuffle.dataframes.lifting.values import COUNTS, Refused, Value
@@ -132,6 +132,8 @@ def value_counts(lifter: Lifter, step: Step) -> Lifted:
         raise Refused("it gives shares, or counts categories")
     if step["sort"] is False:
         raise Refused("its counts are not sorted")
+    if usual_example(frame.columns[0].carrier).value_counts().dtype != step.meta.dtype:
+        raise Refused("Dask expects another dtype for its counts than pandas gives")
     size = [("size", _ANY_VALUE)]
     counts = _grouped(lifter, step, frame.rows, frame.columns, ["value"], size, step["dropna"], is_sorted=True)
     count = replace(counts.columns[0], carrier=Carrier.of(step.meta.dtype))  # Nullable values have nullable counts.
