@@ -27,6 +27,8 @@ EVERY_KIND = [
     "f.assign(p=to_datetime(f.n, unit='D').dt.day, q=f.x.sum(), r=f.x.mean(), s=f.x.min(), t=f.x.max())",
     "with_columns(f[['k', 'x']], ['p', 'q']).rename(columns={'p': 'r'}).add_prefix('a').add_suffix('z').copy()",
     "f.x.dropna().rename('p').rename_axis('at').to_frame(), f.dropna().drop(columns='x'), f.w.unique()",
+    "f.loc[f.x > 0, ['k', 'n']], f.query('n > 0 & (x != 1 | w in [\"a\", \"b\"]) and 0 < k + 1 < 5')",
+    "f[['x', 'n']].sum(), f[['k', 'n']].max(), f.count(), f[['x']].mean() / 7, f[['x', 'k']].min().to_frame('m')",
     "f.x.count(), f.x.size, f.shape[0], f.groupby('w').x.sum().index, f.n.value_counts()",
     "tuple(getattr(f.groupby('w').x, name)() for name in ('mean', 'min', 'max', 'count', 'size', 'nunique'))",
     "concat([f, f[f.x > 0]]).groupby('w').agg({'x': 'sum'}).reset_index(), f[['w']].drop_duplicates()",

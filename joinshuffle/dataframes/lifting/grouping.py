@@ -1,4 +1,4 @@
-"""Lift the steps that reduce rows: by groups, to a scalar, or to the distinct ones."""
+"""Lift the steps that reduce rows: by groups, or to the distinct ones."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.elementwise import aligned
 from joinshuffle.dataframes.lifting.lifter import Lifter
-from joinshuffle.dataframes.lifting.measures import FUNCTIONS, reduced
+from joinshuffle.dataframes.lifting.measures import ANY_VALUE, FUNCTIONS, reduced
 from joinshuffle.dataframes.lifting.procedures import checked_key, usual_example
 from joinshuffle.dataframes.lifting.reshaping import column_of, moved
-from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
-from joinshuffle.dataframes.lifting.values import COUNTS, Refused, Value
+from joinshuffle.dataframes.lifting.rows import Lifted, Rows
+from joinshuffle.dataframes.lifting.values import Refused, Value
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.node_base import Node
@@ -26,7 +26,6 @@ from joinshuffle.plan.types import DOUBLE
 from joinshuffle.sql.bind.measures import Computation, aggregated
 
 _Wanted = Sequence[tuple[str, Value]]  # Each column of a result is a function of a value.
-_ANY_VALUE = Value(Column("", DOUBLE), COUNTS)  # This is the argument of a size, which reads none.
 
 
 def group_by(lifter: Lifter, step: Step) -> Lifted:
@@ -65,7 +64,7 @@ def _wanted(step: Step, frame: Lifted) -> _Wanted:
         raise Refused("it was given options")
     if function == "size":
         has_column = given.ndim == 1 or (pd.api.types.is_scalar(step["_slice"]) and step["_slice"] is not None)
-        return [(function, source(step["_slice"]) if has_column else _ANY_VALUE)]
+        return [(function, source(step["_slice"]) if has_column else ANY_VALUE)]
     return [(function, source(label)) for label in labels]
 
 
@@ -134,28 +133,12 @@ def value_counts(lifter: Lifter, step: Step) -> Lifted:
         raise Refused("its counts are not sorted")
     if usual_example(frame.columns[0].carrier).value_counts().dtype != step.meta.dtype:
         raise Refused("Dask expects another dtype for its counts than pandas gives")
-    size = [("size", _ANY_VALUE)]
+    size = [("size", ANY_VALUE)]
     counts = _grouped(lifter, step, frame.rows, frame.columns, ["value"], size, step["dropna"], is_sorted=True)
     count = replace(counts.columns[0], carrier=Carrier.of(step.meta.dtype))  # Nullable values have nullable counts.
     assert isinstance(count.typed, Column)
     order = (SortKey(count.typed, descending=not step["ascending"]), *counts.rows.order)
     return Lifted(replace(counts.rows, order=order), counts.index, (count,))
-
-
-def reduction(lifter: Lifter, step: Step) -> Lifted:
-    """Lift the reduction of a Series to a scalar."""
-    frame = lifter.of(given := step["frame"])
-    function = "size" if step.kind in ("Len", "Size") else step.kind.lower()
-    if frame.rows is ONE_ROW or (step.kind != "Len" and given.ndim != 1) or (function != "size" and not frame.columns):
-        raise Refused("it does not reduce one Series")
-    if "skipna" in step and not step["skipna"]:
-        raise Refused("it was given skipna=False")
-
-    def measure(name: str, argument: Expr | None, kind: pa.DataType, distinct: bool) -> Expr:
-        return lifter.reduction(frame.rows, name, argument, kind)
-
-    value = _ANY_VALUE if function == "size" else frame.columns[0]
-    return Lifted(ONE_ROW, (), (reduced(lifter, step, function, value, measure, is_grouped=False),))
 
 
 def drop_duplicates(lifter: Lifter, step: Step) -> Lifted:

@@ -19,12 +19,13 @@ from joinshuffle.dataframes.lifting.procedures import checked_key, checked_prese
 from joinshuffle.dataframes.lifting.values import COUNTS, FLOATS, Refused, Value
 from joinshuffle.expressions import call, cast, literal, procedure_call
 from joinshuffle.expressions.aggregates.summing import summand
-from joinshuffle.plan.expressions import Expr, Procedure
+from joinshuffle.plan.expressions import Column, Expr, Procedure
 from joinshuffle.plan.types import BIGINT, BOOLEAN, DOUBLE, TEXT
 
 # It is given a measure's function, its argument, its type and whether it is DISTINCT, and returns its column.
 Measuring = Callable[[str, Expr | None, pa.DataType, bool], Expr]
 FUNCTIONS = ("sum", "mean", "min", "max", "count", "size", "nunique")
+ANY_VALUE = Value(Column("", DOUBLE), COUNTS)  # This is the argument of a size, which reads none.
 
 
 def reduced(lifter: Lifter, step: Step, function: str, value: Value, measure: Measuring, is_grouped: bool) -> Value:

@@ -117,8 +117,12 @@ def _constant(constant: Any) -> Value:
 
 
 def filter_rows(lifter: Lifter, step: Step) -> Lifted:
-    frame, mask = lifter.of(step["frame"]), lifter.of(step["predicate"])
-    if step["predicate"].ndim != 1 or not mask.columns:
+    return masked(lifter, step, step["predicate"])
+
+
+def masked(lifter: Lifter, step: Step, given: Step) -> Lifted:
+    frame, mask = lifter.of(step["frame"]), lifter.of(given)
+    if given.ndim != 1 or not mask.columns:
         raise Refused("its condition is not a Series")
     return filtered(lifter, step, aligned([frame, mask]), mask.columns[0].condition)
 

@@ -3,7 +3,7 @@
 A kind is the name of Dask's class. Add one only together with programs that use it in the property test.
 """
 
-from joinshuffle.dataframes.lifting import grouping, merging, nearest, ordering, reshaping, scans
+from joinshuffle.dataframes.lifting import grouping, merging, nearest, ordering, reshaping, scans, selecting, totals
 from joinshuffle.dataframes.lifting.elementwise import elementwise
 from joinshuffle.dataframes.lifting.lifter import Rule
 
@@ -33,10 +33,12 @@ RULES: dict[str, Rule] = {
     "Assign": reshaping.assign,
     "Filter": reshaping.filter_rows,
     **dict.fromkeys(("DropnaFrame", "DropnaSeries"), reshaping.drop_missing),
+    "Loc": selecting.loc,
+    "Query": selecting.query,
     "Concat": reshaping.concat,
     **dict.fromkeys((f"groupby.{kind}" for kind in _BY_GROUPS), grouping.group_by),
     "ValueCounts": grouping.value_counts,
-    **dict.fromkeys(("Sum", "Mean", "Min", "Max", "Count", "Len", "Size"), grouping.reduction),
+    **dict.fromkeys(("Sum", "Mean", "Min", "Max", "Count", "Len", "Size"), totals.reduction),
     **dict.fromkeys(("DropDuplicates", "Unique"), grouping.drop_duplicates),
     "SortValues": ordering.sort_values,
     **dict.fromkeys(("NLargest", "NSmallest", "NFirst"), ordering.top_rows),
