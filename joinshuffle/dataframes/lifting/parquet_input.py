@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import posixpath
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -43,7 +44,7 @@ class ParquetInput:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self._root).partition("?")[0].removesuffix(".parquet") or "read_parquet"
+        return re.split(r"[.?]", posixpath.basename(self._root))[0] or "read_parquet"
 
     @property
     def _root(self) -> str:

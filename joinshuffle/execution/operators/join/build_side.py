@@ -2,21 +2,35 @@
 
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 from joinshuffle.columns.batch import Batch, concat, null_batch
 from joinshuffle.execution.memory.account import Reservation
 from joinshuffle.execution.operators.join.matchers import HashMatcher, LoopMatcher
 from joinshuffle.execution.operators.join.matching import JoinSpec, Matcher
 from joinshuffle.execution.operators.join.range_matcher import RangeMatcher
 from joinshuffle.plan.estimate import needed_bytes
+from joinshuffle.plan.types import is_bytes
+
+_FEW_ROWS = 1024
+_FEW_BYTES = 64 << 10
 
 
 def matcher_of(spec: JoinSpec, batches: list[Batch]) -> Matcher:
     """Returns a matcher of these build rows. It empties `batches`, to free their memory as soon as they are copied."""
     build = concat(batches) if batches else null_batch(spec.build_input, 0)
     batches.clear()
+    if build.rows <= _FEW_ROWS:
+        build = build.beside(Batch({c.id: _coded(build[c]) for c in spec.build_output if is_bytes(c.type)}, build.rows))
     if spec.bounds and build.rows:
         return RangeMatcher(build, spec)
     return HashMatcher(build, spec.keys, spec.build_kept) if spec.keys else LoopMatcher(build.select(spec.build_kept))
+
+
+def _coded(text: pa.Array) -> pa.Array:
+    """Returns short text as a dictionary, so that the rows which it is joined to carry codes and are grouped by them."""
+    is_worthwhile = not pa.types.is_dictionary(text.type) and text.null_count < len(text) and text.nbytes <= _FEW_BYTES
+    return text.dictionary_encode() if is_worthwhile else text
 
 
 class BuildSide:
