@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -38,12 +38,15 @@ class MemoryTable(ClientTable):
     local = True
     bucket_fields: tuple[str, ...] = ()
 
-    def __init__(self, data: pa.Table, partitions: int | None = None) -> None:
+    def __init__(
+        self, data: pa.Table, partitions: int | None = None, statistics: Mapping[str, ColumnStatistics] | None = None
+    ) -> None:
+        """`statistics` has those that are known already. The others are measured when they are first needed."""
         self.schema = checked_schema(data.schema, "the table")
         self.rows: int = data.num_rows
         self._data = data.replace_schema_metadata()
         self._partitions = partitions
-        self._statistics: dict[str, ColumnStatistics] = {}
+        self._statistics = dict(statistics or {})
         self._distinct: dict[str, float | None] = {}
         self._samples: dict[str, pa.Array | None] = {}
 

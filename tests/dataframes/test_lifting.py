@@ -114,3 +114,9 @@ def test_an_input_without_rows_keeps_its_categories(tmp_path):
 def test_an_input_is_computed_whole_where_dask_cannot_narrow_it():
     text = "merge(opaque(a)[['whole', 'k']].nlargest(2, ['whole', 'k']), b, on='k', how='inner').group.sum()"
     check_accelerated(program(text))
+
+
+@pytest.mark.parametrize("kept", ["k < 99", "k < 6"])
+def test_filled_integers_are_floats_only_if_a_row_lacked_them(kept):
+    merged = f"merge(b.query('{kept}'), a[['k', 'whole']], on='k', how='left').whole.fillna(0)"
+    check_lifted(program(f"{merged}.to_frame(), {merged}.astype(int), {merged}.astype('float32'), {merged} // 2"))

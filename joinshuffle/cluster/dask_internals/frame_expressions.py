@@ -22,6 +22,7 @@ from pyarrow.fs import FileInfo
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 
 SMALL_BYTES = 4 << 20  # Data of up to this size may travel inside a task.
+_WORKED_OUT = ("_meta", "divisions", "_divisions_and_locations")
 
 
 class Spec(Protocol):
@@ -211,7 +212,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _stand_in, (value._name, value._meta, value.divisions)
         elif isinstance(value, Expr):
             # Dask's own way leaves out most metas, and they would take longer to work out again than to pickle.
-            known = {name: vars(value)[name] for name in ("_meta", "divisions") if name in vars(value)}
+            known = {name: vars(value)[name] for name in _WORKED_OUT if name in vars(value)}
             return Expr._reconstruct, (type(value), *value.operands, value.deterministic_token, known)
         elif type(value) is DataNode and value.key is not None and sizeof(value.value) > SMALL_BYTES:
             key = f"data-{token_of(value.key)}"

@@ -13,6 +13,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.task_clients import leave_thread_pool
+
 # Dask's configuration is the process's, so threads that change it for a while must take turns.
 _configuration_lock = threading.Lock()
 
@@ -22,6 +24,7 @@ def submit_graph(client: Client, tasks: Mapping[Key, Any], keys: Sequence[Key]) 
 
     Given a plain dict, Dask 2025.5 hashes every argument, and refuses one that pickles differently each time.
     """
+    leave_thread_pool()  # A task that waited for these would keep a thread from them.
     layer = f"joinshuffle-{uuid.uuid4().hex}"
     # Users can do nothing about the size of these graphs, so Dask's warning of it is turned off.
     with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from dask.task_spec import Task
 from distributed import Client, Reschedule, Worker, get_worker, rejoin, secede
+from distributed.threadpoolexecutor import thread_state
 
 _EXTENSION = "joinshuffle_client"
 
@@ -57,8 +58,9 @@ def client_of(worker: Worker) -> Client:
 
 
 def leave_thread_pool() -> None:
-    """Let the worker run another task in this one's place, for as long as this one lasts."""
-    secede()
+    """If this thread is running a task, let its worker run another in its place from now on."""
+    if running_worker() and getattr(thread_state, "proceed", False):
+        secede()
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from dask.typing import Key
 from joinshuffle.cluster.dask_internals.frame_expressions import is_small_pandas
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.columns.batch import BATCH_ROWS, Batch
+from joinshuffle.columns.boundary import empty_table
 from joinshuffle.common.caching import cached_property
 from joinshuffle.dataframes.lifting.facts import Compute, Found, Survey
 from joinshuffle.dataframes.lifting.partition_survey import as_frame, guessed, looked_at, statistics_of, united
@@ -75,9 +76,10 @@ class FrameInput:
         telling = [parts for rows, parts in answers if rows or not any(lengths)]
         seen = {at: [parts[at] for parts in telling if at in parts] for at in columns}
         found = {at: united(at, dtypes[at], seen[at]) for at in columns}
-        if frames is not None:
-            return Survey(_in_memory(frames, self._columns(found)), found, len(lengths))
         statistics = {found[at].field: statistics_of(found[at], seen[at]) for at in columns}
+        statistics |= {ROW_NUMBER: ColumnStatistics(8, sum(lengths)), PARTITION: ColumnStatistics(8, len(lengths))}
+        if frames is not None:
+            return Survey(MemoryTable(_in_arrow(frames, self._columns(found)), 1, statistics), found, len(lengths))
         table = _PartitionTable(self._columns(found), lambda: lengths, keys, statistics)
         return Survey(table, found, len(lengths))
 
@@ -95,7 +97,7 @@ def _schema(columns: _Columns) -> pa.Schema:
     return pa.schema([*fields, (ROW_NUMBER, BIGINT), (PARTITION, BIGINT)])
 
 
-def _in_memory(partitions: Sequence[Any], columns: _Columns) -> MemoryTable:
+def _in_arrow(partitions: Sequence[Any], columns: _Columns) -> pa.Table:
     starts = accumulate(map(len, partitions), initial=0)
     splits = [
         _PandasSplit(frame, columns, at, start)
@@ -103,7 +105,7 @@ def _in_memory(partitions: Sequence[Any], columns: _Columns) -> MemoryTable:
     ]
     schema = _schema(columns)
     tables = [table.cast(schema) for split in splits for table in split.tables(schema.names)]
-    return MemoryTable(pa.concat_tables(tables).combine_chunks() if tables else schema.empty_table(), partitions=1)
+    return pa.concat_tables(tables).combine_chunks() if tables else empty_table(schema)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import datetime as dt
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from joinshuffle.dataframes.conversion.carriers import LARGEST_EXACT_FLOAT, Carrier
-from joinshuffle.dataframes.lifting.values import FLOATS, TRUTHS, Value, is_plain_number
+from joinshuffle.dataframes.lifting.values import COUNTS, FLOATS, TRUTHS, Value, is_plain_number
 from joinshuffle.expressions import call, cast, literal
 from joinshuffle.plan.expressions import FALSE, Expr, Literal
 from joinshuffle.plan.types import BOOLEAN, DATE, DOUBLE, TEXT
@@ -194,6 +195,26 @@ def arithmetic(operator: str) -> Translation:
     return translate
 
 
+def filled_gaps(operands: Sequence[Any], result: Callable[[], Carrier]) -> Value | None:
+    """Translate `fillna` of integers that may have become floats, without having to find out whether they have."""
+    value, filling = operands
+    if not value.gaps or not value.carrier.is_like(COUNTS) or type(filling) is not int:
+        return None
+    if abs(filling) > LARGEST_EXACT_FLOAT:
+        return None
+    gaps = frozenset(replace(gap, name=("filled", gap.name)) for gap in value.gaps)  # No result shows them any more.
+    return Value(
+        call("coalesce", value.typed, literal(filling)), COUNTS, may_lack=False, gaps=gaps, terms=_terms(operands)
+    )
+
+
+def whole_again(operands: Sequence[Any], result: Callable[[], Carrier]) -> Value | None:
+    """Translate the `astype(int)` that usually follows, after which it does not matter."""
+    value, _ = operands
+    is_filled = value.gaps and not value.may_lack and value.carrier.is_like(COUNTS)
+    return replace(value, gaps=frozenset()) if is_filled and result().is_like(COUNTS) else None
+
+
 _COMPARISONS = {"EQ": "=", "NE": "<>", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 TRANSLATIONS: dict[str, Translation] = {
     **{kind: comparison(operator) for kind, operator in _COMPARISONS.items()},
@@ -203,6 +224,8 @@ TRANSLATIONS: dict[str, Translation] = {
     "Invert": inverse,
     "Between": between,
     "Isin": is_in,
+    "Fillna": filled_gaps,
+    "AsType": whole_again,
     "IsNa": absence(True),
     "NotNull": absence(False),
 }

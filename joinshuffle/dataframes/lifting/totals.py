@@ -36,7 +36,7 @@ def reduction(lifter: Lifter, step: Step) -> Lifted:
         return Lifted(ONE_ROW, (), (total(ANY_VALUE),))
     if given.ndim == 1 and frame.columns:
         return Lifted(ONE_ROW, (), (total(frame.columns[0]),))
-    if given.ndim != 2 or step.ndim != 1 or (step.get("numeric_only")):
+    if given.ndim != 2 or step.ndim != 1 or step["numeric_only"]:
         raise Refused("it reduces neither a Series nor each column")
     if function != "count" and not all(value.carrier.numpy_kind in ("i", "f") for value in frame.columns):
         raise Refused("not all of its columns are NumPy numbers")

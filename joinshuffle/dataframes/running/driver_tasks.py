@@ -3,8 +3,8 @@
     recipe -> driver -> readers
     data, driver -> keepers -> readers
 
-The driver leaves the thread pool, and submits tasks as a client would. Data that it reads by key, such as a persisted
-frame, is kept by tasks that wait for the driver.
+The driver submits tasks as a client would, and leaves the thread pool to them. Data that it reads by key, such as a
+persisted frame, is kept by tasks that wait for the driver.
 """
 
 from __future__ import annotations
@@ -28,7 +28,6 @@ from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.cluster.dask_internals.task_clients import (
     UnfusedTask,
     give_up,
-    leave_thread_pool,
     outside_thread_pool,
     running_worker,
 )
@@ -211,14 +210,11 @@ def _drive(recipe: Recipe, keys: Sequence[Any]) -> _Ticket:
     stored, first = keys
     if not running_worker():
         return _driven(recipe)
-    leave_thread_pool()
     return replace(_driven(recipe, first or current_key(), current_key() if first else None), recipe=stored)
 
 
 def _drive_and_read(recipe: Recipe) -> Any:
     """Do the work of the driver and of its only reader, which saves a small query much of its time."""
-    if running_worker():
-        leave_thread_pool()
     return _read_one(_driven(recipe), 0)
 
 

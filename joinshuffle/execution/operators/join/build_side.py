@@ -28,7 +28,7 @@ def matcher_of(spec: JoinSpec, batches: list[Batch]) -> Matcher:
 
 
 def _coded(text: pa.Array) -> pa.Array:
-    """Returns short text as a dictionary, so that the rows which it is joined to carry codes and are grouped by them."""
+    """Returns short text as a dictionary, so that the rows joined to it carry codes and are grouped by them."""
     is_worthwhile = not pa.types.is_dictionary(text.type) and text.null_count < len(text) and text.nbytes <= _FEW_BYTES
     return text.dictionary_encode() if is_worthwhile else text
 
