@@ -171,8 +171,7 @@ def test_a_lazy_frame_never_mixes_two_runs_that_differ(session, tmp_path):
         with pytest.raises(js.Error, match="two runs were not mixed"):
             session.client.gather(futures_of(held))
         assert session.sql(sql).to_dask(4).drop_duplicates().compute().shape == (1, 1)
-    del lazy, held
-    gc.collect()  # the error's traceback holds them
+    session.client.cancel(held)  # The client keeps the error, whose traceback holds the futures.
 
 
 def merged_tables(tables, npartitions):

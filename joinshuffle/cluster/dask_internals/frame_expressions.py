@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -130,7 +129,7 @@ class _Ours(_Rising):
 
     def __dask_graph__(self) -> Any:
         """Older versions of Dask ask for this in `map_partitions`, to tell whether it is a collection."""
-        return self.optimize().__dask_graph__()
+        return self.optimize().__dask_graph__()  # type: ignore[no-untyped-call]
 
     def __str__(self) -> str:
         return f"joinshuffle.{self.joinshuffle_kind}({self._name[-7:]})"
@@ -184,6 +183,10 @@ def _stand_in(name: str, meta: Any, divisions: Sequence[Any]) -> Any:
     return layer_step(name, meta, divisions, {}).expr
 
 
+def _file_info(path: str, kind: Any, mtime_ns: int, size: int) -> FileInfo:
+    return FileInfo(path, kind, mtime_ns=mtime_ns, size=size)
+
+
 def is_small_pandas(step: Step) -> bool:
     return step.kind == "FromPandas" and sizeof(step.pandas_data) <= SMALL_BYTES
 
@@ -219,5 +222,5 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.data[key] = DataNode(key, value.value)
             return Alias, (value.key, TaskRef(key))
         elif type(value) is FileInfo:  # `read_parquet(filesystem="arrow")` keeps these, which pyarrow cannot pickle.
-            return functools.partial(FileInfo, mtime_ns=value.mtime_ns, size=value.size), (value.path, value.type)
+            return _file_info, (value.path, value.type, value.mtime_ns, value.size)
         return super().reducer_override(value)

@@ -19,7 +19,7 @@ from typing import Any, Protocol
 
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
-from distributed import Client, Future
+from distributed import Client
 
 from joinshuffle.cluster.connection import current_client
 from joinshuffle.cluster.dask_internals.frame_expressions import layer_step, pickled_without_data
@@ -184,8 +184,8 @@ def _driver_and_readers(
         f"joinshuffle_driver-{recipe.name}", _drive, TaskRef(stored.key), DataNode(None, [stored.key, None])
     )
     keepers = [
-        Task((f"joinshuffle_keep-{recipe.name}", at), _nothing, _reference(key, value), TaskRef(driver.key))
-        for at, (key, value) in enumerate(data.items())
+        Task((f"joinshuffle_keep-{recipe.name}", at), _nothing, TaskRef(key), TaskRef(driver.key))
+        for at, key in enumerate(data)
     ]
     kept = (
         [Task(f"joinshuffle_kept-{recipe.name}", _nothing, *(TaskRef(task.key) for task in keepers))] if keepers else []
@@ -195,10 +195,6 @@ def _driver_and_readers(
         for at in range(recipe.partitions)
     ]
     return {task.key: task for task in (stored, driver, *keepers, *kept, *readers)}
-
-
-def _reference(key: Key, data: Any) -> Any:
-    return data if isinstance(data, Future) else TaskRef(key)
 
 
 def _nothing(*_: object) -> None:

@@ -155,7 +155,7 @@ FUNCTIONS: dict[str, Function] = {
         (2, 2), internal.bind_single_row, run_lazily=internal.run_single_row, strict=False, can_fail=_always
     ),
     "procedure": Function((2, MANY), internal.bind_procedure, internal.run_procedure, strict=False, costly=True),
-    "nan_to_null": Function((1, 1), lambda name, args: Call(name, tuple(args), args[0].type), internal.run_nan_to_null),
+    "nan_to_null": Function((1, 1), internal.bind_nan_to_null, internal.run_nan_to_null),
     "round_even": Function((1, 1), takes(DOUBLE, gives=DOUBLE), _arrow(pc.round)),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
     "category_position": Function((2, 2), categories.bind, categories.run_position, can_fail=_always),

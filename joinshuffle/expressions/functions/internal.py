@@ -42,6 +42,10 @@ def run_procedure(call: Call, args: Sequence[Value]) -> pa.Array:
     return to_engine(procedure.code(arrays), call.type)
 
 
+def bind_nan_to_null(name: str, args: Sequence[Expr]) -> Expr:
+    return Call(name, tuple(args), args[0].type) if pa.types.is_floating(args[0].type) else args[0]
+
+
 def run_nan_to_null(call: Call, args: Sequence[Value]) -> pa.Array:
     is_nan = pc.is_nan(args[0])
     return only_where(pc.invert(is_nan), args[0]) if is_nan.true_count else args[0]
