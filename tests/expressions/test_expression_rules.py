@@ -315,7 +315,8 @@ def test_any_call_answers_or_is_refused():
     columns += [table.column([None] * 8, kind).expression for kind in (NULL, BLOB, HUGEINT, pa.large_list(BIGINT))]
     constants = [Literal(array[0]) for array in table.arrays.values()] + [literal("1"), literal("day"), ZERO]
     pool, choose = columns + constants, table.generator.choice
-    names = [name for name in FUNCTIONS if not name.startswith("category_")]  # Only the binder has their arguments.
+    # Only the binder and the lifter have the arguments of these.
+    names = [name for name in FUNCTIONS if not name.startswith(("category_", "procedure"))]
     for _ in range(3000):
         name = choose(names)
         least, most = FUNCTIONS[name].arity
