@@ -21,7 +21,7 @@ from joinshuffle.explain.frame_views import FrameExplanation, FrameProfile, Left
 _View = TypeVar("_View")
 _Viewer = Callable[[Step], tuple[Cut, list[_View]]]
 _DASK_MERGES = ("Merge", "MergeAsof", "JoinRecursive")
-_UNREAD = "it comes after no merge, and its rows reach none but through a step that is left to Dask"
+_UNREAD = "it only feeds steps that are left to Dask"
 
 
 def explain_frame(frame: Any) -> FrameExplanation:

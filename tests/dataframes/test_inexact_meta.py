@@ -38,6 +38,8 @@ def objects(*values):
         ([series([1]), series([2, None], "float64")], None, "float64"),
         ([series([1]), series([0.5])], None, "float64"),
         ([series([2**60 + 1]), series([2**60 + 3, None], "Int64")], None, "Int64"),
+        ([series([1], "Int8"), series([2**40, None], "Int64")], None, "Int64"),
+        ([series([1], "Float32"), series([0.1], "Float64")], None, "Float64"),
         ([series([True]), objects(False, None)], None, "object"),
         ([series([1]), series([2**60 + 1])], "float64", "int64"),
         ([series([1], "uint8"), series([2], "uint8")], "float64", "uint8"),

@@ -106,6 +106,9 @@ def _exact_carrier(parts: Sequence[Seen]) -> Carrier | None:
         first, *others = [c.dtype.categories for c in carriers if len(c.dtype.categories)] or [pd.Index([])]
         if all(categories.dtype == first.dtype for categories in others):
             return Carrier.of(pd.CategoricalDtype(first.append(others).unique(), carriers[0].dtype.ordered))
+    dtypes = {carrier.dtype for carrier in carriers}
+    if {dtype.kind for dtype in dtypes} in ({"i"}, {"f"}) and not any(isinstance(d, pd.SparseDtype) for d in dtypes):
+        return Carrier.of(pd.concat([pd.Series([0], dtype=dtype) for dtype in dtypes]).dtype)  # It is the widest.
     # pandas makes floats of the partitions in which an integer is missing.
     integers = [part for part in parts if not part.carrier.is_like(FLOATS)]
     fit = all(part.bounds and max(map(abs, part.bounds)) <= LARGEST_EXACT_FLOAT for part in integers)
