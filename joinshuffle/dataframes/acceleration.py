@@ -92,6 +92,8 @@ def _inexactness(layout: Layout, metas: list[pd.DataFrame], meta: pd.DataFrame) 
         are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in (left, right))
         are_both_shown = all([slot] in sources for slot in pair) and not layout.index
         is_same_kind = left.kind == right.kind and left.kind != "O"
-        if not (are_numbers or Carrier.of(left).is_like(Carrier.of(right)) or (are_both_shown and is_same_kind)):
+        keeps_left = left.kind == "i" and not layout.kind.keeps_unmatched_right and not layout.index
+        is_unconverted = is_same_kind and (are_both_shown or keeps_left)
+        if not (are_numbers or Carrier.of(left).is_like(Carrier.of(right)) or is_unconverted):
             return f"pandas converts keys of {left} and {right} in a way that depends on their values"
     return None

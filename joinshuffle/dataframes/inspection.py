@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from joinshuffle.cluster.dask_internals.default_client import current_on_this_thread
 from joinshuffle.cluster.dask_internals.frame_expressions import spec_of
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.acceleration import spec_for
@@ -12,6 +13,7 @@ from joinshuffle.dataframes.lifting.cutting import Cut, cut
 from joinshuffle.dataframes.lifting.facts import Facts
 from joinshuffle.dataframes.lifting.frame_input import FrameInput
 from joinshuffle.dataframes.lifting.results import positions_read
+from joinshuffle.dataframes.lifting.watching import with_aligned_merges_restored
 from joinshuffle.dataframes.running.resolving import Resolver, survey_inputs
 from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution.driver.engine import shared_engine
@@ -21,6 +23,7 @@ from joinshuffle.explain.frame_views import FrameExplanation, FrameProfile, Left
 _View = TypeVar("_View")
 _Viewer = Callable[[Step], tuple[Cut, list[_View]]]
 _DASK_MERGES = ("Merge", "MergeAsof", "JoinRecursive")
+_DASKS_OWN = "it was made without js.accelerate(), or Dask aligns its partitions with others"
 _UNREAD = "it only feeds steps that are left to Dask"
 
 
@@ -44,7 +47,7 @@ def analyze_frame(frame: Any) -> FrameProfile:
 
     def view(root: Step) -> tuple[Cut, list[Any]]:
         engine = shared_engine()
-        with engine.client.as_current(), Resolver(engine) as resolver:
+        with current_on_this_thread(engine.client), Resolver(engine) as resolver:
             while True:
                 with resolver.noting_refusal():
                     found = resolver.resolved([root])
@@ -60,7 +63,7 @@ def _inspected(frame: Any, view: _Viewer[_View]) -> tuple[list[_View], list[Left
         raise Error(f"Give a Dask DataFrame, Series or scalar, not {type(frame).__name__}.")
     views: list[_View] = []
     left: dict[LeftToDask, None] = {}
-    roots, known = [Step.of(frame).simplified()], dict[Step, str]()
+    roots, known = [with_aligned_merges_restored(Step.of(frame).simplified())], dict[Step, str]()
     for root in roots:
         found, own = view(root)
         views += own
@@ -85,7 +88,7 @@ def _left_to_dask(root: Step, found: Cut, known: dict[Step, str]) -> Iterator[Le
             yield from visit(given)
         if step.kind in _DASK_MERGES:
             reason = spec_for(step) if step.kind != "JoinRecursive" else None
-            yield LeftToDask(step.label, reason if isinstance(reason, str) else "it was made without js.accelerate()")
+            yield LeftToDask(step.label, reason if isinstance(reason, str) else _DASKS_OWN)
         elif step.kind != "_DelayedExpr":
             outcome = known.get(step) or found.above.get(step) or found.lifter.attempt(step)
             yield LeftToDask(step.label, outcome if isinstance(outcome, str) else _UNREAD)

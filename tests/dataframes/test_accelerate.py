@@ -112,7 +112,7 @@ def test_each_step_that_is_left_to_dask_is_named():
     assert found["map_partitions(doubled)"] == found["cum_sum"] == "joinshuffle has no such step"
     assert found["abs"] == "its input is computed by Dask" and "filter" not in found
     assert "keys of category and int64" in reasons(unlike)["merge"]
-    assert reasons(left.merge(right, on="k"))["merge"] == "it was made without js.accelerate()"
+    assert reasons(left.merge(right, on="k"))["merge"].startswith("it was made without js.accelerate()")
     assert "Left to Dask:\n  " in str(js.analyze_frame(merged))
     assert "map_partitions(doubled)" in js.explain_frame(merged)._repr_html_()
 
@@ -216,3 +216,27 @@ def test_settings_come_from_dasks_configuration(client):
         lambda dask_scheduler: str(vars(dask_scheduler.extensions["joinshuffle_history"]))
     )
     assert "mergeJoin" in history
+
+
+def test_rows_that_dask_filters_out_before_a_merge_make_no_floats():
+    right = dd.from_pandas(pd.DataFrame({"k": range(4), "id": 2**60 + 1, "vip": True}), 2)
+    with js.accelerate():
+        merged = dd.from_pandas(pd.DataFrame({"k": range(6)}), 2).merge(right, on="k", how="left")
+    assert merged[merged.k < 4].compute().to_dict("list") == right.compute().to_dict("list")
+    assert merged[merged.k < 5].compute().id.dtype == merged[merged.id > 0].compute().id.dtype == "float64"
+
+
+def test_a_length_is_a_python_integer():
+    with js.accelerate():
+        side = dd.from_pandas(pd.DataFrame({"k": range(6)}), 2)
+        assert type(side.merge(side, on="k").shape[0].compute()) is int
+
+
+@pytest.mark.parametrize("dtypes", [("Int64", "int64"), ("int64", "Int64"), ("int32", "Int64")])
+@pytest.mark.parametrize("how", ["inner", "left"])
+def test_nullable_keys_meet_plain_ones(dtypes, how):
+    left, right = (pd.DataFrame({"k": pd.array([at, 5], dtype), at: 0.5}) for at, dtype in enumerate(dtypes))
+    with js.accelerate():
+        merged = dd.from_pandas(left, 2).merge(dd.from_pandas(right, 2), on="k", how=how)
+    assert not js.explain_frame(merged).left_to_dask
+    pd.testing.assert_frame_equal(merged.compute(), left.merge(right, on="k", how=how))

@@ -1,7 +1,10 @@
 """Set Dask's default client, on which a collection's `compute()` runs."""
 
+import contextlib
+from collections.abc import Iterator
+
 from distributed import Client, get_client
-from distributed.client import _set_global_client
+from distributed.client import _current_client, _set_global_client
 
 
 def make_default(client: Client) -> None:
@@ -10,3 +13,13 @@ def make_default(client: Client) -> None:
         get_client()
     except ValueError:
         _set_global_client(client)
+
+
+@contextlib.contextmanager
+def current_on_this_thread(client: Client) -> Iterator[None]:
+    """`Client.as_current` also changes the process's configuration, which two threads would restore out of turn."""
+    token = _current_client.set(client)
+    try:
+        yield
+    finally:
+        _current_client.reset(token)

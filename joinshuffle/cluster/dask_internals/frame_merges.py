@@ -18,10 +18,13 @@ _dask_merge_asof = _collection.merge_asof
 
 
 def kept_side(merge: Step) -> int | None:
-    """Return the side whose partitions Dask's merge would keep, because the other side has only one."""
-    if merge.kind != "Merge" or not merge.expr._is_single_partition_broadcast:
+    """Return the side whose partitions Dask's merge would keep, because it would broadcast the other side."""
+    if merge.kind != "Merge":
         return None
-    return int(merge["right"].npartitions > 1)
+    if merge.expr._is_single_partition_broadcast:
+        return int(merge["right"].npartitions > 1)
+    are_indexes = merge.expr.merge_indexed_left and merge.expr.merge_indexed_right
+    return int(merge.expr.broadcast_side == "left") if merge.expr.is_broadcast_join and not are_indexes else None
 
 
 @contextlib.contextmanager

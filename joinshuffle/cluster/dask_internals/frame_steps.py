@@ -12,6 +12,7 @@ import pandas as pd
 from dask._collections import new_collection
 from dask._expr import Expr, _ExprSequence
 from dask.base import is_dask_collection
+from dask.dataframe.dask_expr._expr import Blockwise
 from dask.dataframe.dask_expr._repartition import Repartition
 from dask.dataframe.dask_expr._util import _BackendData
 from dask.dataframe.dask_expr.io.io import FromPandas
@@ -92,6 +93,11 @@ class Step:
     @property
     def npartitions(self) -> int:
         return int(self.expr.npartitions)
+
+    @property
+    def keeps_partitions(self) -> bool:
+        """Tell whether each partition is made from the same partition of the inputs."""
+        return isinstance(self.expr, Blockwise)
 
     @property
     def collection(self) -> Any:

@@ -35,11 +35,13 @@ class Assembly:
     index: Sequence[Part]  # There are none if the rows are just numbered.
     columns: Sequence[Part]
     sorts_index: bool = False
+    is_length: bool = False  # Dask gives lengths, and whole numbers that are computed from them, as Python's integers.
 
     def __call__(self, series: Mapping[Part, pd.Series], rows: int) -> Any:
         meta, columns = self.meta, [series[part] for part in self.columns]
         if not isinstance(meta, pd.DataFrame | pd.Series | pd.Index):
-            return np.nan if (scalar := columns[0].iloc[0]) is None else scalar
+            scalar = columns[0].iloc[0]
+            return np.nan if scalar is None else int(scalar) if self.is_length else scalar
         names = (meta if isinstance(meta, pd.Index) else meta.index).names
         index = index_of([series[part] for part in self.index], names, rows)
         if isinstance(meta, pd.Index):

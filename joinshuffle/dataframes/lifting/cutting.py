@@ -18,6 +18,7 @@ from joinshuffle.dataframes.lifting.ordering import divisions_of
 from joinshuffle.dataframes.lifting.results import Result, gap_queries, result_of, unknowns_in
 from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
 from joinshuffle.dataframes.lifting.step_table import RULES
+from joinshuffle.dataframes.lifting.watching import watched_steps
 from joinshuffle.plan.nodes import Query
 
 _ALIGNED = "Dask aligns its rows with others of the same merge"
@@ -45,6 +46,7 @@ class _Limits:
 
 def cut(roots: Sequence[Step], facts: Facts) -> Cut:
     """Cut the trees. A step that turns out to need what only Dask can give is added to the facts' refusals."""
+    facts.watched = watched_steps(roots, facts.watched)
     while True:
         lifter, limits = Lifter(RULES, facts), _Limits(frozenset(), frozenset())
         while True:

@@ -69,3 +69,4 @@ class Facts:
     refusals: dict[str, str] = field(default_factory=dict)  # why a step is left to Dask, by its name
     surveys: dict[tuple[type, Step], Survey] = field(default_factory=dict)  # by the input's class and step
     gaps: dict[Hashable, bool] = field(default_factory=dict)  # whether a gap causes missing values, by its name
+    watched: set[Step] = field(default_factory=set)  # the steps whose partitions can change an answer

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from joinshuffle.cluster.dask_internals.frame_expressions import step_of
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.columns.pandas_io import nullable
 from joinshuffle.dataframes.conversion.carriers import Carrier
@@ -22,7 +23,7 @@ from joinshuffle.dataframes.lifting.values import Gap, Value
 from joinshuffle.dataframes.merges.merge_dtypes import common_dtype
 from joinshuffle.dataframes.merges.merge_layout import SIDES
 from joinshuffle.dataframes.merges.merge_spec import MergeSpec
-from joinshuffle.expressions import call, cast
+from joinshuffle.expressions import call, cast, literal
 from joinshuffle.expressions.values.literals import null
 from joinshuffle.plan.expressions import TRUE, Column, Expr, SortKey
 from joinshuffle.plan.node_base import Node
@@ -43,13 +44,20 @@ class Side:
 
 def lifted_sides(lifter: Lifter, spec: MergeSpec) -> list[Lifted]:
     sides: list[Lifted] = []
+    kept = spec.kept_side if _is_watched(lifter, spec) else None
     for number, step in enumerate(spec.inputs):
         side = lifter.attempt(step)
         reads_index = any(pair[number].position < step.meta.index.nlevels for pair in spec.layout.keys)
         if isinstance(side, str) or (reads_index and not side.index) or _is_large(side.rows.node):
             side = computed_by_dask(lifter, step)
+        elif number == kept and not side.rows.place and not side.rows.has_merge and step.npartitions > 1:
+            side = computed_by_dask(lifter, step)  # Only Dask knows where it cuts the files.
         sides.append(side.apart_from([earlier.rows.node for earlier in sides]))
     return sides
+
+
+def _is_watched(lifter: Lifter, spec: MergeSpec) -> bool:
+    return spec.original is not None and step_of(spec) in lifter.facts.watched
 
 
 def _is_large(node: Node) -> bool:
@@ -155,12 +163,23 @@ def _placed(
     """Return the join with each row's partition, if Dask promises which that is."""
     kept, divisions = spec.kept_side, spec.known_divisions
     if kept is not None and (place := sides[kept].rows.place) and place.partitions == spec.inputs[kept].npartitions:
-        return node, place
+        return node, replace(place, gives_way=not divisions)
+    if not divisions and not spec.nearness and len(spec.divisions) > 2 and _is_watched(lifter, spec):
+        return _placed_by_key(lifter, spec, node, sides)
     if not divisions or len(divisions) == 2 or not index:
         return node, None
     number = applied(f"partition {spec.token}", "partition", partial(_partitions, divisions), index[:1], BIGINT)
     node, (column,) = lifter.defined(node, [number], ["partition"])
     return node, Place(column, len(divisions) - 1)
+
+
+def _placed_by_key(lifter: Lifter, spec: MergeSpec, node: Node, sides: Sequence[Side]) -> tuple[Node, Place]:
+    """Keep the rows of each key in one partition, as Dask's shuffle does."""
+    count, emitted = len(spec.divisions) - 1, [side for side in sides if side.mark in node.column_set]
+    keys = [call("coalesce", *(key.typed for key in same)) for same in zip(*(s.keys for s in emitted), strict=True)]
+    number = cast(call("%", call("hashrow", *keys), literal(count)), BIGINT)
+    node, (column,) = lifter.defined(node, [number], ["partition"])
+    return node, Place(column, count, gives_way=True)
 
 
 def _partitions(divisions: Sequence[Any], index: pd.Series) -> pa.Array:

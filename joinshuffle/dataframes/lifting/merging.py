@@ -70,9 +70,10 @@ def merge(lifter: Lifter, step: Step) -> Lifted:
     absences = [
         call("is_null", side.mark) if emitted else TRUE for side, emitted in zip(sides, is_emitted, strict=True)
     ]
+    early = [frozenset() if kind is JoinKind.FULL else side.node.column_set for side in sides]
     gaps = [
-        Gap((step.name, 0), lambda: replace(join, kind=JoinKind.RIGHT_ANTI)),
-        Gap((step.name, 1), lambda: replace(join, kind=JoinKind.LEFT_ANTI)),
+        Gap((step.name, 0), lambda: replace(join, kind=JoinKind.RIGHT_ANTI), early[1]),
+        Gap((step.name, 1), lambda: replace(join, kind=JoinKind.LEFT_ANTI), early[0]),
     ]
 
     def value_of(slots: Sequence[Slot]) -> Value | None:

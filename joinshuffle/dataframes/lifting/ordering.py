@@ -91,9 +91,9 @@ def repartition(lifter: Lifter, step: Step) -> Lifted:
     return replace(frame, rows=lifter.once(("repartition", rows, count), lambda: rows.derived(rows.node, **changes)))
 
 
-def divisions_of(lifter: Lifter, step: Step) -> tuple[Any, ...]:
+def divisions_of(lifter: Lifter, step: Step, lifted: Lifted | None = None) -> tuple[Any, ...]:
     """Return the divisions of a lifted step. Asked for those of a sort or a repartitioning, Dask would set to work."""
-    rows = lifter.of(step).rows
+    rows = (lifted or lifter.of(step)).rows
     if rows is ONE_ROW:
         return None, None
     if rows.counted_like:

@@ -17,7 +17,7 @@ from joinshuffle.dataframes.lifting.elementwise import aligned, spread
 from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.procedures import checked_presence
 from joinshuffle.dataframes.lifting.rows import Lifted, Rows, shareable
-from joinshuffle.dataframes.lifting.values import TRUTHS, Refused, Value
+from joinshuffle.dataframes.lifting.values import TRUTHS, Gap, Refused, Value
 from joinshuffle.expressions import call, literal
 from joinshuffle.expressions.values.literals import TypedLiteral, null
 from joinshuffle.plan.expressions import Column, Expr, SortKey, conjuncts
@@ -124,7 +124,16 @@ def masked(lifter: Lifter, step: Step, given: Step) -> Lifted:
     frame, mask = lifter.of(step["frame"]), lifter.of(given)
     if given.ndim != 1 or not mask.columns:
         raise Refused("its condition is not a Series")
-    return filtered(lifter, step, aligned([frame, mask]), mask.columns[0].condition)
+    condition = mask.columns[0].condition
+    kept = filtered(lifter, step, aligned([frame, mask]), condition)
+
+    def narrowed(gap: Gap) -> Gap:
+        if not (rows := gap.missing_rows) or not condition.columns <= gap.early_columns:
+            return gap
+        return replace(gap, name=(gap.name, given.name), missing_rows=lambda: Filter(rows(), conjuncts(condition)))
+
+    columns = (replace(v, gaps=frozenset(map(narrowed, v.gaps))) if v.gaps else v for v in kept.columns)
+    return replace(kept, columns=tuple(columns))
 
 
 def drop_missing(lifter: Lifter, step: Step) -> Lifted:

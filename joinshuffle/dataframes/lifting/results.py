@@ -68,7 +68,13 @@ def result_of(lifter: Lifter, steps: Sequence[Step], lifted: Sequence[Lifted]) -
         for given, value in zip(values, made, strict=True)
     }
     assemblies = [
-        Assembly(step.meta, [parts[v] for v in each.index], [parts[v] for v in each.columns], rows.sorts_index)
+        Assembly(
+            step.meta,
+            [parts[value] for value in each.index],
+            [parts[value] for value in each.columns],
+            rows.sorts_index,
+            _is_length(step) and each.columns[0].dtype.kind == "i",
+        )
         for step, each in zip(steps, lifted, strict=True)
     ]
     # With no values, there is only the number of rows to tell.
@@ -77,9 +83,15 @@ def result_of(lifter: Lifter, steps: Sequence[Step], lifted: Sequence[Lifted]) -
     steady = [v.typed for v in made if not v.pickled and is_comparable(v.typed.type) and v.dtype.kind != "f"]
     keys = [key.column for key in order if not pa.types.is_floating(key.column.type)]
     witnesses = [*keys[:MOST_WITNESSES], *steady[:MOST_WITNESSES]] if partitions > 1 else []
-    tallying = Tallying(order, place, tuple(column for column in witnesses if isinstance(column, Column)))
+    columns = tuple(column for column in witnesses if isinstance(column, Column))
+    tallying = Tallying(order, place, columns, place_gives_way=bool(rows.place and rows.place.gives_way))
     query = _pruned(node, [*outputs.values(), *(key.column for key in order)])
     return Result(steps, divisions, query, tallying, list(outputs.items()), assemblies)
+
+
+def _is_length(step: Step) -> bool:
+    """Tell whether the step is a length, or a scalar that is computed from lengths alone."""
+    return step.kind in ("Len", "Size") or (step.ndim == 0 and all(map(_is_length, step.inputs)))
 
 
 def _as_shown(lifter: Lifter, value: Value, rows: Rows) -> Value:

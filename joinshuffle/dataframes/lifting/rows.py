@@ -21,6 +21,7 @@ class Place:
 
     column: Column
     partitions: int
+    gives_way: bool = False  # No divisions rest on it, so it is dropped if a partition would not fit a worker.
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ A kind is the name of Dask's class. Add one only together with programs that use
 from joinshuffle.dataframes.lifting import grouping, merging, nearest, ordering, reshaping, scans, selecting, totals
 from joinshuffle.dataframes.lifting.elementwise import elementwise
 from joinshuffle.dataframes.lifting.lifter import Rule
+from joinshuffle.dataframes.lifting.watching import unless_watched
 
 _COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 _ELEMENTWISE = (
@@ -35,13 +36,13 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("DropnaFrame", "DropnaSeries"), reshaping.drop_missing),
     "Loc": selecting.loc,
     "Query": selecting.query,
-    "Concat": reshaping.concat,
-    **dict.fromkeys((f"groupby.{kind}" for kind in _BY_GROUPS), grouping.group_by),
-    "ValueCounts": grouping.value_counts,
+    "Concat": unless_watched(reshaping.concat),
+    **dict.fromkeys((f"groupby.{kind}" for kind in _BY_GROUPS), unless_watched(grouping.group_by)),
+    "ValueCounts": unless_watched(grouping.value_counts),
     **dict.fromkeys(("Sum", "Mean", "Min", "Max", "Count", "Len", "Size"), totals.reduction),
-    **dict.fromkeys(("DropDuplicates", "Unique"), grouping.drop_duplicates),
-    "SortValues": ordering.sort_values,
+    **dict.fromkeys(("DropDuplicates", "Unique"), unless_watched(grouping.drop_duplicates)),
+    "SortValues": unless_watched(ordering.sort_values),
     **dict.fromkeys(("NLargest", "NSmallest", "NFirst"), ordering.top_rows),
     "Head": ordering.head,
-    "Repartition": ordering.repartition,
+    "Repartition": unless_watched(ordering.repartition),
 }

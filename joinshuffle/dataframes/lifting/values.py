@@ -32,6 +32,8 @@ class Gap:
 
     name: Hashable
     missing_rows: Callable[[], Node] | None = field(compare=False)  # It is None if there are known to be some.
+    # Dask moves a filter on just these columns below the merge, so the rows that it drops cause no gap.
+    early_columns: frozenset[Expr] = field(default=frozenset(), compare=False)
 
 
 @dataclass(frozen=True, eq=False)

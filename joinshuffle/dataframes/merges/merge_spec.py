@@ -82,7 +82,7 @@ class MergeSpec:
 
     @property
     def kept_side(self) -> int | None:
-        """Return the side whose partitions the result must have, as it does in Dask's merge with one partition."""
+        """Return the side whose partitions the result must have, as in Dask's merge with a small side."""
         if self.original is None or (self.npartitions and not self.known_divisions):
             return None
         return kept_side(self.original)

@@ -22,6 +22,7 @@ from dask.typing import Key
 from distributed import Client
 
 from joinshuffle.cluster.connection import current_client
+from joinshuffle.cluster.dask_internals.default_client import current_on_this_thread
 from joinshuffle.cluster.dask_internals.frame_expressions import layer_step, pickled_without_data
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
@@ -223,7 +224,7 @@ def _driven(recipe: Recipe, key: Key | None = None, rerun: Key | None = None) ->
 
     driver = Driver(shared_engine(), recipe, key, rerun, checkpoint)
     try:
-        with deep_recursion(), driver.engine.client.as_current():
+        with deep_recursion(), current_on_this_thread(driver.engine.client):
             return _Ticket(recipe.job().run(driver), key, recipe, driver.lease)
     except Cancelled:
         give_up()

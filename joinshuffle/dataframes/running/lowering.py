@@ -19,6 +19,7 @@ from joinshuffle.dataframes.conversion.assembly import assembled
 from joinshuffle.dataframes.lifting.cutting import Cut, cut
 from joinshuffle.dataframes.lifting.facts import Facts
 from joinshuffle.dataframes.lifting.results import Result
+from joinshuffle.dataframes.lifting.watching import with_aligned_merges_restored
 from joinshuffle.dataframes.running.dealt_partitions import DealtPartitions, dealt_for
 from joinshuffle.dataframes.running.driver_tasks import Driver, Partitions, lazy_steps, settings_for
 from joinshuffle.dataframes.running.resolving import Resolver
@@ -29,29 +30,33 @@ from joinshuffle.settings import from_dask_config
 def lowered(root: Step) -> Step:
     """Return a tree that Dask can compute. Nothing runs, and no data is read."""
     with deep_recursion():
+        root = with_aligned_merges_restored(root)
         return _with_tasks(root, cut([root], Facts()))
 
 
 def _with_tasks(root: Step, found: Cut) -> Step:
     replacements: dict[Step, Step] = {}
     for result in found.results:
-        replacements.update(zip(result.steps, _lazy(result), strict=True))
+        replacements.update(zip(result.steps, _lazy(result, found.lifter.facts), strict=True))
     return root.with_steps(replacements)
 
 
-def _lazy(result: Result) -> list[Step]:
-    name = token_of(list(result.steps), from_dask_config())
+def _lazy(result: Result, facts: Facts) -> list[Step]:
+    watched = [step for step in result.steps if step in facts.watched]
+    name = token_of(list(result.steps), watched, from_dask_config())
     lease = next(spec for step in result.steps for spec in map(spec_of, step.walk()) if spec).lease
     shapes = [(step.meta, known) for step, known in zip(result.steps, result.divisions, strict=True)]
-    return lazy_steps(name, _FrameJob(result.steps), lease, shapes)
+    return lazy_steps(name, _FrameJob(result.steps, watched), lease, shapes)
 
 
 @dataclass(frozen=True)
 class _FrameJob:
     steps: Sequence[Step]
+    watched: Sequence[Step]
 
     def run(self, driver: Driver) -> Partitions:
-        with Resolver(driver.engine, driver.checkpoint, settings_for(driver, {})) as resolver:
+        facts = Facts(watched=set(self.watched))
+        with Resolver(driver.engine, driver.checkpoint, settings_for(driver, {}), facts) as resolver:
             return self._run(driver, resolver)
 
     def _run(self, driver: Driver, resolver: Resolver) -> Partitions:

@@ -121,8 +121,11 @@ def deal(run: Run, partitions: int, tallying: Tallying) -> Dealt:
         output = graph.add_materialized(plan, tallying=tallying)
         senders = run.keep(graph, output, plan)
         tallies = [task.tally for task in senders if task.tally]
+        nbytes, limit = sum(task.sent_bytes for task in senders), run.sizing.cluster.worker_limit
         cuts = _cuts(tallies, partitions, tallying)
-        _check_room(cuts, sum(task.sent_bytes for task in senders), run.sizing.cluster.worker_limit, tallying)
+        if tallying.place_gives_way and _largest_bytes(cuts, nbytes) > partition_room(limit):
+            cuts = _cuts(tallies, partitions, replace(tallying, place=None))
+        _check_room(cuts, nbytes, limit, tallying)
         if not _are_in_order(tallies, tallying):
             run.go_on_from(plan, senders, lambda rows: Sort(rows, tallying.order))
             return None
@@ -177,10 +180,13 @@ def _stored(senders: Sequence[TaskMetrics], run: Run) -> list[_Stored]:
     return shares
 
 
+def _largest_bytes(cuts: Sequence[int], nbytes: int) -> int:
+    return nbytes * max(stop - start for start, stop in pairwise(cuts)) // max(cuts[-1], 1)
+
+
 def _check_room(cuts: Sequence[int], nbytes: int, worker_limit: int, tallying: Tallying) -> None:
     """Refuse a result whose largest partition would kill the worker that reads it."""
-    largest = nbytes * max(stop - start for start, stop in pairwise(cuts)) // max(cuts[-1], 1)
-    if largest <= partition_room(worker_limit):
+    if (largest := _largest_bytes(cuts, nbytes)) <= partition_room(worker_limit):
         return
     size = (
         f"The result has {cuts[-1]:,} rows and {format_bytes(nbytes)}. A partition of {format_bytes(largest)} "
@@ -192,5 +198,6 @@ def _check_room(cuts: Sequence[int], nbytes: int, worker_limit: int, tallying: T
             f"{size}. compute() brings all the rows to one worker: filter or aggregate them first, or write them with "
             f"to_parquet(). For a frame of one partition, pass {enough}."
         )
-    order = " The rows then keep their order, but not their divisions." if tallying.place else ""
+    has_divisions = tallying.place and not tallying.place_gives_way
+    order = " The rows then keep their order, but not their divisions." if has_divisions else ""
     raise Error(f"{size}. Pass {enough}.{order}")

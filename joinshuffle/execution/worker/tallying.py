@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,10 +23,11 @@ class Tallying:
     order: tuple[SortKey, ...] = ()  # The tally says whether the rows are in this order.
     place: Column | None = None  # It counts the rows for each value of this BIGINT.
     witnesses: tuple[Column, ...] = ()  # Its fingerprint sums the hashes of these columns.
+    place_gives_way: bool = False  # If a place has more rows than fit a worker, the rows are dealt evenly.
 
     def renamed(self, new: Mapping[Column, Column]) -> Tallying:
         order, witnesses = tuple(key.renamed(new) for key in self.order), tuple(new[c] for c in self.witnesses)
-        return Tallying(order, self.place and new[self.place], witnesses)
+        return replace(self, order=order, place=self.place and new[self.place], witnesses=witnesses)
 
     def tallied(self, batches: Iterable[Batch], metrics: TaskMetrics) -> Iterator[Batch]:
         tally = metrics.tally = Tally()
