@@ -29,10 +29,10 @@ def sums_by(key):
     return lambda frame: frame.map_partitions(lambda part: part.groupby(key).v.sum())
 
 
-def check(program, is_lifted=True):
+def check(program):
     with js.accelerate():
         frame = program()
-    assert ("Join[" in str(js.explain_frame(frame))) == is_lifted
+    assert "Join[" in str(js.explain_frame(frame))
     with dask.config.set({"scheduler": "sync", "dataframe.shuffle.method": "tasks"}):  # Dask's sort may deadlock.
         expected = program().compute()
     assert frame.compute().sort_index().equals(expected.sort_index())
@@ -79,9 +79,11 @@ def test_a_merge_that_dask_aligns_is_left_to_it():
     def program():
         frame = merged()
         frame["total"] = frame.groupby("k").v.transform("sum", meta=("v", "f8"))
-        return frame.set_index("v")
+        return frame
 
-    check(program, is_lifted=False)
+    with js.accelerate():
+        frame = program()
+    assert frame.optimize().__dask_keys__() == program().optimize().__dask_keys__()
 
 
 def test_a_key_that_would_kill_its_reader_is_split_after_all():
