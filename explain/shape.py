@@ -25,6 +25,7 @@ from joinshuffle.plan.nodes import (
     Union,
     Values,
 )
+from joinshuffle.plan.windows import Window
 
 RESULT_SINK = "PhysicalResultSink"
 _SPECS = {
@@ -125,6 +126,8 @@ def _label(node: Node) -> str:
             return f"PhysicalLimit[{_phase(node.phase)}]"
         case GroupLimit():
             return f"PhysicalPartitionTopN[{_phase(node.phase)}]"
+        case Window():
+            return "PhysicalWindow[SPREAD]" if node.is_spread else "PhysicalWindow"
         case Union():
             return "PhysicalUnion"
         case OneRow():

@@ -22,6 +22,19 @@ def add(ids: Array, values: Array, sums: Array) -> None:
 
 
 @kernel
+def running_sums(values: Array, starts: Array, ends: Array, sums: Array) -> None:
+    """Sums the values from each start to its end. Spans that have the same start must not get shorter."""
+    start, at, total = -1, 0, values[0]
+    for i in range(len(starts)):
+        if starts[i] != start:
+            start, at, total = starts[i], starts[i], values.dtype.type(0)
+        while at < ends[i]:
+            total += values[U(at)]
+            at += 1
+        sums[i] = total
+
+
+@kernel
 def add_with_carry(ids: Array, values: Array, sums: Array, carries: Array) -> bool:
     """Adds each value to its group's 128-bit total, and tells whether anything carried.
 

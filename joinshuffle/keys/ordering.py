@@ -1,13 +1,23 @@
 """Sorts as SQL does: NaN is above every number, -0.0 ties with 0.0, and each key places its own NULLs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import alike, decoded, flags, from_values, offsets_and_bytes, valid_flags
+from joinshuffle.columns.batch import Batch, concat
+from joinshuffle.columns.encodings import (
+    alike,
+    decoded,
+    flags,
+    from_values,
+    narrowed,
+    offsets_and_bytes,
+    valid_flags,
+    values,
+)
 from joinshuffle.kernels import byte_search
 from joinshuffle.kernels.compiler import Array, empty
 from joinshuffle.keys.words import is_word, ordered_words_of
@@ -21,18 +31,79 @@ def _comparable(array: pa.Array) -> pa.Array:
     return array.cast(pa.int8()) if pa.types.is_null(array.type) else decoded(array)
 
 
+class _Digit(NamedTuple):
+    """A digit is part of a sort key, as a whole number of so many bits for each row."""
+
+    numbers: Array
+    bits: int
+
+
 def sort_order(batch: Batch, keys: Sequence[SortKey]) -> pa.Array:
-    """Returns the row numbers in sorted order. Rows that tie come in any order."""
-    if (words := _exact_words(batch, keys)) is not None:
-        return pa.array(np.argsort(words))
-    columns: list[tuple[pa.Array, str]] = []
-    for key in keys:
-        array = _comparable(batch[key.column])
-        if array.null_count and key.nulls_first:
-            columns.append((array.is_valid(), "ascending"))
-        columns.append((array, "descending" if key.descending else "ascending"))
-    table = pa.record_batch({str(position): array for position, (array, _) in enumerate(columns)})
-    return pc.sort_indices(table, [(str(position), order) for position, (_, order) in enumerate(columns)])
+    """Returns the row numbers in sorted order. Rows that tie stay in their order."""
+    return pa.array(_sorted(batch, None, [], list(keys)))
+
+
+def _sorted(batch: Batch, rows: Array | None, digits: list[_Digit], keys: list[SortKey]) -> Array:
+    """Returns the order of some rows, or of all, by the digits and then by the keys. It uses up both lists.
+
+    As many leading bits as fit are packed above each row's position, since NumPy sorts words several times as fast as
+    it finds their order. Only the rows that still tie are sorted by what remains.
+    """
+    count = batch.rows if rows is None else len(rows)
+    position_bits = count.bit_length()
+    packed, room, is_first = np.zeros(count, np.uint64), 64 - position_bits, True
+    while room and (digits or (keys and (is_first or is_word(keys[0].column.type)))):
+        if not digits:
+            array = batch[(key := keys.pop(0)).column]
+            digits, is_first = _digits(array if rows is None else array.take(pa.array(rows)), key), False
+            continue
+        numbers, bits = digits.pop(0)
+        if (spare := bits - room) > 0:
+            digits.insert(0, _Digit(numbers & np.uint64((1 << spare) - 1), spare))
+            numbers, bits = numbers >> np.uint64(spare), room
+        packed <<= np.uint64(bits)
+        packed |= numbers
+        room -= bits
+    packed <<= np.uint64(position_bits)
+    packed |= np.arange(count, dtype=np.uint64)
+    packed.sort()
+    order = (packed & np.uint64((1 << position_bits) - 1)).view(np.int64)
+    if not digits and not keys:
+        return order
+    packed >>= np.uint64(position_bits)
+    differs = np.ones(count + 1, np.bool_)
+    np.not_equal(packed[1:], packed[:-1], out=differs[1:-1])
+    del packed
+    if len(tied := np.flatnonzero(~(differs[:-1] & differs[1:]))):
+        some, runs = order[tied], np.cumsum(differs[tied]).view(np.uint64)
+        digits = [_Digit(runs, int(runs[-1]).bit_length()), *(_Digit(numbers[some], bits) for numbers, bits in digits)]
+        order[tied] = some[_sorted(batch, some if rows is None else rows[some], digits, keys)]
+    return order
+
+
+def _digits(array: pa.Array, key: SortKey) -> list[_Digit]:
+    """Returns a digit that places the NULLs, and one for the values. Either is left out if it tells no rows apart."""
+    if array.null_count == len(array):
+        return []
+    words, valid = _ranks(narrowed(array)), valid_flags(array)
+    present = words if valid is None else words[valid]
+    low, high = present.min(), present.max()
+    numbers = (high - words if key.descending else words - low).view(np.uint64)
+    digits = [_Digit(numbers if valid is None else numbers * valid, (int(high) - int(low)).bit_length())]
+    if valid is not None:
+        digits.insert(0, _Digit((valid == key.nulls_first).astype(np.uint64), 1))
+    return [digit for digit in digits if digit.bits]
+
+
+def _ranks(array: pa.Array) -> Array:
+    """Returns words that order the values of this one array."""
+    if not pa.types.is_dictionary(array.type):
+        if is_word(array.type):
+            return ordered_words_of(array)
+        array = array.dictionary_encode()
+    if len(array.dictionary) > 2 * len(array):
+        array = decoded(array).dictionary_encode()
+    return values(pc.rank(array.dictionary, tiebreaker="dense").take(array.indices), np.int64)
 
 
 def compare(batch: Batch, bound: Batch, keys: Sequence[SortKey]) -> Array:
@@ -54,10 +125,15 @@ def search_bytes(ordered: pa.Array, array: pa.Array, side: str) -> Array:
     return counts
 
 
-def run_starts(batch: Batch, columns: Sequence[Column]) -> Array:
-    """Returns a mask of the rows that differ from the row before. NULL equals NULL."""
+def run_starts(batch: Batch, columns: Sequence[Column], before: Batch | None = None) -> Array:
+    """Returns a mask of the rows that differ from the row before, which for the first is the last of `before`.
+
+    NULL equals NULL.
+    """
     starts = np.zeros(batch.rows, np.bool_)
-    starts[:1] = True
+    if before:
+        pair = concat([before.select(columns).slice(before.rows - 1), batch.select(columns).slice(0, 1)])
+    starts[:1] = not before or run_starts(pair, columns)[1]
     for column in columns:
         array = _comparable(batch[column])
         this, last = array[1:], array[:-1]

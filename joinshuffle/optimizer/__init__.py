@@ -19,6 +19,7 @@ from joinshuffle.optimizer.rules.push_filters import push_filters
 from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
 from joinshuffle.optimizer.rules.top_n import fuse_top_n
+from joinshuffle.optimizer.rules.windows import limit_ranked_rows, settle_window_ties
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Hinted, Join, Query
@@ -27,10 +28,12 @@ __all__ = ["RULES", "optimize", "without_hints"]
 
 RULES = (
     narrow_shared_ctes,
+    settle_window_ties,  # It is early, so that no choice of the optimizer changes which columns are used.
     choose_shared_ctes,  # It is early, since nothing moves through a CTE that stays shared.
     factor_ors,
     simplify_outer_joins,  # It runs before filters move, since more can pass an inner join.
     push_filters,  # It turns WHERE into join conditions.
+    limit_ranked_rows,
     guard_keys,
     imply_keys,
     judge_join_hints,  # It runs once kinds and keys are final, and before an unused hint could hold a rule back.

@@ -338,7 +338,7 @@ class Limit(Unary):
 class GroupLimit(Unary):
     """This node limits the rows of each group, as a correlated LIMIT needs.
 
-    `order` leaves no tie between rows that can be told apart.
+    `order` leaves no tie between rows that can be told apart. A local phase may keep further rows.
     """
 
     groups: tuple[Column, ...]
@@ -346,6 +346,7 @@ class GroupLimit(Unary):
     count: int | None
     offset: int = 0
     phase: Phase = Phase.WHOLE
+    has_ties: bool = False  # A local phase then also keeps the rows that tie with the last, as RANK needs.
 
     @property
     def keys(self) -> tuple[Column, ...]:

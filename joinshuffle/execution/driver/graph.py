@@ -19,15 +19,18 @@ from dask.typing import Key
 
 from joinshuffle.execution.driver.transport import Transport
 from joinshuffle.execution.exchange import p2p
+from joinshuffle.execution.operators.window.neighbours import Summarizing
 from joinshuffle.execution.worker import tasks
 from joinshuffle.execution.worker.fragments import Receive, cut
 from joinshuffle.execution.worker.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
 from joinshuffle.execution.worker.split_joins import expand
+from joinshuffle.execution.worker.spread_windows import SortedRange, SpreadWindow, Summaries
 from joinshuffle.execution.worker.tallying import Tallying
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
-from joinshuffle.plan.distribution import Ranged, Scattered
+from joinshuffle.plan.distribution import Gathered, Ranged, Replicated, Scattered
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Staged, tables_under
+from joinshuffle.plan.windows import Window
 from joinshuffle.sources.table import Table
 
 _MOST_EDGES = 2_000  # Two stages with more dependencies than this get one task in between, to keep the graph small.
@@ -115,9 +118,7 @@ class Graph:
 
     def _add_range_shuffle(self, child: Node, target: Ranged) -> Output:
         """Add stages that sample the rows, choose the bounds of the ranges, and send each row to its range."""
-        if not isinstance(child, Staged):  # The rows are read twice, so they are materialized first.
-            self._staged[child.id] = self.add_materialized(child)
-            child = Staged(child, 0, 0, id=child.id)
+        child = child if isinstance(child, Staged) else self._materialized(child)  # The rows are read twice.
         samples = self.add_stage(child, TakeSample(target))
         bounds = self.add(Task(self.name("bounds"), tasks.choose_bounds, target, *samples))
         return self._add_shuffle(child, Send("", target), bounds)
@@ -170,8 +171,8 @@ class Graph:
                         inputs[wanted.name] = [self._all_blocks(keys, count)] * count
             else:
                 output = self.add_exchange(leaf) if isinstance(leaf, Exchange) else self._staged[leaf.id]
-                readers = 1 if isinstance(leaf, Receive) else self._distributions.of(leaf).partitions
-                inputs[leaf_id] = self._arguments(leaf, output, readers)
+                placed = (leaf.target or Gathered()) if isinstance(leaf, Receive) else self._distributions.of(leaf)
+                inputs[leaf_id] = self._arguments(leaf, output, placed.partitions)
                 reads_shuffle |= output.barrier is not None
         return inputs, reads_shuffle
 
@@ -185,10 +186,25 @@ class Graph:
         return [split if isinstance(split, Task) else DataNode(None, split) for split in inputs.splits]
 
     def _rewritten(self, node: Node) -> Node:
-        """Rewrite the skewed joins of a fragment, which need stages of their own."""
+        """Rewrite a fragment's skewed joins and spread windows, which need stages of their own."""
+        if isinstance(node, Window) and node.is_spread:
+            return self._spread(node)
         if isinstance(node, Join) and node.method and node.method.split:
             return expand(node, self._distributions.of(node).partitions, self._gathered)
         return node if isinstance(node, Exchange) else node.map_children(self._rewritten)
+
+    def _spread(self, window: Window) -> Node:
+        """Add the stages that sort and summarize a window's ranges, and return the node that reads both."""
+        rows = self._materialized(SortedRange((window.child,), window.sort_keys, window.id))
+        summarizing = Summarizing.of(window)
+        summaries = Receive(summarizing.columns, Replicated(self._distributions.of(rows).partitions))
+        self._staged[summaries.id] = Output(self.add_stage(Summaries((rows,), summarizing), Keep(math.inf)))
+        return SpreadWindow.of(window, rows, summaries, summarizing)
+
+    def _materialized(self, root: Node) -> Staged:
+        """Add a stage for `root`, and return a leaf that any number of stages may read."""
+        self._staged[root.id] = self.add_materialized(root)
+        return Staged(root, 0, 0, id=root.id)
 
     def _gathered(self, root: Node) -> Node:
         """Add a stage for `root`, and return a leaf that gives all its rows to the reading stage's first task."""
@@ -236,7 +252,7 @@ class Graph:
     def _label(self, fragment: Node, leaves: Iterable[Node]) -> str:
         """Return the stage's name in Dask's task stream, such as stage2_join_lineitem_orders."""
         kinds = " ".join(type(node).__name__.lower() for node in fragment.walk())
-        work = [kind for kind in ("join", "aggregate", "sort") if kind in kinds] or [
+        work = [kind for kind in ("join", "aggregate", "sort", "window") if kind in kinds] or [
             "scan" if "read" in kinds else "move"
         ]
         tables = list(dict.fromkeys(table for leaf in leaves for table in tables_under(leaf)))

@@ -86,7 +86,9 @@ class Spool:
         self._extents.append(self._file.write(serialize(batch)))
         self.rows, self.nbytes = self.rows + batch.rows, self.nbytes + self._extents[-1][1]
 
+    def read(self, number: int) -> Batch:
+        self._checkpoint()
+        return self._file.read(self._extents[number])
+
     def __iter__(self) -> Iterator[Batch]:
-        for extent in self._extents:
-            self._checkpoint()
-            yield self._file.read(extent)
+        return map(self.read, range(len(self._extents)))

@@ -20,6 +20,9 @@ _LEAST_CHUNK_BYTES = 64 << 10  # below it, a pass more costs less than the small
 
 def sort(batches: Iterable[Batch], keys: Sequence[SortKey], work: Workspace) -> Iterator[Batch]:
     """Yields the rows in order. What does not fit in memory is spilled as sorted runs, which are then merged."""
+    if not keys:
+        yield from batches
+        return
     with work.memory() as memory, work.disk() as spool:
         chunk_bytes = max(work.batch_bytes // 8, _LEAST_CHUNK_BYTES)
         fan_in = min(max(work.budget // (3 * chunk_bytes), 2), _MOST_RUNS)

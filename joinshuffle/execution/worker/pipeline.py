@@ -11,11 +11,12 @@ from joinshuffle.execution.operators.aggregate.hash_aggregate import aggregate, 
 from joinshuffle.execution.operators.aggregate.stream_aggregate import stream_aggregate
 from joinshuffle.execution.operators.group_limit import group_limit
 from joinshuffle.execution.operators.sort import limit, sort, top
+from joinshuffle.execution.operators.window.window import windowed
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Branches, Read, Receive
 from joinshuffle.execution.worker.join_task import JoinTask
 from joinshuffle.execution.worker.scan import scan
-from joinshuffle.execution.worker.split_joins import SplitJoinNode
+from joinshuffle.execution.worker.self_running import SelfRunning
 from joinshuffle.expressions import evaluate_all, mask
 from joinshuffle.plan.expressions import Call, Column, columns_of
 from joinshuffle.plan.node_base import Node, unknown_node
@@ -33,6 +34,7 @@ from joinshuffle.plan.nodes import (
     Values,
 )
 from joinshuffle.plan.types import is_bytes
+from joinshuffle.plan.windows import Window
 
 _TRIAL_ROWS = 256
 
@@ -62,7 +64,7 @@ def _receive(node: Receive, needed: Set[Column], task: TaskContext) -> Iterator[
 
 
 @_run.register
-def _split(node: SplitJoinNode, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+def _self_running(node: SelfRunning, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     return node.run(needed, task, stream)
 
 
@@ -131,6 +133,12 @@ def _aggregate(node: Aggregate, needed: Set[Column], task: TaskContext) -> Itera
 def _sort(node: Sort, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     batches, work = stream(node.child, needed | node.reads, task), task.workspace(node.id)
     return sort(batches, node.keys, work) if node.limit is None else top(batches, node.keys, node.limit, work)
+
+
+@_run.register
+def _window(node: Window, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    batches, work = stream(node.child, needed | node.reads, task), task.workspace(node.id)
+    return windowed(node, sort(batches, node.sort_keys, work), work)
 
 
 @_run.register

@@ -20,7 +20,6 @@ Most often only the probe side has hot rows. One join then does parts 1 and 2, a
 from __future__ import annotations
 
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
@@ -34,11 +33,12 @@ from joinshuffle.execution.operators.join.matching import JoinSpec
 from joinshuffle.execution.operators.join.spilling_join import join as join_streams
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.join_task import Stream
+from joinshuffle.execution.worker.self_running import SelfRunning
 from joinshuffle.expressions import call, literal
 from joinshuffle.plan.distribution import Replicated
 from joinshuffle.plan.expressions import FALSE, TRUE, Column, Expr
 from joinshuffle.plan.join_terms import JoinKind
-from joinshuffle.plan.node_base import Nary, Node, new_node_id
+from joinshuffle.plan.node_base import Node, new_node_id
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Project
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 
@@ -50,19 +50,7 @@ _WITHOUT_UNMATCHED_BUILD = {JoinKind.FULL: JoinKind.LEFT, JoinKind.RIGHT: JoinKi
 
 
 @dataclass(frozen=True, eq=False)
-class SplitJoinNode(Nary, ABC):
-    """This is the base of the nodes that make up a split join. They exist only in fragments, and run themselves."""
-
-    @property
-    def placed_like(self) -> Node:
-        return self.inputs[0]
-
-    @abstractmethod
-    def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]: ...
-
-
-@dataclass(frozen=True, eq=False)
-class SplitJoin(SplitJoinNode):
+class SplitJoin(SelfRunning):
     """This node is the union of the parts.
 
     It has the id of the join that it replaces, and reports their metrics as that join's.
@@ -98,7 +86,7 @@ class SplitJoin(SplitJoinNode):
 
 
 @dataclass(frozen=True, eq=False)
-class WithCopies(SplitJoinNode):
+class WithCopies(SelfRunning):
     """This node is the build side of the join that does parts 1 and 2 at once: its cold rows, and then the copies."""
 
     @cached_property
@@ -111,7 +99,7 @@ class WithCopies(SplitJoinNode):
 
 
 @dataclass(frozen=True, eq=False)
-class MatchedCopies(SplitJoinNode):
+class MatchedCopies(SelfRunning):
     """This node is the stage before part 3. It gives a bit for each copy: whether it matches this task's hot rows."""
 
     spec: JoinSpec
@@ -142,7 +130,7 @@ class MatchedCopies(SplitJoinNode):
 
 
 @dataclass(frozen=True, eq=False)
-class SettledCopies(SplitJoinNode):
+class SettledCopies(SelfRunning):
     """This node is part 3.
 
     The first task combines the bits of all tasks, and emits the copies that the kind of join asks for.

@@ -30,6 +30,8 @@ from joinshuffle.plan.nodes import (
     Values,
 )
 
+_TASKS_WITH_A_GROUP = 4  # This is a guess, until the stage has been measured.
+
 
 class Estimator:
     def __init__(self, least_bytes: Mapping[int, float] | None = None) -> None:
@@ -74,9 +76,10 @@ class Estimator:
                 return _of_aggregate(node, child)
             case Sort(limit=int(count)) | Limit(count=int(count)):
                 return Estimate(min(child.rows, count), child.columns)
-            case GroupLimit(count=int(count)) if node.phase is not Phase.LOCAL:
+            case GroupLimit(count=int(count)):
                 groups = distinct_among([child.columns[column] for column in node.groups], child.rows)
-                return Estimate(min(child.rows, groups * count), child.columns)
+                copies = _TASKS_WITH_A_GROUP if node.phase is Phase.LOCAL else 1
+                return Estimate(min(child.rows, groups * count * copies), child.columns)
             case OneRow():
                 return Estimate(1, child.columns)
         # Any other node is taken to keep its rows, and to add columns of one word with few repeats.

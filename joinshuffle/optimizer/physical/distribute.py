@@ -12,6 +12,7 @@ from joinshuffle.optimizer.physical.join_method import JoinPlanner
 from joinshuffle.optimizer.physical.runtime_filters import place_runtime_filters
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.optimizer.physical.verifier import groups_are_whole, verify
+from joinshuffle.optimizer.physical.window_placement import placed_window
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.node_base import Node, Unary, unknown_node
@@ -29,6 +30,7 @@ from joinshuffle.plan.nodes import (
     Union,
     Values,
 )
+from joinshuffle.plan.windows import Window
 from joinshuffle.strategies.offer import table_bytes
 
 _GATHERED_GROUP_BYTES = 4 << 20  # Groups that take fewer bytes are finished sooner by one task.
@@ -72,6 +74,9 @@ class _Planner:
                 return self._sort(node)
             case Sort() | Limit() if node.phase is not Phase.LOCAL:
                 return self._in_one_task(node)
+            case Window():
+                placed = self._distributions.of(node.child)
+                return placed_window(node, placed, self._sizing, self._estimator, self._by_group)
             case Unary():
                 return self._with_whole_groups(node)
             case Values() | Staged() | Union():

@@ -8,6 +8,7 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node, Unary, unknown_node
 from joinshuffle.plan.nodes import Exchange, Join, Query, Scan, Sort, Staged, Union, Values
+from joinshuffle.plan.windows import Window
 
 
 def verify(query: Query) -> None:
@@ -33,6 +34,11 @@ def groups_are_whole(placed: Distribution, keys: tuple[Column, ...]) -> bool:
     return placed.partitions == 1
 
 
+def ranges_suit(placed: Distribution, window: Window) -> bool:
+    """Tells whether the window can be spread over rows that are placed so."""
+    return window.can_spread and (not window.range_keys or placed == Ranged(placed.partitions, window.range_keys))
+
+
 def _problem(node: Node, distributions: Distributions) -> str | None:
     if not node.reads <= {column for child in node.children for column in child.columns}:
         return "reads a column that its input lacks"
@@ -43,6 +49,8 @@ def _problem(node: Node, distributions: Distributions) -> str | None:
         return "would repeat replicated rows"
     if isinstance(node, Sort) and node.limit is None and placed[0] == Ranged(placed[0].partitions, node.keys):
         return None
+    if isinstance(node, Window) and node.is_spread:
+        return None if ranges_suit(placed[0], node) else "is not given its ranges"
     if isinstance(node, Unary):
         groups = node.traits.groups
         return None if groups is None or groups_are_whole(placed[0], groups) else "lacks rows"

@@ -13,6 +13,7 @@ from dataclasses import replace
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.node_base import Node, Unary, unknown_node
 from joinshuffle.plan.nodes import Filter, Join, Project, Query, Scan, Shared, Union, Values
+from joinshuffle.plan.windows import Window
 
 
 def prune_columns(query: Query) -> Node:
@@ -95,6 +96,8 @@ def _at_least(node: Node, needed: Set[Column]) -> Node:
             child = _exactly(node.child, set(node.outputs))
             in_order = child.columns == node.outputs
             return replace(node, child=child if in_order else Project(child, tuple((c, c) for c in node.outputs)))
+        case Window() if not node.pruned(needed).calls:
+            return _at_least(node.child, needed)
         case Unary():
             pruned = node.pruned(needed)
             return replace(pruned, child=_exactly(pruned.child, needed | pruned.reads))

@@ -32,7 +32,7 @@ from joinshuffle.sql.parse.syntax import expect_only, offset, unsupported, unsup
 from joinshuffle.sql.scope import Relation, Resolver, Scope
 
 _MODIFIERS = ("with_", "order", "limit", "offset")
-_CLAUSES = ("distinct", "expressions", "from_", "joins", "where", "group", "having", *_MODIFIERS)
+_CLAUSES = ("distinct", "expressions", "from_", "joins", "where", "group", "having", "windows", "qualify", *_MODIFIERS)
 
 
 def bind(

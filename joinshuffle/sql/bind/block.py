@@ -1,23 +1,26 @@
 """Bind the clauses of a query block that follow FROM. The plan is, from the bottom up:
 
-Filter (WHERE), Project, Aggregate, Filter (HAVING), Project, Aggregate (DISTINCT), Sort, Limit
+Filter (WHERE), Aggregate, Filter (HAVING), Window, Filter (QUALIFY), Project, Aggregate (DISTINCT), Sort, Limit
 
 The joins for a clause's subqueries go directly below its Filter or Project.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
 from joinshuffle.errors import Error
-from joinshuffle.expressions import cast, render
+from joinshuffle.expressions import call, cast, literal, render
 from joinshuffle.plan.expressions import Expr, Literal, SortKey
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Limit, Query, Sort
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.bind.grouping import Grouping
+from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.bind.window_clauses import Clauses, Over, named_windows
+from joinshuffle.sql.bind.windows import Windowing
 from joinshuffle.sql.decorrelate.correlation import Context, row_columns
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable, reuse, sortable
 from joinshuffle.sql.decorrelate.subqueries import filtered, projected
@@ -25,23 +28,8 @@ from joinshuffle.sql.parse.syntax import expect_only, name_of, unsupported, with
 from joinshuffle.sql.scope import Field, Relation, Scope
 
 
-@dataclass(frozen=True)
-class Ordering:
-    value: Expr
-    descending: bool
-    nulls_first: bool
-
-    @staticmethod
-    def of(value: Expr, key: exp.Expr, clause: str, descending: bool = False) -> "Ordering":
-        """Returns an ordering by `value` in the direction of `key`. `descending` applies if the key names none."""
-        expect_only(key, "this", "desc", "nulls_first")
-        require_comparable(sortable(value), clause)
-        direction = key.args.get("desc")
-        return Ordering(value, descending if direction is None else direction, bool(key.args.get("nulls_first")))
-
-
 def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str], context: Context) -> Query:
-    block = Block(source.scope, context)
+    block = Block(source.scope, context, named=named_windows(node.args.get("windows") or ()))
     for item, written in zip(node.expressions, written_items, strict=False):  # A trailing comma adds an empty text.
         block.add_item(item, written)
     if not block.items:
@@ -49,19 +37,33 @@ def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str],
     where = block.where(node.args.get("where"))
     block.group_by(node.args.get("group"))
     having = block.having(node.args.get("having"))
+    qualify = block.qualify(node.args.get("qualify"))
     order = block.order_by(node.args.get("order"))
+    distinct_on = block.distinct_on(node.args.get("distinct"))
 
     plan = source.plan if where is None else filtered(source.plan, where)
     items, grouping = block.items, block.grouping
-    if grouping or having is not None:
-        if not grouping:
-            grouping.aggregate("count", [])  # HAVING alone makes one group
-        plan = grouping.over(plan)
-        if having is not None:
-            plan = filtered(plan, grouping.lift(having))
-        items = [replace(item, value=grouping.lift(item.value)) for item in items]
-        order = [replace(key, value=grouping.lift(key.value)) for key in order]
-    return _result(node, plan, items, order, distinct=_is_distinct(node))
+    if having is not None and not grouping:
+        grouping.aggregate("count", [])  # HAVING alone makes one group
+    plan = grouping.over(plan) if grouping else plan
+    if having is not None:
+        plan = filtered(plan, block.lift(having))
+    plan = block.windows.over(plan, block.lift)
+    if qualify is not None:
+        plan = filtered(plan, block.lift(qualify))
+    items = [replace(item, value=block.lift(item.value)) for item in items]
+    order = [replace(key, value=block.lift(key.value)) for key in order]
+    if distinct_on:
+        plan = _first_of_each(plan, [block.lift(key) for key in distinct_on], order)
+    return _result(node, plan, items, order, distinct=bool(node.args.get("distinct")) and not distinct_on)
+
+
+def _first_of_each(plan: Node, keys: Sequence[Expr], order: Sequence[Ordering]) -> Node:
+    windows = Windowing(set())
+    number = windows.add(
+        Over(tuple(keys), tuple(key for key in order if key.value not in keys)), "row_number", (), BIGINT
+    )
+    return filtered(windows.over(plan), call("=", number, literal(1)))
 
 
 def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ()) -> Query:
@@ -79,19 +81,29 @@ def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ())
         fields += [Field(name, item.value) for (name, _), item in pairs if name.lower() not in known]
     block = Block(Scope(tuple(fields)), None)
     block.items = items
-    block.scalars = replace(block.scalars, clause="this ORDER BY", grouping=None)
+    block.scalars = replace(block.scalars, clause="this ORDER BY", grouping=None, windows=None)
     return _result(node, query.plan, items, block.order_by(node.args.get("order")), distinct=False)
 
 
 class Block:
     """Binds each clause's expressions over the columns of FROM."""
 
-    def __init__(self, scope: Scope, context: Context | None, group_clause: str = "GROUP BY") -> None:
+    def __init__(
+        self, scope: Scope, context: Context | None, group_clause: str = "GROUP BY", named: Mapping[str, Clauses] = {}
+    ) -> None:
+        """`named` has the windows of the WINDOW clause."""
         self.scope = scope
         self.grouping = Grouping(group_clause)
         self.items: list[Field] = []
         self.aliases: dict[str, Expr] = {}
-        self.scalars = ScalarBinder(scope, "SELECT", context, self.grouping, self.aliases, subqueries={})
+        self.windows = Windowing(self.grouping.windowed, named)
+        self.scalars = ScalarBinder(
+            scope, "SELECT", context, self.grouping, self.aliases, subqueries={}, windows=self.windows
+        )
+
+    def lift(self, value: Expr) -> Expr:
+        """Rewrites a value in terms of the groups, if there are any."""
+        return self.grouping.lift(value) if self.grouping else value
 
     def add_item(self, node: exp.Expr, written: str) -> None:
         node = without_parentheses(node)
@@ -119,7 +131,7 @@ class Block:
         if node is None:
             return None
         expect_only(node, "this")
-        condition = replace(self.scalars, clause="WHERE", grouping=None).condition(node.this)
+        condition = replace(self.scalars, clause="WHERE", grouping=None, windows=None).condition(node.this)
         self.grouping.refuse_aggregates(condition, "WHERE")  # An alias may have brought one in.
         return condition
 
@@ -133,7 +145,7 @@ class Block:
             keys = [item.value for item in self.items if not self.grouping.has_aggregate(item.value)]
             keys = [key for key in keys if row_columns(key)]
         else:
-            scalars = replace(self.scalars, clause="GROUP BY", grouping=None)
+            scalars = replace(self.scalars, clause="GROUP BY", grouping=None, windows=None)
             keys = [self._by_ordinal(key, "GROUP BY") or scalars.bind(key) for key in _group_keys(node.expressions)]
             if not keys:
                 self.grouping.aggregate("count", [])  # GROUP BY () makes one group
@@ -145,7 +157,29 @@ class Block:
         if node is None:
             return None
         expect_only(node, "this")
-        return replace(self.scalars, prefers_aliases=True).condition(node.this)
+        condition = replace(self.scalars, clause="HAVING", prefers_aliases=True, windows=None).condition(node.this)
+        self.windows.refuse(condition, "HAVING")
+        return condition
+
+    def qualify(self, node: exp.Qualify | None) -> Expr | None:
+        if node is None:
+            return None
+        expect_only(node, "this")
+        condition = replace(self.scalars, clause="QUALIFY", prefers_aliases=bool(self.grouping)).condition(node.this)
+        if not self.windows:
+            raise Error("QUALIFY needs a window function, in it or in the select list")
+        return condition
+
+    def distinct_on(self, node: exp.Distinct | None) -> list[Expr]:
+        if node is None:
+            return []
+        expect_only(node, "on")
+        keys = [
+            self.sort_value(key, "DISTINCT ON") for key in _group_keys([node.args["on"]] if node.args.get("on") else [])
+        ]
+        for key in keys:
+            require_comparable(key, "DISTINCT ON")
+        return keys
 
     def order_by(self, node: exp.Order | None) -> list[Ordering]:
         if node is None:
@@ -210,12 +244,6 @@ def _group_keys(nodes: Sequence[exp.Expr]) -> Iterator[exp.Expr]:
             yield from _group_keys(node.expressions)
         else:
             yield node
-
-
-def _is_distinct(node: exp.Select) -> bool:
-    if distinct := node.args.get("distinct"):
-        expect_only(distinct)
-    return bool(distinct)
 
 
 def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[Ordering], *, distinct: bool) -> Query:

@@ -27,5 +27,8 @@ class ClauseBinder(Protocol):
     def bind(self, node: exp.Expr) -> Expr:
         """Binds an operand."""
 
+    def condition(self, node: exp.Expr) -> Expr:
+        """Binds an operand that must be a BOOLEAN."""
+
     def as_outer(self) -> Outer:
         """Returns the clause's names as a subquery sees them."""

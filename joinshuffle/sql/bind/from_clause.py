@@ -7,32 +7,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypeVar
 
 from sqlglot import exp
 
 from joinshuffle.common.spelling import suggestion
 from joinshuffle.errors import Error
-from joinshuffle.expressions import call
-from joinshuffle.plan.expressions import TRUE, Column, Expr, conjunction, conjuncts
+from joinshuffle.plan.expressions import TRUE, Expr
 from joinshuffle.plan.join_terms import JoinKind
-from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Join, Query, Scan
+from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.plan.source import Source
-from joinshuffle.sql.bind.asof import asof_conditions
+from joinshuffle.sql.bind.join_conditions import common_names, joined_on, kind_of, using_keys
 from joinshuffle.sql.bind.scalars import ScalarBinder
-from joinshuffle.sql.category_order import compared
-from joinshuffle.sql.decorrelate.correlation import Context, Outer, inlined, row_columns, subqueries_in
+from joinshuffle.sql.decorrelate.correlation import Context, Outer
 from joinshuffle.sql.decorrelate.domain import follows_left
 from joinshuffle.sql.decorrelate.flattening import flatten
 from joinshuffle.sql.decorrelate.single_rows import lateral
-from joinshuffle.sql.decorrelate.subqueries import answered, filtered
 from joinshuffle.sql.hints.hint_binding import HintBinder
 from joinshuffle.sql.limits import TableCount
 from joinshuffle.sql.parse.hint_lifting import Hints
 from joinshuffle.sql.parse.syntax import expect_only, name_of, offset, unsupported, unsupported_node
-from joinshuffle.sql.scope import Field, Relation, Resolver, Scope, View
+from joinshuffle.sql.scope import Relation, Resolver, Scope, View
 
 Value = TypeVar("Value", bound=Expr)
 
@@ -117,7 +112,7 @@ class FromBinder:
 
     def _join(self, node: exp.Join, left: Relation) -> Relation:
         expect_only(node, "this", "method", "side", "kind", "on", "using")
-        kind = _kind(node)
+        kind = kind_of(node)
         binder, outer = self._to_the_right_of(left)
         right = binder._item(node.this)
         arguments = outer.arguments(right.plan)
@@ -133,7 +128,7 @@ class FromBinder:
 
     def _condition(self, node: exp.Join, kind: JoinKind, left: Scope, right: Scope) -> tuple[Expr, Scope]:
         if node.method == "NATURAL":
-            return using_keys(kind, _common_names(left, right), left, right)
+            return using_keys(kind, common_names(left, right), left, right)
         if using := node.args.get("using"):
             return using_keys(kind, [name_of(name) for name in using], left, right)
         scope, on = left + right, node.args.get("on")
@@ -167,30 +162,6 @@ def _query_of(node: exp.Expr) -> exp.Expr:
     return bare
 
 
-def joined_on(join: Join, condition: Expr) -> Node:
-    """Returns the join with `condition` added, and with the subqueries of that condition turned into joins.
-
-    Subqueries filter an inner join afterwards. For any other join they are computed on one side beforehand.
-    """
-    if join.kind == JoinKind.INNER:
-        plain = tuple(part for part in conjuncts(condition) if not subqueries_in([part]))
-        others = [part for part in conjuncts(condition) if subqueries_in([part])]
-        return filtered(replace(join, conditions=join.conditions + plain), conjunction(others))
-    sides = list(join.children)
-    answers: dict[Column, Expr] = {}
-    for written in subqueries_in([condition]):
-        subquery = written.map_inputs(partial(inlined, replacements=answers))
-        side = next((side for side in (1, 0) if row_columns(subquery) <= set(sides[side].columns)), None)
-        if side is None:
-            raise unsupported("a subquery that reads both sides, in the condition of any join but an inner one,")
-        sides[side], answer = answered(sides[side], [subquery])
-        answers |= answer
-    conditions = join.conditions + conjuncts(inlined(condition, answers))
-    if not join.kind.is_pairwise:
-        conditions = asof_conditions(conditions, *sides)
-    return replace(join.with_children(sides), conditions=conditions)
-
-
 def table_alias(node: exp.TableAlias | None) -> tuple[str | None, list[str]]:
     """Returns the name and the column names of `AS name (a, b)`."""
     if node is None:
@@ -210,52 +181,3 @@ def renamed(table: str | None, names: Sequence[str], columns: Sequence[tuple[str
 
 def _named(alias: str | None, names: Sequence[str], columns: Sequence[tuple[str, Expr]]) -> Scope:
     return Scope.of_table(alias, renamed(alias, names, columns))
-
-
-def _kind(node: exp.Join) -> JoinKind:
-    if node.method == "ASOF":
-        if node.side not in ("", "LEFT") or node.kind in ("SEMI", "ANTI"):
-            raise unsupported(" ".join(filter(None, ("ASOF", node.side, node.kind, "JOIN"))))
-        return JoinKind.ASOF_LEFT if node.side else JoinKind.ASOF
-    if node.kind in ("SEMI", "ANTI"):
-        return JoinKind[f"{node.side or 'LEFT'}_{node.kind}"]
-    return JoinKind[node.side or "INNER"]
-
-
-def _common_names(left: Scope, right: Scope) -> list[str]:
-    names = [field.name for field in left.fields if right.matches(field.name)]
-    if not names:
-        raise Error(
-            "the sides of a NATURAL JOIN have no column name in common; write CROSS JOIN for every pair of rows"
-        )
-    return names
-
-
-def using_keys(
-    kind: JoinKind, names: Sequence[str], left: Scope, right: Scope, label: str = "USING ({})"
-) -> tuple[Expr, Scope]:
-    """Returns the condition of USING, and a scope where each pair of keys is one column in place of the left one.
-
-    An error names a key by `label`.
-    """
-    pairs = {_using_field(left, name, "left", label): _using_field(right, name, "right", label) for name in names}
-    operators = ["="] * len(pairs)
-    if kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
-        operators[-1] = ">="
-    tests = [compared(operator, a.value, b.value) for operator, (a, b) in zip(operators, pairs.items(), strict=True)]
-    fields = [_merged(kind, field, pairs[field]) if field in pairs else field for field in left.fields]
-    fields += [field for field in right.fields if field not in pairs.values()]
-    return conjunction(tests), Scope(tuple(fields), left.qualified + right.qualified)
-
-
-def _using_field(scope: Scope, name: str, side: str, label: str) -> Field:
-    try:
-        return scope.find(name)
-    except Error as error:
-        raise Error(f"{label.format(name)}, on the {side} side of the join: {error}") from None
-
-
-def _merged(kind: JoinKind, left: Field, right: Field) -> Field:
-    if kind == JoinKind.FULL:
-        return Field(left.name, call("coalesce", left.value, right.value))
-    return right if kind == JoinKind.RIGHT else left

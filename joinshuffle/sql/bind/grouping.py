@@ -36,6 +36,7 @@ class Grouping:
         self._bins: dict[Expr, Expr] = {}
         self._inputs = Projection()
         self._measures: dict[Computation, Column] = {}
+        self.windowed: set[Column] = set()  # These are computed after the grouping, by window functions.
 
     def __bool__(self) -> bool:
         return bool(self.keys or self._measures)
@@ -51,12 +52,14 @@ class Grouping:
         self.keys[value] = self._inputs.add(value, name)
 
     def has_aggregate(self, value: Expr) -> bool:
-        return not value.columns.isdisjoint(self._measures.values())
+        return not value.columns.isdisjoint([*self._measures.values(), *self.windowed])
 
     def refuse_aggregates(self, value: Expr, where: str) -> None:
         for column in self._measures.values():
             if column in value.columns:
                 raise Error(f"the aggregate {column.name} is not allowed in {where}")
+        for column in value.columns & self.windowed:
+            raise Error(f"the window function {column.name} is not allowed in {where}")
 
     def aggregate(
         self, name: str, arguments: Sequence[Expr], *, distinct: bool = False, where: Expr | None = None
@@ -93,7 +96,7 @@ class Grouping:
     def lift(self, value: Expr) -> Expr:
         """Rewrites `value` in terms of the Aggregate's columns, and refuses a column that is not grouped."""
         lifted = reuse(value, {**self.keys, **self._bins})
-        if ungrouped := row_columns(lifted).difference(self.keys.values(), self._measures.values()):
+        if ungrouped := row_columns(lifted).difference(self.keys.values(), self._measures.values(), self.windowed):
             column = min(ungrouped, key=lambda column: column.id)
             raise Error(f'column "{render(column)}" must be in {self._clause} or inside an aggregate')
         return lifted

@@ -19,8 +19,9 @@ from joinshuffle.plan.hints import Hint
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.nodes import Filter, Join, Limit, Query, Sort, Values
 from joinshuffle.plan.types import BOOLEAN
-from joinshuffle.sql.bind.block import Block, Ordering, sorted_by
-from joinshuffle.sql.bind.from_clause import joined_on, using_keys
+from joinshuffle.sql.bind.block import Block, sorted_by
+from joinshuffle.sql.bind.join_conditions import joined_on, using_keys
+from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.row_order import to_sort_again, without_sort
 from joinshuffle.sql.bind.scalars import ScalarBinder
 from joinshuffle.sql.category_order import inherited
@@ -153,7 +154,8 @@ def selected(rows: Rows, keys: Sequence[str], items: Sequence[tuple[str | None, 
     plan, values = rows.plan, [item.value for item in block.items]
     if block.grouping:
         plan, values = block.grouping.over(without_sort(plan)), [block.grouping.lift(value) for value in values]
-    plan, order = to_sort_again(plan) if subqueries_in(values) else (plan, ())
+    plan, order = to_sort_again(plan) if subqueries_in(values) or block.windows else (plan, ())
+    plan = block.windows.over(plan, block.lift)
     projection = Projection(key.column for key in order)
     columns = [projection.add(value, item.name) for item, value in zip(block.items, values, strict=True)]
     plan = subqueries.projected(plan, projection)

@@ -11,12 +11,15 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, fold, interval, literal, number, to_hugeint, user_call
-from joinshuffle.plan.expressions import Column, Expr, Literal, columns_of
+from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql.bind import comparisons, keyword_calls
-from joinshuffle.sql.bind.grouping import AGGREGATES, Grouping
+from joinshuffle.sql.bind.aggregate_calls import bind_aggregate, is_aggregate
+from joinshuffle.sql.bind.grouping import Grouping
+from joinshuffle.sql.bind.window_calls import WINDOW_ONLY, bind_window
+from joinshuffle.sql.bind.windows import Windowing
 from joinshuffle.sql.category_order import category_at, compared, order_of, positions
-from joinshuffle.sql.decorrelate.correlation import Context, Outer, Parameter, Subquery, row_columns
+from joinshuffle.sql.decorrelate.correlation import Context, Outer, Subquery
 from joinshuffle.sql.limits import check_expression, check_expression_depth
 from joinshuffle.sql.parse.syntax import expect_only, name_of, unsupported, unsupported_node, without_parentheses
 from joinshuffle.sql.parse.type_names import arrow_type
@@ -47,6 +50,7 @@ class ScalarBinder:
     aliases: Mapping[str, Expr] = field(default_factory=dict)  # of the select list, in lower case
     prefers_aliases: bool = False  # If this is true, an alias beats an ungrouped column of the same name.
     subqueries: dict[Hashable, Subquery] | None = None  # The block keeps its subqueries here, to recognise a repeat.
+    windows: Windowing | None = None  # This is None where window functions are not allowed.
 
     def bind(self, node: exp.Expr) -> Expr:
         binder = _BINDERS.get(type(node))
@@ -200,8 +204,10 @@ def _cast(binder: ScalarBinder, node: exp.Cast) -> Expr:
 def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
     expect_only(node, "this", "expressions")
     name = node.name.lower()
-    if name in AGGREGATES:
-        return _aggregate(binder, name, node.expressions)
+    if is_aggregate(node):
+        return _aggregate(binder, node)
+    if name in WINDOW_ONLY:
+        raise Error(f"{name.upper()} is a window function, and needs OVER")
     if any(isinstance(argument, exp.Distinct | exp.Order) for argument in node.expressions):
         raise unsupported(f"{name.upper()} as an aggregate")
     arguments = [binder.bind(argument) for argument in node.expressions]
@@ -221,36 +227,14 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
     raise Error("INTERVAL takes an amount and a unit, such as INTERVAL 3 DAY")
 
 
-def _filtered_aggregate(binder: ScalarBinder, node: exp.Filter) -> Expr:
-    expect_only(node, "this", "expression")
-    function, where = node.this, node.expression
-    if not isinstance(function, exp.Anonymous) or not isinstance(where, exp.Where):
-        raise Error("FILTER follows an aggregate, as in COUNT(*) FILTER (WHERE a > 0)")
-    if function.name.lower() not in AGGREGATES:
-        raise unsupported(f"{function.name.upper()} as an aggregate")
-    expect_only(function, "this", "expressions")
-    expect_only(where, "this")
-    return _aggregate(binder, function.name.lower(), function.expressions, where.this)
+def _aggregate(binder: ScalarBinder, node: exp.Expr) -> Expr:
+    return bind_aggregate(replace(binder, prefers_aliases=False), node, binder.grouping)
 
 
-def _aggregate(binder: ScalarBinder, name: str, nodes: list[exp.Expr], where: exp.Expr | None = None) -> Expr:
-    distinct = len(nodes) == 1 and isinstance(nodes[0], exp.Distinct)
-    if distinct:
-        expect_only(nodes[0], "expressions")
-        nodes = nodes[0].expressions
-    elif name == "count" and len(nodes) == 1 and isinstance(nodes[0], exp.Star):
-        expect_only(nodes[0])
-        nodes = []
-    inner = replace(binder, prefers_aliases=False)
-    arguments = [inner.bind(node) for node in nodes]
-    condition = None if where is None else inner.condition(where)
-    read = columns_of([*arguments, *([condition] if condition else [])])
-    if any(isinstance(column, Parameter) for column in read) and not any(map(row_columns, read)):
-        # SQL makes it an aggregate of the outer query.
-        raise unsupported(f"{name.upper()} in a subquery, over columns of the outer query only,")
-    if binder.grouping is None:
-        raise Error(f"the aggregate {name.upper()} is not allowed in {binder.clause}")
-    return binder.grouping.aggregate(name, arguments, distinct=distinct, where=condition)
+def _window(binder: ScalarBinder, node: exp.Window) -> Expr:
+    if binder.windows is None:
+        raise Error(f"a window function is not allowed in {binder.clause}")
+    return bind_window(node, replace(binder, clause="another window function", windows=None), binder.windows)
 
 
 def _star(_: ScalarBinder, node: exp.Star) -> Expr:
@@ -283,6 +267,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
     exp.Cast: _cast,
     exp.TryCast: _cast,
     exp.Anonymous: _function,
-    exp.Filter: _filtered_aggregate,
+    exp.Filter: _aggregate,
+    exp.Window: _window,
     exp.Star: _star,
 }

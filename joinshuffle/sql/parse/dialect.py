@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.sql.parse.grammar import ENDS_OPERAND, ENDS_SELECT_LIST, NAMES, SEPARATORS, TRIM_SIDE
+from joinshuffle.sql.parse.grammar import ENDS_OPERAND, ENDS_SELECT_LIST, NAMES, PHRASE, SEPARATORS, TRIM_SIDE
 from joinshuffle.sql.parse.lexer import closing, place, unexpected, word
 from joinshuffle.sql.parse.type_names import TYPE_TOKENS
 
@@ -27,31 +27,21 @@ CALL_MARK = "()"  # This ends a name that a parenthesis follows. No unquoted nam
 
 
 _UNSUPPORTED = {
-    ") OVER": "a window function (OVER)",
-    ") WITHIN GROUP": "WITHIN GROUP",
     "ARRAY [": "a list",
-    "AT TIME ZONE": "AT TIME ZONE",
-    "BY NAME SELECT": "a set operation BY NAME",
     "COLUMNS (": "COLUMNS",
-    "CUBE (": "CUBE",
     "FOR UPDATE": "FOR UPDATE",
-    "GROUPING SETS": "GROUPING SETS",
-    "IGNORE NULLS": "IGNORE NULLS",
     "POSITIONAL JOIN": "POSITIONAL JOIN",
-    "RESPECT NULLS": "RESPECT NULLS",
-    "ROLLUP (": "ROLLUP",
     "SIMILAR TO": "SIMILAR TO",
     "USING SAMPLE": "USING SAMPLE",
     "WITH ORDINALITY": "WITH ORDINALITY",
-    "WITH RECURSIVE": "WITH RECURSIVE",
     "WITH ROLLUP": "ROLLUP",
     "[": "a list or a subscript ([...])",
     "{": "a struct ({...})",
     "?": "a parameter (?)",
     "$": "a parameter ($)",
     ":": "a prefix alias or a parameter (:)",
-    **{name: name for name in ("COLLATE", "GLOB", "INTO", "OVERLAPS", "PIVOT", "QUALIFY")},
-    **{name: name for name in ("TABLESAMPLE", "UNPIVOT", "WINDOW")},
+    **{name: name for name in ("COLLATE", "GLOB", "INTO", "OVERLAPS", "PIVOT")},
+    **{name: name for name in ("TABLESAMPLE", "UNPIVOT")},
     **{symbol: f"the operator {symbol}" for symbol in ("&", "|", "~", "!", "@", "<<", ">>", "->", "->>", "<->")},
     **{symbol: f"a named argument ({symbol})" for symbol in (":=", "=>")},
 }
@@ -66,6 +56,8 @@ _KEYWORDS_BEFORE_PARENTHESIS = {"EXISTS": TokenType.EXISTS, "VALUES": TokenType.
 _TRIM_SIDES = ("BOTH", "LEADING", "TRAILING")
 _AFTER_AN_ITEM = {None, TokenType.COMMA, *ENDS_SELECT_LIST}
 _KEYWORDS_TO_SQLGLOT = ("IF", "MAP", "CONNECT_BY_ROOT")  # sqlglot would take these for the start of a call.
+_FRAME_UNITS = ("ROWS", "RANGE", "GROUPS")
+_ENDS_SET_OPERATOR = ("UNION", "INTERSECT", "EXCEPT", "ALL", "DISTINCT")
 _ROWS = ("ROW", "ROWS")
 _UNIT_NAMES = "millennium century decade year quarter month week day hour minute second millisecond microsecond"
 _INTERVAL_UNITS = {(unit + plural).upper(): unit for unit in _UNIT_NAMES.split() for plural in ("", "s")} | {
@@ -86,6 +78,7 @@ class _Respeller:
         self.index = 0
         self.output: list[Token] = []
         self.callers: list[str] = []  # This holds the word before each open parenthesis.
+        self.last_closed = ""
 
     def run(self) -> list[Token]:
         while self.index < len(self.tokens):
@@ -129,6 +122,8 @@ class _Respeller:
             self._emit(TokenType.FOR)
             return 1
         self._refuse_unsupported()
+        if length := self._keywords() or (caller == "OVER" and self._window_keywords()):
+            return length
         if current in ("GROUP", "ORDER"):
             if self._word(1) != "BY":
                 raise unexpected(self.text, self._token(1), f"BY after {current}")
@@ -144,11 +139,52 @@ class _Respeller:
         if self._word(1) == "(" and (token.token_type == TokenType.IDENTIFIER or current in ("LEFT", "RIGHT")):
             return self._call()
         if current == "(":
-            self.callers.append(previous)
+            self.callers.append("OVER" if previous == "AS" and self._is_in_window_clause() else previous)
         elif current == ")" and self.callers:
-            self.callers.pop()
+            self.last_closed = self.callers.pop()
         self.output.append(token)
         return 1
+
+    def _keywords(self) -> int:
+        """Rewrites unreserved words that are keywords where they stand, and returns how many there were."""
+        previous, two, three = self._word(-1), self._phrase(2), self._phrase(3)
+        if previous in (")", "NULLS") and self._word() == "OVER" and self._kind(1) in (*NAMES, TokenType.L_PAREN):
+            self._emit(TokenType.OVER)
+        elif (previous, self._word()) == ("WITH", "RECURSIVE") and self._kind(1) in NAMES:
+            self._emit(TokenType.RECURSIVE)
+        elif three == "GROUPING SETS (":
+            self._emit(TokenType.VAR, two + CALL_MARK)
+            return 2
+        elif (previous, three) == (")", "WITHIN GROUP (") or (two == "BY NAME" and previous in _ENDS_SET_OPERATOR):
+            return self._phrase_of(2)
+        elif three == "AT TIME ZONE":
+            return self._phrase_of(3)
+        else:
+            return 0
+        return 1
+
+    def _phrase_of(self, length: int) -> int:
+        for ahead in range(length):
+            self._emit(PHRASE, self._word(ahead))
+        return length
+
+    def _window_keywords(self) -> int:
+        current, ends_clause = self._word(), self._follows_operand() or self._word(-1) in ("(", "ASC", "DESC")
+        if self._phrase(2) == "PARTITION BY":
+            self._emit(TokenType.PARTITION_BY, "PARTITION BY")
+            return 2
+        if current == "EXCLUDE" and self._follows_operand():
+            raise self._unsupported("EXCLUDE in a window frame")
+        if current in _FRAME_UNITS and ends_clause:
+            self._emit(TokenType.ROWS)  # sqlglot keeps the word.
+            return 1
+        return 0
+
+    def _is_in_window_clause(self) -> bool:
+        """Tells whether the current parenthesis follows WINDOW name AS, or a further name in that clause."""
+        if self._word(-3) == "," and self._word(-4) == ")":
+            return self.last_closed == "OVER"
+        return self._word(-3) == "WINDOW"
 
     def _quantifier(self) -> int:
         """Rewrites ALL or SOME as a call if its query starts with a parenthesis or VALUES.
@@ -165,8 +201,7 @@ class _Respeller:
 
     def _refuse_unsupported(self) -> None:
         current = self._word()
-        is_column = current in ("IGNORE", "RESPECT") and not self._follows_operand()  # as in ORDER BY ignore NULLS LAST
-        if current in _UNSUPPORTED_STARTS and not is_column:
+        if current in _UNSUPPORTED_STARTS:
             for length in range(1, _LONGEST_PHRASE):
                 if construct := _UNSUPPORTED.get(self._phrase(length)):
                     raise self._unsupported(construct)

@@ -30,9 +30,11 @@ _CLAUSE_RANKS = {
     TokenType.WHERE: 3,
     TokenType.GROUP_BY: 4,
     TokenType.HAVING: 5,
-    TokenType.ORDER_BY: 6,
-    TokenType.LIMIT: 7,
-    TokenType.OFFSET: 7,
+    TokenType.WINDOW: 6,
+    TokenType.QUALIFY: 7,
+    TokenType.ORDER_BY: 8,
+    TokenType.LIMIT: 9,
+    TokenType.OFFSET: 9,
 }
 ENDS_SELECT_LIST = _SET_OPERATIONS | _CLAUSE_RANKS.keys() | {TokenType.R_PAREN}
 
@@ -43,9 +45,11 @@ _STARTS_OPERAND = NAMES | _VALUES | _kinds("L_PAREN PLUS DASH NOT CASE EXISTS")
 ENDS_OPERAND = NAMES | _VALUES | _kinds("R_PAREN END ISNULL NOTNULL") | frozenset(TYPE_TOKENS.values())
 _STARTS_TABLE = NAMES | _kinds("L_PAREN STRING VALUES")
 _STARTS_QUERY = _kinds("SELECT WITH VALUES FROM L_PAREN")
+_STARTS_WINDOW = _kinds("PARTITION_BY ORDER_BY ROWS")
 _STAR = _kinds("STAR")
 _DIRECTIONS = _kinds("ASC DESC")
 TRIM_SIDE = TokenType.OPTION  # This marks BOTH, LEADING and TRAILING, which sqlglot knows by their text.
+PHRASE = TokenType.NEXT  # This marks the words of AT TIME ZONE and the like, which sqlglot also knows by their text.
 _OPENS_TRIM = (TRIM_SIDE, TokenType.FROM)
 
 # These calls have keywords among their arguments. Each is listed with the sequences of separators that it allows.
@@ -59,15 +63,15 @@ SEPARATORS: dict[str, list[tuple[str, ...]]] = {
 # This table gives the tokens that may follow each token that cannot end a statement.
 _FOLLOWERS = {
     **dict.fromkeys(_OPERATORS | _kinds("LIKE ILIKE"), _STARTS_OPERAND | _kinds("ANY ALL")),
-    **dict.fromkeys(_kinds("WHERE HAVING ON WHEN THEN ELSE BETWEEN OFFSET FOR"), _STARTS_OPERAND),
+    **dict.fromkeys(_kinds("WHERE HAVING QUALIFY PARTITION_BY ON WHEN THEN ELSE BETWEEN OFFSET FOR"), _STARTS_OPERAND),
     **dict.fromkeys(_kinds("GROUP_BY ORDER_BY LIMIT"), _STARTS_OPERAND | _kinds("ALL")),
-    **dict.fromkeys(_SET_OPERATIONS, _STARTS_QUERY | _kinds("ALL DISTINCT")),
+    **dict.fromkeys(_SET_OPERATIONS, _STARTS_QUERY | _kinds("ALL DISTINCT") | {PHRASE}),
     TokenType.SELECT: _STARTS_OPERAND | _STAR | _kinds("DISTINCT ALL"),
-    TokenType.DISTINCT: _STARTS_OPERAND | _STAR | _kinds("ON FROM SELECT VALUES"),
+    TokenType.DISTINCT: _STARTS_OPERAND | _STAR | _kinds("ON FROM SELECT VALUES") | {PHRASE},
     TokenType.FROM: _STARTS_OPERAND | _STARTS_TABLE,
     TokenType.JOIN: _STARTS_TABLE,
     TokenType.COMMA: _STARTS_OPERAND | _STAR,
-    TokenType.L_PAREN: _STARTS_OPERAND | _STARTS_QUERY | _STAR | _kinds("R_PAREN DISTINCT ALL WHERE"),
+    TokenType.L_PAREN: _STARTS_OPERAND | _STARTS_QUERY | _STAR | _kinds("R_PAREN DISTINCT ALL WHERE") | _STARTS_WINDOW,
     TRIM_SIDE: _STARTS_OPERAND | _kinds("FROM"),
     TokenType.NOT: _STARTS_OPERAND | _kinds("IN LIKE ILIKE BETWEEN DISTINCT"),
     TokenType.IS: _kinds("NOT NULL TRUE FALSE DISTINCT"),
@@ -75,7 +79,8 @@ _FOLLOWERS = {
     TokenType.CASE: _STARTS_OPERAND | _kinds("WHEN"),
     TokenType.ALIAS: NAMES | _kinds("L_PAREN STRING NOT") | frozenset(TYPE_TOKENS.values()),
     TokenType.USING: _kinds("L_PAREN"),
-    TokenType.WITH: NAMES,
+    TokenType.WITH: NAMES | _kinds("RECURSIVE"),
+    TokenType.WINDOW: NAMES,
     TokenType.DOT: NAMES | _STAR,
 }
 
@@ -90,7 +95,7 @@ _SEQUELS = {
     TokenType.WITH: ("AS",),
 }
 _ONLY_AS_SEQUEL = _kinds("WHEN THEN ELSE END ON USING")
-_CLAUSES_WITHOUT_COMMAS = _kinds("WHERE HAVING LIMIT OFFSET")
+_CLAUSES_WITHOUT_COMMAS = _kinds("WHERE HAVING QUALIFY LIMIT OFFSET")
 
 
 def check_grammar(text: str, tokens: Sequence[Token]) -> None:

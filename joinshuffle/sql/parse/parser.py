@@ -19,7 +19,7 @@ from joinshuffle.sql.parse.commands import Alter, ShowSettings, read_command
 from joinshuffle.sql.parse.dialect import CALL_MARK, respell
 from joinshuffle.sql.parse.grammar import ENDS_SELECT_LIST, check_expression_grammar, check_grammar
 from joinshuffle.sql.parse.hint_lifting import Hints, lift_hints
-from joinshuffle.sql.parse.lexer import RESERVED, syntax_error, tokenize, unexpected, word
+from joinshuffle.sql.parse.lexer import RESERVED, closing, syntax_error, tokenize, unexpected, word
 from joinshuffle.sql.parse.parentheses import without_redundant_parentheses
 from joinshuffle.sql.parse.syntax import unsupported
 
@@ -167,6 +167,7 @@ def _check_names(text: str, tree: exp.Expr) -> None:
         quoted = node.args.get("quoted")
         owner = node.parent
         is_item = owner is None or owner is tree or isinstance(owner.parent, exp.Select | exp.Star)
+        is_item |= isinstance(owner, exp.Window)  # Its alias is the name of another window.
         is_stray = node.arg_key == "alias" and not is_item
         if is_stray or (not quoted and node.this.upper() in RESERVED):
             raise syntax_error(text, start, f'unexpected "{node.this.removesuffix(CALL_MARK)}"')
@@ -177,6 +178,8 @@ def _check_names(text: str, tree: exp.Expr) -> None:
 def _select_list(text: str, written: Sequence[Token], tokens: Sequence[Token], select: int) -> list[str]:
     """Returns the text of each item after `tokens[select]`. A result column with no other name takes that text."""
     first = select + (2 if word(tokens, select + 1) in ("DISTINCT", "ALL") else 1)
+    if word(tokens, first) == "ON":
+        first = (closing(tokens, first + 1) or first) + 1
     edges = [tokens[first - 1].start]
     depth = 0
     for index in range(first, len(tokens)):

@@ -14,10 +14,11 @@ _NODES: dict[type[exp.Expr], str] = {
     exp.Order: "ORDER BY in an aggregate",
     exp.Tuple: "a row value such as (a, b), outside a comparison,",
     exp.Dot: "a field of a struct",
+    exp.IgnoreNulls: "IGNORE NULLS outside LAG, LEAD and the first, last and nth values of a window",
+    exp.RespectNulls: "RESPECT NULLS outside LAG, LEAD and the first, last and nth values of a window",
     exp.Anonymous: "a table function",
 }
 _ARGUMENTS: dict[tuple[type[exp.Expr], str], str] = {
-    (exp.Distinct, "on"): "DISTINCT ON",
     (exp.In, "field"): "IN without a list in parentheses",
     (exp.Column, "db"): "a name of more than two parts",
     (exp.Table, "db"): "a table name with a schema",

@@ -1,0 +1,1 @@
+"""This package computes window functions over sorted rows, which it cuts into stretches of whole partitions."""

@@ -1,0 +1,116 @@
+"""Compute a measure over each row's frame, in a time that grows only with the logarithm of the frame's width.
+
+A measure's value is also its partial state, so a frame is merged from a few totals: those of whole blocks, and within a
+block those of aligned runs of 1, 2, 4 and more rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from joinshuffle.columns.batch import Batch, concat
+from joinshuffle.columns.encodings import from_values, narrowed, valid_flags, values
+from joinshuffle.execution.operators.aggregate.groups import Totals, of_no_rows
+from joinshuffle.execution.operators.window.marks import present_values
+from joinshuffle.execution.operators.window.stretches import Stretch
+from joinshuffle.kernels import accumulate
+from joinshuffle.kernels.compiler import Array, empty, frozen
+from joinshuffle.keys.words import words_of
+from joinshuffle.plan.nodes import Measure
+
+Part = tuple[Array, Batch]  # It has the numbers of some frames, and for each a total of some of its rows.
+
+
+def folded(measure: Measure, stretch: Stretch, starts: Array, ends: Array) -> pa.Array:
+    if measure.function == "count":
+        marks = measure.argument and present_values(stretch, measure.argument)
+        return pa.array(marks.before(ends) - marks.before(starts) if marks else ends - starts)
+    is_new = np.ones(len(starts), np.bool_)
+    is_new[1:] = (starts[1:] != starts[:-1]) | (ends[1:] != ends[:-1])
+    if 2 * np.count_nonzero(is_new) < len(starts):  # Peers share a frame.
+        return folded(measure, stretch, starts[is_new], ends[is_new]).take(pa.array(np.cumsum(is_new) - 1))
+    if stretch.blocks == 1:
+        return _within(measure, stretch.block(0), starts, ends)[measure.column]
+    return merged(measure, _across_blocks(measure, stretch, starts, ends), len(starts))[measure.column]
+
+
+def merged(measure: Measure, parts: Iterable[Part], count: int) -> Batch:
+    """Returns a total for each of so many frames."""
+    totals = Totals([measure], merging=True)
+    totals.add(of_no_rows([measure]), np.zeros(1, np.int32), count)  # A frame with no part then has that value too.
+    for frames, states in parts:
+        if len(frames):
+            totals.add(states, frames.astype(np.int32), count)
+    return totals.result()
+
+
+def _totals(measure: Measure, rows: Batch, groups: Array, merging: bool = False) -> Batch:
+    totals = Totals([measure], merging)
+    totals.add(rows, groups.astype(np.int32), int(groups[-1]) + 1)
+    return totals.result()
+
+
+def _across_blocks(measure: Measure, stretch: Stretch, starts: Array, ends: Array) -> Iterator[Part]:
+    def of_each_block() -> Batch:
+        blocks = map(stretch.block, range(stretch.blocks))
+        return concat([_totals(measure, block, np.zeros(block.rows)) for block in blocks])
+
+    # The whole blocks of a frame are those from `first` up to `last`.
+    first, last = np.searchsorted(stretch.starts, starts), np.searchsorted(stretch.starts, ends, "right") - 1
+    if len(frames := np.flatnonzero(first < last)):
+        spans, which = np.unique(first[frames] * (stretch.blocks + 1) + last[frames], return_inverse=True)
+        whole = _from_tree(measure, stretch.summary(measure, of_each_block), *np.divmod(spans, stretch.blocks + 1))
+        yield frames, whole.take(pa.array(which))
+    head_ends = np.minimum(stretch.starts[first], ends)
+    for lows, highs in (starts, head_ends), (np.maximum(stretch.starts[last], head_ends), ends):
+        frames = np.flatnonzero(lows < highs)
+        for number, which in stretch.blocks_at(lows[frames]) if len(frames) else ():
+            some, offset = frames[which], stretch.starts[number]
+            yield some, _within(measure, stretch.block(number), lows[some] - offset, highs[some] - offset)
+
+
+def _within(measure: Measure, rows: Batch, starts: Array, ends: Array) -> Batch:
+    summed = measure.argument if measure.function == "sum" else None
+    if summed and (sums := _running_sums(narrowed(rows[summed]), starts, ends)) is not None:
+        return Batch({measure.column.id: sums}, len(starts))
+    low, high = int(starts.min()), int(ends.max())
+    if low == high:
+        return merged(measure, (), len(starts))
+    states = _totals(measure, rows.slice(low, high - low), np.arange(high - low))
+    return _from_tree(measure, states, starts - low, ends - low)
+
+
+def _from_tree(measure: Measure, level: Batch, starts: Array, ends: Array) -> Batch:
+    """Merges the states in `level` from each start to its end."""
+
+    def parts(level: Batch, starts: Array, ends: Array) -> Iterator[Part]:
+        frames = np.arange(len(starts))
+        while (is_open := starts < ends).any():
+            frames, starts, ends = frames[is_open], starts[is_open], ends[is_open]
+            # A state whose sibling is outside the frame is taken now. The others come with their parents.
+            for is_alone, positions in (starts & 1 == 1, starts), (ends & 1 == 1, ends - 1):
+                yield frames[is_alone], level.take(pa.array(positions[is_alone]))
+            starts, ends = (starts + 1) >> 1, ends >> 1
+            level = _totals(measure, level, np.arange(level.rows) >> 1, merging=True)
+
+    return merged(measure, parts(level, starts, ends), len(starts))
+
+
+def _running_sums(array: pa.Array, starts: Array, ends: Array) -> pa.Array | None:
+    """Returns the sums if one pass finds them: each frame extends the last or starts afresh, and words hold them."""
+    goes_on = (starts[1:] == starts[:-1]) & (ends[1:] >= ends[:-1])
+    if pa.types.is_decimal(array.type) or array.type == pa.uint64() or not (goes_on | (starts[1:] >= ends[:-1])).all():
+        return None
+    is_float, valid = pa.types.is_floating(array.type), valid_flags(array)
+    numbers = values(array, np.float64) if is_float else words_of(array)
+    numbers = numbers if valid is None else np.where(valid, numbers, 0)
+    if not is_float and max(-int(numbers.min()), int(numbers.max())) * len(numbers) >= 2**63:
+        return None
+    sums = empty(len(starts), numbers.dtype)
+    accumulate.running_sums(frozen(numbers), frozen(starts), frozen(ends), sums)
+    counts = None if valid is None else np.cumsum(np.append(False, valid))
+    is_empty = starts == ends if counts is None else counts[starts] == counts[ends]
+    return pa.array(sums, mask=is_empty) if is_empty.any() else from_values(sums, pa.from_numpy_dtype(sums.dtype))

@@ -1,0 +1,93 @@
+"""Collect the window functions of one query block, and build its Window nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from joinshuffle.errors import Error
+from joinshuffle.expressions import render
+from joinshuffle.plan.expressions import Column, Expr, Literal, SortKey
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.windows import LIMITS, PICKS, RANKINGS, WHOLE, Frame, Window, WindowCall
+from joinshuffle.sql.bind.window_clauses import Clauses, Over
+from joinshuffle.sql.category_order import inherited
+from joinshuffle.sql.decorrelate.projection import Projection, sortable
+from joinshuffle.sql.decorrelate.subqueries import projected
+
+
+@dataclass(frozen=True)
+class _Use:
+    function: str
+    arguments: tuple[Expr, ...]
+    frame: Frame
+    skips_nulls: bool
+
+
+class Windowing:
+    """Each call is bound as the column that it will have. `over` then computes them all, after any grouping."""
+
+    def __init__(self, columns: set[Column], named: Mapping[str, Clauses] = {}) -> None:
+        """The new columns are added to `columns`."""
+        self.columns, self.named = columns, named
+        self._uses: defaultdict[Over, dict[_Use, Column]] = defaultdict(dict)
+        self._keys: dict[Over, Column] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._uses)
+
+    def refuse(self, value: Expr, where: str) -> None:
+        """Refuse a value with a window function in it, which an alias may have brought in."""
+        for column in value.columns & self.columns:
+            raise Error(f"the window function {column.name} is not allowed in {where}")
+
+    def key_of(self, over: Over) -> Column | None:
+        """Returns the column that stands for the first ORDER BY value in a frame's expressions."""
+        return self._keys.setdefault(over, Column("key", sortable(over.order[0].value).type)) if over.order else None
+
+    def add(
+        self,
+        over: Over,
+        function: str,
+        arguments: Sequence[Expr],
+        kind: pa.DataType,
+        frame: Frame = WHOLE,
+        skips_nulls: bool = False,
+    ) -> Column:
+        for value in (*arguments, *over.partition, *(key.value for key in over.order)):
+            self.refuse(value, "another window function")
+        use, uses = _Use(function, tuple(arguments), frame, skips_nulls), self._uses[over]
+        if use not in uses:
+            like = (
+                inherited(arguments[0]) if function in PICKS and arguments[2] == Literal(pa.scalar(None, kind)) else {}
+            )
+            uses[use] = Column(f"{function}({', '.join(map(render, arguments[:1]))})", kind, **like)
+            self.columns.add(uses[use])
+        return uses[use]
+
+    def over(self, plan: Node, lift: Callable[[Expr], Expr] = lambda value: value) -> Node:
+        """Returns the plan with every call's column. `lift` rewrites an expression in terms of the plan's columns."""
+        # An exchange on few keys also serves the windows with more, and one with none would undo it.
+        for over in sorted(self._uses, key=lambda over: (not over.partition, len(over.partition))):
+            plan = self._window(plan, over, lift)
+        return plan
+
+    def _window(self, plan: Node, over: Over, lift: Callable[[Expr], Expr]) -> Window:
+        inputs = Projection(plan.columns)
+        partition = tuple(dict.fromkeys(inputs.add(lift(key)) for key in over.partition))
+        order = [SortKey(inputs.add(sortable(lift(key.value))), key.descending, key.nulls_first) for key in over.order]
+        new = {self._keys[over]: order[0].column} if over in self._keys else {}
+        calls = []
+        for use, column in self._uses[over].items():
+            is_measure = use.function not in (*RANKINGS, *PICKS, *LIMITS)
+            arguments = tuple(
+                value
+                if isinstance(value, Literal) and not is_measure and (at or use.function in RANKINGS)
+                else inputs.add(value)
+                for at, value in enumerate(map(lift, use.arguments))
+            )
+            calls.append(WindowCall(column, use.function, arguments, use.frame.renamed(new), use.skips_nulls))
+        return Window(projected(plan, inputs), partition, tuple(order), tuple(calls))
