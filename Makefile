@@ -33,7 +33,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/engines.py $(if $(QUERIES),--queries "$(QUERIES)")
 	$(BIN)/python benchmarks/overheads.py $(if $(QUERIES),--queries "$(QUERIES)")
-	for name in local_join planning skew memory frames; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in local_join planning skew memory frames pipelines; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,12 @@
+SELECT id, RANK() OVER w, DENSE_RANK() OVER w, SUM(total) OVER w, MAX(weight) OVER (w RANGE 2 PRECEDING) FROM orders WINDOW w AS (PARTITION BY region ORDER BY weight);
+SELECT region, SUM(total), SUM(SUM(total)) OVER (), RANK() OVER (ORDER BY SUM(total) DESC) FROM orders GROUP BY region HAVING COUNT(*) > 1;
+SELECT o.id, name FROM orders o JOIN customers c ON c.id = customer QUALIFY ROW_NUMBER() OVER (PARTITION BY customer ORDER BY total DESC, o.id) <= 2;
+SELECT DISTINCT ON (customer, paid) customer, id FROM orders ORDER BY customer, paid, day DESC, id LIMIT 50;
+SELECT id, (SELECT MAX(n) FROM (SELECT RANK() OVER (ORDER BY day) AS n FROM orders WHERE customer = c.id)) FROM customers c;
+SELECT id FROM customers c WHERE EXISTS (SELECT 1 FROM orders WHERE day < since QUALIFY COUNT(*) OVER (PARTITION BY region) = 9);
+SELECT * FROM (SELECT id, region, LAG(day, 1, DATE '2000-01-01') OVER (PARTITION BY region ORDER BY id) FROM orders) WHERE region = 'west' AND id % 2 = 0;
+SELECT COUNT(*), MAX(n) FROM (SELECT ROW_NUMBER() OVER () AS n FROM items);
+SELECT id, SUM(total) OVER (ORDER BY id), COUNT(*) OVER () FROM nothing;
+SELECT DISTINCT region, MIN(day) OVER (PARTITION BY region) FROM orders;
+SELECT shipped, COUNT(*) OVER (ORDER BY shipped DESC RANGE BETWEEN INTERVAL 1 MONTH PRECEDING AND '2 hours' FOLLOWING) FROM items;
+WITH first AS (SELECT * FROM items QUALIFY ROW_NUMBER() OVER (PARTITION BY sku) = 1) SELECT COUNT(*) FROM (SELECT * FROM first EXCEPT SELECT * FROM first);
