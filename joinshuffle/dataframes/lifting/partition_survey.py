@@ -90,6 +90,8 @@ def united(position: int, expected: Any, parts: Sequence[Seen]) -> Found:
         return Found(guess.field, carrier, may_lack=may_lack, families=families)
     if all(part.carrier.dtype == parts[0].carrier.dtype for part in parts):
         carrier = parts[0].carrier
+    elif {part.carrier.dtype.kind for part in parts} in ({"i"}, {"f"}):  # pandas takes the widest.
+        carrier = Carrier.of(pd.concat([pd.Series([0], dtype=part.carrier.dtype) for part in parts]).dtype)
     else:
         carrier = Carrier.of(np.dtype(object)) if guess.carrier.is_categorical else guess.carrier
     return Found(guess.field, carrier, f"{position} pickled", may_lack, families=families)
@@ -106,9 +108,6 @@ def _exact_carrier(parts: Sequence[Seen]) -> Carrier | None:
         first, *others = [c.dtype.categories for c in carriers if len(c.dtype.categories)] or [pd.Index([])]
         if all(categories.dtype == first.dtype for categories in others):
             return Carrier.of(pd.CategoricalDtype(first.append(others).unique(), carriers[0].dtype.ordered))
-    dtypes = {carrier.dtype for carrier in carriers}
-    if {dtype.kind for dtype in dtypes} in ({"i"}, {"f"}) and not any(isinstance(d, pd.SparseDtype) for d in dtypes):
-        return Carrier.of(pd.concat([pd.Series([0], dtype=dtype) for dtype in dtypes]).dtype)  # It is the widest.
     # pandas makes floats of the partitions in which an integer is missing.
     integers = [part for part in parts if not part.carrier.is_like(FLOATS)]
     fit = all(part.bounds and max(map(abs, part.bounds)) <= LARGEST_EXACT_FLOAT for part in integers)
