@@ -1,10 +1,20 @@
 """Lists all aggregates, and the measures that they are computed from."""
 
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.expressions.aggregates import counting, min_max, summing, variance
+from joinshuffle.expressions.aggregates import (
+    collecting,
+    counting,
+    covariance,
+    distinct_estimate,
+    min_max,
+    picking,
+    quantiles,
+    summing,
+    variance,
+)
 from joinshuffle.expressions.aggregates.definitions import AggregateFunction, MeasureFunction
 
-_FAMILIES = (counting, min_max, summing, variance)
+_FAMILIES = (collecting, counting, covariance, distinct_estimate, min_max, picking, quantiles, summing, variance)
 
 AGGREGATES: dict[str, AggregateFunction] = {name: f for family in _FAMILIES for name, f in family.AGGREGATES.items()}
 MEASURES: dict[str, MeasureFunction] = {name: f for family in _FAMILIES for name, f in family.MEASURES.items()}

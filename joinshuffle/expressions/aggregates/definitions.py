@@ -2,15 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from joinshuffle.errors import Error
-from joinshuffle.expressions import cast, render
+from joinshuffle.expressions import cast, procedure_call, render
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.plan import types
-from joinshuffle.plan.expressions import Column, Expr
+from joinshuffle.plan.expressions import TRUE, Column, Expr, Procedure
+
+
+class OrderKey(NamedTuple):
+    """This is a key of the ORDER BY inside an aggregate. The stored order of its value is the SQL order."""
+
+    value: Expr
+    descending: bool = False
+    nulls_first: bool = False
+
+
+class Positions(NamedTuple):
+    """These columns place each input row among the values of its group. NULLs come last, and are not counted."""
+
+    value: Column
+    number: Column  # It starts at 1.
+    total: Column
 
 
 class Measures(Protocol):
@@ -22,6 +38,12 @@ class Measures(Protocol):
     def ranked(self, value: Expr, use: str, *, any_order: bool = False) -> tuple[Expr, Callable[[Expr], Expr]]:
         """Returns an expression whose stored order is the SQL order of `value`, and a function that undoes it."""
 
+    def positions(self, value: Expr, distinct: bool) -> Positions:
+        """Numbers each group's values in their stored order, for the arguments of measures to read."""
+
+    def frequency(self, value: Expr) -> Column:
+        """Returns a column for the arguments of measures to read: how often each row's value occurs in its group."""
+
 
 @dataclass(frozen=True)
 class AggregateCall:
@@ -31,6 +53,9 @@ class AggregateCall:
     arguments: Sequence[Expr]
     distinct: bool
     block: Measures
+    parameters: Sequence[Expr] = ()  # These are the constants after the arguments, such as a separator.
+    order: Sequence[OrderKey] = ()
+    where: Expr = TRUE  # An aggregate that keeps NULLs needs the FILTER itself.
 
     def condition(self) -> Expr:
         """Returns the only argument, which must be a BOOLEAN."""
@@ -46,6 +71,9 @@ class AggregateFunction:
     arity: int = 1
     counts: bool = False  # If true, it only asks whether its argument is NULL, and without one it counts rows.
     unsupported_arity: int | None = None  # SQL has a form with this many arguments, which is not implemented.
+    parameters: tuple[int, int] = (0, 0)  # It takes at least and at most so many constants after its arguments.
+    # If true, it cannot be merged over a window's frames: its state is large, or it needs its group's rows in order.
+    is_holistic: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,3 +88,19 @@ class MeasureFunction:
     merged_by: str  # This names the measure that merges partial results into one of the same type.
     is_count: bool  # A count gives 0 for no rows, where other measures give NULL.
     width: float | None = None  # This is a result's size in bytes, if not that of the first argument.
+
+
+def computed(label: str, code: Callable[..., pa.Array], arguments: Sequence[Expr], kind: pa.DataType) -> Expr:
+    """Returns an expression that builds or reads a measure's state, by calling `code` with an array for each argument.
+
+    Expressions with the same label, arguments and type are taken to be equal.
+    """
+    return procedure_call(Procedure(pa.scalar(label, types.TEXT), code=_Unpacking(code), label=label), arguments, kind)
+
+
+@dataclass(frozen=True)
+class _Unpacking:
+    code: Callable[..., pa.Array]
+
+    def __call__(self, arrays: Sequence[pa.Array]) -> pa.Array:
+        return self.code(*arrays)

@@ -15,6 +15,7 @@ from joinshuffle.columns.encodings import (
 )
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction
+from joinshuffle.expressions.aggregates.picking import first_present
 from joinshuffle.kernels import accumulate
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
 from joinshuffle.keys.words import (
@@ -93,6 +94,11 @@ def _extreme(function: str, use: AggregateCall, value: Expr, any_order: bool = F
     return restore(use.block.measure(function, [ranked], ranked.type))
 
 
+def _any_value(use: AggregateCall) -> Expr:
+    """Without ORDER BY it is the least value, so that the answer does not depend on the plan."""
+    return first_present(use) if use.order else _extreme("min", use, use.arguments[0], any_order=True)
+
+
 def _accumulator(kind: pa.DataType, largest: bool) -> Accumulator:
     return (WordExtreme if is_word(kind) else BytesExtreme)(kind, largest)
 
@@ -100,8 +106,7 @@ def _accumulator(kind: pa.DataType, largest: bool) -> Accumulator:
 AGGREGATES = {
     "min": AggregateFunction(lambda use: _extreme("min", use, use.arguments[0]), unsupported_arity=2),
     "max": AggregateFunction(lambda use: _extreme("max", use, use.arguments[0]), unsupported_arity=2),
-    # ANY_VALUE is the least value, so that the answer does not depend on the plan.
-    "any_value": AggregateFunction(lambda use: _extreme("min", use, use.arguments[0], any_order=True)),
+    "any_value": AggregateFunction(_any_value),
     "bool_and": AggregateFunction(lambda use: _extreme("min", use, use.condition())),
     "bool_or": AggregateFunction(lambda use: _extreme("max", use, use.condition())),
 }

@@ -5,7 +5,7 @@ Filter (WHERE), Aggregate, Filter (HAVING), Window, Filter (QUALIFY), Project, A
 The joins for a clause's subqueries go directly below its Filter or Project.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -16,6 +16,7 @@ from joinshuffle.plan.expressions import Expr, Literal, SortKey
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Limit, Query, Sort
 from joinshuffle.plan.types import BIGINT
+from joinshuffle.sql.bind.group_clause import flattened, sets_of
 from joinshuffle.sql.bind.grouping import Grouping
 from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.scalars import ScalarBinder
@@ -77,7 +78,7 @@ def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ())
     fields = list(items)
     for operand in operands:
         known = {field.name.lower() for field in fields}
-        pairs = zip(operand.outputs, items, strict=True)
+        pairs = zip(operand.outputs, items, strict=False)  # A later UNION BY NAME may have added columns.
         fields += [Field(name, item.value) for (name, _), item in pairs if name.lower() not in known]
     block = Block(Scope(tuple(fields)), None)
     block.items = items
@@ -143,15 +144,17 @@ class Block:
             raise Error("GROUP BY ALL takes no other keys")
         if node.args.get("all"):
             keys = [item.value for item in self.items if not self.grouping.has_aggregate(item.value)]
-            keys = [key for key in keys if row_columns(key)]
+            sets = [[key for key in keys if row_columns(key)]]
         else:
             scalars = replace(self.scalars, clause="GROUP BY", grouping=None, windows=None)
-            keys = [self._by_ordinal(key, "GROUP BY") or scalars.bind(key) for key in _group_keys(node.expressions)]
-            if not keys:
+            sets = sets_of(node.expressions, lambda key: self._by_ordinal(key, "GROUP BY") or scalars.bind(key))
+            if not any(sets):
                 self.grouping.aggregate("count", [])  # GROUP BY () makes one group
         names = {item.value: item.name for item in self.items}
-        for key in keys:
+        for key in dict.fromkeys(key for keys in sets for key in keys):
             self.grouping.add_key(key, names.get(key))
+        if len(sets) > 1:
+            self.grouping.group_by_sets(sets)
 
     def having(self, node: exp.Having | None) -> Expr | None:
         if node is None:
@@ -175,7 +178,7 @@ class Block:
             return []
         expect_only(node, "on")
         keys = [
-            self.sort_value(key, "DISTINCT ON") for key in _group_keys([node.args["on"]] if node.args.get("on") else [])
+            self.sort_value(key, "DISTINCT ON") for key in flattened([node.args["on"]] if node.args.get("on") else [])
         ]
         for key in keys:
             require_comparable(key, "DISTINCT ON")
@@ -235,15 +238,6 @@ def _expand(star: exp.Star, fields: Sequence[Field], scope: Scope) -> list[Field
             raise unsupported(f"EXCLUDE ({named[0]}), where * does not give that table's column,")
         excluded += named
     return [field for field in fields if field not in excluded]
-
-
-def _group_keys(nodes: Sequence[exp.Expr]) -> Iterator[exp.Expr]:
-    for node in map(without_parentheses, nodes):
-        if isinstance(node, exp.Tuple):
-            expect_only(node, "expressions")
-            yield from _group_keys(node.expressions)
-        else:
-            yield node
 
 
 def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[Ordering], *, distinct: bool) -> Query:

@@ -44,6 +44,14 @@ def aggregated(child: Node, keys: tuple[Column, ...], wanted: Mapping[Column, Co
     if not any(computation.distinct for computation in wanted.values()):
         return _aggregate(child, keys, wanted)
     child, wanted = _one_copy_per_argument(child, keys, wanted)
+    partial, totals = in_parts(child, keys, wanted)
+    return _aggregate(partial, keys, totals)
+
+
+def in_parts(
+    child: Node, keys: Sequence[Column], wanted: Mapping[Column, Computation]
+) -> tuple[Node, Mapping[Column, Computation]]:
+    """Groups by the keys and the DISTINCT arguments. It returns that plan, and the measures to compute from it."""
     parts: dict[Column, Computation] = {}
     totals = dict(wanted)
     for column, computation in wanted.items():
@@ -52,7 +60,7 @@ def aggregated(child: Node, keys: tuple[Column, ...], wanted: Mapping[Column, Co
             parts[part] = computation
             totals[column] = Computation(measure_function(computation.function).merged_by, (part,))
     further_keys = [argument for arguments in _distinct_arguments(wanted) for argument in arguments]
-    return _aggregate(_aggregate(child, tuple(dict.fromkeys([*keys, *further_keys])), parts), keys, totals)
+    return _aggregate(child, tuple(dict.fromkeys([*keys, *further_keys])), parts), totals
 
 
 def _distinct_arguments(wanted: Mapping[Column, Computation]) -> list[tuple[Column, ...]]:
@@ -70,7 +78,7 @@ def _one_copy_per_argument(
     inputs, masked = Projection(keys), {}
     for column, each in wanted.items():
         number = arguments.index(each.arguments) if each.distinct else copies - 1
-        counted = measure_function(each.function).is_count and not each.distinct
+        counted = each.function == "count" and not each.distinct
         values = only_where(call("=", tag, literal(number)), each.arguments, counted=counted)
         names = [argument.name for argument in each.arguments] or ["*"]
         masked[column] = replace(each, arguments=tuple(map(inputs.add, values, names)))

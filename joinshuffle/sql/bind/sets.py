@@ -1,15 +1,18 @@
 """Bind set operations and VALUES. As in DISTINCT, NULLs are equal to each other."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import pyarrow as pa
 
 from joinshuffle.errors import Error
-from joinshuffle.expressions import call, cast, common_type, unify
+from joinshuffle.expressions import call, cast, common_type, literal, unify
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Aggregate, Join, Query, Union, Values
+from joinshuffle.plan.nodes import Aggregate, Join, Measure, Query, Union, Values
+from joinshuffle.plan.types import BIGINT
+from joinshuffle.plan.windows import Window, WindowCall
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable
 from joinshuffle.sql.decorrelate.subqueries import projected
@@ -19,6 +22,15 @@ from joinshuffle.sql.limits import TableCount
 def no_table() -> Node:
     """Returns what a SELECT without FROM reads: one row with no columns."""
     return Values((), 1)
+
+
+def combined(operation: str, operands: Sequence[Query], *, distinct: bool, by_name: bool) -> Query:
+    """Applies one set operation to the operands, from left to right."""
+    if operation == "UNION":
+        return union(_by_name(operands) if by_name else operands, distinct=distinct)
+    if by_name:
+        raise Error(f"BY NAME goes with UNION, and not with {operation}")
+    return reduce(partial(_intersect_or_except, operation, distinct), operands)
 
 
 def union(operands: Sequence[Query], *, distinct: bool) -> Query:
@@ -31,12 +43,36 @@ def union(operands: Sequence[Query], *, distinct: bool) -> Query:
     return _distinct(query, "UNION") if distinct else query
 
 
-def intersect_or_except(operation: str, left: Query, right: Query) -> Query:
+def _intersect_or_except(operation: str, distinct: bool, left: Query, right: Query) -> Query:
     left, right = _aligned([left, right], operation)
     pairs = zip(left.outputs, right.outputs, strict=True)
     conditions = conjuncts(call("and", *(call("<=>", a, b) for (_, a), (_, b) in pairs)))
     kind = JoinKind.LEFT_SEMI if operation == "INTERSECT" else JoinKind.LEFT_ANTI
-    return _distinct(Query(Join(kind, left.plan, right.plan, conditions), left.outputs), operation)
+    if distinct:
+        return _distinct(Query(Join(kind, left.plan, right.plan, conditions), left.outputs), operation)
+    # The n-th copy of a left row is matched if the right side has at least n. No operator holds the copies of a row.
+    number, copies = Column("row_number()", BIGINT), Column("count(*)", BIGINT)
+    numbered = Window(left.plan, _keys(left, f"{operation} ALL"), (), (WindowCall(number, "row_number"),))
+    counted = Aggregate(right.plan, _keys(right, f"{operation} ALL"), (Measure(copies, "count", None),))
+    matched = Join(kind, numbered, counted, (*conditions, call("<=", number, copies)))
+    return Query(Projection(numbered.partition).over(matched), left.outputs)
+
+
+def _by_name(operands: Sequence[Query]) -> list[Query]:
+    """Returns the operands, each with all the column names that any has. A column that one lacks is NULL."""
+    names: dict[str, str] = {}
+    tables: list[dict[str, Expr]] = []
+    for operand in operands:
+        tables.append({})
+        for name, column in operand.outputs:
+            if name.lower() in tables[-1]:
+                raise Error(f'a side of UNION BY NAME has two columns named "{name}"')
+            tables[-1][name.lower()] = column
+            names.setdefault(name.lower(), name)
+    return [
+        _selected(operand.plan, list(names.values()), [table.get(name, literal(None)) for name in names])
+        for operand, table in zip(operands, tables, strict=True)
+    ]
 
 
 def values(rows: Sequence[Sequence[Expr]], tables: TableCount) -> Query:
@@ -98,7 +134,11 @@ def _union_column(name: str, sources: Sequence[Column]) -> Column:
 
 
 def _distinct(query: Query, operation: str) -> Query:
+    return Query(Aggregate(query.plan, _keys(query, operation), ()), query.outputs)
+
+
+def _keys(query: Query, operation: str) -> tuple[Column, ...]:
     keys = tuple(dict.fromkeys(column for _, column in query.outputs))
     for key in keys:
         require_comparable(key, f"{operation} on")
-    return Query(Aggregate(query.plan, keys, ()), query.outputs)
+    return keys
