@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from support.harness import check, configure, register, rows, shop
+from support.harness import assert_same_rows, check, configure, duck, register, rows, shop
 
 import joinshuffle as js
 from joinshuffle.expressions.aggregates.interpolation import between
@@ -23,7 +23,8 @@ TINY = {"planner.memory.max_query_memory_per_node": "1MiB"}
         " GROUP BY GROUPING SETS ((), region, ())",
         "SELECT COUNT(*), MEDIAN(total), CORR(id, total), APPROX_COUNT_DISTINCT(id) FROM nothing"
         " GROUP BY GROUPING SETS ((), ())",
-        "SELECT 0::BIGINT AS zero, GROUPING(), VAR_POP(total) FROM orders GROUP BY ROLLUP (1)",
+        "SELECT 0::BIGINT, GROUPING(), VAR_POP(total) FROM orders GROUP BY ROLLUP (1)",
+        "SELECT 'x' AS c, c || 'y', COUNT(*) FROM orders WHERE c = 'x' GROUP BY ROLLUP (c) HAVING c IS NULL",
         "SELECT region, paid, RANK() OVER (PARTITION BY GROUPING(region) + GROUPING_ID(paid) ORDER BY SUM(total))"
         " FROM orders GROUP BY CUBE (region, paid) HAVING region IS NULL OR GROUPING(paid) = 1",
         "SELECT sku, QUANTILE_CONT(shipped, 0.123), MEDIAN(shipped - TIMESTAMP '2024-03-01'), MEDIAN(shipped::TIME),"
@@ -124,3 +125,11 @@ def test_values_keep_their_meaning(session):
 def test_interpolation_loses_no_digits(kind, low, high, middle):
     result = between(pa.array([low, None], kind), pa.array([high, None], kind), np.array([0.5, 0.5]))
     assert result == pa.array([middle, None], kind)
+
+
+def test_frame_methods(session):
+    register(session, SHOP, partitions=3)
+    calls = {"middle": "MEDIAN(total)", "days": "LIST(day ORDER BY id)", "latest": "ARG_MAX(day, id)"}
+    got = session.table("orders").group_by("region").agg(**calls).to_arrow()
+    want = duck(SHOP).sql(f"SELECT region, {', '.join(calls.values())} FROM orders GROUP BY region")
+    assert_same_rows(rows(got), want.fetchall())

@@ -42,7 +42,7 @@ class FirstRecord(Records):
 
     def _survivors(self, ids: Array, records: pa.Array) -> Array:
         rows = in_order(ids, records)
-        return rows[np.diff(ids[rows], prepend=-1) != 0]
+        return np.asarray(rows[np.diff(ids[rows], prepend=-1) != 0])
 
     def _result(self) -> pa.Array:
         ids, records = self._pruned()

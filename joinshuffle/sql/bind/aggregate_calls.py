@@ -117,4 +117,6 @@ def _without_order(nodes: Sequence[exp.Expr]) -> tuple[Sequence[exp.Expr], Seque
     if not nodes or not isinstance(last := nodes[-1], exp.Order):
         return nodes, ()
     expect_only(last, "this", "expressions")
+    if any(isinstance(key.this, exp.Var) for key in last.expressions):
+        raise unsupported("ORDER BY ALL in an aggregate")
     return [*nodes[:-1], *([last.this] if last.this else [])], last.expressions

@@ -12,11 +12,11 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, literal, render
-from joinshuffle.plan.expressions import Expr, Literal, SortKey
+from joinshuffle.plan.expressions import Column, Expr, Literal, SortKey
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Aggregate, Limit, Query, Sort
+from joinshuffle.plan.nodes import Aggregate, Limit, Project, Query, Sort
 from joinshuffle.plan.types import BIGINT
-from joinshuffle.sql.bind.group_clause import flattened, sets_of
+from joinshuffle.sql.bind.group_clause import flattened, names_in_sets, sets_of
 from joinshuffle.sql.bind.grouping import Grouping
 from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.scalars import ScalarBinder
@@ -31,6 +31,7 @@ from joinshuffle.sql.scope import Field, Relation, Scope
 
 def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str], context: Context) -> Query:
     block = Block(source.scope, context, named=named_windows(node.args.get("windows") or ()))
+    block.in_sets.update(names_in_sets(node.args["group"].expressions) if node.args.get("group") else ())
     for item, written in zip(node.expressions, written_items, strict=False):  # A trailing comma adds an empty text.
         block.add_item(item, written)
     if not block.items:
@@ -42,7 +43,8 @@ def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str],
     order = block.order_by(node.args.get("order"))
     distinct_on = block.distinct_on(node.args.get("distinct"))
 
-    plan = source.plan if where is None else filtered(source.plan, where)
+    plan = Project.adding(source.plan, *block.constants.items()) if block.constants else source.plan
+    plan = plan if where is None else filtered(plan, where)
     items, grouping = block.items, block.grouping
     if having is not None and not grouping:
         grouping.aggregate("count", [])  # HAVING alone makes one group
@@ -97,6 +99,9 @@ class Block:
         self.grouping = Grouping(group_clause)
         self.items: list[Field] = []
         self.aliases: dict[str, Expr] = {}
+        # A constant whose alias or ordinal is in a grouping set becomes a column, since it is NULL in the other sets.
+        self.in_sets: set[str | int] = set()
+        self.constants: dict[Column, Expr] = {}
         self.windows = Windowing(self.grouping.windowed, named)
         self.scalars = ScalarBinder(
             scope, "SELECT", context, self.grouping, self.aliases, subqueries={}, windows=self.windows
@@ -125,6 +130,10 @@ class Block:
 
     def add_named(self, name: str, value: Expr) -> None:
         """Adds a select item with an alias. Later expressions may use the alias, unless a column has that name."""
+        is_key = len(self.items) + 1 in self.in_sets or (name.lower() in self.in_sets and not self.scope.matches(name))
+        if is_key and not value.columns:
+            self.constants[column := Column(name, value.type)] = value
+            value = column
         self.items.append(Field(name, value))
         self.aliases[name.lower()] = value
 

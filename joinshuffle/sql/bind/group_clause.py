@@ -10,6 +10,7 @@ from joinshuffle.plan.expressions import Expr
 from joinshuffle.sql.parse.syntax import expect_only, without_parentheses
 
 _MOST_SETS = 65_535
+_SET_FORMS = ("GROUPING SETS", "ROLLUP", "CUBE")
 _Sets = list[list[Expr]]
 _Bind = Callable[[exp.Expr], Expr]
 
@@ -29,11 +30,26 @@ def flattened(nodes: Sequence[exp.Expr]) -> Iterator[exp.Expr]:
             yield node
 
 
+def names_in_sets(nodes: Sequence[exp.Expr]) -> Iterator[str | int]:
+    """Yields the bare names, in lower case, and the ordinals that are keys inside ROLLUP, CUBE or GROUPING SETS."""
+    for node in filter(_makes_sets, nodes):
+        yield from names_in_sets(node.expressions)
+        for key in flattened(node.expressions):
+            if key.is_int:
+                yield int(key.to_py())
+            elif isinstance(key, exp.Column) and not key.table:
+                yield key.name.lower()
+
+
+def _makes_sets(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.upper() in _SET_FORMS
+
+
 def _of_item(node: exp.Expr, bind: _Bind) -> _Sets:
-    name = node.name.upper() if isinstance(node, exp.Anonymous) else None
-    if name not in ("GROUPING SETS", "ROLLUP", "CUBE"):
+    if not _makes_sets(node):
         return [[bind(key) for key in flattened([node])]]
     expect_only(node, "this", "expressions")
+    name = node.name.upper()
     if not node.expressions:
         raise Error(f"{name} needs at least one item")
     if name == "GROUPING SETS":
