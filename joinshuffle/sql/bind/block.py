@@ -5,17 +5,18 @@ Filter (WHERE), Aggregate, Filter (HAVING), Window, Filter (QUALIFY), Project, A
 The joins for a clause's subqueries go directly below its Filter or Project.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, literal, render
-from joinshuffle.plan.expressions import Expr, Literal, SortKey
+from joinshuffle.plan.expressions import Column, Expr, Literal, SortKey
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Aggregate, Limit, Query, Sort
+from joinshuffle.plan.nodes import Aggregate, Limit, Project, Query, Sort
 from joinshuffle.plan.types import BIGINT
+from joinshuffle.sql.bind.group_clause import flattened, names_in_sets, sets_of
 from joinshuffle.sql.bind.grouping import Grouping
 from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.scalars import ScalarBinder
@@ -30,6 +31,7 @@ from joinshuffle.sql.scope import Field, Relation, Scope
 
 def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str], context: Context) -> Query:
     block = Block(source.scope, context, named=named_windows(node.args.get("windows") or ()))
+    block.in_sets.update(names_in_sets(node.args["group"].expressions) if node.args.get("group") else ())
     for item, written in zip(node.expressions, written_items, strict=False):  # A trailing comma adds an empty text.
         block.add_item(item, written)
     if not block.items:
@@ -41,7 +43,8 @@ def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str],
     order = block.order_by(node.args.get("order"))
     distinct_on = block.distinct_on(node.args.get("distinct"))
 
-    plan = source.plan if where is None else filtered(source.plan, where)
+    plan = Project.adding(source.plan, *block.constants.items()) if block.constants else source.plan
+    plan = plan if where is None else filtered(plan, where)
     items, grouping = block.items, block.grouping
     if having is not None and not grouping:
         grouping.aggregate("count", [])  # HAVING alone makes one group
@@ -77,7 +80,7 @@ def bind_modifiers(node: exp.Expr, query: Query, operands: Sequence[Query] = ())
     fields = list(items)
     for operand in operands:
         known = {field.name.lower() for field in fields}
-        pairs = zip(operand.outputs, items, strict=True)
+        pairs = zip(operand.outputs, items, strict=False)  # A later UNION BY NAME may have added columns.
         fields += [Field(name, item.value) for (name, _), item in pairs if name.lower() not in known]
     block = Block(Scope(tuple(fields)), None)
     block.items = items
@@ -96,6 +99,9 @@ class Block:
         self.grouping = Grouping(group_clause)
         self.items: list[Field] = []
         self.aliases: dict[str, Expr] = {}
+        # A constant whose alias or ordinal is in a grouping set becomes a column, since it is NULL in the other sets.
+        self.in_sets: set[str | int] = set()
+        self.constants: dict[Column, Expr] = {}
         self.windows = Windowing(self.grouping.windowed, named)
         self.scalars = ScalarBinder(
             scope, "SELECT", context, self.grouping, self.aliases, subqueries={}, windows=self.windows
@@ -124,6 +130,10 @@ class Block:
 
     def add_named(self, name: str, value: Expr) -> None:
         """Adds a select item with an alias. Later expressions may use the alias, unless a column has that name."""
+        is_key = len(self.items) + 1 in self.in_sets or (name.lower() in self.in_sets and not self.scope.matches(name))
+        if is_key and not value.columns:
+            self.constants[column := Column(name, value.type)] = value
+            value = column
         self.items.append(Field(name, value))
         self.aliases[name.lower()] = value
 
@@ -143,15 +153,17 @@ class Block:
             raise Error("GROUP BY ALL takes no other keys")
         if node.args.get("all"):
             keys = [item.value for item in self.items if not self.grouping.has_aggregate(item.value)]
-            keys = [key for key in keys if row_columns(key)]
+            sets = [[key for key in keys if row_columns(key)]]
         else:
             scalars = replace(self.scalars, clause="GROUP BY", grouping=None, windows=None)
-            keys = [self._by_ordinal(key, "GROUP BY") or scalars.bind(key) for key in _group_keys(node.expressions)]
-            if not keys:
+            sets = sets_of(node.expressions, lambda key: self._by_ordinal(key, "GROUP BY") or scalars.bind(key))
+            if not any(sets):
                 self.grouping.aggregate("count", [])  # GROUP BY () makes one group
         names = {item.value: item.name for item in self.items}
-        for key in keys:
+        for key in dict.fromkeys(key for keys in sets for key in keys):
             self.grouping.add_key(key, names.get(key))
+        if len(sets) > 1:
+            self.grouping.group_by_sets(sets)
 
     def having(self, node: exp.Having | None) -> Expr | None:
         if node is None:
@@ -175,7 +187,7 @@ class Block:
             return []
         expect_only(node, "on")
         keys = [
-            self.sort_value(key, "DISTINCT ON") for key in _group_keys([node.args["on"]] if node.args.get("on") else [])
+            self.sort_value(key, "DISTINCT ON") for key in flattened([node.args["on"]] if node.args.get("on") else [])
         ]
         for key in keys:
             require_comparable(key, "DISTINCT ON")
@@ -235,15 +247,6 @@ def _expand(star: exp.Star, fields: Sequence[Field], scope: Scope) -> list[Field
             raise unsupported(f"EXCLUDE ({named[0]}), where * does not give that table's column,")
         excluded += named
     return [field for field in fields if field not in excluded]
-
-
-def _group_keys(nodes: Sequence[exp.Expr]) -> Iterator[exp.Expr]:
-    for node in map(without_parentheses, nodes):
-        if isinstance(node, exp.Tuple):
-            expect_only(node, "expressions")
-            yield from _group_keys(node.expressions)
-        else:
-            yield node
 
 
 def _result(node: exp.Expr, plan: Node, items: Sequence[Field], order: Sequence[Ordering], *, distinct: bool) -> Query:
