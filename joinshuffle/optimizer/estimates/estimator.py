@@ -129,7 +129,8 @@ def _of_union(node: Union, inputs: Sequence[Estimate]) -> Estimate:
         parts = [(child.rows, child.columns[read[position]]) for child, read in zip(inputs, node.sources, strict=True)]
         width = sum(count * part.width for count, part in parts) / rows
         table_rows = sum(part.table_rows for _, part in parts)
-        return ColumnEstimate(width, lambda: max(part.domain for _, part in parts), table_rows, node.id)
+        table_id = max(parts, key=lambda part: part[0])[1].table_id  # Columns of different tables stay independent.
+        return ColumnEstimate(width, lambda: max(part.domain for _, part in parts), table_rows, table_id)
 
     return Estimate(rows, {column: united(position) for position, column in enumerate(node.outputs)})
 

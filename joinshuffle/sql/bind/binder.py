@@ -28,7 +28,7 @@ from joinshuffle.sql.limits import TableCount, check_cte_count, check_nesting, c
 from joinshuffle.sql.parse.block_hints import BlockHints
 from joinshuffle.sql.parse.hint_lifting import Hints
 from joinshuffle.sql.parse.parser import Parsed, Select
-from joinshuffle.sql.parse.syntax import expect_only, offset, unsupported, unsupported_node
+from joinshuffle.sql.parse.syntax import expect_only, offset, unsupported_node
 from joinshuffle.sql.scope import Relation, Resolver, Scope
 
 _MODIFIERS = ("with_", "order", "limit", "offset")
@@ -189,23 +189,18 @@ class _QueryBinder:
 
         The chain grows to the left, and is walked without recursion.
         """
-        expect_only(last, "this", "expression", "distinct", *_MODIFIERS)
+        expect_only(last, "this", "expression", "distinct", "by_name", *_MODIFIERS)
         steps = [last]
         while isinstance(steps[-1].this, exp.SetOperation):
             steps.append(steps[-1].this)
-            expect_only(steps[-1], "this", "expression", "distinct")
+            expect_only(steps[-1], "this", "expression", "distinct", "by_name")
         query = self._operand(steps[-1].this)
         others: list[Query] = []
-        for (operation, distinct), run in groupby(reversed(steps), lambda s: (s.key.upper(), s.args["distinct"])):
+        kinds = groupby(reversed(steps), lambda s: (s.key.upper(), s.args["distinct"], bool(s.args.get("by_name"))))
+        for (operation, distinct, by_name), run in kinds:
             operands = [self._operand(step.expression) for step in run]
-            others += operands
-            if operation == "UNION":
-                query = sets.union([query, *operands], distinct=distinct)
-            elif not distinct:
-                raise unsupported(f"{operation} ALL")
-            else:
-                for operand in operands:
-                    query = sets.intersect_or_except(operation, query, operand)
+            others += [] if by_name else operands
+            query = sets.combined(operation, [query, *operands], distinct=distinct, by_name=by_name)
         return bind_modifiers(last, query, others)
 
     def _operand(self, node: exp.Expr) -> Query:

@@ -90,7 +90,7 @@ class ScalarBinder:
         return self.scope.table(alias)
 
     def as_outer(self) -> Outer:
-        return Outer(self.find, self.table)
+        return Outer(self.find, self.table, self.bind)
 
     def _find_bare(self, name: str) -> Field:
         matches = self.scope.matches(name)
@@ -268,6 +268,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
     exp.TryCast: _cast,
     exp.Anonymous: _function,
     exp.Filter: _aggregate,
+    exp.WithinGroup: _aggregate,
     exp.Window: _window,
     exp.Star: _star,
 }

@@ -14,9 +14,9 @@ from joinshuffle.expressions.values.literals import null
 from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE
 from joinshuffle.plan.windows import PICKS, Frame
-from joinshuffle.sql.bind.aggregate_calls import bind_aggregate, is_aggregate
+from joinshuffle.sql.bind.aggregate_calls import WrittenAggregate, bind_aggregate, is_aggregate
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
-from joinshuffle.sql.bind.grouping import Grouping
+from joinshuffle.sql.bind.grouping import AGGREGATES, Grouping
 from joinshuffle.sql.bind.window_clauses import Clauses, Over, frame_of
 from joinshuffle.sql.bind.windows import Windowing
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
@@ -103,6 +103,8 @@ def bind_window(node: exp.Window, binder: ClauseBinder, windows: Windowing) -> E
             raise unsupported(f"{name.upper() or 'this function'} with OVER")
         if skips_nulls:
             raise Error("an aggregate does not take IGNORE NULLS")
+        if (aggregate := AGGREGATES.get(name := WrittenAggregate.of(function).name)) and aggregate.is_holistic:
+            raise unsupported(f"{name.upper()} with OVER")
         return bind_aggregate(binder, function, _Framed(windows, over, frame))
     expect_only(function, "this", "expressions")
     treated = [_without_null_treatment(argument) for argument in function.expressions]

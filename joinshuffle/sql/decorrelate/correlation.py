@@ -62,9 +62,15 @@ class Subquery(Column):
 class Outer:
     """Resolves the names of the enclosing query. Each value that is read through it becomes a parameter."""
 
-    def __init__(self, find: Callable[[str, str | None], Field], table: Callable[[str], Sequence[Field]]) -> None:
+    def __init__(
+        self,
+        find: Callable[[str, str | None], Field],
+        table: Callable[[str], Sequence[Field]],
+        bind: Callable[[exp.Expr], Expr],
+    ) -> None:
         self._find = find
         self._table = table
+        self._bind = bind
         self.read: list[Expr] = []  # This records the value that each name resolved to.
         self._parameters: dict[Expr, Parameter] = {}
 
@@ -73,6 +79,10 @@ class Outer:
 
     def table(self, alias: str) -> list[Field]:
         return [self._passed(field) for field in self._table(alias)]
+
+    def bind(self, node: exp.Expr) -> Expr:
+        """Binds an expression that belongs to the enclosing query, as an aggregate of its columns does."""
+        return self._passed(Field("", self._bind(node))).value
 
     def _passed(self, field: Field) -> Field:
         value = field.value
