@@ -2,6 +2,7 @@
 
 import math
 
+from joinshuffle.expressions import needs_guard
 from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.optimizer.join_keys import bounds_in, keys_and_residual
 from joinshuffle.plan.estimate import Estimate
@@ -12,22 +13,28 @@ _ROWS_PER_KEY_TO_SEARCH = 32  # With fewer rows for each key, testing them all i
 
 
 def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tuple[str, tuple[Bound, ...]]:
-    """Returns the algorithm's name, and the inequalities that it searches by."""
-    if hinted := next((hint.algorithm for hint in join.hints if hint.algorithm), None):
-        return hinted, ()
+    """Returns the algorithm's name, and the inequalities that it searches by.
+
+    A hash or merge join searches by them only if it meets a key with many rows, which no estimate may have shown.
+    """
     keys, residual = keys_and_residual(join.conditions, join.left.columns)
     bounds = bounds_in(residual, join.left.columns)
     if join.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
         return "asof", bounds[-1:]
-    if keys and prefers_sorting:
-        return "merge", ()
     ends = _interval(bounds)
+    # A hash join tests such a value only once the keys and the other conditions have passed its row.
+    spare = () if needs_guard(value for bound in ends for value in (bound.probe, bound.build)) else ends
+    if hinted := next((hint.algorithm for hint in join.hints if hint.algorithm), None):
+        return hinted, () if hinted == "nested_loop" else spare
+    if keys and prefers_sorting:
+        return "merge", spare
     if keys:
         distinct = math.prod(describe(key.right, build.columns).domain for key in keys)
         is_crowded = build.rows > _ROWS_PER_KEY_TO_SEARCH * distinct
-        return ("range", ends) if len(ends) == 2 and is_crowded else ("hash", ())
+        return ("range", ends) if len(ends) == 2 and is_crowded else ("hash", spare)
+    emits_pairs = join.kind.emits_left and join.kind.emits_right
     # Under one inequality about half of all pairs match, so a search only pays where the first match is enough.
-    return ("range", ends) if len(ends) == 2 or (ends and not join.kind.emits_right) else ("nested_loop", ())
+    return ("range", ends) if len(ends) == 2 or (ends and not emits_pairs) else ("nested_loop", ())
 
 
 def _interval(bounds: tuple[Bound, ...]) -> tuple[Bound, ...]:

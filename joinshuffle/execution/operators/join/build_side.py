@@ -8,7 +8,7 @@ from joinshuffle.columns.batch import Batch, concat, null_batch
 from joinshuffle.execution.memory.account import Reservation
 from joinshuffle.execution.operators.join.matchers import HashMatcher, LoopMatcher
 from joinshuffle.execution.operators.join.matching import JoinSpec, Matcher
-from joinshuffle.execution.operators.join.range_matcher import RangeMatcher
+from joinshuffle.execution.operators.join.range_matcher import MOST_ROWS_TO_TEST, RangeMatcher
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.types import is_bytes
 
@@ -22,9 +22,12 @@ def matcher_of(spec: JoinSpec, batches: list[Batch]) -> Matcher:
     batches.clear()
     if build.rows <= _FEW_ROWS:
         build = build.beside(Batch({c.id: _coded(build[c]) for c in spec.build_output if is_bytes(c.type)}, build.rows))
-    if spec.bounds and build.rows:
-        return RangeMatcher(build, spec)
-    return HashMatcher(build, spec.keys, spec.build_kept) if spec.keys else LoopMatcher(build.select(spec.build_kept))
+    if spec.keys:
+        hashed = HashMatcher(build, spec.keys, spec.build_kept)
+        if not spec.bounds or hashed.most_rows_of_a_key <= MOST_ROWS_TO_TEST:
+            return hashed
+        del hashed
+    return RangeMatcher(build, spec) if spec.bounds and build.rows else LoopMatcher(build.select(spec.build_kept))
 
 
 def _coded(text: pa.Array) -> pa.Array:

@@ -37,6 +37,10 @@ class HashMatcher:
         self.sizes = RowSizes(self.rows)
         self.nbytes = self.rows.nbytes + self._index.nbytes + (0 if self._starts is None else self._starts.nbytes)
 
+    @property
+    def most_rows_of_a_key(self) -> int:
+        return 1 if self._starts is None else int(np.diff(self._starts[: self._index.count + 1]).max())
+
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
         rows, ids = found_rows(self._index.find([evaluate(key.left, probe) for key in self._keys]))
         if self._starts is None:

@@ -150,8 +150,12 @@ class Prober:
             if not spec.emits_pairs and not spec.residual:
                 self._note_ranges(found, matched)
                 continue
-            stops_early = matched is not None and not spec.emits_pairs and found.ends is not None
-            runs = self._until_matched(batch, found, matched) if stops_early else self._pairs(batch, found)
+            if spec.emits_pairs or found.ends is None:
+                runs = self._pairs(batch, found)
+            elif matched is not None:
+                runs = self._until_matched(batch, found, matched)
+            else:
+                runs = self._among_unmatched(batch, found)
             for probe_rows, build_rows in runs:
                 if spec.residual:
                     probe_rows, build_rows = self._passing(batch, probe_rows, build_rows)
@@ -195,8 +199,33 @@ class Prober:
             yield from self._pairs(batch, Candidates(rows, begins, stops))
             begins, step = stops, min(4 * step, 1 << 20)
 
-    def _pairs(self, batch: Batch, found: Candidates) -> Iterator[tuple[Array, Array]]:
-        """Yields the candidates as probe and build row numbers, in runs whose rows fit a batch."""
+    def _among_unmatched(self, batch: Batch, found: Candidates) -> Iterator[tuple[Array, Array]]:
+        """Yields candidates in rounds, without the build rows that have a match, where one match is enough.
+
+        A round has enough pairs to pay for finding those rows. It takes probe rows from all over the batch, since
+        neighbours tend to match the same build rows.
+        """
+        assert found.ends is not None and self._build_matched is not None
+        step = max(len(self._build_matched), len(found.rows), BATCH_ROWS)
+        if (found.ends - found.begins).sum(dtype=np.int64) <= 2 * step:
+            yield from self._pairs(batch, found)
+            return
+        waiting = np.random.default_rng(0).permutation(len(found.rows))
+        while len(waiting):
+            unmatched = np.flatnonzero(~self._build_matched).astype(np.int32)
+            before = np.concatenate([[0], np.cumsum(~self._build_matched)]).astype(np.int32)
+            begins, ends = before[found.begins[waiting]], before[found.ends[waiting]]
+            waiting, begins, ends = (part[begins < ends] for part in (waiting, begins, ends))
+            count = int(np.searchsorted(np.cumsum(ends - begins, dtype=np.int64), step)) + 1
+            taken = Candidates(found.rows[waiting[:count]], begins[:count], ends[:count])
+            yield from self._pairs(batch, taken, unmatched)
+            waiting = waiting[count:]
+
+    def _pairs(self, batch: Batch, found: Candidates, among: Array | None = None) -> Iterator[tuple[Array, Array]]:
+        """Yields the candidates as probe and build row numbers, in runs whose rows fit a batch.
+
+        With `among`, the candidates' ranges are positions in that list of build rows.
+        """
         if found.ends is None:
             yield from self._bounded(None, found.rows, found.begins)
             return
@@ -208,7 +237,8 @@ class Prober:
             count, at, done = pairs.expand(
                 frozen(found.rows), frozen(found.begins), frozen(found.ends), at, done, probe_rows, build_rows
             )
-            yield from self._bounded(sizes, probe_rows[:count], build_rows[:count])
+            built = build_rows[:count] if among is None else among[build_rows[:count]]
+            yield from self._bounded(sizes, probe_rows[:count], built)
 
     def _bounded(self, probe: RowSizes | None, probe_rows: Array, build_rows: Array) -> Iterator[tuple[Array, Array]]:
         """Cuts the pairs into runs of about one batch's bytes.

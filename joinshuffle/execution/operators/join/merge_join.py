@@ -9,6 +9,7 @@ from joinshuffle.columns.batch import Batch, concat
 from joinshuffle.columns.sizes import RowSizes
 from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, probe_all
+from joinshuffle.execution.operators.join.range_matcher import MOST_ROWS_TO_TEST, RangeMatcher
 from joinshuffle.execution.operators.join.spilling_join import join
 from joinshuffle.execution.operators.sort import sort
 from joinshuffle.execution.operators.sorted_streams import Cursor
@@ -27,7 +28,9 @@ def merge_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], w
     while right.head is not None:
         # The head has every build row below its last key. That key's own rows may go on for any length.
         bound = right.last_key()
-        window = _SortedMatcher(right.take_from_head(bound, inclusive=False), keys, strict)
+        rows = right.take_from_head(bound, inclusive=False)
+        is_searched = spec.bounds and _has_crowded_key(rows, keys)
+        window = RangeMatcher(rows, spec) if is_searched else _SortedMatcher(rows, keys, strict)
         yield from probe_all(spec, window, left.take(bound, inclusive=False), work.checkpoint)
         ours, theirs = left.take(bound, inclusive=True), right.take(bound, inclusive=True)
         if any(bound[column].null_count for column in strict):
@@ -54,6 +57,13 @@ def sorted_side(
         return batch.beside(Batch(arrays, batch.rows))
 
     return Cursor(sort(map(keyed, batches), [*keys, *ties], work), keys)
+
+
+def _has_crowded_key(rows: Batch, keys: Sequence[SortKey]) -> bool:
+    if rows.rows <= MOST_ROWS_TO_TEST:
+        return False
+    words = comparable_words(rows, keys)
+    return bool((words[MOST_ROWS_TO_TEST:] == words[:-MOST_ROWS_TO_TEST]).any())
 
 
 def _unmatched(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch]) -> Iterator[Batch]:

@@ -4,6 +4,7 @@
 2. grace: both sides are split by a hash, the parts that fit stay, and the rest go to disk to be joined in pairs;
 3. recursive: a pair that is still too large is split again, with another seed;
 4. bailout: when splitting does not help, or there is no key to split on, each block of one side meets all of the other.
+   Under inequalities, both sides are sorted first, and a block meets only the rows near it.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,12 +22,14 @@ from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.join.build_side import BuildSide
 from joinshuffle.execution.operators.join.hybrid import HybridJoin
 from joinshuffle.execution.operators.join.matching import JoinSpec, Prober, probe_all
+from joinshuffle.execution.operators.join.range_blocks import Envelopes, in_range_order
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.metrics import Mode
 
 _LEAST_SHRINKING = 0.8  # a part that is more than this share of the whole is mostly one key
 _FEWEST_PARTS, _MOST_PARTS = 8, 64
+_FEW_BLOCKS = 4  # Reading the probe side so many times is faster than sorting it.
 
 
 def join(
@@ -55,7 +59,14 @@ def _join(
     if not may_split:
         with work.disk() as spool:
             built = spool(everything)
-            yield from _block_by_block(spec, spool(probe), built, work)
+            if spec.bounds:  # A key with many rows is one entry of a table, so only memory limits such a block.
+                work = replace(work, max_entries=built.rows)
+            if spec.bounds and _needed(built) > _FEW_BLOCKS * work.budget:
+                built = spool(in_range_order(spec, built, work))
+                probed = spool(in_range_order(spec.mirrored(), probe, work))
+                yield from _block_by_block(spec, probed, built, work, Envelopes(spec, probed))
+            else:
+                yield from _block_by_block(spec, spool(coalesced(probe)), built, work)
         return
 
     work.note_partitioning(depth)
@@ -79,8 +90,10 @@ def _needed(spool: Spool) -> float:
     return needed_bytes(spool.rows, spool.nbytes)
 
 
-def _block_by_block(spec: JoinSpec, probe: Spool, build: Spool, work: Workspace) -> Iterator[Batch]:
-    """Joins each block of the build side that fits in memory with the whole probe side.
+def _block_by_block(
+    spec: JoinSpec, probe: Spool, build: Spool, work: Workspace, envelopes: Envelopes | None = None
+) -> Iterator[Batch]:
+    """Joins each block of the build side that fits in memory with the probe side, or with what `envelopes` picks of it.
 
     Whether a build row matched is known when its block is done. A probe row keeps one bit until all blocks are done.
     """
@@ -96,13 +109,14 @@ def _block_by_block(spec: JoinSpec, probe: Spool, build: Spool, work: Workspace)
         with work.memory() as memory:
             side = BuildSide(spec, memory, work.max_entries)
             excess = side.fill(itertools.chain([excess], pieces))
-            prober = Prober(spec, side.matcher(), work.checkpoint)
-            for position, batch in enumerate(coalesced(probe)):
+            matcher = side.matcher()
+            prober, met = Prober(spec, matcher, work.checkpoint), envelopes.met_by(matcher.rows) if envelopes else None
+            for position, batch in enumerate(probe) if met is None else ((at, probe.read(at)) for at in met):
                 flags = matched(position, batch) if spec.tracks_probe else None
                 yield from prober.match(batch, flags)
                 if flags is not None:
                     packed[position] = np.packbits(flags)
             yield from prober.finish()
-            del prober
-    for position, batch in enumerate(coalesced(probe) if spec.tracks_probe else ()):
+            del prober, matcher
+    for position, batch in enumerate(probe if spec.tracks_probe else ()):
         yield from spec.settle_probe(batch, matched(position, batch))
