@@ -14,6 +14,8 @@ from joinshuffle.optimizer.rules.guard_keys import guard_keys
 from joinshuffle.optimizer.rules.implied_keys import imply_keys
 from joinshuffle.optimizer.rules.infer_filters import infer_filters
 from joinshuffle.optimizer.rules.join_hints import attach_table_hints, judge_join_hints
+from joinshuffle.optimizer.rules.linking_subqueries import join_through_links
+from joinshuffle.optimizer.rules.or_joins import split_or_joins
 from joinshuffle.optimizer.rules.prune_columns import narrow_shared_ctes, prune_columns
 from joinshuffle.optimizer.rules.push_filters import push_filters
 from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
@@ -39,10 +41,12 @@ RULES = (
     judge_join_hints,  # It runs once kinds and keys are final, and before an unused hint could hold a rule back.
     infer_filters,
     propagate_empty_relations,
+    join_through_links,
     prune_columns,  # joins are ordered by the width of what they carry, and unused columns need no statistics
     find_anti_joins,
     order_joins,
     attach_table_hints,
+    split_or_joins,  # It is late, so that the copies of a side have their order and their hints.
     fuse_top_n,
     prune_columns,  # It runs again last, since every rule may leave columns that nothing reads.
 )

@@ -22,7 +22,9 @@ def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tupl
     if join.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
         return "asof", bounds[-1:]
     ends = _interval(bounds)
-    # A hash join tests such a value only once the keys and the other conditions have passed its row.
+    if len(ends) == 1 and join.kind.emits_left and join.kind.emits_right:
+        ends = ()  # About half of all pairs match, so a search only pays where the first match is enough.
+    # A search computes its values for every row. A hash join does so only for the pairs that get that far.
     spare = () if needs_guard(value for bound in ends for value in (bound.probe, bound.build)) else ends
     if hinted := next((hint.algorithm for hint in join.hints if hint.algorithm), None):
         return hinted, () if hinted == "nested_loop" else spare
@@ -32,9 +34,7 @@ def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tupl
         distinct = math.prod(describe(key.right, build.columns).domain for key in keys)
         is_crowded = build.rows > _ROWS_PER_KEY_TO_SEARCH * distinct
         return ("range", ends) if len(ends) == 2 and is_crowded else ("hash", spare)
-    emits_pairs = join.kind.emits_left and join.kind.emits_right
-    # Under one inequality about half of all pairs match, so a search only pays where the first match is enough.
-    return ("range", ends) if len(ends) == 2 or (ends and not emits_pairs) else ("nested_loop", ())
+    return ("range", ends) if ends else ("nested_loop", ())
 
 
 def _interval(bounds: tuple[Bound, ...]) -> tuple[Bound, ...]:

@@ -10,9 +10,10 @@ A condition that can fail is not taken from behind one that may guard it.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import permutations, takewhile
 
-from joinshuffle.expressions import call, can_fail
+from joinshuffle.expressions import call, can_fail, without_widening
+from joinshuffle.optimizer.join_keys import equated
 from joinshuffle.plan.expressions import Call, Column, Expr, conjunction, conjuncts
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Filter, Join, Query
@@ -39,7 +40,9 @@ def _factored(predicate: Expr, origins: Mapping[Column, int]) -> Iterator[Expr]:
             yield condition
             continue
         branches: _Branches = [conjuncts(branch) for branch in condition.args]
-        if common := _common(branches):
+        if equality := _null_safe_equality(branches):
+            yield equality
+        elif common := _common(branches):
             for part in common.values():
                 yield from _factored(part, origins)
             rest = [[part for part in branch if _meaning(part) not in common] for branch in branches]
@@ -48,6 +51,18 @@ def _factored(predicate: Expr, origins: Mapping[Column, int]) -> Iterator[Expr]:
             if len({origins[column] for column in condition.columns}) > 1:
                 yield from _implied(branches, origins)
             yield condition
+
+
+def _null_safe_equality(branches: _Branches) -> Expr | None:
+    """Returns `a <=> b` for `a = b OR (a IS NULL AND b IS NULL)`. It passes the same rows, and can be a join's key."""
+    for (equality, *rest), nulls in permutations(branches) if len(branches) == 2 and all(branches) else ():
+        if not rest and isinstance(equality, Call) and equality.name == "=" and equated(equality):
+            tested = {
+                without_widening(t.args[0]) if isinstance(t, Call) and t.name == "is_null" else None for t in nulls
+            }
+            if tested == set(map(without_widening, equality.args)):
+                return replace(equality, name="<=>")
+    return None
 
 
 def _meaning(condition: Expr) -> Hashable:

@@ -215,7 +215,8 @@ class Prober:
             unmatched = np.flatnonzero(~self._build_matched).astype(np.int32)
             before = np.concatenate([[0], np.cumsum(~self._build_matched)]).astype(np.int32)
             begins, ends = before[found.begins[waiting]], before[found.ends[waiting]]
-            waiting, begins, ends = (part[begins < ends] for part in (waiting, begins, ends))
+            is_open = begins < ends
+            waiting, begins, ends = waiting[is_open], begins[is_open], ends[is_open]
             count = int(np.searchsorted(np.cumsum(ends - begins, dtype=np.int64), step)) + 1
             taken = Candidates(found.rows[waiting[:count]], begins[:count], ends[:count])
             yield from self._pairs(batch, taken, unmatched)
