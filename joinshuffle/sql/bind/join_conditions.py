@@ -17,6 +17,7 @@ from joinshuffle.plan.nodes import Join
 from joinshuffle.sql.bind.asof import asof_conditions
 from joinshuffle.sql.category_order import compared
 from joinshuffle.sql.decorrelate.correlation import inlined, row_columns, subqueries_in
+from joinshuffle.sql.decorrelate.matched_values import joined_by_values
 from joinshuffle.sql.decorrelate.subqueries import answered, filtered
 from joinshuffle.sql.parse.syntax import unsupported
 from joinshuffle.sql.scope import Field, Scope
@@ -25,7 +26,8 @@ from joinshuffle.sql.scope import Field, Scope
 def joined_on(join: Join, condition: Expr) -> Node:
     """Returns the join with `condition` added, and with the subqueries of that condition turned into joins.
 
-    Subqueries filter an inner join afterwards. For any other join they are computed on one side beforehand.
+    Subqueries filter an inner join afterwards. For any other join they are computed on one side beforehand, unless one
+    of them reads both sides.
     """
     if join.kind == JoinKind.INNER:
         plain = tuple(part for part in conjuncts(condition) if not subqueries_in([part]))
@@ -36,8 +38,10 @@ def joined_on(join: Join, condition: Expr) -> Node:
     for written in subqueries_in([condition]):
         subquery = written.map_inputs(partial(inlined, replacements=answers))
         side = next((side for side in (1, 0) if row_columns(subquery) <= set(sides[side].columns)), None)
+        if side is None and join.kind.is_pairwise:
+            return joined_by_values(join, condition, joined_on)
         if side is None:
-            raise unsupported("a subquery that reads both sides, in the condition of any join but an inner one,")
+            raise unsupported("a subquery that reads both sides, in the condition of an ASOF join,")
         sides[side], answer = answered(sides[side], [subquery])
         answers |= answer
     conditions = join.conditions + conjuncts(inlined(condition, answers))
