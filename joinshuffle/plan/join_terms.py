@@ -93,9 +93,12 @@ class Bound:
     build: Expr
     is_upper: bool
     is_strict: bool
+    # A row of that side is free of the bound where this holds, as in `t <= hi OR hi IS NULL`.
+    probe_open: Expr | None = None
+    build_open: Expr | None = None
 
     def mirrored(self) -> Bound:
-        return Bound(self.build, self.probe, not self.is_upper, self.is_strict)
+        return Bound(self.build, self.probe, not self.is_upper, self.is_strict, self.build_open, self.probe_open)
 
 
 @dataclass(frozen=True)
