@@ -18,7 +18,7 @@ QUERIES = {
     "running sum": f"SELECT COUNT(*), SUM(s) FROM (SELECT SUM(amount) OVER ({BY_USER}) AS s FROM events)",
     "running sum of all": "SELECT COUNT(*), SUM(s) FROM (SELECT SUM(amount) OVER (ORDER BY time) AS s FROM events)",
     "LAG": f"SELECT COUNT(d), SUM(d * d) FROM (SELECT amount - LAG(amount) OVER ({BY_USER}) AS d FROM events)",
-    "moving average": f"""SELECT COUNT(*), SUM(a) FROM
+    "moving average": """SELECT COUNT(*), SUM(a) FROM
         (SELECT AVG(amount) OVER (PARTITION BY who % 100 ORDER BY time ROWS 1000 PRECEDING) AS a FROM events)""",
     "as-of join": """SELECT COUNT(*), SUM(amount * rate) FROM events e
         ASOF JOIN rates r ON e.who = r.who AND e.time >= r.time""",
@@ -45,7 +45,10 @@ def main():
         for name, folder in tables.items():
             session.register(name, folder)
             duck.read_parquet(f"{folder}/*.parquet").create_view(name)
-        engines = {"joinshuffle": lambda sql: session.sql(sql).to_arrow(), "DuckDB": lambda sql: duck.sql(sql).to_arrow_table()}
+        engines = {
+            "joinshuffle": lambda sql: session.sql(sql).to_arrow(),
+            "DuckDB": lambda sql: duck.sql(sql).to_arrow_table(),
+        }
         answers = {}
 
         def run(engine, sql):
@@ -55,7 +58,9 @@ def main():
             ours, theirs = best_seconds({engine: partial(run, engine, QUERIES[name]) for engine in engines}, 2).values()
             if not all(map(partial(math.isclose, rel_tol=1e-7), *answers.values())):
                 raise SystemExit(f"The engines disagree on {name}: {answers}")
-            print(f"{name:20}{ours:6.2f} s   DuckDB {theirs:6.2f} s   {ours / theirs:.2f} x (target {TARGET})", flush=True)
+            print(
+                f"{name:20}{ours:6.2f} s   DuckDB {theirs:6.2f} s   {ours / theirs:.2f} x (target {TARGET})", flush=True
+            )
 
 
 if __name__ == "__main__":

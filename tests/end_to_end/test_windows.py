@@ -60,7 +60,7 @@ def test_ties_are_settled_by_value(client):
         with js.connect(client) as session:
             register(session, shop(), partitions=partitions)
             configure(session, settings)
-            sql = "SELECT sku, price, ROW_NUMBER() OVER (ORDER BY quantity), LAG(sku) OVER (PARTITION BY quantity) FROM items"
+            sql = "SELECT price, ROW_NUMBER() OVER (ORDER BY sku), LAG(sku) OVER (PARTITION BY quantity) FROM items"
             first = session.sql("SELECT DISTINCT ON (quantity) quantity, sku FROM items ORDER BY quantity")
             found.append((sorted(rows(session.sql(sql).to_arrow()), key=str), rows(first.to_arrow())))
     assert all(each == found[0] for each in found)

@@ -14,9 +14,11 @@ from joinshuffle.expressions.values.literals import null
 from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE
 from joinshuffle.plan.windows import PICKS, Frame
-from joinshuffle.sql.bind.aggregate_calls import WrittenAggregate, bind_aggregate, is_aggregate
+from joinshuffle.sql.bind.aggregate_calls import bind_aggregate, is_aggregate
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
+from joinshuffle.sql.bind.frame_groups import BoundAggregate
 from joinshuffle.sql.bind.grouping import AGGREGATES, Grouping
+from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.window_clauses import Clauses, Over, frame_of
 from joinshuffle.sql.bind.windows import Windowing
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
@@ -33,9 +35,21 @@ class _Framed(Grouping):
         super().__init__("a window")
         self._windows, self._over, self._frame = windows, over, frame
 
+    def aggregate(
+        self,
+        name: str,
+        arguments: Sequence[Expr],
+        *,
+        distinct: bool = False,
+        where: Expr | None = None,
+        order: Sequence[Ordering] = (),
+    ) -> Expr:
+        if not distinct and not AGGREGATES[name].is_holistic:
+            return super().aggregate(name, arguments, where=where, order=order)
+        bound = BoundAggregate(name, tuple(arguments), distinct, where, tuple(order))
+        return self._windows.add_grouped(self._over, self._frame, bound)
+
     def measure(self, function: str, arguments: Sequence[Expr], kind: pa.DataType, distinct: bool = False) -> Column:
-        if distinct:
-            raise unsupported("DISTINCT in a window")
         return self._windows.add(self._over, function, arguments, kind, self._frame)
 
 
@@ -103,8 +117,6 @@ def bind_window(node: exp.Window, binder: ClauseBinder, windows: Windowing) -> E
             raise unsupported(f"{name.upper() or 'this function'} with OVER")
         if skips_nulls:
             raise Error("an aggregate does not take IGNORE NULLS")
-        if (aggregate := AGGREGATES.get(name := WrittenAggregate.of(function).name)) and aggregate.is_holistic:
-            raise unsupported(f"{name.upper()} with OVER")
         return bind_aggregate(binder, function, _Framed(windows, over, frame))
     expect_only(function, "this", "expressions")
     treated = [_without_null_treatment(argument) for argument in function.expressions]

@@ -5,18 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import render
+from joinshuffle.expressions.values.literals import is_null
 from joinshuffle.plan.expressions import Column, Expr, Literal, SortKey
 from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.types import BIGINT
 from joinshuffle.plan.windows import LIMITS, PICKS, RANKINGS, WHOLE, Frame, Window, WindowCall
+from joinshuffle.sql.bind.frame_groups import BoundAggregate, Span, with_frame_groups
+from joinshuffle.sql.bind.grouping import Grouping
 from joinshuffle.sql.bind.window_clauses import Clauses, Over
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate.projection import Projection, sortable
 from joinshuffle.sql.decorrelate.subqueries import projected
+from joinshuffle.sql.limits import check_plan
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,12 @@ class Windowing:
         """The new columns are added to `columns`."""
         self.columns, self.named = columns, named
         self._uses: defaultdict[Over, dict[_Use, Column]] = defaultdict(dict)
+        self._grouped: defaultdict[tuple[tuple[Expr, ...], Span | None], dict[BoundAggregate, Column]]
+        self._grouped = defaultdict(dict)
         self._keys: dict[Over, Column] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._uses)
+        return bool(self._uses or self._grouped)
 
     def refuse(self, value: Expr, where: str) -> None:
         """Refuse a value with a window function in it, which an alias may have brought in."""
@@ -61,18 +69,37 @@ class Windowing:
             self.refuse(value, "another window function")
         use, uses = _Use(function, tuple(arguments), frame, skips_nulls), self._uses[over]
         if use not in uses:
-            like = (
-                inherited(arguments[0]) if function in PICKS and arguments[2] == Literal(pa.scalar(None, kind)) else {}
-            )
-            uses[use] = Column(f"{function}({', '.join(map(render, arguments[:1]))})", kind, **like)
-            self.columns.add(uses[use])
+            like = inherited(arguments[0]) if function in PICKS and is_null(arguments[2]) else {}
+            uses[use] = self._new_column(function, arguments, kind, like)
         return uses[use]
+
+    def add_grouped(self, over: Over, frame: Frame, aggregate: BoundAggregate) -> Column:
+        """Adds an aggregate that needs all the rows of a frame at once."""
+        for value in (*over.partition, *(key.value for key in over.order)):
+            self.refuse(value, "another window function")
+        span = None
+        if over.order or not frame.is_whole:
+            start, end = (self.add(over, function, (), BIGINT, frame) for function in LIMITS)
+            span = Span(self.add(over, "row_number", (), BIGINT), start, end)
+        trial = Grouping("a window")  # It checks the arguments, and tells the type.
+        trial.windowed = self.columns
+        result, wanted = aggregate.added_to(trial), self._grouped[over.partition, span]
+        if aggregate not in wanted:
+            wanted[aggregate] = self._new_column(aggregate.name, aggregate.arguments, result.type, inherited(result))
+        return wanted[aggregate]
+
+    def _new_column(self, name: str, arguments: Sequence[Expr], kind: pa.DataType, like: Mapping[str, Any]) -> Column:
+        self.columns.add(column := Column(f"{name}({', '.join(map(render, arguments[:1]))})", kind, **like))
+        return column
 
     def over(self, plan: Node, lift: Callable[[Expr], Expr] = lambda value: value) -> Node:
         """Returns the plan with every call's column. `lift` rewrites an expression in terms of the plan's columns."""
         # An exchange on few keys also serves the windows with more, and one with none would undo it.
         for over in sorted(self._uses, key=lambda over: (not over.partition, len(over.partition))):
             plan = self._window(plan, over, lift)
+        for (partition, span), wanted in self._grouped.items():
+            lifted = {column: aggregate.mapped(lift) for aggregate, column in wanted.items()}
+            check_plan(plan := with_frame_groups(plan, [lift(key) for key in partition], span, lifted))
         return plan
 
     def _window(self, plan: Node, over: Over, lift: Callable[[Expr], Expr]) -> Window:
@@ -82,12 +109,9 @@ class Windowing:
         new = {self._keys[over]: order[0].column} if over in self._keys else {}
         calls = []
         for use, column in self._uses[over].items():
-            is_measure = use.function not in (*RANKINGS, *PICKS, *LIMITS)
-            arguments = tuple(
-                value
-                if isinstance(value, Literal) and not is_measure and (at or use.function in RANKINGS)
-                else inputs.add(value)
-                for at, value in enumerate(map(lift, use.arguments))
-            )
+            # A measure reads only columns, and so does a pick for its value. A count may stay a constant.
+            columns = 0 if use.function in RANKINGS else 1 if use.function in PICKS else len(use.arguments)
+            given = enumerate(map(lift, use.arguments))
+            arguments = tuple(inputs.add(v) if at < columns or not isinstance(v, Literal) else v for at, v in given)
             calls.append(WindowCall(column, use.function, arguments, use.frame.renamed(new), use.skips_nulls))
         return Window(projected(plan, inputs), partition, tuple(order), tuple(calls))
