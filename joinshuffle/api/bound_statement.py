@@ -13,6 +13,7 @@ from joinshuffle.sources.table import Table
 from joinshuffle.sql import Resolver, Select, View, with_block_hint, without_hint_text
 from joinshuffle.sql.bind.binder import bind
 from joinshuffle.sql.catalog import Catalog, Entry
+from joinshuffle.sql.parse.parameters import Params
 from joinshuffle.sql.parse.parser import parse
 
 
@@ -82,10 +83,14 @@ class Binding:
         query = bind(self._select, inputs.resolver(self.tables), catalog.names, partitions)
         return replace(inputs.with_hints_of_views(query), text=self.text)
 
+    @property
+    def params(self) -> Params:
+        return self._select.params
+
     def with_only_hint(self, hint: str) -> Binding:
         """Returns the statement with this hint, which may be empty, in place of its own hints."""
         text = without_hint_text(self.text)
         text = with_block_hint(text, hint) if hint else text
-        statement = parse(text)
+        statement = parse(text, self.params)
         assert isinstance(statement, Select)
         return Binding(self._engine, statement, text, self.tables)

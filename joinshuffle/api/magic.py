@@ -14,11 +14,14 @@ from joinshuffle.api.session import Session, connect
 from joinshuffle.errors import Error
 from joinshuffle.sql import Explain
 from joinshuffle.sql.catalog import Catalog, Entry
+from joinshuffle.sql.parse.parameters import Params, parameter_names
 from joinshuffle.sql.parse.parser import parse
 
 
 class JoinSql:
     """Run the cell as SQL, and give a pandas DataFrame. The notebook's DataFrames are tables.
+
+    $name in the cell is a parameter, with the value of that variable.
 
     %%joinsql [VARIABLE] [--lazy] [--session NAME]
 
@@ -40,8 +43,10 @@ class JoinSql:
         if options.variable and not options.variable.isidentifier():
             raise UsageError(f"{options.variable!r} cannot name a variable. The query starts on the next line.")
         try:
-            is_plan = isinstance(parse(cell), Explain)
-            frame = _with_variables(self._session(options.session), cell, self._shell.user_ns)
+            variables = self._shell.user_ns
+            params = {name: variables[name] for name in parameter_names(cell) if name in variables}
+            is_plan = isinstance(parse(cell, params), Explain)
+            frame = _with_variables(self._session(options.session), cell, params, variables)
             result = frame if options.lazy else frame.to_pandas()
         except Error as refusal:
             raise UsageError(str(refusal)) from None  # IPython shows this without a traceback.
@@ -68,7 +73,7 @@ class JoinSql:
         return self._own_session
 
 
-def _with_variables(session: Session, text: str, namespace: Mapping[str, Any]) -> Frame:
+def _with_variables(session: Session, text: str, params: Params, namespace: Mapping[str, Any]) -> Frame:
     """Returns the statement's Frame, with the notebook's variables as tables.
 
     They are tables for this statement only, so that the next one sees them as they are then.
@@ -77,7 +82,7 @@ def _with_variables(session: Session, text: str, namespace: Mapping[str, Any]) -
     registered = engine.catalog
     engine.catalog = _NotebookCatalog(session, registered, namespace)
     try:
-        return session.sql(text)
+        return session.sql(text, params)
     finally:
         engine.catalog = registered
 

@@ -24,6 +24,7 @@ from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
 from joinshuffle.sources.parquet.buckets import Bucketing
 from joinshuffle.sql import Alter, Explain, Select, ShowSettings
+from joinshuffle.sql.parse.parameters import Params
 from joinshuffle.sql.parse.parser import parse
 
 _EXPLAIN_COLUMN = "Explain String"
@@ -107,9 +108,12 @@ class Session:
     def table(self, name: str) -> Frame:
         return Frame(Chain.of_table(self._engine, name))
 
-    def sql(self, text: str) -> Frame:
-        """Return a Frame for one SQL statement. A query does not run until its rows are asked for."""
-        statement = parse(text)
+    def sql(self, text: str, params: Params = None) -> Frame:
+        """Return a Frame for one SQL statement. A query does not run until its rows are asked for.
+
+        `params` is a list for `?` and `$1`, or a dict for `$name`. They are bound as values, and never read as SQL.
+        """
+        statement = parse(text, params)
         if isinstance(statement, Explain):
             return self._explained(statement.mode, self._query(statement.select, text), text)
         if isinstance(statement, Alter):

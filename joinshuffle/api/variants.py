@@ -140,8 +140,10 @@ class _VariantMaker:
         return _Variant(replace(query, settings=settings), suggestions.hint(query, hint) if hint else "", hint)
 
     def _bound(self, text: str) -> Query:
-        """Binds SQL text against the query's own tables, whatever has been registered under their names since."""
-        if not isinstance(statement := parse(text), Select):
+        """Binds SQL text against the query's own parameters and tables, whatever has been registered since."""
+        start = self._chain.start
+        statement = parse(text, start.params if isinstance(start, Binding) else None, may_be_unused=True)
+        if not isinstance(statement, Select):
             raise Error(f"A variant must be a query: {textwrap.shorten(text, _NAME_WIDTH)}")
         return Binding(self._engine, statement, text, self._chain.tables)()
 

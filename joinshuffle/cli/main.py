@@ -6,6 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from joinshuffle.cli.demo import run_demo
 from joinshuffle.cli.export import export, write_csv
 from joinshuffle.cli.terminal import boxed_plan, boxed_rows, printable
 from joinshuffle.errors import Error
+from joinshuffle.expressions.values.untyped import guessed
 from joinshuffle.sql import Explain
 from joinshuffle.sql.parse.parser import parse
 from joinshuffle.version import __version__
@@ -69,22 +71,30 @@ def _parser() -> argparse.ArgumentParser:
         (("--set",), "NAME=VALUE", 'a setting; "SHOW SETTINGS" lists them'),
     ]:
         sql.add_argument(*flags, action="append", default=[], type=_pair, metavar=form, help=f"{meaning} (repeatable)")
+    sql.add_argument(
+        "--param",
+        action="append",
+        default=[],
+        type=partial(_pair, may_be_empty=True),
+        metavar="NAME=VALUE",
+        help="the value of $NAME in the statement (repeatable)",
+    )
     sql.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler; without it, the query runs here")
     sql.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the rows to a .csv or .parquet file")
     sql.add_argument("--overwrite", action="store_true", help="let --output replace a file")
     return parser
 
 
-def _pair(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not name or not value:
+def _pair(text: str, may_be_empty: bool = False) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not name or not (sign if may_be_empty else value):
         raise argparse.ArgumentTypeError(f"expected a name, = and a value, not {text!r}")
     return name, value
 
 
 def _run_sql(options: argparse.Namespace) -> None:
     text = _statement(options.query, options.file)
-    is_plan = isinstance(parse(text), Explain)
+    is_plan = isinstance(parse(text, _params(options)), Explain)
     if repeated := [name for name, count in Counter(name.lower() for name, _ in options.table).items() if count > 1]:
         raise Error(f"--table names {repeated[0]} twice. For a table of several files, give their folder or a glob.")
     if options.output:
@@ -117,7 +127,13 @@ def _rows(text: str, options: argparse.Namespace) -> pa.Table:
             session.set(name, value)
         for name, path in options.table:
             session.register(name, path, csv=csv.get(name.lower()))
-        return session.sql(text).to_arrow()
+        return session.sql(text, _params(options)).to_arrow()
+
+
+def _params(options: argparse.Namespace) -> dict[str, Any]:
+    if repeated := [name for name, count in Counter(name.lower() for name, _ in options.param).items() if count > 1]:
+        raise Error(f"--param names {repeated[0]} twice.")
+    return {name: guessed(value) for name, value in options.param}
 
 
 def _csv_options(options: argparse.Namespace) -> dict[str, Any]:

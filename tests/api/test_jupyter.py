@@ -41,6 +41,13 @@ def test_variables_are_tables(shell):
     assert result.to_dict("list") == {"k": [2], "v": ["x"]}
 
 
+def test_variables_are_parameters(shell):
+    shell.user_ns["least"] = 2
+    assert joinsql(shell, "FROM t WHERE k >= $least").to_dict("list") == {"k": [2]}
+    with pytest.raises(UsageError, match=r"no value is given for parameter \$most"):
+        joinsql(shell, "FROM t WHERE k <= $most")
+
+
 def test_only_the_named_variables_are_read(shell):
     class Untouchable:
         def __arrow_c_stream__(self, requested_schema=None):

@@ -223,3 +223,21 @@ def test_ctrl_c_is_quiet_and_leaves_no_file(tmp_path):
         finally:
             process.kill()
     assert os.listdir(tmp_path) == ["t.parquet"]
+
+
+def test_a_parameter_takes_the_type_that_its_use_needs(sql):
+    write({"n": [2, 3], "zip": ["00123", "12345"], "day": pa.array([0, 1], pa.date32())})
+    for condition, given, found in [
+        ("zip = $p", "00123", 2),
+        ("zip = $p", "12345", 3),
+        ("zip IN ($p, 'x') AND starts_with(zip, $p) AND zip LIKE $p AND zip LIKE $p || '%'", "12345", 3),
+        ("n > $p", "2.5", 3),
+        ("n = $p - 1", "3", 2),
+        ("n = $p", "003", 3),
+        ("day = $p", "1970-01-02", 3),
+        ("day = $p - INTERVAL 1 DAY", "1970-01-02", 2),
+        ("zip > $p ORDER BY n LIMIT 1", "", 2),
+    ]:
+        assert sql(f"SELECT n FROM t WHERE {condition}", "--param", f"p={given}") == (0, f"n\n{found}\n", "")
+    assert "no value is given for parameter $p" in sql("SELECT $p")[2]
+    assert "twice" in sql("SELECT $p", "--param", "p=1", "--param", "P=2")[2]

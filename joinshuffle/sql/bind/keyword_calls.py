@@ -4,6 +4,7 @@ EXTRACT(year FROM d)        date_part('year', d)
 SUBSTRING(s FROM 1 FOR 2)   substring(s, 1, 2)
 TRIM(LEADING 'x' FROM s)    ltrim(s, 'x')
 POSITION('x' IN s)          strpos(s, 'x')
+t AT TIME ZONE 'UTC'        timezone('UTC', t)
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions import literal, user_call
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
+from joinshuffle.sql.parse.parameters import constant_of
 from joinshuffle.sql.parse.syntax import expect_only
 
 _TRIMS = {None: "trim", "BOTH": "trim", "LEADING": "ltrim", "TRAILING": "rtrim"}
@@ -57,10 +59,22 @@ def _position(binder: ClauseBinder, node: exp.StrPosition) -> Expr:
     return user_call("strpos", *_arguments(binder, node, *names))
 
 
+def _at_time_zone(binder: ClauseBinder, node: exp.AtTimeZone) -> Expr:
+    """Binds AT TIME ZONE. sqlglot nests a chain of them to the right, though each applies to the result before it."""
+    expect_only(node, "this", "zone")
+    moment, zone = binder.bind(node.this), node.args["zone"]
+    while isinstance(zone, exp.AtTimeZone):
+        expect_only(zone, "this", "zone")
+        moment, zone = user_call("timezone", binder.bind(zone.this), moment), zone.args["zone"]
+    return user_call("timezone", binder.bind(zone), moment)
+
+
 BINDERS: dict[type[exp.Expr], Callable[[ClauseBinder, Any], Expr]] = {
     exp.Extract: _extract,
     exp.DayOfWeek: _day_of_week,
     exp.Substring: _substring,
     exp.Trim: _trim,
     exp.StrPosition: _position,
+    exp.AtTimeZone: _at_time_zone,
+    exp.Placeholder: lambda _, node: constant_of(node),
 }

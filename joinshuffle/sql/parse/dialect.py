@@ -25,6 +25,7 @@ from joinshuffle.sql.parse.type_names import TYPE_TOKENS
 
 CALL_MARK = "()"  # This ends a name that a parenthesis follows. No unquoted name can contain it.
 
+_LONG_OPERATORS = ("~~", "~~*", "~~~", "~*", "!~", "!~*", "!~~", "!~~*", "^@", "<@", "@>", "&&")
 
 _UNSUPPORTED = {
     "ARRAY [": "a list",
@@ -37,9 +38,8 @@ _UNSUPPORTED = {
     "WITH ROLLUP": "ROLLUP",
     "[": "a list or a subscript ([...])",
     "{": "a struct ({...})",
-    "?": "a parameter (?)",
-    "$": "a parameter ($)",
     ":": "a prefix alias or a parameter (:)",
+    **{symbol: f"the operator {symbol}" for symbol in _LONG_OPERATORS},
     **{name: name for name in ("COLLATE", "GLOB", "INTO", "OVERLAPS", "PIVOT")},
     **{name: name for name in ("TABLESAMPLE", "UNPIVOT")},
     **{symbol: f"the operator {symbol}" for symbol in ("&", "|", "~", "!", "@", "<<", ">>", "->", "->>", "<->")},
@@ -113,6 +113,10 @@ class _Respeller:
         """Rewrites the construct that starts at the current token, and returns how many tokens it consumed."""
         token, current, previous = self.tokens[self.index], self._word(), self._word(-1)
         caller = self.callers[-1] if self.callers else ""
+        if token.token_type == TokenType.PLACEHOLDER:
+            self._open_call(token.text)  # `parameters` puts the value in the place of this call.
+            self._emit(TokenType.R_PAREN, ")")
+            return 1
         if previous == "::" or (previous == "AS" and caller in _CASTS):
             return self._type_name()
         if current.isidentifier() and (previous == "." or (previous == "AS" and self._kind(1) in _AFTER_AN_ITEM)):
@@ -187,11 +191,12 @@ class _Respeller:
         return self._word(-3) == "WINDOW"
 
     def _quantifier(self) -> int:
-        """Rewrites ALL or SOME as a call if its query starts with a parenthesis or VALUES.
+        """Rewrites ALL or SOME as a call if its query starts with a parenthesis or VALUES, or is a parameter.
 
         sqlglot reads these quantifiers only before SELECT or WITH.
         """
-        if self._word(2) in ("(", "VALUES") and (end := closing(self.tokens, self.index + 1)):
+        needs_call = self._word(2) in ("(", "VALUES") or self._kind(2) == TokenType.PLACEHOLDER
+        if needs_call and (end := closing(self.tokens, self.index + 1)):
             self.tokens.insert(end, self.tokens[end])
             self._open_call(self._word())
             self.callers.append(self._word())

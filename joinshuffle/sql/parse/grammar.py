@@ -23,7 +23,7 @@ JOIN_WORDS = _kinds("NATURAL ASOF INNER CROSS LEFT RIGHT FULL OUTER SEMI ANTI")
 _JOIN_PHRASE = re.compile(
     r"(CROSS |((NATURAL |ASOF )?(INNER |(LEFT|RIGHT|FULL) (OUTER )?|(LEFT |RIGHT )?(SEMI|ANTI) )?))JOIN"
 )
-_SET_OPERATIONS = _kinds("UNION INTERSECT EXCEPT")
+SET_OPERATIONS = _kinds("UNION INTERSECT EXCEPT")
 _CLAUSE_RANKS = {
     TokenType.SELECT: 1,
     TokenType.FROM: 2,
@@ -36,7 +36,7 @@ _CLAUSE_RANKS = {
     TokenType.LIMIT: 9,
     TokenType.OFFSET: 9,
 }
-ENDS_SELECT_LIST = _SET_OPERATIONS | _CLAUSE_RANKS.keys() | {TokenType.R_PAREN}
+ENDS_SELECT_LIST = SET_OPERATIONS | _CLAUSE_RANKS.keys() | {TokenType.R_PAREN}
 
 NAMES = _kinds("VAR IDENTIFIER")
 _VALUES = _kinds("NUMBER STRING NULL TRUE FALSE")
@@ -65,7 +65,7 @@ _FOLLOWERS = {
     **dict.fromkeys(_OPERATORS | _kinds("LIKE ILIKE"), _STARTS_OPERAND | _kinds("ANY ALL")),
     **dict.fromkeys(_kinds("WHERE HAVING QUALIFY PARTITION_BY ON WHEN THEN ELSE BETWEEN OFFSET FOR"), _STARTS_OPERAND),
     **dict.fromkeys(_kinds("GROUP_BY ORDER_BY LIMIT"), _STARTS_OPERAND | _kinds("ALL")),
-    **dict.fromkeys(_SET_OPERATIONS, _STARTS_QUERY | _kinds("ALL DISTINCT") | {PHRASE}),
+    **dict.fromkeys(SET_OPERATIONS, _STARTS_QUERY | _kinds("ALL DISTINCT") | {PHRASE}),
     TokenType.SELECT: _STARTS_OPERAND | _STAR | _kinds("DISTINCT ALL"),
     TokenType.DISTINCT: _STARTS_OPERAND | _STAR | _kinds("ON FROM SELECT VALUES") | {PHRASE},
     TokenType.FROM: _STARTS_OPERAND | _STARTS_TABLE,
@@ -98,15 +98,16 @@ _ONLY_AS_SEQUEL = _kinds("WHEN THEN ELSE END ON USING")
 _CLAUSES_WITHOUT_COMMAS = _kinds("WHERE HAVING QUALIFY LIMIT OFFSET")
 
 
-def check_grammar(text: str, tokens: Sequence[Token]) -> None:
-    _Checker(text, tokens, None).run()
+def check_grammar(text: str, tokens: Sequence[Token]) -> list[Token]:
+    """Refuses a malformed statement. It returns the tokens without the commas that end lists, which DuckDB allows."""
+    return _Checker(text, tokens, None).run()
 
 
-def check_expression_grammar(text: str, tokens: Sequence[Token], is_sort_key: bool) -> None:
+def check_expression_grammar(text: str, tokens: Sequence[Token], is_sort_key: bool) -> list[Token]:
     """Refuses a malformed expression that stands alone, outside any statement."""
     if not tokens or tokens[0].token_type not in _STARTS_OPERAND | _STAR:
         raise unexpected(text, tokens[0] if tokens else None)
-    _Checker(text, tokens, TokenType.ORDER_BY if is_sort_key else TokenType.SELECT, is_expression=True).run()
+    return _Checker(text, tokens, TokenType.ORDER_BY if is_sort_key else TokenType.SELECT, is_expression=True).run()
 
 
 @dataclass
@@ -117,6 +118,7 @@ class _Level:
     awaited: list[tuple[str, ...]] = field(default_factory=list)
     in_condition: bool = False  # after the ON of a join
     in_row_count: bool = False  # inside the value of a LIMIT or OFFSET
+    is_list: bool = True  # This is false for (a), which a comma would turn into a row value.
     call: str = ""  # the word before the parenthesis, if that is one of SEPARATORS
     separators: tuple[str, ...] = ()  # These are the separators seen so far among that call's arguments.
 
@@ -130,21 +132,31 @@ class _Checker:
         self.levels = [_Level(clause)]
         self.is_expression = is_expression
 
-    def run(self) -> None:
-        for index in range(len(self.tokens)):
-            self._check_structure(index)
-            self._check_follower(index)
+    def run(self) -> list[Token]:
+        kept = []
+        for index, token in enumerate(self.tokens):
+            if not self._is_trailing_comma(index):
+                self._check_structure(index)
+                self._check_follower(index)
+                kept.append(token)
         self._check_nothing_awaited(None)
         if len(self.levels) > 1:
             raise unexpected(self.text, None, '")"')
+        return kept
+
+    def _is_trailing_comma(self, index: int) -> bool:
+        level, following = self.levels[-1], self._kind(index + 1)
+        if self._kind(index) != TokenType.COMMA or (following is not None and following not in ENDS_SELECT_LIST):
+            return False
+        if level.call or level.awaited or (self.is_expression and len(self.levels) == 1):
+            return False
+        return level.clause not in _CLAUSES_WITHOUT_COMMAS if level.clause else level.is_list
 
     def _kind(self, index: int) -> TokenType | None:
         return self.tokens[index].token_type if 0 <= index < len(self.tokens) else None
 
     def _check_follower(self, index: int) -> None:
         kind, following = self.tokens[index].token_type, self._kind(index + 1)
-        if (kind, following) == (TokenType.COMMA, TokenType.FROM) and self.levels[-1].clause == TokenType.SELECT:
-            return  # A select list may end with a comma.
         if self._is_between_arguments(index) or (kind == TokenType.STAR and self._kind(index - 1) in ENDS_OPERAND):
             allowed = following in _STARTS_OPERAND
         elif kind == TokenType.L_PAREN and self.levels[-1].call:
@@ -202,7 +214,8 @@ class _Checker:
             else:
                 name = word(self.tokens, index - 1)
                 is_call = name in SEPARATORS and level.clause != TokenType.WITH  # In WITH, the word is a CTE's name.
-                self.levels.append(_Level(in_row_count=in_row_count, call=name if is_call else ""))
+                is_list = previous in NAMES or name in ("IN", "USING", "VALUES")
+                self.levels.append(_Level(in_row_count=in_row_count, is_list=is_list, call=name if is_call else ""))
         elif kind == TokenType.COMMA or kind in ENDS_SELECT_LIST:
             self._check_nothing_awaited(token)
             self._separator(token)
@@ -244,17 +257,14 @@ class _Checker:
             self.levels.pop()
             allowed = bool(self.levels)
         elif kind == TokenType.COMMA:
-            allowed = level.clause not in _CLAUSES_WITHOUT_COMMAS
+            allowed, level.is_list = level.clause not in _CLAUSES_WITHOUT_COMMAS, True
             if level.clause == TokenType.WITH:
                 level.awaited.append(_SEQUELS[TokenType.WITH])
-        elif kind in _SET_OPERATIONS:
+        elif kind in SET_OPERATIONS:
             level.clause, allowed = None, True
         else:
             rank = _CLAUSE_RANKS.get(level.clause, 0) if level.clause else 0
-            if kind == TokenType.FROM and not rank:
-                where = place(self.text, token.start)
-                raise UnsupportedError(f"FROM without a SELECT before it is not supported ({where})")
-            allowed = kind != level.clause and _CLAUSE_RANKS[kind] >= rank
+            allowed = kind != level.clause and _CLAUSE_RANKS[kind] >= rank and (kind != TokenType.FROM or rank > 0)
             level.clause = kind
         if not allowed:
             raise unexpected(self.text, token)

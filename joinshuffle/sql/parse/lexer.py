@@ -51,22 +51,25 @@ _SYMBOLS = {
 }
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_STRING = r"'(?:[^']|'')*+'"  # Strings with only a line break between them are one.
 _TOKEN = re.compile(
     rf"""
       (?P<blank>[\s\ufeff]+|--[^\r\n]*)
     | (?P<comment>/\*)
-    | (?P<prefixed>[eEbBxXnN]'|\$\w*\$)
+    | (?P<prefixed>[eEbBxXnN]'|[uU]&['"])
+    | (?P<dollars>\$(?:[^\W\d]\w*)?\$)
+    | (?P<parameter>\?[0-9]*|\$(?:[0-9]+|[^\W\d]\w*))
     | (?P<word>[^\W\d][\w$]*)
     | (?P<number>(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?(?P<suffix>[\w.]*))
-    | (?P<string>'(?:[^']|'')*+')
+    | (?P<string>{_STRING}(?:[ \t]*+[\r\n]\s*+{_STRING})*+)
     | (?P<name>"(?:[^"]|"")*+"|`(?:[^`]|``)*+`)
     | (?P<unclosed>['"`])
-    | (?P<symbol><=>|<->|->>?|<<|>>|<=|>=|<>|!=|==|=>|:=|::|\|\||//|\*\*|.)
+    | (?P<symbol>!?~~?[~*]?|\^@|<@|@>|&&|<=>|<->|->>?|<<|>>|<=|>=|<>|!=|==|=>|:=|::|\|\||//|\*\*|.)
     """,
     re.VERBOSE,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
-_NOT_WORDS = {TokenType.STRING, TokenType.IDENTIFIER, TokenType.HINT}
+_NOT_WORDS = {TokenType.STRING, TokenType.IDENTIFIER, TokenType.HINT, TokenType.PLACEHOLDER}
 
 
 def tokenize(text: str) -> list[Token]:
@@ -118,6 +121,11 @@ def _scan(text: str) -> Iterator[Token]:
             end = _comment_end(text, start)
             if text.startswith("/*+", start):
                 yield Token(TokenType.HINT, text[start + 3 : end - 2], start=start, end=end - 1)
+        elif match.lastgroup == "dollars":
+            if (last := text.find(match[0], end)) < 0:
+                raise syntax_error(text, start, f"this {match[0]} is never closed")
+            content, end = text[end:last], last + len(match[0])
+            yield Token(TokenType.STRING, content, col=start, start=start, end=end - 1)
         elif match.lastgroup != "blank":
             kind, value = _read(text, match)
             # sqlglot reports an error by its token's line and column: `col` carries the offset through that.
@@ -130,15 +138,19 @@ def _read(text: str, match: re.Match[str]) -> tuple[TokenType, str]:
         case "word":
             return RESERVED.get(written.upper(), TokenType.VAR), written
         case "number":
+            if re.fullmatch("0[xX][0-9a-fA-F_]+|0[bB][01_]+", written):
+                raise UnsupportedError(f"a hexadecimal or binary number is not supported ({place(text, start)})")
             if match["suffix"]:
                 raise syntax_error(text, start, f'"{written}" is not a number')
             return TokenType.NUMBER, written.replace("_", "")
         case "string":
-            return TokenType.STRING, unquoted(written)
+            return TokenType.STRING, "".join(map(unquoted, re.findall(_STRING, written)))
         case "name":
             if len(written) == 2:
                 raise syntax_error(text, start, "a name cannot be empty")
             return TokenType.IDENTIFIER, unquoted(written)
+        case "parameter":
+            return TokenType.PLACEHOLDER, written
         case "unclosed":
             raise syntax_error(text, start, f"this {written} is never closed")
         case "prefixed":

@@ -1,7 +1,7 @@
 """Read one statement, or one expression."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
@@ -17,24 +17,28 @@ from joinshuffle.errors import Error, UnsupportedError, deep_recursion
 from joinshuffle.sql.limits import check_length, check_parentheses
 from joinshuffle.sql.parse.commands import Alter, ShowSettings, read_command
 from joinshuffle.sql.parse.dialect import CALL_MARK, respell
+from joinshuffle.sql.parse.from_first import select_first
 from joinshuffle.sql.parse.grammar import ENDS_SELECT_LIST, check_expression_grammar, check_grammar
 from joinshuffle.sql.parse.hint_lifting import Hints, lift_hints
-from joinshuffle.sql.parse.lexer import RESERVED, closing, syntax_error, tokenize, unexpected, word
+from joinshuffle.sql.parse.lexer import RESERVED, closing, place, syntax_error, tokenize, unexpected, word
+from joinshuffle.sql.parse.parameters import Params, Value, keys_of, numbered, values_for, with_values
 from joinshuffle.sql.parse.parentheses import without_redundant_parentheses
 from joinshuffle.sql.parse.syntax import unsupported
+from joinshuffle.sql.parse.unsupported_forms import naming_unsupported_forms
 
 ExplainMode = Literal["shape", "plain", "analyze"]
 
 _EXPLAIN_MODES: dict[tuple[str, ...], ExplainMode] = {
     ("EXPLAIN", "SHAPE", "PLAN"): "shape",
     ("EXPLAIN", "ANALYZE"): "analyze",
+    ("EXPLAIN", "ANALYSE"): "analyze",
     ("EXPLAIN",): "plain",
 }
 _QUERY_STARTS = ("SELECT", "WITH", "(", "FROM", "VALUES")
 _OTHER_STATEMENTS = """
     ALTER ANALYZE ATTACH BEGIN CALL CHECKPOINT COMMENT COMMIT COPY CREATE DELETE DESC DESCRIBE DETACH DROP EXECUTE
     EXPORT GRANT IMPORT INSERT INSTALL LOAD MERGE PIVOT PRAGMA PREPARE REVOKE ROLLBACK SHOW SUMMARIZE TABLE
-    TRUNCATE UNPIVOT UPDATE USE VACUUM"""
+    TRUNCATE UNPIVOT UPDATE USE VACUUM ABORT DEALLOCATE END FORCE PIVOT_LONGER PIVOT_WIDER START"""
 _SHOWN_CHARACTERS = 200
 
 # The base dialect would read `a = b IS NULL` as `a = (b IS NULL)`, and `^` as XOR.
@@ -50,8 +54,11 @@ class Parsed:
     select_lists: dict[int, list[str]]  # the items as written, under the offset of their SELECT
 
 
+@dataclass(frozen=True, eq=False)
 class Select(Parsed):
     """This is a parsed query."""
+
+    params: Mapping[str, Value]  # `parse` takes these again, for another text of the same query.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,18 +75,27 @@ class Explain:
 Statement = Select | Explain | Alter | ShowSettings
 
 
-def parse(text: str) -> Statement:
+def parse(text: str, params: Params = None, *, may_be_unused: bool = False) -> Statement:
+    """Parses one statement. A value in `params` that it does not use is an error, unless `may_be_unused`."""
     if not isinstance(text, str):
         raise Error(f"a statement must be text, not {type(text).__name__}")
     check_length(text)
     tokens, hints = lift_hints(text, tokenize(text))
-    tokens = _only_statement(text, tokens)
+    tokens = numbered(_only_statement(text, tokens))
+    if keys_of(tokens) and word(tokens, 0) in ("SET", "RESET", "ALTER"):
+        raise unsupported(f"a parameter in {word(tokens, 0)}")
+    values = values_for(keys_of(tokens), params, may_be_unused)
+    with naming_unsupported_forms(text, tokens):
+        return _statement(text, tokens, hints, values)
+
+
+def _statement(text: str, tokens: list[Token], hints: Hints, values: Mapping[str, Value]) -> Statement:
     if command := read_command(text, tokens):
         return command
     for words, mode in _EXPLAIN_MODES.items():
         if words == tuple(word(tokens, index) for index in range(len(words))):
-            return Explain(mode, _select(text, tokens[len(words) :], hints))
-    return _select(text, tokens, hints)
+            return Explain(mode, _select(text, tokens[len(words) :], hints, values))
+    return _select(text, tokens, hints, values)
 
 
 def parse_expression(text: str, form: type[exp.Expr] = exp.Condition) -> Expression:
@@ -87,11 +103,15 @@ def parse_expression(text: str, form: type[exp.Expr] = exp.Condition) -> Express
     check_length(text)
     try:
         written, hints = lift_hints(text, tokenize(text))
-        tokens = respell(text, written)
-        check_expression_grammar(text, tokens, is_sort_key=form is exp.Ordered)
-        if semicolon := next((token for token in tokens if token.token_type == TokenType.SEMICOLON), None):
-            raise unexpected(text, semicolon)
-        tree, select_lists = _parsed(text, written, tokens, form)
+        if keys_of(written):
+            raise unsupported("a parameter anywhere but in session.sql")
+        with naming_unsupported_forms(text, written):
+            respelled = respell(text, written)
+            tokens = check_expression_grammar(text, select_first(respelled), is_sort_key=form is exp.Ordered)
+            if semicolon := next((token for token in tokens if token.token_type == TokenType.SEMICOLON), None):
+                raise unexpected(text, semicolon)
+            tree = _parsed(text, tokens, form)
+        select_lists = _select_lists(text, written, respelled)
     except UnsupportedError:
         raise
     except Error as error:
@@ -110,30 +130,24 @@ def _only_statement(text: str, tokens: list[Token]) -> list[Token]:
     return tokens[:end]
 
 
-def _select(text: str, written: list[Token], hints: Hints) -> Select:
+def _select(text: str, written: list[Token], hints: Hints, values: Mapping[str, Value]) -> Select:
     _refuse_other_statements(text, written)
-    tokens = respell(text, written)
-    check_grammar(text, tokens)
-    tree, select_lists = _parsed(text, written, tokens, None)
-    return Select(tree, hints, select_lists)
+    respelled = respell(text, written)
+    tree = _parsed(text, check_grammar(text, select_first(respelled)), None)
+    return Select(with_values(tree, values) if values else tree, hints, _select_lists(text, written, respelled), values)
 
 
-def _parsed(
-    text: str, written: list[Token], tokens: list[Token], form: type[exp.Expr] | None
-) -> tuple[exp.Expr, dict[int, list[str]]]:
-    """Returns sqlglot's tree and the text of each select list. With no `form`, the tokens are a whole statement."""
+def _parsed(text: str, tokens: list[Token], form: type[exp.Expr] | None) -> exp.Expr:
+    """Returns sqlglot's tree. With no `form`, the tokens are a whole statement."""
     tokens = without_redundant_parentheses(tokens)
     check_parentheses(tokens)
-    select_lists = {}
-    for index, token in enumerate(tokens):
+    for token in tokens:
         if token.token_type in (TokenType.SELECT, TokenType.JOIN):
             token.comments.append(str(token.start))  # sqlglot hands it on to the node: see `syntax.offset`
-        if token.token_type == TokenType.SELECT:
-            select_lists[token.start] = _select_list(text, written, tokens, index)
     with deep_recursion():
         tree = _build_tree(text, tokens, form)
     _check_names(text, tree)
-    return tree, select_lists
+    return tree
 
 
 def _refuse_other_statements(text: str, tokens: Sequence[Token]) -> None:
@@ -152,7 +166,8 @@ def _build_tree(text: str, tokens: list[Token], form: type[exp.Expr] | None) -> 
         if isinstance(error.__cause__, RecursionError):
             raise error.__cause__ from None
         offset = error.errors[0]["col"] if error.errors else tokens[0].start
-        raise unexpected(text, next(token for token in tokens if token.start >= offset)) from None
+        later = (token for token in tokens if token.start >= offset)
+        raise unexpected(text, min(later, key=attrgetter("start"))) from None
     if tree is None:
         raise unexpected(text, tokens[0])
     return tree
@@ -171,8 +186,15 @@ def _check_names(text: str, tree: exp.Expr) -> None:
         is_stray = node.arg_key == "alias" and not is_item
         if is_stray or (not quoted and node.this.upper() in RESERVED):
             raise syntax_error(text, start, f'unexpected "{node.this.removesuffix(CALL_MARK)}"')
+        if isinstance(owner, exp.Table) and node.arg_key == "this" and text[start] == "'" and "." in node.this:
+            raise UnsupportedError(f"a file as a table is not supported ({place(text, start)}): register it first")
         if not quoted:
             node.set("this", node.this.removesuffix(CALL_MARK))
+
+
+def _select_lists(text: str, written: Sequence[Token], tokens: Sequence[Token]) -> dict[int, list[str]]:
+    selects = [index for index, token in enumerate(tokens) if token.token_type == TokenType.SELECT]
+    return {tokens[index].start: _select_list(text, written, tokens, index) for index in selects}
 
 
 def _select_list(text: str, written: Sequence[Token], tokens: Sequence[Token], select: int) -> list[str]:

@@ -1,0 +1,247 @@
+"""Valid DuckDB SQL gives DuckDB's answer or is refused by name. It is not called a syntax error."""
+
+import re
+
+import duckdb
+import pyarrow as pa
+import pytest
+from support.harness import check, register
+
+import joinshuffle as js
+
+TABLES = {
+    "t": pa.table({"a": [1, 2, 3, None], "b": [10, 20, 20, 40], "s": ["x", "yy", None, "z"]}),
+    "u": pa.table({"a": [1, 3, 5], "c": [7, 8, 9]}),
+}
+
+ANSWERED = [
+    "SELECT a ** 2, a ^ 2, a // 2, +a, - - a FROM t",
+    "SELECT a NOT NULL, a ISNULL, a NOTNULL FROM t",
+    "SELECT (a > 1) IS UNKNOWN, (a > 1) IS NOT TRUE FROM t",
+    "SELECT a IN (1, 2,) FROM t",
+    "SELECT a < b IS NULL FROM t",
+    "SELECT * EXCLUDE a FROM t",
+    "SELECT * EXCLUDE (a,) FROM t",
+    "SELECT COUNT() FROM t",
+    "SELECT a AS 'x' FROM t",
+    "SELECT a AS select FROM t",
+    "SELECT $$it's$$, $q$a $$ b$q$",
+    "SELECT 1_000, 1., .5, 1e3",
+    "SELECT a, FROM t",
+    "SELECT 1,",
+    "SELECT (SELECT 1,)",
+    "SELECT 1, UNION SELECT 2",
+    "SELECT b FROM t GROUP BY b,",
+    "SELECT b FROM t GROUP BY b, ORDER BY b",
+    "SELECT b FROM t ORDER BY b,",
+    "SELECT COALESCE(a, b,) FROM t",
+    "SELECT * FROM (VALUES (1, 2,), (3, 4),) v(x, y,)",
+    "SELECT * FROM t JOIN u USING (a,)",
+    "SELECT * FROM t, u,",
+    "WITH x AS (SELECT 1), SELECT * FROM x",
+    "SELECT EXTRACT('year' FROM DATE '2020-01-01')",
+    "SELECT TRIM(FROM s), TRIM(BOTH FROM s) FROM t",
+    "SELECT SUM(ALL a) FROM t",
+    "SELECT SUM(a) FILTER (a > 1) FROM t",
+    "SELECT a FROM t ORDER BY ALL DESC NULLS FIRST",
+    "SELECT a FROM t LIMIT ALL",
+    "SELECT a FROM t LIMIT NULL",
+    "SELECT a FROM t ORDER BY a OFFSET 1 ROWS",
+    "SELECT a FROM t ORDER BY a OFFSET 1 ROW FETCH NEXT 2 ROWS ONLY",
+    "FROM t AS 'x'",
+    "FROM t JOIN u JOIN u v ON u.a = v.a ON t.a = u.a",
+    "FROM t NATURAL FULL OUTER JOIN u",
+    "FROM VALUES (1), (2) v(x)",
+    "FROM t, LATERAL (SELECT a + 1 AS z)",
+    "VALUES (1), (2) ORDER BY 1 LIMIT 1",
+    "(SELECT 1) UNION DISTINCT (SELECT 2)",
+    "SELECT 1 UNION VALUES (2)",
+    "SELECT ALL a FROM t",
+    "SELECT 1 WHERE TRUE",
+    "WITH x AS NOT MATERIALIZED (SELECT 1) FROM x",
+    "WITH x(n) AS MATERIALIZED (VALUES (1)) FROM x",
+    "SELECT CASE WHEN a > 1 THEN 1 END, CASE a WHEN 1 THEN 2 END FROM t",
+    "SELECT NOT a IN (1), a NOT BETWEEN 1 AND 2 FROM t",
+    "SELECT a = SOME (SELECT a FROM u) FROM t",
+    "SELECT 'a'\n'b'",
+    "SELECT 'x.f(' AS lambda, 1 AS \"* LIKE\", POSITION('x' IN 'yx')",
+    "FROM t",
+    "FROM t SELECT a + 1, s WHERE b > 10 ORDER BY a LIMIT 2",
+    "FROM t JOIN u ON t.a IS NOT DISTINCT FROM u.a SELECT DISTINCT c",
+    "FROM t SELECT b, COUNT(*) GROUP BY b HAVING COUNT(*) > 1",
+    "FROM (FROM t WHERE a > 1) SELECT (FROM u SELECT MAX(c) WHERE u.a < b), TRIM(FROM s)",
+    "FROM t WHERE a IN (FROM u SELECT a) AND EXISTS (FROM u WHERE u.a = t.a)",
+    "FROM t WHERE a > ALL (FROM u SELECT a WHERE a < 2)",
+    "FROM u UNION ALL FROM t SELECT a, b EXCEPT FROM u WHERE a = 1",
+    "FROM u UNION DISTINCT FROM u",
+    "WITH x AS (FROM t), y AS (FROM x SELECT a) FROM y, u SELECT y.a, c",
+    "FROM t SELECT a QUALIFY ROW_NUMBER() OVER (ORDER BY a) = 2",
+]
+
+REFUSED = {
+    "SELECT a & 1 FROM t": "&",
+    "SELECT a | 1 FROM t": "|",
+    "SELECT ~a FROM t": "~",
+    "SELECT a << 1 FROM t": "<<",
+    "SELECT a >> 1 FROM t": ">>",
+    "SELECT @a FROM t": "@",
+    "SELECT 3!": "!",
+    "SELECT s ~ 'x' FROM t": "~",
+    "SELECT s !~ 'x' FROM t": "!~",
+    "SELECT s ~~ 'x' FROM t": "~~",
+    "SELECT s !~~ 'x' FROM t": "!~~",
+    "SELECT s ~~* 'X' FROM t": "~~*",
+    "SELECT s ~~~ 'x' FROM t": "~~~",
+    "SELECT s ^@ 'x' FROM t": "^@",
+    "SELECT s -> 'x' FROM t": "->",
+    "SELECT s ->> 'x' FROM t": "->>",
+    "SELECT s <-> s FROM t": "<->",
+    "SELECT s <@ s FROM t": "<@",
+    "SELECT s @> s FROM t": "@>",
+    "SELECT s && s FROM t": "&&",
+    "SELECT a OPERATOR(+) 1 FROM t": "OPERATOR(...)",
+    "SELECT s GLOB 'x' FROM t": "GLOB",
+    "SELECT s NOT SIMILAR TO 'x' FROM t": "SIMILAR TO",
+    "SELECT s COLLATE nocase FROM t": "COLLATE",
+    "SELECT s LIKE 'x' ESCAPE chr(92) FROM t": "ESCAPE with anything but a string",
+    "SELECT s LIKE 'x' ESCAPE s FROM t": "ESCAPE with anything but a string",
+    "SELECT a BETWEEN ASYMMETRIC 1 AND 2 FROM t": "BETWEEN ASYMMETRIC",
+    "SELECT list_transform(s, lambda x: x + 1) FROM t": "a lambda",
+    "SELECT list_transform(s, x -> x + 1) FROM t": "->",
+    "SELECT list_reduce(s, lambda x, y: x + y) FROM t": "a lambda",
+    "SELECT [x FOR x IN s] FROM t": "a list comprehension",
+    "SELECT MAP {'a': 1}": "a MAP literal",
+    "SELECT ARRAY(SELECT a FROM t)": "ARRAY with a subquery",
+    "SELECT COLUMNS('a') FROM t": "COLUMNS",
+    "SELECT MIN(COLUMNS(*)) FROM t": "COLUMNS",
+    "SELECT COALESCE(*COLUMNS('a')) FROM t": "COLUMNS",
+    "SELECT * REPLACE (a + 1 AS a) FROM t": "* REPLACE",
+    "SELECT * REPLACE a + 1 AS a FROM t": "* REPLACE",
+    "SELECT * RENAME (a AS z) FROM t": "* RENAME",
+    "SELECT * RENAME a AS z FROM t": "* RENAME",
+    "SELECT * EXCEPT (a) FROM t": "* EXCEPT",
+    "SELECT * LIKE 'a%' FROM t": "* LIKE",
+    "SELECT * NOT LIKE 'a%' FROM t": "* LIKE",
+    "SELECT t.* ILIKE 'a%' FROM t": "* ILIKE",
+    "SELECT * SIMILAR TO 'a' FROM t": "SIMILAR TO",
+    "SELECT COUNT(t.*) FROM t": "COUNT(table.*)",
+    "SELECT #1 FROM t": "a column by its position (#n)",
+    "SELECT x: a FROM t": "a prefix alias (name: value)",
+    "SELECT * FROM x: t": "a prefix alias (name: value)",
+    "SELECT s.upper() FROM t": "method chaining or a function's schema",
+    "SELECT (s).upper() FROM t": "method chaining or a function's schema",
+    "SELECT 'x'.upper()": "method chaining or a function's schema",
+    "SELECT t.s.upper().lower() FROM t": "method chaining or a function's schema",
+    "SELECT main.upper(s) FROM t": "method chaining or a function's schema",
+    "SELECT E'a\\n'": "a string that starts with E'",
+    "SELECT X'ff'": "a string that starts with X'",
+    "SELECT B'01'": "a string that starts with B'",
+    "SELECT N'a'": "a string that starts with N'",
+    "SELECT U&'a'": "a string that starts with U&'",
+    "SELECT 0x1F": "a hexadecimal or binary number",
+    "SELECT 0b11": "a hexadecimal or binary number",
+    "SELECT CAST(a AS INT ARRAY) FROM t": "an ARRAY type",
+    "SELECT CAST(NULL AS MAP(INT, INT))": "MAP",
+    "SELECT CAST(NULL AS UNION(x INT))": "UNION",
+    "SELECT CAST(s AS ENUM('x')) FROM t": "ENUM",
+    "SELECT s::JSON FROM t": "JSON",
+    "SELECT s::BIT FROM t": "BIT",
+    'SELECT s::"VARCHAR" FROM t': "a type name in quotes",
+    "SELECT a::UHUGEINT FROM t": "UHUGEINT",
+    "SELECT '12:00'::TIMETZ": "TIMETZ",
+    "SELECT '12:00'::TIME WITH TIME ZONE": "TIMETZ",
+    "SELECT TIME WITH TIME ZONE '12:00'": "TIMETZ",
+    "SELECT TIMETZ '12:00'": "TIMETZ",
+    "SELECT JSON '1'": "JSON",
+    "SELECT DECIMAL(4, 1) '1.5'": "a literal of the form DECIMAL(...) '...'",
+    "SELECT '2020-01-01'::TIMESTAMP(3)": "TIMESTAMP(3)",
+    "SELECT '1'::INTERVAL DAY": "this form of the type in a CAST",
+    "SELECT TRY(a + 1) FROM t": "TRY",
+    "SELECT OVERLAY(s PLACING 'a' FROM 1) FROM t": "OVERLAY",
+    "SELECT CURRENT_DATE": "CURRENT_DATE",
+    "SELECT CURRENT_USER": "CURRENT_USER",
+    "SELECT CURRENT_SCHEMA": "CURRENT_SCHEMA",
+    "SELECT SUM(a) EXPORT_STATE FROM t": "EXPORT_STATE",
+    "SELECT SUM(a) OVER (ORDER BY b ROWS 1 PRECEDING EXCLUDE CURRENT ROW) FROM t": "EXCLUDE in a window frame",
+    "SELECT a FROM t ORDER BY *": "ORDER BY *",
+    "SELECT b FROM t GROUP BY *": "GROUP BY *",
+    "SELECT a FROM t LIMIT 10%": "LIMIT in percent",
+    "SELECT a FROM t LIMIT 10 PERCENT": "LIMIT in percent",
+    "SELECT a FROM t LIMIT (5 + 5)%": "LIMIT in percent",
+    "SELECT a FROM t LIMIT 10% OFFSET 1": "LIMIT in percent",
+    "SELECT a FROM t LIMIT (SELECT 1)": "a subquery in LIMIT or OFFSET",
+    "SELECT a FROM t ORDER BY a FETCH FIRST (1 + 1) ROWS ONLY": "FETCH in another form",
+    "SELECT a FROM t USING SAMPLE 10%": "USING SAMPLE",
+    "SELECT a FROM t USING SAMPLE reservoir(1 ROWS) REPEATABLE (1)": "USING SAMPLE",
+    "SELECT a FROM t TABLESAMPLE bernoulli(10%)": "TABLESAMPLE",
+    "SELECT * FROM t PIVOT (SUM(a) FOR b IN (10, 20))": "PIVOT",
+    "SELECT * FROM t UNPIVOT (v FOR n IN (a, b))": "UNPIVOT",
+    "PIVOT t ON b USING SUM(a)": "PIVOT",
+    "PIVOT_WIDER t ON b USING SUM(a)": "PIVOT_WIDER",
+    "UNPIVOT t ON a, b": "UNPIVOT",
+    "SELECT * FROM (PIVOT t ON b USING SUM(a))": "PIVOT",
+    "SELECT * FROM (DESCRIBE t)": "DESCRIBE as a query",
+    "SELECT * FROM (DESCRIBE SELECT 1)": "DESCRIBE as a query",
+    "SELECT * FROM (SUMMARIZE t)": "SUMMARIZE as a query",
+    "SELECT * FROM (SHOW TABLES)": "SHOW as a query",
+    "TABLE t": "TABLE",
+    "SELECT * FROM (TABLE t)": "TABLE as a query",
+    "TABLE u UNION ALL TABLE u": "TABLE as a query",
+    "SELECT 1, 2 UNION ALL TABLE u": "TABLE as a query",
+    "WITH x AS (TABLE t) TABLE x": "TABLE as a query",
+    "FROM 'file.parquet'": "a file as a table",
+    "SELECT * FROM t JOIN 'file.csv' f USING (a)": "a file as a table",
+    "FROM main.t": "a table name with a schema",
+    "FROM t AT (VERSION => 1)": "time travel with AT",
+    "FROM t POSITIONAL JOIN u": "POSITIONAL JOIN",
+    "FROM t JOIN BY (TYPE mark) u ON t.a = u.a": "JOIN BY",
+    "WITH RECURSIVE x(n, m) USING KEY (n) AS (SELECT 1, 1 UNION ALL FROM x WHERE m < 1) FROM x": "USING KEY",
+    "WITH x AS (SELECT 1) INSERT INTO t FROM x": "INSERT",
+    "WITH x AS (SELECT 1) DELETE FROM t": "DELETE",
+    "WITH x AS (SELECT 1) UPDATE t SET a = 1": "UPDATE",
+    "WITH x AS (DELETE FROM t RETURNING a) FROM x": "DELETE",
+    "EXPLAIN (FORMAT json) SELECT 1": "EXPLAIN with options in parentheses",
+    "EXPLAIN (ANALYZE) SELECT 1": "EXPLAIN with options in parentheses",
+    "EXPLAIN INSERT INTO t FROM t": "INSERT",
+    "DESCRIBE t": "DESCRIBE",
+    "SHOW TABLES": "SHOW",
+    "CREATE TABLE x AS FROM t": "CREATE",
+    "START TRANSACTION": "START",
+    "END": "END",
+    "ABORT": "ABORT",
+    "DEALLOCATE x": "DEALLOCATE",
+    "FORCE CHECKPOINT": "FORCE",
+    "SET VARIABLE x = 1": "SET or RESET with VARIABLE",
+    "SET TIME ZONE 'UTC'": "SET or RESET with TIME ZONE",
+    "SET SESSION threads = 1": "SET or RESET with SESSION",
+    "RESET VARIABLE x": "SET or RESET with VARIABLE",
+}
+
+
+@pytest.mark.parametrize("sql", ANSWERED)
+def test_answered(session, sql):
+    register(session, TABLES)
+    check(session, TABLES, sql)
+
+
+def test_refused_by_name(session):
+    register(session, TABLES)
+    for sql, name in REFUSED.items():
+        assert duckdb.extract_statements(sql)
+        with pytest.raises(js.UnsupportedError, match=re.escape(name)):
+            session.sql(sql)
+
+
+def test_mistakes_around_a_leading_from_or_a_trailing_comma(session):
+    register(session, TABLES)
+    for sql in ("FROM", "FROM t SELECT", "FROM t WHERE a > 1 SELECT a", "FROM t SELECT a FROM u", "FROM t SELECT a,,"):
+        with pytest.raises(js.Error, match="syntax error"):
+            session.sql(sql)
+
+
+def test_a_query_that_starts_with_from_keeps_its_names_and_hints(session):
+    register(session, TABLES)
+    frame = session.sql("FROM t JOIN [shuffle] u USING (a) SELECT /*+ ORDERED */ b + 1, c * 2 WHERE c > 7")
+    assert frame.schema.names == ["b + 1", "c * 2"]
+    assert frame.explain().hint_log.used == ["ORDERED", "[shuffle]_1"]
+    assert session.sql("FROM t JOIN (SELECT a FROM u) v USING (a) WHERE a > 1").compare(["LEADING(v t)"]).same_rows
