@@ -17,8 +17,21 @@ from joinshuffle.explain.shape import RESULT_SINK, exchange_kind, join_type, lab
 from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Join, Scan, tables_under
+from joinshuffle.plan.recursion import Recursion
 
 _MOST_HOT_KEYS = 20
+
+
+def _recursion(node: Recursion) -> dict[str, Any]:
+    anchor_rows, *round_rows = node.round_rows
+    return {
+        "name": node.name,
+        "rounds": len(round_rows),
+        "rows": sum(node.round_rows),
+        "anchor_rows": anchor_rows,
+        "round_rows": round_rows,
+        "shown_round": node.shown_round,
+    }
 
 
 class Profile:
@@ -46,13 +59,19 @@ class Profile:
         nodes = [node for _, node in self._measured.outline]
         return {
             "seconds": self._run.seconds,
-            "tasks": len(self._run.tasks),
+            "tasks": self._tasks,
             "operators": [figures for _, figures in self._operators()],
             "scans": [self._scan(node) for node in nodes if isinstance(node, Scan)],
             "exchanges": [self._exchange(node) for node in nodes if isinstance(node, Exchange)],
             "joins": [self._join(node) for node in nodes if isinstance(node, Join)],
+            "recursions": [_recursion(node) for node in nodes if isinstance(node, Recursion) and node.round_rows],
             "findings": [asdict(finding) for finding in self.findings],
         }
+
+    @property
+    def _tasks(self) -> int:
+        recursions = [node for _, node in self._measured.outline if isinstance(node, Recursion)]
+        return len(self._run.tasks) + sum(node.other_tasks for node in recursions)
 
     def _operators(self) -> list[tuple[Node, dict[str, Any]]]:
         return [(node, self._operator(depth, node, label)) for depth, node, label in labelled(self._run.query.plan)]
@@ -113,7 +132,7 @@ class Profile:
         }
 
     def _totals(self) -> str:
-        return f"{format_time(self._run.seconds)}, {len(self._run.tasks)} tasks"
+        return f"{format_time(self._run.seconds)}, {self._tasks} tasks"
 
     def __str__(self) -> str:
         lines = [f"{RESULT_SINK}  [{self._totals()}]"]
@@ -142,6 +161,10 @@ class Profile:
         remarks = []
         if isinstance(node, Join) and node.method:
             remarks += [node.method.strategy, f"built {self._measured.build_rows(node):,}"]
+        if isinstance(node, Recursion) and node.round_rows:
+            rounds = len(node.round_rows) - 1
+            remarks.append(f"{rounds:,} round{'s' * (rounds > 1)}")
+            remarks.append(f"the producer below is round {node.shown_round:,}, the busiest")
         if figures["removed_rows"]:
             remarks.append(f"{figures['removed_rows']:,} removed by runtime filters")
         if figures["spilled_bytes"]:

@@ -25,6 +25,7 @@ from joinshuffle.plan.nodes import (
     Union,
     Values,
 )
+from joinshuffle.plan.recursion import Recursion, RecursionPart, Role, StoredRounds, work_table_of
 from joinshuffle.plan.windows import Window
 
 RESULT_SINK = "PhysicalResultSink"
@@ -42,6 +43,11 @@ _KINDS = {
     "Ranged": "range",
     "Scattered": "materialized",
 }
+_PARTS = {
+    Role.ANCHOR: "PhysicalRecursiveUnionAnchor",
+    Role.TERM: "PhysicalRecursiveUnionProducer",
+    Role.INVARIANT: "PhysicalMaterialize",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +57,13 @@ class Reused(Node):
     name: str
 
 
+@dataclass(frozen=True, eq=False)
+class FoundRows(Reused):
+    """Stands for what a recursion reads of its own rows: those of the last round, or of all rounds so far."""
+
+    is_cumulative: bool
+
+
 def outline(plan: Node) -> Iterator[tuple[int, Node]]:
     """Yields each node with its depth, parent first. A stage that has run appears as the nodes that ran."""
     pending, shown = [(1, plan)], set()
@@ -58,13 +71,20 @@ def outline(plan: Node) -> Iterator[tuple[int, Node]]:
         depth, node = pending.pop()
         while isinstance(node, Staged) and not node.is_reuse:
             node = node.origin
-        if isinstance(node, Staged) and isinstance(node.origin, Shared):
+        if isinstance(node, StoredRounds):
+            node = node.replaces
+            if isinstance(node, Recursion) and not node.round_rows:
+                node = Reused(node.name, id=node.id)
+        if isinstance(node, Scan) and (table := work_table_of(node)):
+            node = FoundRows(node.table, table.is_cumulative, id=node.id)
+        elif isinstance(node, Staged) and isinstance(node.origin, Shared):
             node = Reused(node.origin.name, id=node.id)
-        elif isinstance(node, Shared):
+        elif isinstance(node, Shared | Recursion):
             key, node = node.key, Reused(node.name, id=node.id) if node.key in shown else node
             shown.add(key)
         yield depth, node
-        pending.extend((depth + 1, child) for child in reversed(node.children))
+        children = node.union.inputs if isinstance(node, Recursion) else node.children
+        pending.extend((depth + 1, child) for child in reversed(children))
 
 
 def labelled(plan: Node) -> list[tuple[int, Node, str]]:
@@ -134,6 +154,12 @@ def _label(node: Node) -> str:
             return "PhysicalAssertNumRows"
         case Shared():
             return f"PhysicalCTEProducer[{node.name}]"
+        case Recursion():
+            return f"PhysicalRecursiveUnion[{node.name}]"
+        case RecursionPart():
+            return _PARTS[node.role]
+        case FoundRows():
+            return f"PhysicalWorkTableReference[{node.name}]" + " allRounds=true" * node.is_cumulative
         case Reused():
             return f"PhysicalCTEConsumer[{node.name}]"
         case Exchange():

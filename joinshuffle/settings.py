@@ -88,6 +88,9 @@ SETTINGS = {
     ),
     "exec.spill_directory": Setting(AUTO, _folder, "where workers spill; auto is each worker's local directory"),
     "exec.shuffle_partitions": Setting(AUTO, _whole_number(1, MAX_PARTITIONS), "outputs of a hash exchange"),
+    "exec.max_recursion_rounds": Setting(
+        1000, _whole_number(1, 1 << 30), "most rounds in which a recursive CTE may give new rows"
+    ),
 }
 
 

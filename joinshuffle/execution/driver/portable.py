@@ -12,6 +12,7 @@ from dask.task_spec import Task, TaskRef
 from joinshuffle.execution.driver.engine import Engine
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Project, Query, Scan
+from joinshuffle.plan.recursion import work_table_of
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.sources.table import ScanInputs, Table
 
@@ -25,7 +26,7 @@ def portable(query: Query, engine: Engine) -> Query:
     )
 
     def rewritten(node: Node) -> Node:
-        if not isinstance(node, Scan):
+        if not isinstance(node, Scan) or work_table_of(node):
             return node.map_children(rewritten)
         fields, sampled = [name for _, name in node.fields], [name for c, name in node.fields if c in tested]
         return replace(node, source=_Snapshot(cast(Table, node.source), fields, sampled, threads, engine))

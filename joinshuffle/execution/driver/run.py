@@ -23,6 +23,7 @@ from joinshuffle.cluster.dask_internals.task_clients import running_worker
 from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.execution.driver.graph import Graph, Output
 from joinshuffle.execution.driver.local_tables import LocalTables
+from joinshuffle.execution.driver.rounds import Computed, Rounds, next_step
 from joinshuffle.execution.driver.submission import Submissions
 from joinshuffle.execution.driver.transport import Transport
 from joinshuffle.execution.worker.sinks import Overflow, Sink
@@ -30,9 +31,11 @@ from joinshuffle.execution.worker.tasks import Outcome
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
+from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.metrics import RunMetrics, StageProgress, TaskMetrics
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Project, Query, Scan, Shared, Staged
+from joinshuffle.plan.recursion import Recursion, work_table_of
 from joinshuffle.plan.skew import merged_hot_keys
 from joinshuffle.plan.variation import varies
 from joinshuffle.sources.memory_table import MemoryTable
@@ -66,6 +69,8 @@ class Run:
         self._estimator = Estimator()
         self._first_plan = self._query = distribute(query, sizing, self._estimator)
         self._outputs: dict[int, Output] = {}  # where the rows of each `Staged` node are, by its id
+        self._waiting: Query | None = None  # the query itself, while `compute_apart` runs another plan
+        self._spared: list[Output] = []  # rows that the running plan does not read, but a later one will
         self._finished_tasks: list[TaskMetrics] = []  # of the graphs that have ended
         self._current_tasks: list[TaskMetrics] = []  # the finished tasks of the graph that is running
         self._stage_numbers = itertools.count(1)
@@ -83,7 +88,8 @@ class Run:
 
     def metrics(self) -> RunMetrics:
         seconds, tasks = time.perf_counter() - self._start, self._finished_tasks + self._current_tasks
-        return RunMetrics(self._id, self.sizing.settings, self._first_plan, self._query, tasks, self._progress, seconds)
+        query = self._waiting or self._query
+        return RunMetrics(self._id, self.sizing.settings, self._first_plan, query, tasks, self._progress, seconds)
 
     def finish(self, sink: Sink) -> list[Any]:
         """Run the whole query into `sink`, and return the sink's value for each partition."""
@@ -100,11 +106,15 @@ class Run:
             self._query = distribute(self._query, self.sizing, self._estimator, memory_wins=True)
             graph, tasks_before = self.new_graph(), len(self._finished_tasks)
             try:
-                if node := graph.transport.next_stage(self._query.plan):
+                node = next_step(self._query.plan, graph.transport)
+                if isinstance(node, Recursion):
+                    self._go_on_with(Rounds(self, node).finished(self._query.plan))
+                elif node:
                     self._run_stage(graph, node)
                 else:
                     result = last_stage(graph, self._query.plan)
-                    if not self._is_reproducible and self._submissions.has_submitted and self._lost_a_worker():
+                    needs_check = not self._is_reproducible and self._submissions.has_submitted and not self._waiting
+                    if needs_check and self._lost_a_worker():
                         raise Interrupted("a worker left")
                     return result
             except Overflow as overflow:
@@ -161,9 +171,50 @@ class Run:
 
     def go_on_from(self, root: Node, senders: Sequence[TaskMetrics], rest: Callable[[Node], Node]) -> None:
         """Make the rows that `keep` has left for the whole plan the input of `rest`, which `drive` then runs."""
-        rows, nbytes = sum(task.sent_rows for task in senders), sum(task.sent_bytes for task in senders)
-        self._substitute(root, Staged(root, rows, nbytes, id=root.id), self._outputs[root.id])
+        self._substitute(root, _measured(root, senders), self._outputs[root.id])
         self._query = replace(self._query, plan=rest(self._query.plan))
+
+    def compute_apart(
+        self, plan: Node, placement: Hashed | None, store: Callable[[Graph, Node], Output], spared: Sequence[Output]
+    ) -> Computed:
+        """Run another plan stage by stage while the query waits. It may read the query's stages that have run.
+
+        `store` adds the last stage. Its rows stay until the next plan has run, and the rows in `spared` outlast this
+        one. The measurements are returned, and count as the query's only if they are given to `record`.
+        """
+        saved = self._query, self._waiting, self._outputs, self._spared, self._observed_bytes, self._stage_numbers
+        first_task, first_stage = len(self._finished_tasks), len(self._progress)
+        self._waiting = self._waiting or self._query
+        self._spared = [*self._spared, *spared, *self._outputs.values()]
+        self._query = replace(self._query, outputs=(), placement=placement)
+        # The stages of each such plan take the same numbers, since Dask's scheduler remembers every name.
+        self._observed_bytes, self._stage_numbers = {}, itertools.count(first_stage + 1)
+        self._go_on_with(plan)
+
+        def last_stage(graph: Graph, root: Node) -> Staged:
+            return _measured(root, self.keep(graph, store(graph, root), root))
+
+        try:
+            rows = self.drive(last_stage)
+            computed = Computed(
+                rows, self.output_of(rows), self._finished_tasks[first_task:], self._progress[first_stage:]
+            )
+        finally:
+            self._query, self._waiting, self._outputs, self._spared, self._observed_bytes, self._stage_numbers = saved
+        del self._finished_tasks[first_task:], self._progress[first_stage:]
+        self._go_on_with(self._query.plan)
+        return computed
+
+    def record(self, computed: Computed) -> None:
+        self._finished_tasks += computed.tasks
+        self._progress += computed.stages
+
+    def output_of(self, staged: Staged) -> Output:
+        return self._outputs[staged.id]
+
+    def offer(self, staged: Staged, output: Output) -> None:
+        """Say where the rows of a new leaf are, for the plan that runs next."""
+        self._outputs[staged.id] = output
 
     def _run_stage(self, graph: Graph, node: Node) -> None:
         """Run a node, or the input of an exchange, and replace it in the plan with what was measured."""
@@ -172,10 +223,9 @@ class Run:
         sent = self.keep(graph, output, root)
         # A shuffle has already moved the rows, so its exchange is done too. Blocks can still go anywhere.
         done = node if output.barrier else root
-        rows, nbytes = sum(task.sent_rows for task in sent), sum(task.sent_bytes for task in sent)
         hot_keys = merged_hot_keys(key for task in sent for key in task.hot_keys)
         self._is_reproducible &= not any(key.is_spread for key in hot_keys)
-        self._substitute(done, Staged(done, rows, nbytes, hot_keys, id=done.id), self._outputs[root.id])
+        self._substitute(done, replace(_measured(done, sent), hot_keys=hot_keys), self._outputs[root.id])
 
     def _substitute(self, done: Node, staged: Staged, output: Output) -> None:
         """Put `staged` in the place of `done`. If that is a shared subquery, its other uses read the same rows."""
@@ -190,7 +240,10 @@ class Run:
                 return Project(reuse, tuple(zip(node.outputs, done.outputs, strict=True)))
             return node.map_children(substituted)
 
-        plan = substituted(self._query.plan)
+        self._go_on_with(substituted(self._query.plan))
+
+    def _go_on_with(self, plan: Node) -> None:
+        """Make this the plan to run, and forget the rows that it does not read."""
         self._query = replace(self._query, plan=plan)
         self._outputs = {node.id: self._outputs[node.id] for node in plan.walk() if isinstance(node, Staged)}
 
@@ -239,12 +292,17 @@ class Run:
 
     def _needed_keys(self) -> set[Key]:
         """Return the keys of the results that later stages will read."""
-        return {ref.key for output in self._outputs.values() for ref in (*output.tasks, output.barrier) if ref}
+        outputs = (*self._outputs.values(), *self._spared)
+        return {ref.key for output in outputs for ref in (*output.tasks, output.barrier) if ref}
+
+
+def _measured(node: Node, senders: Sequence[TaskMetrics]) -> Staged:
+    return Staged(node, sum(task.sent_rows for task in senders), sum(task.sent_bytes for task in senders), id=node.id)
 
 
 def _reads_little(plan: Node) -> bool:
     """Tell whether all the plan's tables are in this process's memory, and too small to be worth a second thread."""
-    tables = [node.source for node in plan.walk() if isinstance(node, Scan)]
+    tables = [node.source for node in plan.walk() if isinstance(node, Scan) and not work_table_of(node)]
     return all(isinstance(table, MemoryTable) and table.rows <= SMALL_TABLE_ROWS for table in tables)
 
 

@@ -17,9 +17,11 @@ from sqlglot import exp
 from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.nodes import Query, Shared
+from joinshuffle.plan.recursion import Recursion
 from joinshuffle.sql.bind import sets
 from joinshuffle.sql.bind.block import bind_block, bind_modifiers
 from joinshuffle.sql.bind.from_clause import FromBinder, renamed, table_alias
+from joinshuffle.sql.bind.recursive_ctes import bind_recursion, misplaced_reference, recursive_union
 from joinshuffle.sql.bind.scalars import ScalarBinder
 from joinshuffle.sql.decorrelate.correlation import Context, Outer, parameters_in
 from joinshuffle.sql.decorrelate.sharing import new_key
@@ -128,7 +130,7 @@ class _QueryBinder:
         """Returns a binder that also sees these CTEs. Each of them sees those before it."""
         if node is None:
             return self
-        expect_only(node, "expressions")
+        expect_only(node, "expressions", "recursive")
         check_cte_count(len(self.ctes) + len(node.expressions))
         binder = self
         defined = set()
@@ -139,22 +141,54 @@ class _QueryBinder:
             if name in defined:
                 raise Error(f'WITH defines "{cte.alias}" twice')
             defined.add(name)
-            binder = replace(binder, ctes={**binder.ctes, name: partial(binder._cte, cte)})
+            binder = binder._seeing(name, partial(binder._cte, cte, bool(node.args.get("recursive"))))
         return binder
 
-    def _cte(self, node: exp.CTE, depth: int) -> Query:
-        query = replace(self, depth=depth)._nested(node.this, self.outer)
+    def _seeing(self, name: str, bind_cte: Callable[[int], Query]) -> _QueryBinder:
+        return replace(self, ctes={**self.ctes, name.lower(): bind_cte})
+
+    def _cte(self, node: exp.CTE, may_recurse: bool, depth: int) -> Query:
+        binder = replace(self, depth=depth)
+        query = binder._recursive(node) if may_recurse else binder._nested(node.this, self.outer)
         name, column_names = table_alias(node.args["alias"])
         plan = query.plan
-        if self.outer is None or not parameters_in(plan):
+        is_shared_already = isinstance(plan, Recursion) and plan.key == self.cte_keys[id(node)]
+        if not is_shared_already and (self.outer is None or not parameters_in(plan)):
             columns = tuple(dict.fromkeys(column for _, column in query.outputs))
             plan = Shared(plan, self.cte_keys[id(node)], node.alias, columns)
         return Query(plan, tuple(renamed(name, column_names, query.outputs)))
 
+    def _recursive(self, node: exp.CTE) -> Query:
+        name, union = node.alias, recursive_union(node.this)
+
+        def refuse(_: int) -> Query:
+            raise misplaced_reference(name)
+
+        # As in DuckDB, the name means an outer table or CTE wherever it cannot mean the CTE itself.
+        outside = self if name.lower() in self.ctes or self.resolve(name) else self._seeing(name, refuse)
+        if union is None:
+            is_limited_union = isinstance(node.this.unnest(), exp.Union)
+            return (self._seeing(name, refuse) if is_limited_union else outside)._nested(node.this, self.outer)
+        expect_only(union, "this", "expression", "distinct", "with_")
+
+        def side(binder: _QueryBinder, operand: exp.Expr) -> Query:
+            check_nesting(self.depth + 1)
+            return replace(binder, depth=self.depth + 1)._with_ctes(union.args.get("with_"))._operand(operand)
+
+        anchor = side(outside, union.this)
+        anchor = replace(anchor, outputs=tuple(renamed(*table_alias(node.args["alias"]), anchor.outputs)))
+        return bind_recursion(
+            name,
+            self.cte_keys[id(node)],
+            anchor,
+            lambda found_rows: side(self._seeing(name, lambda _: found_rows()), union.expression),
+            distinct=union.args["distinct"],
+        )
+
     def _block(self, node: exp.Select) -> Query:
         expect_only(node, *_CLAUSES)
         start = offset(node)  # This is None for the `SELECT *` that sqlglot puts around some VALUES.
-        written_items = ["*"] if start is None else self.statement.select_lists[start]
+        written_items = ["*"] if start is None else self.statement.select_lists.get(start, ["*"])
         block_hints = None if start is None else self.statement.hints.of_block.get(start)
         hints = HintBinder(block_hints or BlockHints(), self.hint_log)
         self.bound_blocks.add(start)
