@@ -164,7 +164,8 @@ class Chain:
 
     def _calls(self, *, hinted: bool) -> Iterator[str]:
         if isinstance(self.start, Binding):
-            yield call_text("session.sql", self.start.text if hinted else without_hint_text(self.start.text))
+            text = self.start.text if hinted else without_hint_text(self.start.text)
+            yield call_text("session.sql", text, *([Code("params")] if self.start.params else []))
         else:
             yield call_text("session.table", self.start.name) if isinstance(self.start, _Table) else self.start.text
         for step in self.steps:

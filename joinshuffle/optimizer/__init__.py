@@ -18,6 +18,7 @@ from joinshuffle.optimizer.rules.linking_subqueries import join_through_links
 from joinshuffle.optimizer.rules.or_joins import split_or_joins
 from joinshuffle.optimizer.rules.prune_columns import narrow_shared_ctes, prune_columns
 from joinshuffle.optimizer.rules.push_filters import push_filters
+from joinshuffle.optimizer.rules.recursive_terms import shorten_recursions
 from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
 from joinshuffle.optimizer.rules.top_n import fuse_top_n
@@ -48,7 +49,8 @@ RULES = (
     attach_table_hints,
     split_or_joins,  # It is late, so that the copies of a side have their order and their hints.
     fuse_top_n,
-    prune_columns,  # It runs again last, since every rule may leave columns that nothing reads.
+    prune_columns,  # It runs again, since every rule may leave columns that nothing reads.
+    shorten_recursions,  # It only marks parts of the finished plan.
 )
 
 

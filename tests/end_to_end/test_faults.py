@@ -72,6 +72,12 @@ def killer(client, count=1):
     return lambda: [os.kill(pid, signal.SIGKILL) for pid in victims]
 
 
+def test_a_recursion_survives_a_killed_worker(session, monkeypatch):
+    calls = before_wait(monkeypatch, 4, killer(session.client))
+    sql = "WITH RECURSIVE t(n) AS (SELECT 0 UNION SELECT k + 1 FROM t JOIN r ON k = n AND k < 5) FROM t ORDER BY n"
+    assert session.sql(sql).to_arrow()["n"].to_pylist() == list(range(6)) and len(calls) > 4
+
+
 def replace_worker(client):
     """Kill one, and wait for the one that takes its place."""
     before = set(client.nthreads())

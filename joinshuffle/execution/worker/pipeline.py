@@ -33,6 +33,7 @@ from joinshuffle.plan.nodes import (
     Sort,
     Values,
 )
+from joinshuffle.plan.recursion import RecursionPart
 from joinshuffle.plan.types import is_bytes
 from joinshuffle.plan.windows import Window
 
@@ -109,7 +110,7 @@ def _union(node: Branches, needed: Set[Column], task: TaskContext) -> Iterator[B
 
 
 @_run.register
-def _shared(node: Shared, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+def _shared(node: Shared | RecursionPart, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     return stream(node.child, needed, task)
 
 

@@ -27,6 +27,7 @@ from joinshuffle.expressions.values.domains import (
     whole_digits,
 )
 from joinshuffle.expressions.values.literals import is_text_literal, null, written_integer
+from joinshuffle.expressions.values.untyped import as_written
 from joinshuffle.plan.expressions import Expr, Literal
 from joinshuffle.plan.types import (
     BIGINT,
@@ -128,6 +129,8 @@ def implicit_cast(expression: Expr, kind: pa.DataType) -> Expr:
 
 def adapt_literals(expressions: Sequence[Expr]) -> list[Expr]:
     """Gives literals that were written with no type the type of the other expressions."""
+    if any(expression.type == TEXT for expression in expressions):
+        expressions = list(map(as_written, expressions))
     texts = [is_text_literal(expression) for expression in expressions]
     integers = [written_integer(expression) for expression in expressions]
     written = list(zip(expressions, texts, integers, strict=True))

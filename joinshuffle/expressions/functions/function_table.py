@@ -11,8 +11,14 @@ from joinshuffle.expressions.functions import categories, hashing, internal
 from joinshuffle.expressions.functions.logical import comparison, conditionals, extremes, logic
 from joinshuffle.expressions.functions.numeric import arithmetic, mathematics, rounding
 from joinshuffle.expressions.functions.signatures import takes
-from joinshuffle.expressions.functions.temporal import date_formats, date_parts, dates, time_arithmetic
-from joinshuffle.expressions.functions.textual import concat_and_like, regular_expressions, rewriting, substrings
+from joinshuffle.expressions.functions.temporal import date_formats, date_parts, dates, time_arithmetic, time_zones
+from joinshuffle.expressions.functions.textual import (
+    concat_and_like,
+    digests,
+    regular_expressions,
+    rewriting,
+    substrings,
+)
 from joinshuffle.expressions.values import intervals
 from joinshuffle.expressions.values.vectors import Scope, Value
 from joinshuffle.plan.expressions import Call, Expr
@@ -102,6 +108,7 @@ FUNCTIONS: dict[str, Function] = {
     "last_day": Function((1, 1), dates.bind_last_day, dates.run_last_day, can_fail=_always),
     "strftime": Function((2, 2), date_formats.bind_strftime, date_formats.run_strftime, costly=True),
     "strptime": Function((2, 2), date_formats.bind_strptime, date_formats.run_strptime, can_fail=_always, costly=True),
+    "timezone": Function((2, 2), time_zones.bind, time_zones.run, can_fail=_always, costly=True),
     # Choices
     "if": Function((3, 3), conditionals.bind_case),
     "ifnull": Function((2, 2), lambda _, args: conditionals.bind_coalesce("coalesce", args)),
@@ -143,6 +150,7 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("regexp_matches", "regexp_full_match"), _regexp(2, 3)),
     "regexp_replace": _regexp(3, 4),
     "regexp_extract": _regexp(2, 4),
+    **dict.fromkeys(digests.NAMES, Function((1, 1), digests.bind, digests.run, costly=True)),
     # Placement
     "hash": Function((1, MANY), hashing.bind_hash, run_lazily=hashing.run_hash, strict=False),
     "hashrow": Function((0, MANY), hashing.bind_hash, run_lazily=hashing.run_hash, strict=False),

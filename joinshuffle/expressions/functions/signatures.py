@@ -10,6 +10,7 @@ from joinshuffle.expressions.casts.conversion import can_write_cast
 from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values.domains import is_number, is_whole
 from joinshuffle.expressions.values.literals import is_text_literal
+from joinshuffle.expressions.values.untyped import as_written
 from joinshuffle.expressions.values.vectors import wrong_types
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE, NULL, TEXT, sql_name
@@ -23,7 +24,7 @@ def takes(*parameters: pa.DataType, gives: pa.DataType) -> Binder:
 
 def converted(name: str, args: Sequence[Expr], parameters: Sequence[pa.DataType]) -> tuple[Expr, ...]:
     """Casts the arguments to the types of their parameters. Trailing parameters may have no argument."""
-    pairs = list(zip(args, parameters, strict=False))
+    pairs = [(as_written(arg) if kind == TEXT else arg, kind) for arg, kind in zip(args, parameters, strict=False)]
     for position, (arg, kind) in enumerate(pairs, 1):
         if not _accepts(kind, arg):
             advice = f": write CAST(... AS {sql_name(kind)}) on argument {position}"

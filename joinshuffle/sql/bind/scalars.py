@@ -36,7 +36,10 @@ _ARITHMETIC: dict[type[exp.Expr], str] = {
     exp.DPipe: "||",
 }
 _CONNECTIVES: dict[type[exp.Expr], str] = {exp.And: "and", exp.Or: "or"}
-_CALLED_WITHOUT_PARENTHESES = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+_CALLED_WITHOUT_PARENTHESES = (
+    *("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"),
+    *("current_user", "current_role", "current_schema", "current_catalog", "session_user"),
+)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from itertools import groupby
 from sqlglot.tokenizer_core import TokenType
 
 from joinshuffle.errors import Error
+from joinshuffle.sql.parse.from_first import end_of_from
 from joinshuffle.sql.parse.hint_lifting import lift_hints
 from joinshuffle.sql.parse.lexer import closing, tokenize, word
 
@@ -21,11 +22,14 @@ def with_block_hint(text: str, hint: str) -> str:
     """
     hint = bare_hint(hint)
     tokens, index = tokenize(text), 0
-    while index < len(tokens) and word(tokens, index) != "SELECT":
+    while index < len(tokens) and word(tokens, index) not in ("SELECT", "FROM"):
         opens_cte = word(tokens, index) == "(" and word(tokens, index - 1) in ("AS", "MATERIALIZED")
         index = ((closing(tokens, index) or index) if opens_cte else index) + 1
     if index == len(tokens):
         raise Error("the statement has no SELECT to take a hint")
+    if word(tokens, index) == "FROM" and word(tokens, index := end_of_from(tokens, index)) != "SELECT":
+        end = tokens[index - 1].end + 1
+        return f"{text[:end]} SELECT /*+ {hint} */ *{text[end:]}"
     last = tokens[index]
     if index + 1 < len(tokens) and tokens[index + 1].token_type == TokenType.HINT:
         last = tokens[index + 1]

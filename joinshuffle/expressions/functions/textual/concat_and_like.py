@@ -11,6 +11,7 @@ from joinshuffle.columns.encodings import offsets_and_bytes
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import cast_all
 from joinshuffle.expressions.casts.conversion import can_write_cast
+from joinshuffle.expressions.values.untyped import as_written
 from joinshuffle.expressions.values.vectors import Value, only_where, repeated, wrong_types
 from joinshuffle.kernels import utf8 as kernels
 from joinshuffle.kernels.compiler import Array, empty
@@ -30,6 +31,7 @@ def run_concat(call: Call, args: Sequence[Value]) -> pa.Array:
 
 
 def bind_like(name: str, args: Sequence[Expr]) -> Expr:
+    args = list(map(as_written, args))
     if any(arg.type not in (TEXT, NULL) for arg in args):
         is_castable = all(arg.type == TEXT or can_write_cast(arg.type, TEXT) for arg in args)
         raise Error(f"{wrong_types(name, args[:2])}{': write CAST(... AS VARCHAR)' if is_castable else ''}")
