@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from joinshuffle.plan.distribution import Replicated
 from joinshuffle.plan.join_terms import JoinKey, JoinKind
-from joinshuffle.strategies.offer import Offer, Situation, priced
+from joinshuffle.strategies.offer import Offer, Situation, TimeSplit, priced
 from joinshuffle.strategies.strategy import Strategy
 
 NAME = "broadcast"
@@ -25,7 +25,9 @@ def _why_not_replicated(kind: JoinKind, keys: tuple[JoinKey, ...]) -> str | None
 def offer(join: Situation) -> Offer:
     partitions = join.probe.distribution.partitions
     made = priced(NAME, join, None, Replicated(partitions), copies=min(join.workers, partitions))
-    if join.keys and join.build.estimate.nbytes > join.broadcast_limit:
+    if join.time_split is TimeSplit.HOT_KEY:  # Its rows are by now in one partition, or too many to copy.
+        return replace(made, objection=join.time_split.value)
+    if (join.keys or join.time_split) and join.build.estimate.nbytes > join.broadcast_limit:
         return replace(made, objection=f"over planner.broadcast_limit, {format_bytes(int(join.broadcast_limit))}")
     return made
 

@@ -15,7 +15,7 @@ NAME = "gather"
 
 def offer(join: Situation) -> Offer:
     made = priced(NAME, join, _target(join.probe), _target(join.build))
-    if join.keys and made.build_target and join.build.estimate.nbytes > join.broadcast_limit:
+    if (join.keys or join.time_split) and made.build_target and join.build.estimate.nbytes > join.broadcast_limit:
         return replace(made, objection="the build side is too large for one worker")
     return made
 

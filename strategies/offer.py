@@ -1,5 +1,6 @@
 """The planner shows each strategy a `Situation`, and the strategy answers with an `Offer` or a `Refusal`."""
 
+import enum
 from dataclasses import dataclass
 
 from joinshuffle.expressions import without_widening
@@ -24,6 +25,14 @@ def why_not_hashed(kind: JoinKind, keys: tuple[JoinKey, ...]) -> str | None:
     if kind is JoinKind.LEFT_NULL_AWARE_ANTI:
         return "under NOT IN, one NULL in any partition decides every row"
     return None
+
+
+class TimeSplit(enum.Enum):
+    """This says why a hash of the keys would not divide the work of an ASOF join, but ranges of time would."""
+
+    NO_KEYS = "there is no equality"
+    FEW_KEYS = "there are few keys"
+    HOT_KEY = "one key has too many of the rows"
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Situation:
     broadcast_limit: float
     partitions: int  # for a new hash exchange
     partitions_are_fixed: bool  # by the user
+    time_split: TimeSplit | None = None
 
     def following_probe(self) -> Hashed | None:
         """Returns where the build side must go to meet the probe side where it is.
@@ -95,6 +105,7 @@ class Offer:
     build_target: Distribution | None
     cost: float
     objection: str | None = None  # why it should be used only when asked for
+    manner: str = ""  # what to add to the strategy's name in the reason for choosing it
 
 
 @dataclass(frozen=True)
@@ -116,6 +127,6 @@ def priced(
     if build is not None:
         cost += EXCHANGE_COST + copies * built.nbytes
     # Threads that have no partition stand idle while the others work.
-    pairs = join.output_rows if join.keys else probed.rows * built.rows
+    pairs = join.output_rows if join.keys or join.kind.is_asof else probed.rows * built.rows
     idle = max(join.threads / (probe or join.probe.distribution).partitions - 1, 0)
     return Offer(strategy, probe, build, cost + idle * (table_bytes(built) + 8 * (probed.rows + pairs)))

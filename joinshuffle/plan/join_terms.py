@@ -28,9 +28,22 @@ class JoinKind(enum.Enum):
     RIGHT_MARK = "RIGHT_MARK_JOIN"
     # This is NOT IN. Its one condition is an equality that reads both sides.
     LEFT_NULL_AWARE_ANTI = "NULL_AWARE_LEFT_ANTI_JOIN"
-    # An ASOF join emits only the nearest match. Its conditions are equalities between the sides, then one inequality.
+    # An ASOF join emits only the nearest match. Its last condition is the inequality that says which is nearest.
     ASOF = "ASOF_INNER_JOIN"
     ASOF_LEFT = "ASOF_LEFT_OUTER_JOIN"
+    ASOF_RIGHT = "ASOF_RIGHT_OUTER_JOIN"
+    ASOF_FULL = "ASOF_FULL_OUTER_JOIN"
+    ASOF_SEMI = "ASOF_LEFT_SEMI_JOIN"
+    ASOF_ANTI = "ASOF_LEFT_ANTI_JOIN"
+
+    @property
+    def is_asof(self) -> bool:
+        return self.name.startswith("ASOF")
+
+    @property
+    def plain(self) -> JoinKind:
+        """Returns the kind without ASOF, which emits the same rows once the matches are known."""
+        return JoinKind(self.value.removeprefix("ASOF_")) if self.is_asof else self
 
     @property
     def is_pairwise(self) -> bool:
@@ -38,7 +51,7 @@ class JoinKind(enum.Enum):
 
         Only a pairwise join may swap its sides, or have a condition or a filter on its right side moved.
         """
-        return self not in (JoinKind.LEFT_NULL_AWARE_ANTI, JoinKind.ASOF, JoinKind.ASOF_LEFT)
+        return self is not JoinKind.LEFT_NULL_AWARE_ANTI and not self.is_asof
 
     @property
     def mirrored(self) -> JoinKind:
@@ -55,22 +68,21 @@ class JoinKind(enum.Enum):
 
     @property
     def emits_right(self) -> bool:
-        return not self.name.startswith("LEFT_")
+        return not self.plain.name.startswith("LEFT_")
 
     @property
     def keeps_unmatched_left(self) -> bool:
-        return self in (
+        return self.plain in (
             JoinKind.LEFT,
             JoinKind.FULL,
             JoinKind.LEFT_ANTI,
             JoinKind.LEFT_MARK,
             JoinKind.LEFT_NULL_AWARE_ANTI,
-            JoinKind.ASOF_LEFT,
         )
 
     @property
     def keeps_unmatched_right(self) -> bool:
-        return self in (JoinKind.RIGHT, JoinKind.FULL, JoinKind.RIGHT_ANTI, JoinKind.RIGHT_MARK)
+        return self.plain in (JoinKind.RIGHT, JoinKind.FULL, JoinKind.RIGHT_ANTI, JoinKind.RIGHT_MARK)
 
 
 @dataclass(frozen=True)

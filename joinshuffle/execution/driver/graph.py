@@ -12,6 +12,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 from dask.task_spec import DataNode, List, Task, TaskRef
@@ -26,7 +27,10 @@ from joinshuffle.execution.worker.sinks import SINK_INPUT, Keep, Send, Sink, Tak
 from joinshuffle.execution.worker.split_joins import expand
 from joinshuffle.execution.worker.spread_windows import SortedRange, SpreadWindow, Summaries
 from joinshuffle.execution.worker.tallying import Tallying
+from joinshuffle.execution.worker.time_ranges import FindNearest, SampleTimes, SendByTime, TimeRanges, settled_bounds
+from joinshuffle.optimizer.asof_conditions import asof_terms
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
+from joinshuffle.plan.asof_terms import TimeRanged
 from joinshuffle.plan.distribution import Gathered, Ranged, Replicated, Scattered
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Staged, tables_under
@@ -118,10 +122,22 @@ class Graph:
 
     def _add_range_shuffle(self, child: Node, target: Ranged) -> Output:
         """Add stages that sample the rows, choose the bounds of the ranges, and send each row to its range."""
-        child = child if isinstance(child, Staged) else self._materialized(child)  # The rows are read twice.
+        child = self._materialized(child)  # The rows are read twice.
         samples = self.add_stage(child, TakeSample(target))
         bounds = self.add(Task(self.name("bounds"), tasks.choose_bounds, target, *samples))
         return self._add_shuffle(child, Send("", target), bounds)
+
+    def _add_time_shuffles(self, join: Join) -> None:
+        """Add stages that choose one set of ranges for both sides of an ASOF join, and send each row to its range."""
+        left, right = (self._materialized(side.children[0]) for side in join.children)
+        split = TimeRanges(asof_terms(join), join.kind.keeps_unmatched_right, self._distributions.of(join).partitions)
+        samples = self.add_stage(left, SampleTimes(split, False)) + self.add_stage(right, SampleTimes(split, True))
+        cuts = self.add(Task(self.name("bounds"), tasks.choose_bounds, split.order, *samples))
+        nearest = self.add_stage(right, FindNearest(split), cuts)
+        bounds = self.add(Task(self.name("bounds"), tasks.combine, partial(settled_bounds, split), cuts, *nearest))
+        for exchange, rows in zip(join.children, (left, right), strict=True):
+            send = SendByTime("", split.order, ranges=split, is_build=rows is right)
+            self._outputs[exchange.id] = self._add_shuffle(rows, send, bounds)
 
     def add_materialized(self, root: Node, max_bytes: float = math.inf, tallying: Tallying | None = None) -> Output:
         """Add a stage that stores each partition on its own worker, through a shuffle, so that it can spill."""
@@ -189,6 +205,8 @@ class Graph:
         """Rewrite a fragment's skewed joins and spread windows, which need stages of their own."""
         if isinstance(node, Window) and node.is_spread:
             return self._spread(node)
+        if isinstance(node, Join) and isinstance(self._distributions.of(node.left), TimeRanged):
+            self._add_time_shuffles(node)
         if isinstance(node, Join) and node.method and node.method.split:
             return expand(node, self._distributions.of(node).partitions, self._gathered)
         return node if isinstance(node, Exchange) else node.map_children(self._rewritten)
@@ -202,7 +220,9 @@ class Graph:
         return SpreadWindow.of(window, rows, summaries, summarizing)
 
     def _materialized(self, root: Node) -> Staged:
-        """Add a stage for `root`, and return a leaf that any number of stages may read."""
+        """Add a stage for `root` unless it has run, and return a leaf that any number of stages may read."""
+        if isinstance(root, Staged):
+            return root
         self._staged[root.id] = self.add_materialized(root)
         return Staged(root, 0, 0, id=root.id)
 

@@ -10,8 +10,8 @@ These terms are used here:
     `Staged`    the plan node that replaces a stage that has run alone
     watch       an exchange's instruction to look for hot keys, which are keys with too many rows for one task
 
-A stage runs alone unless it is clearly tiny or feeds a replicated shuffle. `run.Run.drive` asks for each `next_stage`,
-and `graph.Graph` asks how each exchange travels.
+A stage runs alone unless it is clearly tiny, feeds a replicated shuffle or is split by time. `run.Run.drive` asks for
+each `next_stage`, and `graph.Graph` asks how each exchange travels.
 """
 
 import math
@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.optimizer.physical.sizing import Sizing
+from joinshuffle.plan.asof_terms import TimeRanged
 from joinshuffle.plan.distribution import Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.node_base import Node, Unary, unknown_node
 from joinshuffle.plan.nodes import (
@@ -115,6 +116,8 @@ class Transport:
 
     def _runs_alone(self, exchange: Exchange) -> bool:
         """Tells whether the stage that feeds this exchange runs before the rest of the query is planned again."""
+        if isinstance(exchange.target, TimeRanged):  # Its ranges depend on the join's other side too.
+            return False
         if self.uses_shuffle(exchange):
             # A replicated shuffle is laid out for its readers, which therefore must not be planned again.
             return not isinstance(exchange.target, Replicated)

@@ -9,7 +9,8 @@ from typing import Any
 from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.execution.exchange.hot_key_finder import HotKeyFinder
 from joinshuffle.execution.memory.account import Reservation
-from joinshuffle.execution.operators.join.asof_join import asof_join
+from joinshuffle.execution.operators.join.asof_join import AsofJoin
+from joinshuffle.execution.operators.join.asof_matcher import AsofMatcher
 from joinshuffle.execution.operators.join.build_side import BuildSide
 from joinshuffle.execution.operators.join.duplicates import DuplicateWatch, KeySample
 from joinshuffle.execution.operators.join.matching import JoinSpec, Matcher, probe_all
@@ -19,6 +20,7 @@ from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Read, Receive
 from joinshuffle.expressions import evaluate
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
+from joinshuffle.optimizer.asof_conditions import asof_terms
 from joinshuffle.plan.distribution import Hashed, Replicated
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKind
@@ -38,13 +40,14 @@ class _Built:
     has_null_key: bool = False
     filters: dict[Any, KeyFilter] = field(default_factory=dict)
     sample: KeySample = field(default_factory=KeySample)
-    table: tuple[Matcher, Reservation] | None = None  # if it is shared
+    table: tuple[Matcher | AsofMatcher, Reservation] | None = None  # if it is shared
 
 
 class JoinTask:
     def __init__(self, node: Join, needed: Set[Column], task: TaskContext, stream: Stream) -> None:
         self._node, self._task, self._stream = node, task, stream
         self._spec = JoinSpec.of(node, needed)
+        self._asof = AsofJoin(self._spec, asof_terms(node)) if node.kind.is_asof else None
         self._work = task.workspace(node.id)
         self._built = _Built()
         self._duplicates = DuplicateWatch(self._spec, self._work.metrics)
@@ -56,18 +59,24 @@ class JoinTask:
     def _joined(self) -> Iterator[Batch]:
         node, spec, work = self._node, self._spec, self._work
         assert node.method is not None
-        if node.method.algorithm in ("merge", "asof"):
-            sorting = merge_join if node.method.algorithm == "merge" else asof_join
-            yield from sorting(spec, self._probe(), self._build(), work)
+        if node.method.algorithm == "merge":
+            yield from merge_join(spec, self._probe(), self._build(), work)
             return
         if isinstance(node.right, Receive) and isinstance(node.right.target, Replicated):
             shared: _Built = self._task.inputs[node.right.id].once_per_worker(node.id, self._build_for_all)
             if shared.table:
                 self._built, (matcher, memory) = shared, shared.table
                 work.metrics.build_rows, work.metrics.peak_bytes = shared.rows, memory.peak
-                yield from probe_all(spec, matcher, self._probe(), work.checkpoint)
+                if isinstance(matcher, AsofMatcher):
+                    assert self._asof
+                    yield from self._asof.probed(matcher, self._probe(), work)
+                else:
+                    yield from probe_all(spec, matcher, self._probe(), work.checkpoint)
                 return
-        yield from join(spec, self._probe(), self._build(), work, node.method.expected_bytes)
+        if self._asof:
+            yield from self._asof.joined(self._probe(), self._build(), work)
+        else:
+            yield from join(spec, self._probe(), self._build(), work, node.method.expected_bytes)
 
     def _side(self, name: str) -> Iterator[Batch]:
         """Yields the rows of the "probe" or "build" side.
@@ -96,7 +105,7 @@ class JoinTask:
         memory = work.reserve()
         side = BuildSide(self._spec, memory, work.max_entries)
         if side.fill(work.pieces(self._build())) is None:
-            self._built.table = side.matcher(), memory
+            self._built.table = self._asof.matcher(side) if self._asof else side.matcher(), memory
         return self._built
 
     def _build(self) -> Iterator[Batch]:

@@ -65,13 +65,13 @@ class Distributions:
 
     def _of_join(self, join: Join) -> Distribution:
         assert join.method is not None
-        probe, build = self.of(join.left), self.of(join.right)
+        kind, probe, build = join.kind.plain, self.of(join.left), self.of(join.right)
         if is_spread(probe) or is_spread(build):
             return Scattered(probe.partitions)
-        if join.kind is JoinKind.FULL and isinstance(probe, Hashed):
+        if kind is JoinKind.FULL and isinstance(probe, Hashed):
             return Scattered(probe.partitions)  # a padded key is NULL, wherever its row is
-        placed = build if join.kind is JoinKind.RIGHT or not join.kind.emits_left else probe
-        if join.kind is JoinKind.INNER and isinstance(placed, Hashed):
+        placed = build if kind is JoinKind.RIGHT or not kind.emits_left else probe
+        if kind is JoinKind.INNER and isinstance(placed, Hashed):
             pairs = [(without_widening(key.left), without_widening(key.right)) for key in join.method.keys]
             return _with_equals(placed, pairs)
         assert not isinstance(placed, Replicated)

@@ -11,6 +11,7 @@ from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.optimizer.physical.hot_keys import named_hot_keys, with_hot_keys
 from joinshuffle.optimizer.physical.join_algorithm import choose_algorithm
 from joinshuffle.optimizer.physical.sizing import Sizing
+from joinshuffle.optimizer.physical.time_splitting import time_split
 from joinshuffle.plan.distribution import Distribution, Scattered
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.hints import Hint
@@ -55,7 +56,7 @@ class JoinPlanner:
         parts = 1 if STRATEGIES[offer.strategy].replicates_build else partitions
         sorts = self.sizing.prefers_sorting("planner.enable_hashjoin", build, parts > 1)
         algorithm, bounds = choose_algorithm(chosen, build, sorts)
-        reason = f"{offer.strategy}, {why}: {_comparison(options)}"
+        reason = f"{offer.strategy}{offer.manner}, {why}: {_comparison(options)}"
         # A task holds the tables of all its joins at once. If they would not fit, rows are materialized between two.
         held = [*_tables_held(chosen.left), build.needed_bytes / parts]
         is_crowded = self.memory_wins and sum(held) > self.sizing.memory * OPERATOR_SHARE
@@ -106,6 +107,7 @@ class JoinPlanner:
             broadcast_limit=self.sizing.broadcast_limit,
             partitions=self.sizing.partitions(table_bytes(build.estimate), probe.estimate.nbytes),
             partitions_are_fixed=self.sizing.fixed_partitions is not None,
+            time_split=time_split(join, self.estimator, self.sizing) if join.kind.is_asof else None,
         )
         return [_Option(join, answer) for answer in offers(situation)]
 

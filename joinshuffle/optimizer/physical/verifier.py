@@ -2,7 +2,9 @@
 
 from joinshuffle.errors import Error
 from joinshuffle.expressions import without_widening
+from joinshuffle.optimizer.asof_conditions import asof_terms
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
+from joinshuffle.plan.asof_terms import TimeRanged
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, is_spread
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKind
@@ -62,6 +64,8 @@ def _problem(node: Node, distributions: Distributions) -> str | None:
 def _matches_meet(join: Join, probe: Distribution, build: Distribution) -> bool:
     if join.method is None or probe.partitions != build.partitions or isinstance(probe, Replicated):
         return False
+    if isinstance(probe, TimeRanged) or isinstance(build, TimeRanged):
+        return _times_meet(join) and probe == build
     if probe.partitions == 1:
         return True
     if isinstance(build, Replicated):
@@ -77,6 +81,13 @@ def _matches_meet(join: Join, probe: Distribution, build: Distribution) -> bool:
         any(left in ours and right in theirs for left, right in keys)
         for ours, theirs in zip(probe.keys, build.keys, strict=True)
     )
+
+
+def _times_meet(join: Join) -> bool:
+    """Tells whether the join's own exchanges cut both sides, and no right row that it must emit once is copied."""
+    if not join.kind.is_asof or not all(isinstance(side, Exchange) for side in join.children):
+        return False
+    return not (join.kind.keeps_unmatched_right and asof_terms(join).others)
 
 
 def _copies_meet(join: Join) -> bool:

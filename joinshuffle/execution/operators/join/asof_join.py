@@ -1,54 +1,129 @@
-"""The ASOF join sorts both sides on the keys and then the time. A row's match is the last build row before it."""
+"""Run an ASOF join within a memory budget.
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+If the build side fits, probe rows stream past it. If not, both sides are sorted by key and time, the build side is cut
+into windows that fit, and each probe row meets the window with the last build row before it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch, concat, null_batch
 from joinshuffle.columns.sizes import RowSizes
+from joinshuffle.execution.memory.spill import Spool
 from joinshuffle.execution.memory.workspace import Workspace
-from joinshuffle.execution.operators.join.matchers import LoopMatcher
-from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, probe_all
-from joinshuffle.execution.operators.join.merge_join import key_columns, sorted_side
-from joinshuffle.expressions import call
-from joinshuffle.keys.ordering import comparable_words
-from joinshuffle.plan.expressions import SortKey
-from joinshuffle.plan.types import is_comparable, stored
+from joinshuffle.execution.operators.join.asof_matcher import AsofMatcher, tie_order, time_order
+from joinshuffle.execution.operators.join.build_side import BuildSide
+from joinshuffle.execution.operators.join.matchers import found_rows
+from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, Prober
+from joinshuffle.execution.operators.join.merge_join import sorted_side
+from joinshuffle.kernels.compiler import Array
+from joinshuffle.plan.asof_terms import AsofTerms
+from joinshuffle.plan.join_terms import JoinKind
 
 
-def asof_join(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
-    (bound,) = spec.bounds
-    ours, theirs = [*(key.left for key in spec.keys), bound.probe], [*(key.right for key in spec.keys), bound.build]
-    *groups, time = key_columns(ours)
-    keys = [*map(SortKey, groups), SortKey(time, descending=not bound.is_upper)]
-    # Among build rows that tie, the one with the greatest output values matches, so their input order does not matter.
-    told = sorted((c for c in spec.build_output if is_comparable(stored(c.type))), key=lambda column: column.id)
-    right = sorted_side(build, theirs, keys, work.halved(), [SortKey(column, nulls_first=True) for column in told])
-    left = sorted_side(probe, ours, keys, work.halved())
-    # The row before may belong to another key, so each candidate must pass the join's conditions too.
-    equalities = tuple(call("<=>" if key.null_safe else "=", key.left, key.right) for key in spec.keys)
-    spec = replace(spec, residual=equalities + spec.residual)
-    last: list[Batch] = []
-    for batch in right.take_all():
-        window = concat([*last, batch])
-        last = [window.slice(window.rows - 1)]
-        probes = left.take(last[0], inclusive=bound.is_strict)
-        yield from probe_all(spec, _Preceding(window, keys, bound.is_strict), probes, work.checkpoint)
-    matcher = LoopMatcher(last[0] if last else null_batch(spec.build_input, 0))
-    yield from probe_all(spec, matcher, left.take_all(), work.checkpoint)
+class AsofJoin:
+    def __init__(self, spec: JoinSpec, terms: AsofTerms) -> None:
+        # The matcher tests every condition, so what remains is a plain join of the pairs that it gives.
+        self._spec = replace(spec, kind=spec.kind.plain, residual=())
+        self._terms = terms
+
+    def matcher(self, side: BuildSide) -> AsofMatcher:
+        return self._matcher(concat(list(side.drain()) or [null_batch(self._spec.build_input, 0)]))
+
+    def _matcher(self, rows: Batch) -> AsofMatcher:
+        return AsofMatcher(rows, self._spec, self._terms)
+
+    def probed(self, matcher: AsofMatcher, probe: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
+        """Yields the whole output, given a matcher of all the build rows."""
+        is_used = np.zeros(matcher.rows.rows * self._spec.tracks_build, np.bool_)
+        for batch in probe:
+            matched = np.zeros(batch.rows, np.bool_)
+            yield from self._matched(batch, None, matcher, matched, is_used, work)
+            yield from self._spec.settle_probe(batch, matched) if self._spec.tracks_probe else ()
+        yield from self._spec.settle_build(matcher.rows, is_used) if self._spec.tracks_build else ()
+
+    def joined(self, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
+        pieces = work.pieces(build)
+        with work.memory() as memory:
+            side = BuildSide(self._spec, memory, work.max_entries)
+            if (excess := side.fill(pieces)) is None:
+                yield from self.probed(self.matcher(side), probe, work)
+                return
+        yield from self._in_order(probe, itertools.chain(side.drain(), [excess], pieces), work)
+
+    def _in_order(self, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
+        spec, terms, keys = self._spec, self._terms, time_order(self._terms)
+        right = sorted_side(build, terms.build_values, keys, work.halved(), tie_order(spec))
+        left = sorted_side(probe, terms.probe_values, keys, work.halved())
+        with work.disk() as spool:
+            # Earlier windows are kept only if a further condition can send a probe row back to them.
+            earlier = spool()
+            used: list[Array] = []  # a bit for each row of those
+            for window in right.take_all():
+                matcher, is_used = self._matcher(window), np.zeros(window.rows, np.bool_)
+                if right.head is None:
+                    probes = left.take_all()
+                else:
+                    probes = left.take(right.head.slice(0, 1), inclusive=terms.bound.is_strict)
+                for batch in probes:
+                    matched = np.zeros(batch.rows, np.bool_)
+                    unfinished = yield from self._matched(batch, None, matcher, matched, is_used, work)
+                    yield from self._looked_back(batch, unfinished, earlier, used, matched, work)
+                    yield from spec.settle_probe(batch, matched) if spec.tracks_probe else ()
+                if terms.others:
+                    earlier.append(window)
+                    used.append(np.packbits(is_used))
+                elif spec.tracks_build:
+                    yield from spec.settle_build(matcher.rows, is_used)
+            for window, bits in zip(earlier, used, strict=True) if spec.tracks_build else ():
+                yield from spec.settle_build(self._matcher(window).rows, _unpacked(bits, window))
+
+    def _looked_back(
+        self, batch: Batch, rows: Array, earlier: Spool, used: list[Array], matched: Array, work: Workspace
+    ) -> Iterator[Batch]:
+        """Searches the earlier windows, last first, for these rows of the batch."""
+        for number in reversed(range(len(used))):
+            if not len(rows):
+                return
+            window = earlier.read(number)
+            is_used = _unpacked(used[number], window)
+            rows = yield from self._matched(batch, rows, self._matcher(window), matched, is_used, work)
+            used[number] = np.packbits(is_used)
+
+    def _matched(
+        self, batch: Batch, rows: Array | None, matcher: AsofMatcher, matched: Array, is_used: Array, work: Workspace
+    ) -> Generator[Batch, None, Array]:
+        """Yields the pairs of these rows of the batch, or of all. Flags what matched, and returns the unfinished."""
+        some = batch if rows is None else batch.take(pa.array(rows))
+        matches, unfinished = matcher.search(some, work.checkpoint)
+        ours, theirs = found_rows(matches)
+        matched[slice(None) if rows is None else rows] = matches >= 0
+        if self._spec.tracks_build:
+            is_used[theirs] = True
+        if self._spec.emits_pairs:
+            found = _Found(matcher.rows, matcher.sizes, matcher.nbytes, Candidates(ours, theirs, None))
+            yield from Prober(replace(self._spec, kind=JoinKind.INNER), found, work.checkpoint).match(some, None)
+        return unfinished if rows is None else np.asarray(rows[unfinished])
 
 
-class _Preceding:
-    def __init__(self, rows: Batch, keys: Sequence[SortKey], is_strict: bool) -> None:
-        self.rows, self.sizes, self.nbytes = rows, RowSizes(rows), rows.nbytes
-        self._keys, self._is_strict = keys, is_strict
+@dataclass
+class _Found:
+    """This matcher gives the pairs of a search that has been made already."""
+
+    rows: Batch
+    sizes: RowSizes
+    nbytes: int
+    pairs: Candidates
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
-        columns = [key.column for key in self._keys]
-        words = comparable_words(concat([self.rows.select(columns), probe.select(columns)]), self._keys)
-        after = np.searchsorted(
-            words[: self.rows.rows], words[self.rows.rows :], "left" if self._is_strict else "right"
-        )
-        rows = np.flatnonzero(after).astype(np.int32)
-        yield Candidates(rows, (after[rows] - 1).astype(np.int32), None)
+        yield self.pairs
+
+
+def _unpacked(bits: Array, window: Batch) -> Array:
+    return np.unpackbits(bits, count=window.rows).view(np.bool_)
