@@ -9,17 +9,20 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 import pyarrow as pa
 
 from joinshuffle.api.bound_statement import Binding, Inputs
+from joinshuffle.api.key_queries import repeated_keys
 from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution.driver.engine import Engine
 from joinshuffle.explain.advice.calls import Code, FrameQuery, call_text, chain_text
+from joinshuffle.optimizer import without_hints
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sql import without_hint_text
 from joinshuffle.sql.bind import methods
+from joinshuffle.sql.bind.asof_method import AsofSpec, joined_asof
 from joinshuffle.sql.bind.binder import PlanBinder
 from joinshuffle.sql.bind.from_clause import find_table, read_table
 from joinshuffle.sql.bind.methods import JoinSpec, Reader, Rows
@@ -61,7 +64,19 @@ class Step(_Link):
 @dataclass(frozen=True, eq=False)
 class JoinStep(_Link):
     other: Chain
-    spec: JoinSpec
+    spec: JoinSpec | AsofSpec
+
+    def without_hint(self) -> JoinStep:
+        return replace(self, spec=replace(self.spec, hint=None)) if isinstance(self.spec, JoinSpec) else self
+
+    def call(self, other: Code) -> str:
+        """Returns the call with the arguments that differ from their defaults, as a user would write it."""
+        options = {}
+        for one in fields(self.spec):
+            if (value := getattr(self.spec, one.name)) is not None and value != one.default:
+                value = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+                options[one.name] = value if isinstance(value, str | tuple) else Code(repr(value))
+        return call_text("join" if isinstance(self.spec, JoinSpec) else "join_asof", other, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +155,7 @@ class Chain:
             query.hint_log,
             text=text,
             settings=query.settings,
+            checks=query.checks,
             calls=calls,
             unhinted_calls=unhinted,
         )
@@ -157,7 +173,7 @@ class Chain:
         chain = replace(self, start=start, last=None)  # Only the last link's outline is ever read.
         for step in self.steps:
             if isinstance(step, JoinStep):
-                step = replace(step, other=step.other._without_hints(), spec=replace(step.spec, hint=None))
+                step = replace(step.without_hint(), other=step.other._without_hints())
             if not isinstance(step, HintStep):
                 chain = replace(chain, last=(chain, step))
         return chain
@@ -169,8 +185,7 @@ class Chain:
             yield call_text("session.table", self.start.name) if isinstance(self.start, _Table) else self.start.text
         for step in self.steps:
             if isinstance(step, JoinStep):
-                options = (step.spec if hinted else replace(step.spec, hint=None)).arguments
-                yield call_text("join", Code(".".join(step.other._calls(hinted=hinted))), **options)
+                yield (step if hinted else step.without_hint()).call(Code(".".join(step.other._calls(hinted=hinted))))
             elif isinstance(step, Step):
                 yield step.text
             elif hinted:
@@ -187,9 +202,10 @@ class _ChainBinder:
         self._plan = PlanBinder(engine.catalog.names, functools.partial(engine.placement_partitions, self._settings))
         self._join_hints = Hints()  # All joins share this, so that the log numbers them in turn.
         self._joins, self._steps = itertools.count(), itertools.count(1)
+        self._checks: list[tuple[str, Query]] = []
 
     def query(self, chain: Chain) -> Query:
-        query = self._rows(chain, None).query()
+        query = replace(self._rows(chain, None).query(), checks=tuple(self._checks))
         self._plan.add_hints(self._join_hints)
         return self._inputs.with_hints_of_views(self._plan.finished(query))
 
@@ -239,10 +255,24 @@ class _ChainBinder:
     def _joined(self, left: Rows, step: JoinStep, hints: HintBinder, read: Reader) -> Rows:
         name = methods.right_name(left, step.other.outline)
         right = step.other.outline.outline() if self._checks_only else self._rows(step.other, name)
+        if isinstance(step.spec, AsofSpec):
+            return joined_asof(left, right, step.spec, hints)
         number = next(self._joins)
         if step.spec.hint is not None:
             self._join_hints.read_join_hint(number, step.spec.hint, name)
-        return methods.joined(left, right, step.spec, hints, self._join_hints.at(number), read)
+        joined = methods.joined(left, right, step.spec, hints, self._join_hints.at(number), read)
+        self._checks += _uniqueness_checks(left, right, step.spec, read)
+        return joined
+
+
+def _uniqueness_checks(left: Rows, right: Rows, spec: JoinSpec, read: Reader) -> Iterator[tuple[str, Query]]:
+    """Yields a check for each side whose keys `validate` says are unique."""
+    sides = ("left", left, spec.on or spec.left_on), ("right", right, spec.on or spec.right_on)
+    for (side, rows, keys), count in zip(sides, spec.relationship.split("_to_"), strict=True):
+        if count == "one":
+            complaint = f"The join is not {spec.relationship}, as the {side} side repeats keys of {', '.join(keys)}"
+            check = replace(repeated_keys(methods.join_keys(rows, keys, read)), text=f"-- validate the {side} side")
+            yield complaint, without_hints(check)
 
 
 def _blocks(steps: Sequence[_AnyStep]) -> list[list[_AnyStep]]:

@@ -35,6 +35,7 @@ from joinshuffle.sources.writers.parquet_outputs import for_parquet
 from joinshuffle.sources.writers.parquet_writer import FolderTransaction
 from joinshuffle.sql import View, bare_hint
 from joinshuffle.sql.bind import methods
+from joinshuffle.sql.bind.asof_method import AsofSpec, Tolerance
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -49,6 +50,11 @@ class Frame:
         self._bind = chain.bind  # This makes the plan afresh, so that each run sees the files as they are then.
         self.schema: pa.Schema = chain.schema
         self.profile: Profile | None = None  # of the last run
+
+    @property
+    def columns(self) -> list[str]:
+        """Returns the names of the result's columns, without running the query."""
+        return list(self.schema.names)
 
     @property
     def view(self) -> View:
@@ -70,18 +76,40 @@ class Frame:
         how: str = "inner",
         condition: str | None = None,
         hint: str | None = None,
+        validate: str | None = None,
     ) -> Frame:
         """Returns the join with `other`.
 
         `how` is inner, left, right, full, semi, anti or cross. `on` is SQL's USING.
+        With `validate`, such as "many_to_one" or "m:1", each run first checks that the keys of a "one" side are unique.
         """
-        if not isinstance(other, Frame):
-            raise Error(f"Only a Frame can be joined, not a {type(other).__name__}. Register it first.")
         written = {"on": on, "left_on": left_on, "right_on": right_on}
         keys = {name: _texts(given) for name, given in written.items() if given is not None}
         spec = methods.JoinSpec(
-            how, condition=None if condition is None else _text(condition) or None, hint=hint, **keys
+            how, condition=None if condition is None else _text(condition) or None, hint=hint, validate=validate, **keys
         )
+        return self._joined(other, spec)
+
+    def join_asof(
+        self,
+        other: Frame,
+        on: str,
+        *,
+        by: str | Sequence[str] | None = None,
+        direction: str = "backward",
+        tolerance: Tolerance | None = None,
+        how: str = "left",
+    ) -> Frame:
+        """Returns each row joined to the row of `other` with the same `by` whose `on` is nearest.
+
+        `direction` is backward, forward or nearest, which prefers the earlier of two rows that are equally near.
+        `tolerance` is the greatest distance: a number, a timedelta, or text such as "5 minutes".
+        """
+        return self._joined(other, AsofSpec(on, () if by is None else _texts(by), direction, tolerance, how))
+
+    def _joined(self, other: Frame, spec: methods.JoinSpec | AsofSpec) -> Frame:
+        if not isinstance(other, Frame):
+            raise Error(f"Only a Frame can be joined, not a {type(other).__name__}. Register it first.")
         return self._then(JoinStep(other._chain, spec))
 
     def filter(self, condition: str) -> Frame:

@@ -5,7 +5,6 @@ Each text is one expression, or else the name of a column, which then needs no q
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -47,6 +46,8 @@ _JOIN_KINDS = {
     "anti": JoinKind.LEFT_ANTI,
     "cross": JoinKind.INNER,
 }
+_RELATIONSHIPS = {"1:1": "one_to_one", "1:m": "one_to_many", "m:1": "many_to_one", "m:m": "many_to_many"}
+KEY_LABEL = 'the key "{}"'
 _JOIN_HINTS = (*REQUESTABLE, *(word.lower() for word in JOIN_MODIFIERS))
 
 
@@ -92,6 +93,7 @@ class JoinSpec:
     right_on: tuple[str, ...] = ()
     condition: str | None = None
     hint: str | None = None
+    validate: str | None = None
 
     def __post_init__(self) -> None:
         if self.how not in list(_JOIN_KINDS):
@@ -102,16 +104,16 @@ class JoinSpec:
             raise Error("A cross join takes no keys and no condition. Any other join needs on, left_on or condition.")
         if self.hint is not None and not _is_join_hint(self.hint):
             raise Error(f"hint must be one of {', '.join(_JOIN_HINTS)}, not {self.hint!r}.")
+        if self.validate not in [None, *_RELATIONSHIPS, *_RELATIONSHIPS.values()]:
+            known = ", ".join(f'{name} ("{short}")' for short, name in _RELATIONSHIPS.items())
+            raise Error(f"validate must be one of {known}, not {self.validate!r}.")
+        if self.validate and not (self.on or self.left_on):
+            raise Error("validate needs keys to check. Pass on, or left_on and right_on.")
 
     @property
-    def arguments(self) -> dict[str, object]:
-        """Returns the arguments that differ from their defaults, as a user would write them."""
-        given = {
-            one.name: value for one in dataclasses.fields(self) if (value := getattr(self, one.name)) != one.default
-        }
-        return {
-            name: value[0] if isinstance(value, tuple) and len(value) == 1 else value for name, value in given.items()
-        }
+    def relationship(self) -> str:
+        """Returns the long form of `validate`, such as one_to_many."""
+        return _RELATIONSHIPS.get(self.validate or "m:m", self.validate or "")
 
 
 def _is_join_hint(hint: object) -> bool:
@@ -220,13 +222,9 @@ def right_name(left: Rows, right: Rows) -> str:
 
 def joined(left: Rows, right: Rows, spec: JoinSpec, hints: HintBinder, own: tuple[Hint, ...], read: Reader) -> Rows:
     """Binds `Frame.join`. `hints` holds the hints of the whole run of joins, and `own` those of this join."""
-    name, kind = right_name(left, right), _JOIN_KINDS[spec.how]
-    if not left.sides:
-        left = _as_side(left, left.name or _LEFT, left.scope.qualified if left.name is None else (), hints)
-    right = _as_side(Rows.of(right.query()), name, (), hints)
-    ours = Scope(left.scope.fields, tuple(f for f in left.scope.qualified if (f.table or "").lower() != name.lower()))
-
-    keys, scope = using_keys(kind, spec.on, ours, right.scope, label='the key "{}"')
+    kind = _JOIN_KINDS[spec.how]
+    left, right, ours = as_sides(left, right, hints)
+    keys, scope = using_keys(kind, spec.on, ours, right.scope, KEY_LABEL)
     tests = list(conjuncts(keys))
     for a, b in zip(spec.left_on, spec.right_on, strict=True):
         our_key = _value(a, ScalarBinder(left.scope, "left_on"), read, any_case=True)
@@ -235,6 +233,23 @@ def joined(left: Rows, right: Rows, spec: JoinSpec, hints: HintBinder, own: tupl
         tests.append(cast(_value(spec.condition, ScalarBinder(scope, "a join's condition"), read), BOOLEAN))
     plan = joined_on(hints.join(Join(kind, left.plan, right.plan, ()), own), conjunction(tests))
     return Rows(plan, scope if kind.emits_right else left.scope, None, left.sides + right.sides)
+
+
+def join_keys(rows: Rows, texts: Sequence[str], read: Reader) -> Query:
+    """Returns the query of one side's join keys, for each of its rows."""
+    projection = Projection()
+    keys = [projection.add(_value(text, ScalarBinder(rows.scope, "a key"), read, any_case=True)) for text in texts]
+    return Query(subqueries.projected(without_sort(rows.plan), projection), tuple((key.name, key) for key in keys))
+
+
+def as_sides(left: Rows, right: Rows, hints: HintBinder) -> tuple[Rows, Rows, Scope]:
+    """Returns both as the named sides of a join, and those names of the left side that the right one does not hide."""
+    name = right_name(left, right)
+    if not left.sides:
+        left = _as_side(left, left.name or _LEFT, left.scope.qualified if left.name is None else (), hints)
+    right = _as_side(Rows.of(right.query()), name, (), hints)
+    visible = tuple(field for field in left.scope.qualified if (field.table or "").lower() != name.lower())
+    return left, right, Scope(left.scope.fields, visible)
 
 
 def _as_side(rows: Rows, name: str, inner: Sequence[Field], hints: HintBinder) -> Rows:
