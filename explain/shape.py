@@ -34,6 +34,7 @@ _SPECS = {
     "Replicated": "Replicated",
     "Gathered": "Gather",
     "Ranged": "Range",
+    "TimeRanged": "Range",
     "Scattered": "ExecutionAny",
 }
 _KINDS = {
@@ -41,6 +42,7 @@ _KINDS = {
     "Replicated": "replicated",
     "Gathered": "gather",
     "Ranged": "range",
+    "TimeRanged": "range",
     "Scattered": "materialized",
 }
 _PARTS = {

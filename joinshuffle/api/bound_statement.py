@@ -63,7 +63,8 @@ class Inputs:
             log.extend(part.hint_log)
             settings.update(part.settings)
         log.hints, log.syntax_error = list(dict.fromkeys(log.hints)), list(dict.fromkeys(log.syntax_error))
-        return replace(query, hint_log=log, settings=settings)
+        checks = tuple(check for part in (*self._views, query) for check in part.checks)
+        return replace(query, hint_log=log, settings=settings, checks=checks)
 
 
 class Binding:

@@ -1,11 +1,15 @@
 """Hides the differences between supported versions of pyarrow and pandas. No other module asks for their versions."""
 
+import copyreg
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 _ARROW = int(pa.__version__.partition(".")[0])
+
+# pyarrow 20 cannot pickle an interval constant, since pickle cannot find the class of its value.
+copyreg.pickle(pa.MonthDayNanoIntervalScalar, lambda one: (pa.scalar, (one.value and tuple(one.value), one.type)))
 
 
 def parquet_reader_options(large_binary: bool) -> dict[str, Any]:

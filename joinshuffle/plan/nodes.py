@@ -517,6 +517,8 @@ class Query:
     text: str = ""  # for people
     settings: Mapping[str, Any] = field(default_factory=dict)  # from SET_VAR, checked; they beat the session's
     unhinted: Query | None = None  # the physical plan that it would have had, if a hint was used
+    # Each of these queries runs first. If it gives any keys, with their counts, its text is raised as an error.
+    checks: tuple[tuple[str, Query], ...] = ()
 
     @property
     def schema(self) -> pa.Schema:

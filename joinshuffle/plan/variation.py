@@ -1,6 +1,5 @@
 """Some operators may give other rows when they run again, or when other columns are asked of them."""
 
-from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node, Unary, unknown_node
 from joinshuffle.plan.nodes import Join, Scan, Staged, Union, Values
 
@@ -14,7 +13,7 @@ def varies(node: Node) -> bool:
         case Unary():
             return node.traits.varies
         case Join():
-            return node.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT)
+            return node.kind.is_asof
         case Scan() | Values() | Staged() | Union():
             return False
     raise unknown_node(node, "tell the repeatability of")

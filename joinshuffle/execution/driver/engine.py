@@ -18,6 +18,8 @@ from joinshuffle.cluster.connection import ClusterLink, Survey, current_client, 
 from joinshuffle.cluster.dask_internals.task_clients import client_of, running_worker
 from joinshuffle.cluster.interruption import Cancelled, Interrupted
 from joinshuffle.errors import Error, TableLostError, deep_recursion
+from joinshuffle.execution.driver.checks import run_checks
+from joinshuffle.execution.driver.collect import collect
 from joinshuffle.execution.driver.held_tables import HeldTable
 from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.run import Run
@@ -77,6 +79,7 @@ class Engine:
         A caller that is itself a task passes a `checkpoint`, which raises `Cancelled` to stop the query.
         If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left.
         """
+        run_checks(query, lambda check: self.run(check, lambda run: collect(run, check), checkpoint)[0])
         for _ in range(_ATTEMPTS):
             self.hold_tables(query)
             try:

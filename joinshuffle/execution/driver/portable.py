@@ -10,6 +10,7 @@ import pyarrow as pa
 from dask.task_spec import Task, TaskRef
 
 from joinshuffle.execution.driver.engine import Engine
+from joinshuffle.optimizer import optimize
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Project, Query, Scan
 from joinshuffle.plan.recursion import work_table_of
@@ -31,7 +32,8 @@ def portable(query: Query, engine: Engine) -> Query:
         fields, sampled = [name for _, name in node.fields], [name for c, name in node.fields if c in tested]
         return replace(node, source=_Snapshot(cast(Table, node.source), fields, sampled, threads, engine))
 
-    return replace(query, plan=rewritten(query.plan), unhinted=None)
+    checks = tuple((complaint, portable(optimize(check), engine)) for complaint, check in query.checks)
+    return replace(query, plan=rewritten(query.plan), unhinted=None, checks=checks)
 
 
 class _Snapshot:

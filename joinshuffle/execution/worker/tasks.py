@@ -127,6 +127,10 @@ def choose_bounds(target: Ranged, *samples: Outcome) -> Outcome:
     return _attempt(samples, lambda: Outcome(range_bounds.bounds([outcome.value for outcome in samples], target)))
 
 
+def combine(function: Callable[..., Any], *given: Outcome) -> Outcome:
+    return _attempt(given, lambda: Outcome(function(*(outcome.value for outcome in given))))
+
+
 def read_materialized(barrier: Outcome, partition: int, part: int, parts: int) -> Outcome:
     ticket: p2p.Ticket = barrier.value
 

@@ -56,7 +56,7 @@ def rows_per_left_row(join: Join, right_rows: float, columns: Columns) -> float:
 
     Unmatched rows of the right side are not counted.
     """
-    if join.kind in (JoinKind.LEFT_MARK, JoinKind.ASOF, JoinKind.ASOF_LEFT):
+    if join.kind is JoinKind.LEFT_MARK or join.kind.is_asof:
         return 1.0
     keys, residual = keys_and_residual(join.conditions, join.left.columns)
     pairs = [(describe(key.left, columns), describe(key.right, columns)) for key in keys]

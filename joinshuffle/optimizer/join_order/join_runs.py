@@ -15,7 +15,7 @@ from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Filter, Join, Project
 
-_FIXED_KINDS = (JoinKind.FULL, JoinKind.ASOF, JoinKind.ASOF_LEFT)
+_FIXED_KINDS = (JoinKind.FULL, *(kind for kind in JoinKind if kind.is_asof))
 
 
 def is_movable(node: Node) -> bool:

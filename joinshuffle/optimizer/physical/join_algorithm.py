@@ -6,7 +6,7 @@ from joinshuffle.expressions import needs_guard
 from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.optimizer.join_keys import bounds_in, keys_and_residual
 from joinshuffle.plan.estimate import Estimate
-from joinshuffle.plan.join_terms import Bound, JoinKind
+from joinshuffle.plan.join_terms import Bound
 from joinshuffle.plan.nodes import Join
 
 _ROWS_PER_KEY_TO_SEARCH = 32  # With fewer rows for each key, testing them all is faster than a search.
@@ -19,7 +19,7 @@ def choose_algorithm(join: Join, build: Estimate, prefers_sorting: bool) -> tupl
     """
     keys, residual = keys_and_residual(join.conditions, join.left.columns)
     bounds = bounds_in(residual, join.left.columns)
-    if join.kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
+    if join.kind.is_asof:
         return "asof", bounds[-1:]
     ends = _interval(bounds)
     if len(ends) == 1 and join.kind.emits_left and join.kind.emits_right:

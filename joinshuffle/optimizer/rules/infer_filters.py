@@ -57,7 +57,7 @@ def _facts_of(node: Node, facts: Callable[[Node], _Facts]) -> _Facts:
         case Unary() if node.traits.keeps_values and not isinstance(node, Shared):
             return _about(facts(node.child), node.columns)
         case Join() if not node.kind.is_pairwise:
-            return facts(node.left)
+            return {} if node.kind.keeps_unmatched_right else facts(node.left)
         case Join():
             kind, known = node.kind, facts(node.left) | facts(node.right)
             if kind.keeps_unmatched_left:

@@ -11,7 +11,6 @@ from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.optimizer.physical.hot_keys import named_hot_keys
 from joinshuffle.plan.hints import Hint, HintLog
-from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Filter, Hinted, Join, Project, Query
 from joinshuffle.strategies import STRATEGIES
@@ -100,7 +99,7 @@ def _obstacle(join: Join, hints: Sequence[Hint]) -> str | None:
         if not kind.is_pairwise:
             return f"only the right side of this {kind.value} can build"
         kind = kind.mirrored
-    if algorithms and kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
+    if algorithms and kind.is_asof:
         return "an ASOF join has an algorithm of its own"
     if "nested_loop" in algorithms and any(strategy.partitions_by_key for strategy in strategies):
         return "a nested loop would have no keys to shuffle on"

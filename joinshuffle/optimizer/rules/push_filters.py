@@ -79,7 +79,7 @@ def rewritten(conditions: Iterable[Expr], replacements: Mapping[Column, Expr]) -
 
 def _push_into_join(join: Join, above: list[Expr]) -> Node:
     if not join.kind.is_pairwise:
-        moved, above = _split(above, join.left.columns, safe_only=True)
+        moved, above = _split(above, () if join.kind.keeps_unmatched_right else join.left.columns, safe_only=True)
         return filtered(join.with_children([pushed(join.left, moved), pushed(join.right, ())]), above)
     kind, own = join.kind, [part for condition in join.conditions for part in conjuncts(condition)]
     if kind is JoinKind.INNER:

@@ -14,7 +14,7 @@ from joinshuffle.plan.expressions import Column, Expr, conjunction, conjuncts
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Join
-from joinshuffle.sql.bind.asof import asof_conditions
+from joinshuffle.sql.bind.asof import asof_kind, asof_on
 from joinshuffle.sql.category_order import compared
 from joinshuffle.sql.decorrelate.correlation import inlined, row_columns, subqueries_in
 from joinshuffle.sql.decorrelate.matched_values import joined_by_values
@@ -46,15 +46,13 @@ def joined_on(join: Join, condition: Expr) -> Node:
         answers |= answer
     conditions = join.conditions + conjuncts(inlined(condition, answers))
     if not join.kind.is_pairwise:
-        conditions = asof_conditions(conditions, *sides)
+        return asof_on(join.with_children(sides), conditions)
     return replace(join.with_children(sides), conditions=conditions)
 
 
 def kind_of(node: exp.Join) -> JoinKind:
     if node.method == "ASOF":
-        if node.side not in ("", "LEFT") or node.kind in ("SEMI", "ANTI"):
-            raise unsupported(" ".join(filter(None, ("ASOF", node.side, node.kind, "JOIN"))))
-        return JoinKind.ASOF_LEFT if node.side else JoinKind.ASOF
+        return asof_kind(node.side, node.kind)
     if node.kind in ("SEMI", "ANTI"):
         return JoinKind[f"{node.side or 'LEFT'}_{node.kind}"]
     return JoinKind[node.side or "INNER"]
@@ -78,10 +76,10 @@ def using_keys(
     """
     pairs = {_using_field(left, name, "left", label): _using_field(right, name, "right", label) for name in names}
     operators = ["="] * len(pairs)
-    if kind in (JoinKind.ASOF, JoinKind.ASOF_LEFT):
+    if kind.is_asof:
         operators[-1] = ">="
     tests = [compared(operator, a.value, b.value) for operator, (a, b) in zip(operators, pairs.items(), strict=True)]
-    fields = [_merged(kind, field, pairs[field]) if field in pairs else field for field in left.fields]
+    fields = [_merged(kind.plain, field, pairs[field]) if field in pairs else field for field in left.fields]
     fields += [field for field in right.fields if field not in pairs.values()]
     return conjunction(tests), Scope(tuple(fields), left.qualified + right.qualified)
 

@@ -175,7 +175,7 @@ class Domain:
         conditions = same + tuple(substitute(condition, carriers) for condition in node.conditions)
         joined = replace(node, left=left, right=right, conditions=conditions)
         check_plan(joined)
-        if node.kind != JoinKind.FULL:
+        if follows_left(node.kind) or follows_right(node.kind):
             return joined, carriers
         merged = Projection(node.columns)
         carriers = {p: merged.add(call("coalesce", of_left[p], of_right[p]), p.name) for p in self.arguments}
