@@ -36,8 +36,8 @@ from joinshuffle.plan.types import (
     UUID,
     engine_type,
     is_bytes,
-    is_comparable,
     is_period,
+    is_scalar_key,
     logical_type,
     stored,
 )
@@ -127,7 +127,7 @@ def categories_of(chunks: Sequence[pa.Array]) -> pa.Array | None:
     if not chunks or not all(pa.types.is_dictionary(chunk.type) for chunk in chunks):
         return None
     kind = engine_type(chunks[0].type)
-    is_usable = (is_comparable(kind) and not pa.types.is_null(kind)) or _is_record(kind)
+    is_usable = (is_scalar_key(kind) and not pa.types.is_null(kind)) or _is_record(kind)
     if not is_usable or max(len(chunk.dictionary) for chunk in chunks) > MAX_CATEGORIES:
         return None
     lists = [to_plain(chunk.dictionary, kind) for chunk in chunks]

@@ -110,6 +110,12 @@ def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
     return pa.concat_arrays(alike(arrays))
 
 
+def from_scalars(scalars: Sequence[pa.Scalar], kind: pa.DataType) -> pa.Array:
+    if pa.types.is_nested(kind):  # `pyarrow.array` fails on a list scalar that is NULL.
+        return pa.concat_arrays([pa.repeat(scalar, 1) for scalar in scalars])
+    return pa.array(scalars, kind)
+
+
 def nulls(count: int, kind: pa.DataType) -> pa.Array:
     """Returns a column of NULLs, in the cheapest encoding that `kind` allows."""
     return narrowed(pa.nulls(count, stored(kind)))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import pyarrow as pa
+
 from joinshuffle.expressions.analysis import can_fail
 from joinshuffle.expressions.functions.function_table import FUNCTIONS
 from joinshuffle.plan.expressions import Call, Expr
@@ -18,8 +20,12 @@ def needs_guard(values: Iterable[Expr]) -> bool:
     pending = [value for value in values if can_fail(value)]
     while pending:
         if isinstance(part := pending.pop(), Call):
-            reads_text = part.name == "cast" and part.args[0].type in (TEXT, BLOB)
+            reads_text = part.name == "cast" and _has_text(part.args[0].type)
             if (reads_text or part.name in _PARTIAL) and FUNCTIONS[part.name].can_fail(part):
                 return True
             pending += part.args
     return False
+
+
+def _has_text(kind: pa.DataType) -> bool:
+    return kind in (TEXT, BLOB) or any(_has_text(kind.field(index).type) for index in range(kind.num_fields))

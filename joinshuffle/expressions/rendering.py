@@ -12,6 +12,7 @@ from joinshuffle.plan.expressions import Column, Expr, Literal, Procedure
 from joinshuffle.plan.types import BOOLEAN, TEXT, sql_name
 
 _OPERATORS = frozenset(("=", "<>", "<", "<=", ">", ">=", "<=>", "and", "or", "+", "-", "*", "/", "//", "%", "||"))
+_SHOWN_ITEMS = 20
 
 
 def render(expression: Expr) -> str:
@@ -49,6 +50,16 @@ def render(expression: Expr) -> str:
             return f"{args[0]}({', '.join(args[1:])})"
         case "category_position" | "category_at":
             return f"{name}({args[0]})"
+        case "struct_extract":
+            return f"{args[0]}.{args[1][1:-1]}"
+        case "list_extract" | "map_extract_value":
+            return f"{args[0]}[{args[1]}]"
+        case "list_value":
+            return f"[{', '.join(args)}]"
+        case "struct_pack":
+            return "{" + ", ".join(f"{key}: {value}" for key, value in zip(args[::2], args[1::2], strict=True)) + "}"
+        case "strict_list_concat":
+            return f"({' || '.join(args)})"
         case "interval":
             return f"INTERVAL ({args[0]}) {args[1][1:-1].upper()}"
     return f"{name}({', '.join(args)})"
@@ -61,6 +72,12 @@ def _constant(scalar: pa.Scalar, kind: pa.DataType) -> str:
         return quoted_text(str(scalar.as_py()))
     if pa.types.is_decimal(kind):
         return f"{scalar.as_py():f}"
+    if pa.types.is_large_list(kind):
+        shown = [_constant(item, kind.value_type) for item in scalar.values[:_SHOWN_ITEMS]]
+        return f"[{', '.join(shown)}{', ...' if len(scalar) > _SHOWN_ITEMS else ''}]"
+    if pa.types.is_struct(kind):
+        fields = (f"{quoted_text(field.name)}: {_constant(scalar[at], field.type)}" for at, field in enumerate(kind))
+        return "{" + ", ".join(fields) + "}"
     if kind == BOOLEAN:
         return str(scalar.as_py()).upper()
     if not to_text.can_spell(kind) or (is_number(kind) and math.isfinite(scalar.as_py())):

@@ -9,8 +9,8 @@ import pyarrow as pa
 from joinshuffle.columns.encodings import decoded, offsets_and_bytes, valid_flags
 from joinshuffle.kernels import row_keys as row_kernels
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
-from joinshuffle.keys.words import NO_NULLS, is_wide, validity, wide_words_of, words_of
-from joinshuffle.plan.types import is_bytes
+from joinshuffle.keys.words import NO_NULLS, flat_key, is_wide, validity, wide_words_of, words_of
+from joinshuffle.plan.types import BLOB, is_bytes, stored
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ def encoded(arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> WordKeys | 
 
     The NULLs of a key of one column are always marked invalid. With several, only those that match nothing are.
     """
+    arrays = list(map(flat_key, arrays))
+    types = [KeyType(BLOB, key.null_safe) if pa.types.is_nested(stored(key.type)) else key for key in types]
     if len(arrays) > 1 or is_wide(types[0].type):
         return _serialized(arrays, types)
     if is_bytes(types[0].type):

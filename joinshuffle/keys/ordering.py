@@ -20,7 +20,7 @@ from joinshuffle.columns.encodings import (
 )
 from joinshuffle.kernels import byte_search
 from joinshuffle.kernels.compiler import Array, empty
-from joinshuffle.keys.words import is_word, ordered_words_of
+from joinshuffle.keys.words import flat_key, is_word, ordered_words_of
 from joinshuffle.plan.expressions import Column, SortKey
 
 
@@ -28,7 +28,7 @@ def _comparable(array: pa.Array) -> pa.Array:
     """Returns an array that Arrow orders as SQL orders the given one."""
     if pa.types.is_floating(array.type):
         return from_values(ordered_words_of(array), pa.int64(), array)
-    return array.cast(pa.int8()) if pa.types.is_null(array.type) else decoded(array)
+    return array.cast(pa.int8()) if pa.types.is_null(array.type) else decoded(flat_key(array))
 
 
 class _Digit(NamedTuple):
@@ -85,7 +85,7 @@ def _digits(array: pa.Array, key: SortKey) -> list[_Digit]:
     """Returns a digit that places the NULLs, and one for the values. Either is left out if it tells no rows apart."""
     if array.null_count == len(array):
         return []
-    words, valid = _ranks(narrowed(array)), valid_flags(array)
+    words, valid = _ranks(narrowed(flat_key(array))), valid_flags(array)
     present = words if valid is None else words[valid]
     low, high = present.min(), present.max()
     numbers = (high - words if key.descending else words - low).view(np.uint64)

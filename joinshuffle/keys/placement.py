@@ -5,6 +5,7 @@ A value is hashed in a canonical form, so that equal values of different types a
 
 - text and blobs: their bytes;
 - logical types: as their storage, so a UUID is its 16 bytes and a period is its ordinal;
+- structs, lists and maps: the bytes of `nested_blobs`, which agree only within one type. No bucket is keyed on them;
 - floats: the 8 bytes of the double, with one zero and one NaN;
 - all else is a decimal number: booleans are 0 and 1, dates and timestamps are seconds since 1970 in UTC, and times and
   durations are seconds. A whole number that fits a signed 64 bits is those 8 bytes. Any other number is 16 bytes of
@@ -20,7 +21,7 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import decoded, offsets_and_bytes, row_numbers
 from joinshuffle.kernels import pairs, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
-from joinshuffle.keys.words import is_wide, validity, wide_words_of, words_of
+from joinshuffle.keys.words import flat_key, is_wide, validity, wide_words_of, words_of
 from joinshuffle.plan.types import UNIT_DIGITS, is_bytes, stored
 
 BUCKET_BITS = 20
@@ -33,8 +34,8 @@ def row_hashes(arrays: Sequence[pa.Array], types: Sequence[pa.DataType], rows: i
     for array, kind in zip(arrays, map(stored, types), strict=True):
         valid = validity(array)
         scale = kind.scale if pa.types.is_decimal(kind) else UNIT_DIGITS.get(getattr(kind, "unit", ""), 0)
-        if is_bytes(kind):
-            xxh64.hash_bytes(*offsets_and_bytes(decoded(array)), valid, hashes)
+        if is_bytes(kind) or pa.types.is_nested(kind):
+            xxh64.hash_bytes(*offsets_and_bytes(decoded(flat_key(array))), valid, hashes)
         elif scale or is_wide(kind) or kind == pa.uint64():
             xxh64.hash_scaled(*wide_words_of(array), scale, valid, hashes)
         elif pa.types.is_date(kind):

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from joinshuffle.columns.encodings import flags, from_values, narrowed, valid_flags, values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
+from joinshuffle.keys.nested_blobs import nested_blobs
 from joinshuffle.plan.types import BLOB, is_bytes, stored
 
 NO_NULLS = frozen(np.empty(0, np.bool_))
@@ -18,7 +19,7 @@ def is_wide(kind: pa.DataType) -> bool:
 
 def is_word(kind: pa.DataType) -> bool:
     """Tells whether every value of this type fits one int64 word."""
-    return not is_bytes(kind) and not is_wide(kind)
+    return not is_bytes(kind) and not is_wide(kind) and not pa.types.is_nested(stored(kind))
 
 
 def validity(array: pa.Array) -> Array:
@@ -68,11 +69,27 @@ def ordered_words_of(array: pa.Array) -> Array:
 
 
 def ordered_blobs_of(array: pa.Array) -> pa.Array:
-    """Converts decimals to blobs that sort as the decimals do."""
+    """Converts wide decimals, or nested values, to blobs that sort as they do. A nested NULL stays NULL."""
+    if pa.types.is_nested(array.type):
+        return nested_blobs(array, _fixed_width_blobs)
     low, high = wide_words_of(array)
-    big_endian = np.stack([high ^ _SIGN, low], axis=1).astype(">i8")
-    buffers = [None, pa.py_buffer(np.arange(len(array) + 1) * 16), pa.py_buffer(big_endian)]
-    return pa.Array.from_buffers(BLOB, len(array), buffers)
+    return _big_endian(np.stack([high ^ _SIGN, low], axis=1))
+
+
+def flat_key(array: pa.Array) -> pa.Array:
+    """Returns nested values as blobs that compare as they do, and any other array as it is."""
+    return ordered_blobs_of(array) if pa.types.is_nested(array.type) else array
+
+
+def _fixed_width_blobs(array: pa.Array) -> pa.Array:
+    return ordered_blobs_of(array) if is_wide(array.type) else _big_endian((ordered_words_of(array) ^ _SIGN)[:, None])
+
+
+def _big_endian(words: Array) -> pa.Array:
+    """Returns a blob for each row of a matrix of words."""
+    rows, width = words.shape
+    buffers = [None, pa.py_buffer(np.arange(rows + 1) * 8 * width), pa.py_buffer(words.astype(">i8"))]
+    return pa.Array.from_buffers(BLOB, rows, buffers)
 
 
 def from_ordered_words(words: Array, kind: pa.DataType) -> pa.Array:

@@ -203,11 +203,28 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 def is_comparable(kind: pa.DataType) -> bool:
     """Tells whether values of this type can be keys of a join, a group or a sort."""
+    if pa.types.is_nested(kind) and not pa.types.is_union(kind):
+        return all(is_comparable(kind.field(index).type) for index in range(kind.num_fields))
+    return is_scalar_key(kind)
+
+
+def is_scalar_key(kind: pa.DataType) -> bool:
+    """Tells whether the type is comparable and not nested. Only these have statistics, buckets and Arrow's kernels."""
     if isinstance(kind, LogicalType):  # These types compare and sort exactly as their storage does.
         return kind == UUID or is_period(kind) or is_utc_time(kind)
     if pa.types.is_decimal(kind):
         return pa.types.is_decimal128(kind) and bool(0 <= kind.scale <= kind.precision)
     return not pa.types.is_nested(kind) and kind != INTERVAL
+
+
+def field_index(struct: pa.DataType, name: str) -> int | None:
+    """Returns the position of a struct's field. Its case matters only among fields that differ in nothing else."""
+    names = [field.name for field in struct]
+    return (
+        names.index(name)
+        if name in names
+        else next((n for n, own in enumerate(names) if own.lower() == name.lower()), None)
+    )
 
 
 _SQL_NAMES = {
@@ -254,4 +271,10 @@ def sql_name(kind: pa.DataType) -> str:
         return "TIME"
     if pa.types.is_duration(kind):
         return "INTERVAL"
+    if pa.types.is_large_list(kind):
+        return f"{sql_name(kind.value_type)}[]"
+    if pa.types.is_struct(kind):
+        return f"STRUCT({', '.join(f'{field.name} {sql_name(field.type)}' for field in kind)})"
+    if pa.types.is_map(kind):
+        return f"MAP({sql_name(kind.key_type)}, {sql_name(kind.item_type)})"
     return _SQL_NAMES.get(kind) or str(result_field("", kind).type)

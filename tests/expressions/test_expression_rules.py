@@ -134,7 +134,7 @@ def test_keys_match_by_value(left, right, matches):
         (lambda: call("+", NAME, X), js.Error, "VARCHAR and BIGINT"),
         (lambda: call("like", X, NAME), js.Error, "AS VARCHAR"),
         (lambda: call("and", DAY, TRUE), js.Error, "must be BOOLEAN"),
-        (lambda: call("=", *[Column("xs", pa.large_list(BIGINT))] * 2), js.UnsupportedError, "list"),
+        (lambda: call("=", *[Column("xs", pa.large_list(INTERVAL))] * 2), js.UnsupportedError, "INTERVAL"),
         (lambda: call("date_part", literal("julian"), DAY), js.UnsupportedError, "julian"),
         (lambda: interval(ONE, "fortnight"), js.UnsupportedError, "fortnight"),
         (lambda: cast(X, DATE), js.UnsupportedError, "BIGINT to DATE"),

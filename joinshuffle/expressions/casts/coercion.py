@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from joinshuffle.errors import Error, UnsupportedError
-from joinshuffle.expressions.casts import from_text, to_text
+from joinshuffle.expressions.casts import from_text, nested_casts, to_text
 from joinshuffle.expressions.casts.conversion import can_write_cast, cast, seconds_type
 from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values.domains import (
@@ -76,14 +76,14 @@ def _common_pair(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     times = [stored(kind) if is_utc_time(kind) else kind for kind in (first, second)]
     if all(map(pa.types.is_time, times)):  # UTC is the session's time zone.
         return max(times, key=scale)
+    if nested_casts.are_alike(first, second):
+        return nested_casts.combined(first, second, _common_pair)
     raise _mismatch(first, second)
 
 
 def _mismatch(first: pa.DataType, second: pa.DataType) -> Error:
     """Returns the error for two types that have no common type. It advises only casts that exist."""
     problem = f"Cannot compare or combine {sql_name(first)} and {sql_name(second)}"
-    if pa.types.is_nested(first) and pa.types.is_nested(second):
-        return UnsupportedError(f"{problem}: casts between nested types are not supported")
     advice = []
     if TEXT in (first, second):
         other = second if first == TEXT else first

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import from_values, nulls, plain, values
 from joinshuffle.errors import Error, UnsupportedError
-from joinshuffle.expressions.casts import from_text, to_text, uuids
+from joinshuffle.expressions.casts import from_text, nested_casts, to_text, uuids
 from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values import decimals, intervals
 from joinshuffle.expressions.values.domains import (
@@ -29,7 +29,7 @@ from joinshuffle.expressions.values.domains import (
 )
 from joinshuffle.expressions.values.literals import TypedLiteral, is_text_literal, written_integer
 from joinshuffle.expressions.values.vectors import Value, only_where
-from joinshuffle.plan.expressions import Call, Expr, Literal
+from joinshuffle.plan.expressions import Call, Column, Expr, Literal
 from joinshuffle.plan.types import (
     BIGINT,
     BLOB,
@@ -62,7 +62,7 @@ def cast(expression: Expr, type: pa.DataType, safe: bool = False) -> Expr:
     if source == target:
         adapts = is_text_literal(expression) or written_integer(expression) is not None
         return TypedLiteral(expression.scalar) if adapts and isinstance(expression, Literal) else expression
-    _conversion(source, target)
+    _check(source, target)
     call = Call("try_cast" if safe else "cast", (expression,), target)
     if isinstance(expression, Literal):
         with contextlib.suppress(Error):  # A cast that fails stays a call, since a CASE may guard it.
@@ -82,6 +82,8 @@ def bind(name: str, args: Sequence[Expr]) -> Expr:
 
 def run(call: Call, args: Sequence[Value]) -> pa.Array:
     array, source = args[0], call.args[0].type
+    if nested_casts.are_alike(source, call.type):
+        return nested_casts.converted(array, source, call.type, lambda part, *kinds: run(_like(call, *kinds), [part]))
     result = _conversion(source, call.type)(array, source, call.type)
     if call.name == "cast" and result.null_count > array.null_count:
         row = pc.index(pc.and_(result.is_null(), array.is_valid()), True).as_py()
@@ -91,8 +93,25 @@ def run(call: Call, args: Sequence[Value]) -> pa.Array:
     return result
 
 
+def _like(call: Call, source: pa.DataType, target: pa.DataType) -> Call:
+    """Returns the CAST or TRY_CAST of one part of a nested value."""
+    return Call(call.name, (Column("part", source),), target)
+
+
+def _check(source: pa.DataType, target: pa.DataType) -> None:
+    """Raises UnsupportedError unless there is such a cast."""
+    if not nested_casts.are_alike(source, target):
+        _conversion(source, target)
+        return
+    for old, new in nested_casts.parts(source, target):
+        if old != new:
+            _check(old, new)
+
+
 def can_fail(call: Call) -> bool:
     source, target = call.args[0].type, call.type
+    if nested_casts.are_alike(source, target):
+        return any(old != new and can_fail(_like(call, old, new)) for old, new in nested_casts.parts(source, target))
     if TEXT in (source, target) and (is_instant(source) or is_instant(target)):
         return True  # Even TRY_CAST refuses some spellings.
     if source == TEXT:
@@ -109,7 +128,7 @@ def can_fail(call: Call) -> bool:
 def can_write_cast(source: pa.DataType, target: pa.DataType) -> bool:
     """Tells whether an error may advise this cast: it exists, and SQL has a name for the target."""
     try:
-        _conversion(source, target)
+        _check(source, target)
     except UnsupportedError:
         return False
     return target == UUID or not isinstance(target, LogicalType)

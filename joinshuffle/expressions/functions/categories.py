@@ -13,7 +13,7 @@ from joinshuffle.errors import Error
 from joinshuffle.expressions.rendering import render
 from joinshuffle.expressions.values.vectors import Value
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
-from joinshuffle.plan.types import INTEGER, is_comparable, is_period, sql_name
+from joinshuffle.plan.types import INTEGER, is_period, is_scalar_key, sql_name
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,6 +61,6 @@ def bind_by_value(name: str, args: Sequence[Expr]) -> Expr:
 
 
 def advice(value: Expr) -> str:
-    if is_comparable(value.type) and not is_period(value.type):
+    if is_scalar_key(value.type) and not is_period(value.type):
         return f"To order it by value, write CAST(... AS {sql_name(value.type)})."
     return "Give all its parts the same categories."

@@ -1,7 +1,7 @@
 """Lists every scalar function and operator."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from joinshuffle.expressions.casts import conversion
 from joinshuffle.expressions.functions import categories, hashing, internal
 from joinshuffle.expressions.functions.logical import comparison, conditionals, extremes, logic
+from joinshuffle.expressions.functions.nested import lists, series, structs, text_lists
 from joinshuffle.expressions.functions.numeric import arithmetic, mathematics, rounding
-from joinshuffle.expressions.functions.signatures import takes
+from joinshuffle.expressions.functions.signatures import Binder, takes
 from joinshuffle.expressions.functions.temporal import date_formats, date_parts, dates, time_arithmetic
 from joinshuffle.expressions.functions.textual import concat_and_like, regular_expressions, rewriting, substrings
 from joinshuffle.expressions.values import intervals
@@ -62,6 +63,14 @@ def _text(
     return Function((most - optional, most), takes(TEXT, *others, gives=gives), run, can_fail=can_fail, costly=True)
 
 
+def _or_of_lists(of_text: Function, name: str, bind: Binder) -> Function:
+    """Declares a function of text that means the function `name` if its first argument is a list."""
+    return replace(
+        of_text,
+        bind=lambda own, args: bind(name, args) if pa.types.is_large_list(args[0].type) else of_text.bind(own, args),
+    )
+
+
 def _regexp(least: int, most: int) -> Function:
     return Function((least, most), regular_expressions.bind, regular_expressions.run, costly=True)
 
@@ -89,7 +98,11 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(
         ("cast", "try_cast"), Function((0, MANY), conversion.bind, conversion.run, can_fail=conversion.can_fail)
     ),
-    "||": Function((2, MANY), concat_and_like.bind_concat, concat_and_like.run_concat, costly=True),
+    "||": _or_of_lists(
+        Function((2, MANY), concat_and_like.bind_concat, concat_and_like.run_concat, costly=True),
+        "strict_list_concat",
+        lists.bind_concat,
+    ),
     **dict.fromkeys(("like", "ilike"), _LIKE),
     # Dates and times
     "interval": Function((2, 2), time_arithmetic.bind_interval, time_arithmetic.run_interval, can_fail=_always),
@@ -123,7 +136,7 @@ FUNCTIONS: dict[str, Function] = {
     # Text
     "lower": _text(_arrow(pc.utf8_lower)),
     "upper": _text(_arrow(pc.utf8_upper)),
-    "length": _text(_arrow(pc.utf8_length), gives=BIGINT),
+    "length": _or_of_lists(_text(_arrow(pc.utf8_length), gives=BIGINT), "array_length", lists.bind_length),
     "strlen": Function((1, 1), takes(TEXT, gives=BIGINT), _arrow(pc.binary_length)),
     "ascii": _text(substrings.run_ascii, gives=INTEGER),
     "substring": _text(substrings.run_substring, BIGINT, BIGINT, optional=1),
@@ -132,7 +145,7 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("trim", "ltrim", "rtrim"), _text(substrings.run_trim, TEXT, optional=1)),
     "split_part": _text(substrings.run_split_part, TEXT, BIGINT),
     "strpos": _text(substrings.run_strpos, TEXT, gives=BIGINT),
-    "contains": _text(substrings.run_contains, TEXT, gives=BOOLEAN),
+    "contains": _or_of_lists(_text(substrings.run_contains, TEXT, gives=BOOLEAN), "list_contains", lists.bind_contains),
     **dict.fromkeys(("starts_with", "ends_with"), _text(substrings.run_has_affix, TEXT, gives=BOOLEAN)),
     **dict.fromkeys(("lpad", "rpad"), _text(rewriting.run_pad, BIGINT, TEXT, can_fail=_always)),
     "repeat": _text(rewriting.run_repeat, BIGINT, can_fail=_always),
@@ -143,6 +156,21 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("regexp_matches", "regexp_full_match"), _regexp(2, 3)),
     "regexp_replace": _regexp(3, 4),
     "regexp_extract": _regexp(2, 4),
+    # Structs, lists and maps
+    "struct_pack": Function((2, MANY), structs.bind_pack, structs.run_pack, strict=False),
+    "struct_extract": Function((2, 2), structs.bind_extract, structs.run_extract),
+    "list_value": Function((0, MANY), lists.bind_value, lists.run_value, strict=False),
+    "list_extract": Function((2, 2), lists.bind_extract, lists.run_extract),
+    "map_extract_value": Function((2, 2), lists.bind_extract, lists.run_map_extract, costly=True),
+    "list_slice": Function((3, 3), lists.bind_slice, lists.run_slice),
+    "list_concat": Function((1, MANY), lists.bind_concat, lists.run_concat, strict=False),
+    "list_contains": Function((2, 2), lists.bind_contains, lists.run_contains, strict=False, costly=True),
+    "array_length": Function((1, 2), lists.bind_length, lists.run_length),
+    "array_to_string": Function((2, 2), text_lists.bind_join, text_lists.run_join, costly=True),
+    "string_split": Function(
+        (2, 2), takes(TEXT, TEXT, gives=text_lists.TEXTS), text_lists.run_split, strict=False, costly=True
+    ),
+    **dict.fromkeys(series.NAMES, Function((1, 3), series.bind, series.run, can_fail=_always, costly=True)),
     # Placement
     "hash": Function((1, MANY), hashing.bind_hash, run_lazily=hashing.run_hash, strict=False),
     "hashrow": Function((0, MANY), hashing.bind_hash, run_lazily=hashing.run_hash, strict=False),
@@ -156,6 +184,7 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "procedure": Function((2, MANY), internal.bind_procedure, internal.run_procedure, strict=False, costly=True),
     "nan_to_null": Function((1, 1), internal.bind_nan_to_null, internal.run_nan_to_null),
+    "strict_list_concat": Function((2, MANY), lists.bind_concat, lists.run_concat),
     "round_even": Function((1, 1), takes(DOUBLE, gives=DOUBLE), _arrow(pc.round)),
     "squared_deviations": Function((1, 1), takes(MOMENTS, gives=DOUBLE), internal.run_squared_deviations),
     "category_position": Function((2, 2), categories.bind, categories.run_position, can_fail=_always),
@@ -181,12 +210,18 @@ ALIASES = {
     "datediff": "date_diff",
     "dayofmonth": "day",
     "weekofyear": "week",
+    "list_pack": "list_value",
+    **dict.fromkeys(("array_extract", "list_element"), "list_extract"),
+    "array_slice": "list_slice",
+    **dict.fromkeys(("array_concat", "list_cat", "array_cat"), "list_concat"),
+    **dict.fromkeys(("array_contains", "list_has", "array_has"), "list_contains"),
+    **dict.fromkeys(("str_split", "split", "string_to_array"), "string_split"),
 }
 
 _NOT_CALLED_BY_NAME = ("and", "or", "not", "in", "is_null", "case", "negate", "like", "ilike", "interval")
 INTERNAL_NAMES = (
     *("single_row", "procedure", "nan_to_null", "round_even", "squared_deviations"),
-    *("sortable_interval", "sorted_interval", "category_position", "category_at", "by_value"),
+    *("sortable_interval", "sorted_interval", "category_position", "category_at", "by_value", "strict_list_concat"),
 )
 PUBLIC_NAMES = frozenset(filter(str.isidentifier, [*FUNCTIONS, *ALIASES])).difference(
     _NOT_CALLED_BY_NAME, INTERNAL_NAMES

@@ -53,9 +53,14 @@ def repeated(value: Value, rows: int) -> pa.Array:
     return pa.repeat(value, rows) if isinstance(value, pa.Scalar) else value
 
 
+def row_count(values: Sequence[Value]) -> int:
+    """Returns the length of the arrays among the values."""
+    return next(len(value) for value in values if isinstance(value, pa.Array))
+
+
 def as_arrays(values: Sequence[Value]) -> list[pa.Array]:
     """Returns the values as arrays, with constants repeated to the length of the arrays among them."""
-    rows = next(len(value) for value in values if isinstance(value, pa.Array))
+    rows = row_count(values)
     return [repeated(value, rows) for value in values]
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import narrowed, plain
+from joinshuffle.columns.encodings import from_scalars, narrowed, plain
 from joinshuffle.expressions.casts.coercion import comparable
 from joinshuffle.expressions.functions.logical import logic
 from joinshuffle.expressions.values import decimals
 from joinshuffle.expressions.values.literals import is_null, null
 from joinshuffle.expressions.values.vectors import Scope, Value, is_true, only_where, per_call, through_dictionary
+from joinshuffle.keys.words import flat_key
 from joinshuffle.plan.expressions import TRUE, Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, BOOLEAN, NULL, stored
 
@@ -55,7 +56,13 @@ def compare(operator: str, left: Value, right: Value, kind: pa.DataType) -> pa.A
         return _compare_floats(operator, left, right)
     if pa.types.is_decimal(kind):
         left, right = decimals.aligned([left, right], kind)
-    return _KERNELS[operator](left, right)
+    return _KERNELS[operator](_flat(left), _flat(right))
+
+
+def _flat(value: Value) -> Value:
+    if isinstance(value, pa.Array) or not pa.types.is_nested(value.type):
+        return flat_key(value)
+    return flat_key(pa.repeat(value, 1))[0]
 
 
 def _compare_floats(operator: str, left: Value, right: Value) -> pa.Array:
@@ -101,7 +108,7 @@ class _Members:
 def _members(call: Call) -> _Members:
     kind = stored(call.args[0].type)
     scalars = [item.scalar for item in call.args[1:] if isinstance(item, Literal)]
-    listed = pa.array(scalars, kind)
+    listed = flat_key(from_scalars(scalars, kind))
     members, unscaled, has_nan = listed.drop_null(), None, False
     if pa.types.is_floating(kind):
         numbers = members.to_pylist()
@@ -114,7 +121,7 @@ def _members(call: Call) -> _Members:
 
 
 def run_in(call: Call, scope: Scope) -> Value:
-    members, subject = _members(call), scope.evaluate(call.args[0])
+    members, subject = _members(call), flat_key(scope.evaluate(call.args[0]))
     if pa.types.is_dictionary(subject.type) and len(subject.dictionary) <= len(subject):
         return through_dictionary(_is_in(subject.dictionary, members), subject)
     if members.unscaled is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +15,7 @@ from joinshuffle.expressions.values.domains import is_decimal
 from joinshuffle.expressions.values.literals import TypedLiteral, is_null, null
 from joinshuffle.expressions.values.vectors import Scope, Value, is_true, repeated
 from joinshuffle.plan.expressions import TRUE, Call, Expr, Literal
-from joinshuffle.plan.types import INTEGER, NULL, is_bytes, stored
+from joinshuffle.plan.types import BIGINT, INTEGER, NULL, is_bytes, stored
 
 
 def bind_case(name: str, args: Sequence[Expr]) -> Expr:
@@ -92,9 +93,22 @@ def _choose(taken: Sequence[pa.Array], results: Sequence[Value], kind: pa.DataTy
         if all(_is_codable(result, len(taken[0])) for result in results):
             return _choose_codes(taken, results)
         results = [decoded(result) for result in results]
+    elif pa.types.is_nested(kind):
+        return _choose_rows(taken, results)
     if len(taken) == 1:
         return if_else(taken[0], *results)
     return pc.case_when(pc.make_struct(*taken), *results)
+
+
+def _choose_rows(taken: Sequence[pa.Array], results: Sequence[Value]) -> pa.Array:
+    """Chooses among nested values by their row numbers, since Arrow's conditionals refuse some of those types."""
+    arrays = [repeated(result, 1) for result in results]
+    starts = np.cumsum([0, *map(len, arrays[:-1])])
+    numbers = [
+        pa.array(np.arange(len(result)) + start) if isinstance(result, pa.Array) else pa.scalar(start)
+        for result, start in zip(results, starts, strict=True)
+    ]
+    return pa.concat_arrays(arrays).take(_choose(taken, numbers, BIGINT))
 
 
 def _is_codable(result: Value, rows: int) -> bool:

@@ -1,0 +1,1 @@
+"""Implements the functions of lists, maps and structs."""
