@@ -39,6 +39,7 @@ class Field:
     name: str
     value: Expr
     table: str | None = None
+    synonym: str | None = None  # It also answers to this name, unless another field has it.
 
     def __str__(self) -> str:
         return f"{self.table}.{self.name}" if self.table else self.name
@@ -74,7 +75,7 @@ class Scope:
         return _indexed(self.fields, lambda field: field.name.lower())
 
     def matches(self, name: str) -> Sequence[Field]:
-        return self._by_name.get(name.lower(), ())
+        return self._by_name.get(name.lower()) or _by_synonym(self.fields, name)
 
     @cached_property
     def _by_table(self) -> dict[str, list[Field]]:
@@ -98,6 +99,7 @@ class Scope:
     def find(self, name: str, table: str | None = None) -> Field:
         candidates = self.fields if table is None else self.table(table)
         found = self.matches(name) if table is None else self._by_both.get((table.lower(), name.lower()), ())
+        found = found or _by_synonym(candidates, name)
         if len({field.value for field in found}) == 1:
             return found[0]
         written = name if table is None else f"{table}.{name}"
@@ -111,6 +113,10 @@ class Scope:
         """Returns a `table.column` name that means this field alone, or an empty string if there is none."""
         unique = (same[0] for same in self._by_both.values() if len(same) == 1)
         return next((str(one) for one in unique if (one.name, one.value) == (field.name, field.value)), "")
+
+
+def _by_synonym(fields: Iterable[Field], name: str) -> list[Field]:
+    return [field for field in fields if field.synonym == name.lower()]
 
 
 def _indexed(fields: Iterable[Field], key: Callable[[Field], _Key]) -> dict[_Key, list[Field]]:

@@ -37,7 +37,7 @@ def comparison(binder: ClauseBinder, node: exp.Expr) -> Expr:
     else:
         return _compared(operator, left, _row(binder, right))
     if not isinstance(query, exp.Query | exp.Values):
-        raise unsupported(f"{quantifier} with a list")
+        query = exp.Select(expressions=[exp.Anonymous(this="unnest", expressions=[query.copy()])])
     if quantifier != "ALL":
         return _subquery(binder, query, Use.ANY, left, operator)
     return call("not", _subquery(binder, query, Use.ANY, left, _OPPOSITES[operator]))
@@ -50,7 +50,9 @@ def null_safe(binder: ClauseBinder, node: exp.NullSafeEQ | exp.NullSafeNEQ) -> E
 
 
 def membership(binder: ClauseBinder, node: exp.In) -> Expr:
-    expect_only(node, "this", "expressions", "query")
+    expect_only(node, "this", "expressions", "query", "field")
+    if container := node.args.get("field"):
+        return call("contains", binder.bind(container), binder.bind(node.this))
     subjects, items = _row(binder, node.this), node.expressions
     if query := node.args.get("query"):
         return _subquery(binder, query, Use.ANY, subjects)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from sqlglot import exp
@@ -19,6 +20,7 @@ from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.plan.source import Source
 from joinshuffle.sql.bind.join_conditions import common_names, joined_on, kind_of, using_keys
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.bind.table_functions import table_function
 from joinshuffle.sql.decorrelate.correlation import Context, Outer
 from joinshuffle.sql.decorrelate.domain import follows_left
 from joinshuffle.sql.decorrelate.flattening import flatten
@@ -82,7 +84,10 @@ class FromBinder:
         else:
             raise unsupported_node(node)
         alias, names = table_alias(node.args.get("alias"))
-        if isinstance(node, exp.Table) and not isinstance(node.this, exp.Values):
+        if isinstance(node, exp.Table) and isinstance(node.this, exp.Anonymous):
+            relation = self._function(node.this, alias, names)
+            alias = relation.scope.fields[0].table
+        elif isinstance(node, exp.Table) and not isinstance(node.this, exp.Values):
             relation = self._table(node.this, alias, names)
             alias = alias or node.this.name
         elif isinstance(node.this, exp.Table | exp.Subquery) and not _has_modifiers(node):
@@ -110,6 +115,15 @@ class FromBinder:
         query = read_table(*found, alias)
         return Relation(query.plan, _named(alias, names, query.outputs))
 
+    def _function(self, node: exp.Anonymous, alias: str | None, names: Sequence[str]) -> Relation:
+        """Binds a table function. As in DuckDB, an alias with no list of names also names the first column."""
+        self.tables.add()
+        query = table_function(ScalarBinder(Scope(), "a table function", self.context), node, alias)
+        own = query.outputs[0][0]
+        first, *others = _named(alias or own, names or [alias or own], query.outputs).fields
+        fields = (first if names else replace(first, synonym=own), *others)
+        return Relation(query.plan, Scope(fields, fields))
+
     def _join(self, node: exp.Join, left: Relation) -> Relation:
         expect_only(node, "this", "method", "side", "kind", "on", "using")
         kind = kind_of(node)
@@ -122,7 +136,8 @@ class FromBinder:
         if not (kind.emits_left and kind.emits_right):
             scope = left.scope if kind.emits_left else right.scope
         is_plain = kind is JoinKind.INNER or (kind is JoinKind.LEFT and condition == TRUE)
-        flat = (lateral if is_plain else flatten)(left.plan, right.plan, arguments)
+        decorrelate = partial(lateral, is_outer=kind is JoinKind.LEFT) if is_plain else flatten
+        flat = decorrelate(left.plan, right.plan, arguments)
         join = self.hints.join(flat.join(kind), self.written_hints.at(offset(node)))
         return Relation(joined_on(join, condition), scope)
 

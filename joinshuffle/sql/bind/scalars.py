@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pyarrow as pa
 from sqlglot import exp
 
 from joinshuffle.errors import Error
@@ -16,6 +17,8 @@ from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql.bind import comparisons, keyword_calls
 from joinshuffle.sql.bind.aggregate_calls import bind_aggregate, is_aggregate
 from joinshuffle.sql.bind.grouping import Grouping
+from joinshuffle.sql.bind.struct_fields import dotted, field_of, fields_of
+from joinshuffle.sql.bind.unnests import UNNEST_NAMES, Unnesting, misplaced
 from joinshuffle.sql.bind.window_calls import WINDOW_ONLY, bind_window
 from joinshuffle.sql.bind.windows import Windowing
 from joinshuffle.sql.category_order import category_at, compared, order_of, positions
@@ -51,6 +54,7 @@ class ScalarBinder:
     prefers_aliases: bool = False  # If this is true, an alias beats an ungrouped column of the same name.
     subqueries: dict[Hashable, Subquery] | None = None  # The block keeps its subqueries here, to recognise a repeat.
     windows: Windowing | None = None  # This is None where window functions are not allowed.
+    unnests: Unnesting | None = None  # This is None outside a select list.
 
     def bind(self, node: exp.Expr) -> Expr:
         binder = _BINDERS.get(type(node))
@@ -65,25 +69,44 @@ class ScalarBinder:
         return cast(self.bind(node), BOOLEAN)
 
     def lookup(self, node: exp.Column) -> Field:
-        expect_only(node, "this", "table")
+        expect_only(node, "this", "table", "db", "catalog")
         if isinstance(node.this, exp.Star):
             raise Error(f"{node.table}.* can only be an item of the select list")
-        return self.find(name_of(node.this), node.table or None)
+        first, *rest = map(name_of, node.parts)
+        name = rest[0] if rest else first
+        found = self.find(name, first if rest else None)
+        for part in rest[1:]:
+            found = field_of(found.value, part)
+        return replace(found, name=name) if found.synonym == name.lower() else found
 
     def find(self, name: str, table: str | None) -> Field:
-        """Returns the field that a name means, from the innermost query that has that name."""
+        """Returns the field that a name means, from the innermost query that has that name.
+
+        `table` is the name before a dot, which may also be that of a struct.
+        """
         try:
             return self.scope.find(name, table) if table else self._find_bare(name)
         except UnknownNameError:
+            if table and (struct := self._struct(table)):
+                return field_of(struct, name)
             if self.context and self.context.outer:
                 with suppress(UnknownNameError):
                     return self.context.outer.find(name, table)
             if table and self.scope.matches(table) and not self.scope.has_table(table):
-                raise unsupported(f"a field of a struct ({table}.{name})") from None
+                return field_of(self.scope.find(table).value, name)  # This says why it has no such field.
             raise
 
+    def _struct(self, name: str) -> Expr | None:
+        """Returns the column or alias of this name, if there is one and it is a struct."""
+        if not self.scope.matches(name) and name.lower() not in self.aliases:
+            return None
+        value = self._find_bare(name).value
+        return value if pa.types.is_struct(value.type) else None
+
     def table(self, alias: str) -> list[Field]:
-        """Returns the columns of the innermost table of that name."""
+        """Returns the columns of the innermost table of that name, or the fields of such a struct."""
+        if not self.scope.has_table(alias) and (struct := self._struct(alias)):
+            return fields_of(struct, alias)
         if not self.scope.has_table(alias) and self.context and self.context.outer:
             with suppress(UnknownNameError):
                 return self.context.outer.table(alias)
@@ -206,6 +229,10 @@ def _function(binder: ScalarBinder, node: exp.Anonymous) -> Expr:
     name = node.name.lower()
     if is_aggregate(node):
         return _aggregate(binder, node)
+    if name in UNNEST_NAMES:
+        if binder.unnests is None:
+            raise misplaced(binder.clause)
+        return binder.unnests.bind(binder, node)
     if name in WINDOW_ONLY:
         raise Error(f"{name.upper()} is a window function, and needs OVER")
     if any(isinstance(argument, exp.Distinct | exp.Order) for argument in node.expressions):
@@ -247,6 +274,7 @@ _BINDERS: dict[type[exp.Expr], Callable[[ScalarBinder, Any], Expr]] = {
     **dict.fromkeys(_CONNECTIVES, _connective),
     **keyword_calls.BINDERS,
     exp.Column: lambda binder, node: binder.lookup(node).value,
+    exp.Dot: dotted,
     exp.Literal: _number_or_text,
     exp.Null: lambda binder, node: literal(None),
     exp.Boolean: lambda binder, node: literal(bool(node.this)),

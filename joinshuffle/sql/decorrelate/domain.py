@@ -17,6 +17,7 @@ from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node, Unary
 from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Hinted, Join, Limit, Project, Shared, Sort, Union
 from joinshuffle.plan.types import BIGINT, BOOLEAN
+from joinshuffle.plan.unnest import Unnest
 from joinshuffle.plan.windows import Window
 from joinshuffle.sql.decorrelate.correlation import Arguments
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable
@@ -138,6 +139,9 @@ class Domain:
                 limit = as_group_limit(node)
                 child, carriers = self._push(limit.child)
                 return replace(limit, child=child, groups=limit.groups + _columns(carriers)), carriers
+            case Unnest():
+                child, carriers = self._push(node.child)
+                return replace(node, child=child).map_arguments(lambda value: substitute(value, carriers)), carriers
             case Window():
                 child, carriers = self._push(node.child)
                 return replace(node, child=child, partition=node.partition + _columns(carriers)), carriers

@@ -12,6 +12,7 @@ from joinshuffle.plan.expressions import Call, Column, Expr, columns_of, conjunc
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit, Hinted, Join, Limit, Project, Sort
+from joinshuffle.plan.unnest import Unnest
 from joinshuffle.plan.windows import Window
 from joinshuffle.sql.decorrelate.correlation import Arguments, inlined
 from joinshuffle.sql.decorrelate.domain import (
@@ -106,6 +107,10 @@ class _Puller:
                 return self._aggregate(node)
             case Limit() | GroupLimit():
                 return self._limit(as_group_limit(node))
+            case Unnest() if not any(map(self._is_correlated, node.expressions)):
+                child, pulled = self.pull(node.child)
+                _check_unguarded(node.expressions, pulled)
+                return replace(node, child=child), pulled
             case Window():
                 child, partition, pulled = self._in_whole_groups(node.child, node.partition)
                 return replace(node, child=child, partition=partition), pulled

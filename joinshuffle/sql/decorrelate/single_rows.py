@@ -16,6 +16,7 @@ from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.decorrelate.correlation import Arguments, Subquery, inlined, parameters_in
 from joinshuffle.sql.decorrelate.domain import correlated_nodes, zero_if_missing
 from joinshuffle.sql.decorrelate.flattening import Flat, flatten
+from joinshuffle.sql.decorrelate.grafting import grafted
 from joinshuffle.sql.decorrelate.projection import require_comparable
 from joinshuffle.sql.decorrelate.sharing import may_vary
 from joinshuffle.sql.limits import check_expression, check_plan
@@ -68,14 +69,16 @@ def join_single_row(outer: Node, peeled: Peeled, arguments: Arguments) -> tuple[
     return outer, [inlined(value, replacements) for value in peeled.values], is_kept
 
 
-def lateral(left: Node, right: Node, arguments: Arguments) -> Flat:
-    """Decorrelates the right side of a join that pads no row with NULLs.
+def lateral(left: Node, right: Node, arguments: Arguments, *, is_outer: bool = False) -> Flat:
+    """Decorrelates the right side of an inner join or, with `is_outer`, of a left join that has no condition.
 
-    A SELECT without FROM only names expressions, so they are computed on the left rows.
+    A SELECT without FROM only names expressions, so they are computed on the left rows. So is an UNNEST.
     """
     if arguments and (peeled := Peeled.of(right, right.columns)).has_no_table and not peeled.conditions:
         named = zip(right.columns, (inlined(value, arguments) for value in peeled.values), strict=True)
         return Flat(Project.adding(left, *named), peeled.core, ())
+    if arguments and (flat := grafted(left, right, arguments, is_outer=is_outer)):
+        return flat
     return flatten(left, right, arguments)
 
 
