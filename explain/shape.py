@@ -26,6 +26,7 @@ from joinshuffle.plan.nodes import (
     Values,
 )
 from joinshuffle.plan.recursion import Recursion, RecursionPart, Role, StoredRounds, work_table_of
+from joinshuffle.plan.unnest import Unnest
 from joinshuffle.plan.windows import Window
 
 RESULT_SINK = "PhysicalResultSink"
@@ -150,6 +151,8 @@ def _label(node: Node) -> str:
             return f"PhysicalPartitionTopN[{_phase(node.phase)}]"
         case Window():
             return "PhysicalWindow[SPREAD]" if node.is_spread else "PhysicalWindow"
+        case Unnest():
+            return "PhysicalGenerate"
         case Union():
             return "PhysicalUnion"
         case OneRow():

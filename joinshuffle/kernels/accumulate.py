@@ -72,6 +72,16 @@ def keep_largest(ids: Array, values: Array, best: Array) -> None:
 
 
 @kernel
+def reach_bars(ids: Array, scores: Array, bars: Array, raises: bool, passes: Array) -> None:
+    """Marks the scores that reach their group's bar. If it `raises` the bar, each such score becomes the new one."""
+    for i in range(len(ids)):
+        bar = bars[U(ids[i])]
+        passes[i] = scores[i] >= bar
+        if raises:
+            bars[U(ids[i])] = max(bar, scores[i])
+
+
+@kernel
 def best_bytes(ids: Array, offsets: Array, data: Array, sign: int, best: Array) -> None:
     """Writes to `best` each group's row with the largest bytes, or the smallest if `sign` is -1.
 

@@ -15,6 +15,7 @@ from joinshuffle.optimizer.rules.implied_keys import imply_keys
 from joinshuffle.optimizer.rules.infer_filters import infer_filters
 from joinshuffle.optimizer.rules.join_hints import attach_table_hints, judge_join_hints
 from joinshuffle.optimizer.rules.linking_subqueries import join_through_links
+from joinshuffle.optimizer.rules.one_row_joins import drop_one_row_joins
 from joinshuffle.optimizer.rules.or_joins import split_or_joins
 from joinshuffle.optimizer.rules.prune_columns import narrow_shared_ctes, prune_columns
 from joinshuffle.optimizer.rules.push_filters import push_filters
@@ -30,6 +31,7 @@ from joinshuffle.plan.nodes import Hinted, Join, Query
 __all__ = ["RULES", "optimize", "without_hints"]
 
 RULES = (
+    drop_one_row_joins,
     narrow_shared_ctes,
     settle_window_ties,  # It is early, so that no choice of the optimizer changes which columns are used.
     choose_shared_ctes,  # It is early, since nothing moves through a CTE that stays shared.

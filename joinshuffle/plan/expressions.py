@@ -8,12 +8,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
 from joinshuffle.common.caching import cached_property
-from joinshuffle.plan.types import BOOLEAN, result_field
+from joinshuffle.plan.types import BOOLEAN, INTERVAL, result_field
 
 _MOST_INLINED_TERMS = 48
 _column_ids = itertools.count()
@@ -66,6 +66,15 @@ class Literal:
     @property
     def columns(self) -> frozenset[Column]:
         return frozenset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles these scalars as arrays. Arrow goes by their Python values, which may round or fail to load."""
+        is_at_risk = self.scalar.type == INTERVAL or pa.types.is_nested(self.scalar.type)
+        return vars(self) | {"scalar": pa.repeat(self.scalar, 1)} if is_at_risk else vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        scalar = state["scalar"]
+        vars(self).update(state, scalar=scalar[0] if isinstance(scalar, pa.Array) else scalar)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
-from joinshuffle.plan.types import engine_type, is_bytes, is_comparable
+from joinshuffle.plan.types import engine_type, is_bytes, is_scalar_key
 from joinshuffle.sources.batching import decoded_bytes, engine_batches, engine_bytes
 from joinshuffle.sources.bounds import distinct_between
 from joinshuffle.sources.partitioning import SMALL_TABLE_ROWS, default_partitions, even_cuts
@@ -71,7 +71,7 @@ class MemoryTable(ClientTable):
     def _sample_of(self, field: str) -> pa.Array | None:
         if field not in self._samples:
             column = self._data.column(field)
-            usable = is_comparable(engine_type(column.type)) and self.statistics(field).width <= MAX_SAMPLED_WIDTH
+            usable = is_scalar_key(engine_type(column.type)) and self.statistics(field).width <= MAX_SAMPLED_WIDTH
             self._samples[field] = unless_unreadable(lambda: _sampled(column)) if usable else None
         return self._samples[field]
 
@@ -193,7 +193,7 @@ def _measured(column: pa.ChunkedArray) -> ColumnStatistics:
     null_fraction = column.null_count / rows
     if pa.types.is_null(kind):
         return ColumnStatistics(width, 0, null_fraction)
-    if not is_comparable(kind) or (is_bytes(kind) and rows > SMALL_TABLE_ROWS and not is_indirect(column.type)):
+    if not is_scalar_key(kind) or (is_bytes(kind) and rows > SMALL_TABLE_ROWS and not is_indirect(column.type)):
         return ColumnStatistics(width, None, null_fraction)
     chunks = [_own_rows(chunk) for chunk in column.chunks]
     present = pa.chunked_array([chunk.dictionary if is_indirect(chunk.type) else chunk for chunk in chunks], kind)

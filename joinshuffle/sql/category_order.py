@@ -16,7 +16,7 @@ from joinshuffle.expressions import call, evaluate, literal, render
 from joinshuffle.expressions.functions.categories import Categories, advice, column_of
 from joinshuffle.expressions.values.literals import is_null
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
-from joinshuffle.plan.types import INTEGER, is_comparable
+from joinshuffle.plan.types import INTEGER, is_scalar_key
 
 INEQUALITIES = ("<", "<=", ">", ">=")
 
@@ -64,7 +64,7 @@ def _index(constant: Literal, order: Column) -> int:
 
 def _is_ascending(order: Column) -> bool:
     """Tells whether the order of the categories is also the order of their values."""
-    if (categories := order.categories) is None or not is_comparable(order.type):
+    if (categories := order.categories) is None or not is_scalar_key(order.type):
         return False
     return not pc.less(categories[:-1], categories[1:]).false_count
 

@@ -352,7 +352,7 @@ def test_an_interval_is_never_written_as_bytes(session, oracle, tmp_path):
     assert answer(session, "SELECT COUNT(*) FROM spans WHERE i::VARCHAR::INTERVAL = i") == [(3,)]
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "blobs"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("blobs", "ids")])
 def test_payloads_are_never_taken_for_their_storage(session, name):
     session.register("t", PAYLOADS)
     uses = ["{} = 1", "{0} < {0}", "{0} IN ({0})", "{} + 1", "- {}", "abs({})", "length({})", "{}::BIGINT", "{}::BLOB"]

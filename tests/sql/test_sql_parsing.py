@@ -110,14 +110,10 @@ def test_syntax_errors_point_at_the_mark(marked):
         ("SELECT a FROM l POSITIONAL JOIN r", "POSITIONAL JOIN"),
         ("SELECT a FROM l ASOF RIGHT SEMI JOIN r ON a > b", "ASOF RIGHT SEMI JOIN"),
         ("SELECT a FROM main.l", "schema"),
-        ("SELECT * FROM range(3)", "table function"),
+        ("SELECT * FROM glob_files(3)", "table function"),
         ("SELECT no_such_function(a) FROM l", "no_such_function"),
         ("SELECT a::BIT FROM l", "BIT"),
         ("SELECT a & 1 FROM l", "&"),
-        ("SELECT items[1] FROM kinds", "subscript"),
-        ("SELECT items FROM kinds GROUP BY items", "GROUP BY"),
-        ("SELECT DISTINCT items FROM kinds", "DISTINCT"),
-        ("SELECT flag FROM kinds ORDER BY items", "ORDER BY"),
     ],
 )
 def test_unimplemented_sql_is_named(text, named, caplog):

@@ -134,6 +134,8 @@ def comparable(array):
         return [ticks and ticks * scale for ticks in array.view(pa.int64()).to_pylist()]
     if array.type == pa.date32():
         array = array.view(pa.int32())
+    if pa.types.is_nested(array.type):
+        return array.to_string(window=len(array) * 100, container_window=100)
     return ["nan" if value != value else value for value in array.to_pylist()]
 
 

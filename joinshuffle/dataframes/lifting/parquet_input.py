@@ -19,7 +19,7 @@ from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.facts import Compute, Found, Survey
 from joinshuffle.dataframes.merges.merge_dtypes import dtypes_of
 from joinshuffle.errors import Error
-from joinshuffle.plan.types import BIGINT, BLOB, BOOLEAN, DATE, TEXT, is_comparable, logical_type
+from joinshuffle.plan.types import BIGINT, BLOB, BOOLEAN, DATE, TEXT, is_scalar_key, logical_type
 from joinshuffle.sources.files.listing import Listing
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.parquet.numbered_table import NumberedTable
@@ -94,7 +94,7 @@ def _checked(guess: Found | str, table: ParquetTable) -> Found | str:
     field, carrier = guess.field, guess.carrier
     if table.stored_types(field) != {kind := logical_type(carrier.type)}:
         return f"column {field} is not {kind} in every file"
-    has_nulls = table.has_nulls(field) if is_comparable(kind) else None
+    has_nulls = table.has_nulls(field) if is_scalar_key(kind) else None
     if has_nulls is False or guess.may_lack:
         return Found(field, carrier, may_lack=has_nulls is not False or guess.has_nan, has_nan=guess.has_nan)
     if kind != BOOLEAN:

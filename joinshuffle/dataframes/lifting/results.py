@@ -21,7 +21,7 @@ from joinshuffle.optimizer.rules.prune_columns import narrow_shared_ctes, prune_
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Limit, Query, Scan
-from joinshuffle.plan.types import BLOB, is_comparable
+from joinshuffle.plan.types import BLOB, is_scalar_key
 
 TEXT = "-- A Dask DataFrame"
 
@@ -80,7 +80,7 @@ def result_of(lifter: Lifter, steps: Sequence[Step], lifted: Sequence[Lifted]) -
     # With no values, there is only the number of rows to tell.
     order = rows.order if outputs or rows.place else ()
     place = rows.place.column if rows.place and rows.place.partitions == partitions > 1 else None
-    steady = [v.typed for v in made if not v.pickled and is_comparable(v.typed.type) and v.dtype.kind != "f"]
+    steady = [v.typed for v in made if not v.pickled and is_scalar_key(v.typed.type) and v.dtype.kind != "f"]
     keys = [key.column for key in order if not pa.types.is_floating(key.column.type)]
     witnesses = [*keys[:MOST_WITNESSES], *steady[:MOST_WITNESSES]] if partitions > 1 else []
     columns = tuple(column for column in witnesses if isinstance(column, Column))

@@ -14,7 +14,7 @@ from joinshuffle.dataframes.conversion.key_families import family_of_dtype
 from joinshuffle.expressions import call
 from joinshuffle.plan.expressions import FALSE, Expr
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.types import BOOLEAN, NULL, is_comparable, logical_type
+from joinshuffle.plan.types import BOOLEAN, NULL, is_scalar_key, logical_type
 
 FLOATS, TRUTHS, COUNTS = (Carrier.of(np.dtype(name)) for name in ("float64", "bool", "int64"))
 
@@ -79,7 +79,7 @@ class Value:
     def sorts_as_in_pandas(self) -> bool:
         """Tell whether the engine orders and groups the values as pandas does."""
         kind = self.carrier.type
-        return not self.pickled and kind != NULL and is_comparable(logical_type(kind))
+        return not self.pickled and kind != NULL and is_scalar_key(logical_type(kind))
 
     @property
     def description(self) -> str:

@@ -69,11 +69,8 @@ class _Leaders:
         keys = [batch[column] for column in self._node.groups]
         ids = self._numbers.add(keys)[0] if keys else frozen(full(batch.rows, 0, np.int32))
         self.groups, self.seen = max(self._numbers.count, 1), self.seen + batch.rows
-        self._bars, scores = grown(self._bars, self.groups, _NO_BAR), self._scores(batch)
-        if self._count == 1:
-            accumulate.keep_largest(ids, scores, self._bars)
-        numbered = batch.beside(Batch({_GROUP.id: row_numbers(ids)}, batch.rows))
-        self._hold(numbered.filter(pa.array(scores >= self._bars.take(ids))))
+        self._bars = grown(self._bars, self.groups, _NO_BAR)
+        self._hold(self._reaching_bars(batch.beside(Batch({_GROUP.id: row_numbers(ids)}, batch.rows))))
         if self.rows > 2 * max(self._settled_rows, self.groups) + BATCH_ROWS:
             self._settle()
 
@@ -96,15 +93,19 @@ class _Leaders:
         """Drop the rows that have been overtaken."""
         if not self._held:
             return
-        rows = concat([batch.filter(self._reaches_bar(batch)) for batch in self._held])
+        rows = concat([self._reaching_bars(batch) for batch in self._held])
         self._held, self.rows, self._held_bytes = [], 0, 0
         if rows.rows > self.groups:
             rows = self._first_rows(rows)
         self._hold(rows)
         self._settled_rows = self.rows
 
-    def _reaches_bar(self, batch: Batch) -> pa.Array:
-        return pa.array(self._scores(batch) >= self._bars.take(values(batch[_GROUP], np.int32)))
+    def _reaching_bars(self, batch: Batch) -> Batch:
+        passes = empty(batch.rows, np.bool_)
+        accumulate.reach_bars(
+            values(batch[_GROUP], np.int32), self._scores(batch), self._bars, self._count == 1, passes
+        )
+        return batch.filter(pa.array(passes))
 
     def _first_rows(self, rows: Batch) -> Batch:
         order = sort_order(rows, [SortKey(_GROUP), *self._node.order])

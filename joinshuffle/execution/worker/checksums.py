@@ -71,7 +71,7 @@ class SumUp:
 def _words(array: pa.Array) -> Array:
     if array.type == NULL:
         return np.zeros(len(array), np.uint64)
-    if not is_comparable(array.type):  # Nested values only ever pass through a query, so their text is exact.
+    if not is_comparable(array.type):  # Other values only ever pass through a query, so their text is exact.
         array = pa.array([None if value is None else repr(value) for value in array.to_pylist()], TEXT)
     return row_hashes([array], [array.type], len(array))
 

@@ -16,7 +16,7 @@ from joinshuffle.plan.distribution import Distribution
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Filter, RuntimeFilter, Scan, Staged, Union
-from joinshuffle.plan.types import is_comparable
+from joinshuffle.plan.types import is_scalar_key
 from joinshuffle.sources.table import Range, Table
 
 
@@ -118,7 +118,7 @@ def _ranges(condition: Expr, fields: dict[Column, str]) -> Iterator[Range]:
 def _bounds(items: Sequence[Expr]) -> tuple[pa.Scalar, pa.Scalar] | None:
     """Returns the least and the greatest of the items, or None unless all are comparable literals and not NULL."""
     scalars = [item.scalar for item in items if isinstance(item, Literal) and item.scalar.is_valid]
-    if len(scalars) < len(items) or not is_comparable(scalars[0].type):
+    if len(scalars) < len(items) or not is_scalar_key(scalars[0].type):
         return None
     order = pc.sort_indices(pa.array(scalars, scalars[0].type))  # NaN sorts last, as in SQL
     return scalars[order[0].as_py()], scalars[order[-1].as_py()]

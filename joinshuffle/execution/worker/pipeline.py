@@ -11,6 +11,7 @@ from joinshuffle.execution.operators.aggregate.hash_aggregate import aggregate, 
 from joinshuffle.execution.operators.aggregate.stream_aggregate import stream_aggregate
 from joinshuffle.execution.operators.group_limit import group_limit
 from joinshuffle.execution.operators.sort import limit, sort, top
+from joinshuffle.execution.operators.unnesting import unnest
 from joinshuffle.execution.operators.window.window import windowed
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Branches, Read, Receive
@@ -35,6 +36,7 @@ from joinshuffle.plan.nodes import (
 )
 from joinshuffle.plan.recursion import RecursionPart
 from joinshuffle.plan.types import is_bytes
+from joinshuffle.plan.unnest import Unnest
 from joinshuffle.plan.windows import Window
 
 _TRIAL_ROWS = 256
@@ -84,8 +86,12 @@ def _filter(node: Filter, needed: Set[Column], task: TaskContext) -> Iterator[Ba
 def _project(node: Project, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     items = {column.id: expression for column, expression in node.items if column in needed}
     expressions = list(items.values())
-    # Text can grow by any factor, so a few rows show first how many make a batch.
-    step = _TRIAL_ROWS if any(isinstance(e, Call) and is_bytes(e.type) for e in expressions) else None
+    # Text and lists can grow by any factor, so a few rows show first how many make a batch.
+    step = (
+        _TRIAL_ROWS
+        if any(isinstance(e, Call) and (is_bytes(e.type) or e.type.num_fields) for e in expressions)
+        else None
+    )
     for batch in stream(node.child, columns_of(expressions), task):
         start = 0
         while start < batch.rows:
@@ -140,6 +146,11 @@ def _sort(node: Sort, needed: Set[Column], task: TaskContext) -> Iterator[Batch]
 def _window(node: Window, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     batches, work = stream(node.child, needed | node.reads, task), task.workspace(node.id)
     return windowed(node, sort(batches, node.sort_keys, work), work)
+
+
+@_run.register
+def _unnest(node: Unnest, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
+    return unnest(node, stream(node.child, needed | node.reads, task), needed, task.workspace(node.id))
 
 
 @_run.register

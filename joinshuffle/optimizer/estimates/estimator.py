@@ -9,6 +9,7 @@ from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
 from joinshuffle.optimizer.estimates.sampled_filters import scan_selectivity
 from joinshuffle.optimizer.estimates.selectivity import as_number, describe, selectivity
+from joinshuffle.optimizer.estimates.unnest_rows import of_unnest
 from joinshuffle.optimizer.join_keys import keys_and_residual
 from joinshuffle.plan.estimate import ColumnEstimate, Estimate
 from joinshuffle.plan.expressions import Column, Expr
@@ -29,6 +30,7 @@ from joinshuffle.plan.nodes import (
     Union,
     Values,
 )
+from joinshuffle.plan.unnest import Unnest
 
 _TASKS_WITH_A_GROUP = 4  # This is a guess, until the stage has been measured.
 
@@ -80,6 +82,8 @@ class Estimator:
                 groups = distinct_among([child.columns[column] for column in node.groups], child.rows)
                 copies = _TASKS_WITH_A_GROUP if node.phase is Phase.LOCAL else 1
                 return Estimate(min(child.rows, groups * count * copies), child.columns)
+            case Unnest():
+                return of_unnest(node, child)
             case OneRow():
                 return Estimate(1, child.columns)
         # Any other node is taken to keep its rows, and to add columns of one word with few repeats.

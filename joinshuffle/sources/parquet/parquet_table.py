@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 
 from joinshuffle.plan.source import ColumnStatistics, Sample
-from joinshuffle.plan.types import engine_type, is_comparable, is_ordered, logical_type
+from joinshuffle.plan.types import engine_type, is_ordered, is_scalar_key, logical_type
 from joinshuffle.sources.files.hive import constant_statistics, folder_constants, with_constants
 from joinshuffle.sources.files.listing import Listing
 from joinshuffle.sources.files.location import File, Location
@@ -130,7 +130,7 @@ class ParquetTable(ClientTable):
         return array
 
     def _can_sample(self, field: str) -> bool:
-        return is_comparable(self._kind(field)) and self.statistics(field).width <= MAX_SAMPLED_WIDTH
+        return is_scalar_key(self._kind(field)) and self.statistics(field).width <= MAX_SAMPLED_WIDTH
 
     def _kind(self, field: str) -> pa.DataType:
         return engine_type(self.schema.field(field).type)

@@ -20,6 +20,7 @@ from joinshuffle.sql.bind.group_clause import flattened, names_in_sets, sets_of
 from joinshuffle.sql.bind.grouping import Grouping
 from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.bind.unnests import UNNEST_NAMES, Unnesting, is_call_of
 from joinshuffle.sql.bind.window_clauses import Clauses, Over, named_windows
 from joinshuffle.sql.bind.windows import Windowing
 from joinshuffle.sql.decorrelate.correlation import Context, row_columns
@@ -46,6 +47,7 @@ def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str],
     plan = Project.adding(source.plan, *block.constants.items()) if block.constants else source.plan
     plan = plan if where is None else filtered(plan, where)
     items, grouping = block.items, block.grouping
+    plan = block.unnests.below_groups(plan, grouping)
     if having is not None and not grouping:
         grouping.aggregate("count", [])  # HAVING alone makes one group
     plan = grouping.over(plan) if grouping else plan
@@ -54,6 +56,7 @@ def bind_block(node: exp.Select, source: Relation, written_items: Sequence[str],
     plan = block.windows.over(plan, block.lift)
     if qualify is not None:
         plan = filtered(plan, block.lift(qualify))
+    plan = block.unnests.over(plan, block.lift)
     items = [replace(item, value=block.lift(item.value)) for item in items]
     order = [replace(key, value=block.lift(key.value)) for key in order]
     if distinct_on:
@@ -103,8 +106,16 @@ class Block:
         self.in_sets: set[str | int] = set()
         self.constants: dict[Column, Expr] = {}
         self.windows = Windowing(self.grouping.windowed, named)
+        self.unnests = Unnesting()
         self.scalars = ScalarBinder(
-            scope, "SELECT", context, self.grouping, self.aliases, subqueries={}, windows=self.windows
+            scope,
+            "SELECT",
+            context,
+            self.grouping,
+            self.aliases,
+            subqueries={},
+            windows=self.windows,
+            unnests=self.unnests,
         )
 
     def lift(self, value: Expr) -> Expr:
@@ -122,6 +133,8 @@ class Block:
             self.items += _expand(node.this, fields, scope)
         elif isinstance(node, exp.Column):
             self.items.append(self.scalars.lookup(node))
+        elif is_call_of(node, UNNEST_NAMES):
+            self.items += self.unnests.items(self.scalars, node, written)
         elif isinstance(node, exp.Alias):
             expect_only(node, "this", "alias")
             self.add_named(name_of(node.args["alias"]), self.scalars.bind(node.this))

@@ -153,11 +153,11 @@ def selected(rows: Rows, keys: Sequence[str], items: Sequence[tuple[str | None, 
     if not block.items:
         raise Error("select leaves no columns")
 
-    plan, values = rows.plan, [item.value for item in block.items]
+    plan, values = block.unnests.below_groups(rows.plan, block.grouping), [item.value for item in block.items]
     if block.grouping:
         plan, values = block.grouping.over(without_sort(plan)), [block.grouping.lift(value) for value in values]
-    plan, order = to_sort_again(plan) if subqueries_in(values) or block.windows else (plan, ())
-    plan = block.windows.over(plan, block.lift)
+    plan, order = to_sort_again(plan) if subqueries_in(values) or block.windows or block.unnests else (plan, ())
+    plan = block.unnests.over(block.windows.over(plan, block.lift), block.lift)
     projection = Projection(key.column for key in order)
     columns = [projection.add(value, item.name) for item, value in zip(block.items, values, strict=True)]
     plan = subqueries.projected(plan, projection)

@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import pyarrow as pa
 
+from joinshuffle.columns.encodings import from_scalars
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, common_type, literal, unify
 from joinshuffle.plan.expressions import Column, Expr, Literal, conjuncts
@@ -92,7 +93,7 @@ def values(rows: Sequence[Sequence[Expr]], tables: TableCount) -> Query:
             operands.append(_selected(no_table(), names, row))
     if constants:
         tables.add()
-        arrays = [pa.array(scalars, scalars[0].type) for scalars in zip(*constants, strict=True)]
+        arrays = [from_scalars(scalars, scalars[0].type) for scalars in zip(*constants, strict=True)]
         outputs = [Column(name, column[0].type) for name, column in zip(names, columns, strict=True)]
         plan = Values(tuple(zip(outputs, arrays, strict=True)), len(constants))
         operands.insert(0, Query(plan, tuple(zip(names, outputs, strict=True))))

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import UnsupportedError
+from joinshuffle.sql.parse.brackets import without_brackets
 from joinshuffle.sql.parse.grammar import ENDS_OPERAND, ENDS_SELECT_LIST, NAMES, PHRASE, SEPARATORS, TRIM_SIDE
 from joinshuffle.sql.parse.lexer import closing, place, unexpected, word
 from joinshuffle.sql.parse.type_names import TYPE_TOKENS
@@ -28,16 +29,12 @@ CALL_MARK = "()"  # This ends a name that a parenthesis follows. No unquoted nam
 _LONG_OPERATORS = ("~~", "~~*", "~~~", "~*", "!~", "!~*", "!~~", "!~~*", "^@", "<@", "@>", "&&")
 
 _UNSUPPORTED = {
-    "ARRAY [": "a list",
     "COLUMNS (": "COLUMNS",
     "FOR UPDATE": "FOR UPDATE",
     "POSITIONAL JOIN": "POSITIONAL JOIN",
     "SIMILAR TO": "SIMILAR TO",
     "USING SAMPLE": "USING SAMPLE",
-    "WITH ORDINALITY": "WITH ORDINALITY",
     "WITH ROLLUP": "ROLLUP",
-    "[": "a list or a subscript ([...])",
-    "{": "a struct ({...})",
     ":": "a prefix alias or a parameter (:)",
     **{symbol: f"the operator {symbol}" for symbol in _LONG_OPERATORS},
     **{name: name for name in ("COLLATE", "GLOB", "INTO", "OVERLAPS", "PIVOT")},
@@ -68,7 +65,7 @@ _INTERVAL_UNITS = {(unit + plural).upper(): unit for unit in _UNIT_NAMES.split()
 
 def respell(text: str, tokens: Sequence[Token]) -> list[Token]:
     """Returns the tokens rewritten so that sqlglot parses them as DuckDB would."""
-    return _Respeller(text, tokens).run()
+    return _Respeller(text, without_brackets(text, tokens)).run()
 
 
 class _Respeller:
@@ -191,12 +188,11 @@ class _Respeller:
         return self._word(-3) == "WINDOW"
 
     def _quantifier(self) -> int:
-        """Rewrites ALL or SOME as a call if its query starts with a parenthesis or VALUES, or is a parameter.
+        """Rewrites ALL or SOME as a call unless its query starts with SELECT or WITH.
 
-        sqlglot reads these quantifiers only before SELECT or WITH.
+        sqlglot reads these quantifiers only there.
         """
-        needs_call = self._word(2) in ("(", "VALUES") or self._kind(2) == TokenType.PLACEHOLDER
-        if needs_call and (end := closing(self.tokens, self.index + 1)):
+        if self._word(2) not in ("SELECT", "WITH", "FROM") and (end := closing(self.tokens, self.index + 1)):
             self.tokens.insert(end, self.tokens[end])
             self._open_call(self._word())
             self.callers.append(self._word())
@@ -225,7 +221,7 @@ class _Respeller:
             return self._fetch()
         if current == "LATERAL":
             if following != "(":
-                raise self._unsupported("LATERAL before anything but a subquery")
+                raise self._unsupported("LATERAL before anything but a subquery or a function")
             return 1  # The word is dropped, since every derived table is lateral.
         if current == "INTERVAL" and (following == "(" or self._kind(1) in (TokenType.STRING, TokenType.NUMBER)):
             return self._interval()

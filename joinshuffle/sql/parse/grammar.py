@@ -44,6 +44,7 @@ _OPERATORS = _kinds("PLUS DASH SLASH DIV MOD DPIPE EQ NEQ LT LTE GT GTE NULLSAFE
 _STARTS_OPERAND = NAMES | _VALUES | _kinds("L_PAREN PLUS DASH NOT CASE EXISTS")
 ENDS_OPERAND = NAMES | _VALUES | _kinds("R_PAREN END ISNULL NOTNULL") | frozenset(TYPE_TOKENS.values())
 _STARTS_TABLE = NAMES | _kinds("L_PAREN STRING VALUES")
+_BEFORE_TABLE = _kinds("FROM JOIN COMMA L_PAREN")
 _STARTS_QUERY = _kinds("SELECT WITH VALUES FROM L_PAREN")
 _STARTS_WINDOW = _kinds("PARTITION_BY ORDER_BY ROWS")
 _STAR = _kinds("STAR")
@@ -209,7 +210,8 @@ class _Checker:
             level.awaited.append(_SEQUELS[kind])
         elif kind == TokenType.L_PAREN:
             in_row_count = level.in_row_count or level.clause in (TokenType.LIMIT, TokenType.OFFSET)
-            if self._expects_table():
+            is_table_function = previous == TokenType.VAR and self._kind(index - 2) in _BEFORE_TABLE
+            if self._expects_table() and not is_table_function:
                 self.levels.append(_Level(TokenType.TABLE, in_row_count=in_row_count))
             else:
                 name = word(self.tokens, index - 1)

@@ -44,6 +44,8 @@ _FLOAT_BITS = 24
 
 def arrow_type(node: exp.DataType) -> pa.DataType:
     expect_only(node, "this", "expressions", "nested")
+    if node.this is exp.DType.ARRAY:
+        return pa.large_list(arrow_type(node.expressions[0]))
     if not isinstance(node.this, exp.DType) or node.this.name not in _TYPES:
         raise unsupported("this form of the type in a CAST")
     name = node.this.name

@@ -23,7 +23,7 @@ from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.key_encoding import KeyType
 from joinshuffle.keys.numbering import KeyIndex
 from joinshuffle.keys.ordering import search_bytes
-from joinshuffle.keys.words import is_wide, is_word, ordered_blobs_of, ordered_words_of
+from joinshuffle.keys.words import flat_key, is_wide, is_word, ordered_blobs_of, ordered_words_of
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.join_terms import Bound
 
@@ -78,7 +78,7 @@ class _Scale:
     def _comparable(expression: Expr, array: pa.Array) -> Array | pa.Array:
         if is_wide(expression.type):
             return ordered_blobs_of(array)
-        return ordered_words_of(array) if is_word(expression.type) else decoded(array)
+        return ordered_words_of(array) if is_word(expression.type) else decoded(flat_key(array))
 
 
 def _freed(ranks: Array, is_open: Expr | None, batch: Batch, free: int) -> Array:

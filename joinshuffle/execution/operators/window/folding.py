@@ -6,7 +6,7 @@ block those of aligned runs of 1, 2, 4 and more rows.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -24,17 +24,19 @@ from joinshuffle.plan.nodes import Measure
 Part = tuple[Array, Batch]  # It has the numbers of some frames, and for each a total of some of its rows.
 
 
-def folded(measure: Measure, stretch: Stretch, starts: Array, ends: Array) -> pa.Array:
+def folded(measure: Measure, stretch: Stretch, starts: Array, ends: Array, others: Sequence[Batch] = ()) -> pa.Array:
+    """Returns the measure of each frame. `others` has totals of rows outside the stretch that every frame has."""
     if measure.function == "count":
         marks = measure.argument and present_values(stretch, measure.argument)
-        return pa.array(marks.before(ends) - marks.before(starts) if marks else ends - starts)
+        counts = marks.before(ends) - marks.before(starts) if marks else ends - starts
+        return pa.array(counts + sum(values(totals[measure.column], np.int64).sum() for totals in others))
     is_new = np.ones(len(starts), np.bool_)
     is_new[1:] = (starts[1:] != starts[:-1]) | (ends[1:] != ends[:-1])
     if 2 * np.count_nonzero(is_new) < len(starts):  # Peers share a frame.
-        return folded(measure, stretch, starts[is_new], ends[is_new]).take(pa.array(np.cumsum(is_new) - 1))
-    if stretch.blocks == 1:
+        return folded(measure, stretch, starts[is_new], ends[is_new], others).take(pa.array(np.cumsum(is_new) - 1))
+    if stretch.blocks == 1 and not others:
         return _within(measure, stretch.block(0), starts, ends)[measure.column]
-    return merged(measure, _across_blocks(measure, stretch, starts, ends), len(starts))[measure.column]
+    return merged(measure, _parts(measure, stretch, starts, ends, others), len(starts))[measure.column]
 
 
 def merged(measure: Measure, parts: Iterable[Part], count: int) -> Batch:
@@ -43,7 +45,7 @@ def merged(measure: Measure, parts: Iterable[Part], count: int) -> Batch:
     totals.add(of_no_rows([measure]), np.zeros(1, np.int32), count)  # A frame with no part then has that value too.
     for frames, states in parts:
         if len(frames):
-            totals.add(states, frames.astype(np.int32), count)
+            totals.add(states, frames.astype(np.int32, copy=False), count)
     return totals.result()
 
 
@@ -53,23 +55,31 @@ def _totals(measure: Measure, rows: Batch, groups: Array, merging: bool = False)
     return totals.result()
 
 
-def _across_blocks(measure: Measure, stretch: Stretch, starts: Array, ends: Array) -> Iterator[Part]:
+def _parts(measure: Measure, stretch: Stretch, starts: Array, ends: Array, others: Sequence[Batch]) -> Iterator[Part]:
+    """Cuts the frames at the edges of blocks. Those that start in one block and end in another are cut together."""
+
     def of_each_block() -> Batch:
         blocks = map(stretch.block, range(stretch.blocks))
         return concat([_totals(measure, block, np.zeros(block.rows)) for block in blocks])
 
-    # The whole blocks of a frame are those from `first` up to `last`.
-    first, last = np.searchsorted(stretch.starts, starts), np.searchsorted(stretch.starts, ends, "right") - 1
-    if len(frames := np.flatnonzero(first < last)):
-        spans, which = np.unique(first[frames] * (stretch.blocks + 1) + last[frames], return_inverse=True)
-        whole = _from_tree(measure, stretch.summary(measure, of_each_block), *np.divmod(spans, stretch.blocks + 1))
-        yield frames, whole.take(pa.array(which))
-    head_ends = np.minimum(stretch.starts[first], ends)
-    for lows, highs in (starts, head_ends), (np.maximum(stretch.starts[last], head_ends), ends):
-        frames = np.flatnonzero(lows < highs)
-        for number, which in stretch.blocks_at(lows[frames]) if len(frames) else ():
-            some, offset = frames[which], stretch.starts[number]
-            yield some, _within(measure, stretch.block(number), lows[some] - offset, highs[some] - offset)
+    def inside(number: int, lows: Array, highs: Array) -> Batch:
+        return _within(measure, stretch.block(number), lows - stretch.starts[number], highs - stretch.starts[number])
+
+    for first, some in stretch.blocks_at(starts):
+        for last, which in stretch.blocks_at(np.maximum(ends[some] - 1, starts[some])):
+            frames, lows, highs = (
+                np.arange(len(starts), dtype=np.int32)[some][which],
+                starts[some][which],
+                ends[some][which],
+            )
+            is_cut = bool(first < last and lows.max() > stretch.starts[first])
+            if is_cut:
+                yield frames, inside(first, lows, np.full_like(lows, stretch.starts[first + 1]))
+            yield frames, inside(last, np.maximum(lows, stretch.starts[last]), highs)
+            count = last - first - is_cut
+            whole = [stretch.summary(measure, of_each_block).slice(last - count, count)] if count else []
+            if shared := [(np.zeros(totals.rows), totals) for totals in (*others, *whole)]:
+                yield frames, merged(measure, shared, 1).take(pa.array(np.zeros_like(frames)))
 
 
 def _within(measure: Measure, rows: Batch, starts: Array, ends: Array) -> Batch:

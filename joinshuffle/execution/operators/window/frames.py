@@ -12,7 +12,7 @@ import pyarrow as pa
 from joinshuffle.columns.batch import Batch, concat
 from joinshuffle.common.caching import cached_property
 from joinshuffle.execution.operators.window.marks import Marks, peer_starts
-from joinshuffle.execution.operators.window.stretches import Stretch
+from joinshuffle.execution.operators.window.stretches import Stretch, by_block
 from joinshuffle.expressions import evaluate
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.ordering import comparable_words
@@ -58,6 +58,10 @@ class Places:
     def peer_group(self) -> Array:
         return self.peers.before(self.positions + 1) - 1
 
+    @cached_property
+    def _peer_bounds(self) -> tuple[Array, Array]:
+        return self.peers.around(self.number)
+
     def bounds(self, frame: Frame) -> tuple[Array, Array]:
         """Returns the start and the end of each row's frame. They are equal if it is empty."""
         start = self.partition_start if frame.start is None else self._bound(frame, frame.start, is_end=False)
@@ -68,6 +72,8 @@ class Places:
         if not isinstance(reach, int):
             assert frame.subject
             return self._searched(frame.subject, reach, "right" if is_end else "left")
+        if frame.unit == "groups" and not reach:
+            return self._peer_bounds[is_end]
         steps = max(min(reach, self.stretch.rows), -self.stretch.rows - 1) + is_end
         found = self.positions + steps if frame.unit == "rows" else self.peers.position(self.peer_group + steps)
         return np.clip(found, self.partition_start, self.partition_end) if reach else found
@@ -90,7 +96,7 @@ class Places:
 
         wanted, positions = keyed(reach, self.batch), np.zeros(self.batch.rows, np.int64)
         blocks = search(stretch.summary(subject, last_of_each_block), wanted) if stretch.blocks > 1 else positions
-        for number, which in stretch.by_number(blocks):
-            some = wanted if isinstance(which, slice) else wanted.take(pa.array(which))
+        for number, which in by_block(blocks, np.arange(stretch.blocks + 1)):
+            some = wanted.take(pa.array(np.arange(wanted.rows)[which]))
             positions[which] = stretch.starts[number] + search(keyed(subject, stretch.block(number)), some)
         return positions

@@ -10,7 +10,7 @@ import pyarrow as pa
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import concatenated, flags, valid_flags
 from joinshuffle.errors import Error
-from joinshuffle.execution.operators.window.folding import folded, merged
+from joinshuffle.execution.operators.window.folding import folded
 from joinshuffle.execution.operators.window.frames import Places
 from joinshuffle.execution.operators.window.marks import present_values
 from joinshuffle.expressions import evaluate
@@ -42,12 +42,7 @@ def computed(call: WindowCall, places: Places, before: Beyond, after: Beyond) ->
     if call.function in PICKS:
         return _pick(call, places, starts, ends, earlier, later)
     assert call.measure
-    own = folded(call.measure, places.stretch, starts, ends)
-    if not (others := [(np.zeros(side.rows), side) for side in (earlier, later) if side]):
-        return own
-    frames, total = np.arange(len(own)), merged(call.measure, others, 1)
-    parts = (frames, Batch({call.column.id: own}, len(own))), (frames, total.take(pa.array(0 * frames)))
-    return merged(call.measure, parts, len(own))[call.column]
+    return folded(call.measure, places.stretch, starts, ends, [side for side in (earlier, later) if side])
 
 
 def _ranking(call: WindowCall, places: Places, before: Beyond, after: Beyond) -> pa.Array:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from joinshuffle.columns.encodings import flags
-from joinshuffle.execution.operators.window.stretches import Stretch
+from joinshuffle.execution.operators.window.stretches import Stretch, by_block
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.ordering import run_starts
 from joinshuffle.plan.expressions import Column
@@ -31,11 +31,20 @@ class Marks:
     def position(self, marks: Array) -> Array:
         """Returns where the marks of these numbers are. One before the first is at -1, and one too many at the end."""
         clipped, positions = np.clip(marks, 0, self._earlier[-1]), np.empty(len(marks), np.int64)
-        blocks = np.searchsorted(self._earlier[1:-1], clipped, "right") if self._stretch.blocks > 1 else clipped
-        for number, which in self._stretch.by_number(blocks):
+        for number, which in by_block(clipped, self._earlier):
             positions[which] = self._positions(number)[clipped[which] - self._earlier[number]]
         positions[marks < 0] = -1
         return positions
+
+    def around(self, number: int) -> tuple[Array, Array]:
+        """Returns for each row of a block the position of the last mark up to it, and of the first one after it."""
+        (start, stop), (low, high) = self._stretch.starts[number : number + 2], self._earlier[number : number + 2]
+        own = self._positions(number)[:-1]
+        before, after = self.position(np.array([low - (not self._flags(number)[0]), high]))
+        if len(own) == stop - start:
+            return own, np.append(own[1:], after)
+        edges, sizes = np.concatenate([[before], own, [after]]), np.diff(own, prepend=start, append=stop)
+        return np.repeat(edges[:-1], sizes), np.repeat(edges[1:], sizes)
 
     def _flags(self, number: int) -> Array:
         return self._stretch.of_block(number, self._name, lambda: self._flags_of(self._stretch, number))

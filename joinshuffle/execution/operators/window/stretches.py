@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -61,17 +61,7 @@ class Stretch:
 
     def blocks_at(self, positions: Array) -> Iterator[tuple[int, Any]]:
         """Yields each block that has some of these positions, and which those are. The last block also has the end."""
-        return self.by_number(np.searchsorted(self.starts[1:-1], positions, "right") if self.blocks > 1 else positions)
-
-    def by_number(self, blocks: Array) -> Iterator[tuple[int, Any]]:
-        """Yields each of these block numbers once, with an index for the places that have it."""
-        low, high = (int(blocks.min()), int(blocks.max())) if self.blocks > 1 and len(blocks) else (0, 0)
-        if low == high:
-            yield low, slice(None)
-            return
-        order = np.argsort(blocks, kind="stable")
-        for which in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1):
-            yield int(blocks[which[0]]), which
+        return by_block(positions, self.starts)
 
     def take(self, column: Column, positions: Array, is_wanted: Array) -> pa.Array:
         """Returns the column's value at each wanted position, and NULL for the others."""
@@ -85,6 +75,20 @@ class Stretch:
         if not parts:
             return nulls(len(is_wanted), column.type)
         return concatenated(parts).take(pa.array(sources, mask=~is_wanted))
+
+
+def by_block(values: Array, edges: Array) -> Iterator[tuple[int, Any]]:
+    """Yields each block that has some of the values, with an index for those. Block n has the values from edge n on."""
+    inner = edges[1:-1]
+    low, high = np.searchsorted(inner, [values.min(), values.max()], "right") if len(inner) and len(values) else (0, 0)
+    if low == high:
+        yield int(low), slice(None)
+        return
+    order = None if (values[1:] >= values[:-1]).all() else np.argsort(values)
+    cuts = [0, *np.searchsorted(values if order is None else values[order], inner[low:high]), len(values)]
+    for number, (start, stop) in enumerate(pairwise(cuts), int(low)):
+        if start < stop:
+            yield number, slice(start, stop) if order is None else order[start:stop]
 
 
 def stretches(batches: Iterable[Batch], partition: Sequence[Column], work: Workspace) -> Iterator[Stretch]:
