@@ -22,16 +22,25 @@ def add(ids: Array, values: Array, sums: Array) -> None:
 
 
 @kernel
-def running_sums(values: Array, starts: Array, ends: Array, sums: Array) -> None:
-    """Sums the values from each start to its end. Spans that have the same start must not get shorter."""
-    start, at, total = -1, 0, values[0]
+def sliding_sums(values: Array, starts: Array, ends: Array, suffixes: Array, sums: Array) -> None:
+    """Sums the values from each start to its end. Neither may ever move back.
+
+    Nothing is subtracted, which would lose digits. A span is cut at a middle that moves only when the start has passed
+    it: `suffixes` has the sums from each row up to the middle, and `tail` the sum from there on.
+    """
+    zero = values.dtype.type(0)
+    middle, at, tail = 0, 0, zero
     for i in range(len(starts)):
-        if starts[i] != start:
-            start, at, total = starts[i], starts[i], values.dtype.type(0)
-        while at < ends[i]:
-            total += values[U(at)]
+        start, end = starts[i], ends[i]
+        if start >= middle:
+            middle, at, tail = end, end, zero
+            suffixes[U(end)] = zero
+            for row in range(end - 1, start - 1, -1):
+                suffixes[U(row)] = values[U(row)] + suffixes[U(row + 1)]
+        while at < end:
+            tail += values[U(at)]
             at += 1
-        sums[i] = total
+        sums[i] = suffixes[U(start)] + tail
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Sorts as SQL does: NaN is above every number, -0.0 ties with 0.0, and each key places its own NULLs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from joinshuffle.columns.encodings import (
     values,
 )
 from joinshuffle.kernels import byte_search
-from joinshuffle.kernels.compiler import Array, empty
+from joinshuffle.kernels.compiler import Array, empty, full
 from joinshuffle.keys.words import flat_key, is_word, ordered_words_of
 from joinshuffle.plan.expressions import Column, SortKey
 
@@ -32,10 +32,12 @@ def _comparable(array: pa.Array) -> pa.Array:
 
 
 class _Digit(NamedTuple):
-    """A digit is part of a sort key, as a whole number of so many bits for each row."""
+    """A digit is part of a sort key: the lowest bits of each word's distance from the one that sorts first."""
 
-    numbers: Array
+    words: Array
     bits: int
+    first: Any = 0
+    is_descending: bool = False
 
 
 def sort_order(batch: Batch, keys: Sequence[SortKey]) -> pa.Array:
@@ -51,32 +53,37 @@ def _sorted(batch: Batch, rows: Array | None, digits: list[_Digit], keys: list[S
     """
     count = batch.rows if rows is None else len(rows)
     position_bits = count.bit_length()
-    packed, room, is_first = np.zeros(count, np.uint64), 64 - position_bits, True
+    packed, scratch = full(count, 0, np.uint64), empty(count, np.uint64)
+    room, is_first = 64 - position_bits, True
     while room and (digits or (keys and (is_first or is_word(keys[0].column.type)))):
         if not digits:
             array = batch[(key := keys.pop(0)).column]
             digits, is_first = _digits(array if rows is None else array.take(pa.array(rows)), key), False
             continue
-        numbers, bits = digits.pop(0)
-        if (spare := bits - room) > 0:
-            digits.insert(0, _Digit(numbers & np.uint64((1 << spare) - 1), spare))
-            numbers, bits = numbers >> np.uint64(spare), room
+        digit = digits.pop(0)
+        bits = min(digit.bits, room)
+        if bits < digit.bits:
+            digits.insert(0, digit._replace(bits=digit.bits - bits))
+        np.subtract(*(digit.words, digit.first)[:: -1 if digit.is_descending else 1], out=scratch.view(np.int64))
+        scratch <<= np.uint64(64 - digit.bits)
+        scratch >>= np.uint64(64 - bits)
         packed <<= np.uint64(bits)
-        packed |= numbers
+        packed |= scratch
         room -= bits
     packed <<= np.uint64(position_bits)
-    packed |= np.arange(count, dtype=np.uint64)
+    packed |= np.arange(count, dtype=np.uint32)
     packed.sort()
-    order = (packed & np.uint64((1 << position_bits) - 1)).view(np.int64)
+    order: Array = np.bitwise_and(packed, np.uint64((1 << position_bits) - 1), out=scratch).view(np.int64)
     if not digits and not keys:
         return order
     packed >>= np.uint64(position_bits)
-    differs = np.ones(count + 1, np.bool_)
+    differs = full(count + 1, True, np.bool_)
     np.not_equal(packed[1:], packed[:-1], out=differs[1:-1])
     del packed
-    if len(tied := np.flatnonzero(~(differs[:-1] & differs[1:]))):
-        some, runs = order[tied], np.cumsum(differs[tied]).view(np.uint64)
-        digits = [_Digit(runs, int(runs[-1]).bit_length()), *(_Digit(numbers[some], bits) for numbers, bits in digits)]
+    if not differs.all():
+        tied = np.flatnonzero(~(differs[:-1] & differs[1:]))
+        some, runs = order[tied], np.cumsum(differs[tied])
+        digits = [_Digit(runs, int(runs[-1]).bit_length()), *(d._replace(words=d.words[some]) for d in digits)]
         order[tied] = some[_sorted(batch, some if rows is None else rows[some], digits, keys)]
     return order
 
@@ -85,14 +92,13 @@ def _digits(array: pa.Array, key: SortKey) -> list[_Digit]:
     """Returns a digit that places the NULLs, and one for the values. Either is left out if it tells no rows apart."""
     if array.null_count == len(array):
         return []
-    words, valid = _ranks(narrowed(flat_key(array))), valid_flags(array)
-    present = words if valid is None else words[valid]
-    low, high = present.min(), present.max()
-    numbers = (high - words if key.descending else words - low).view(np.uint64)
-    digits = [_Digit(numbers if valid is None else numbers * valid, (int(high) - int(low)).bit_length())]
-    if valid is not None:
-        digits.insert(0, _Digit((valid == key.nulls_first).astype(np.uint64), 1))
-    return [digit for digit in digits if digit.bits]
+    words, digits = _ranks(narrowed(array)), []
+    if (valid := valid_flags(array)) is not None:
+        words = np.where(valid, words, words[valid.argmax()])
+        digits.append(_Digit((valid == key.nulls_first).astype(np.int64), 1))
+    low, high = words.min(), words.max()
+    bits = (int(high) - int(low)).bit_length()
+    return [*digits, _Digit(words, bits, high if key.descending else low, key.descending)] if bits else digits
 
 
 def _ranks(array: pa.Array) -> Array:

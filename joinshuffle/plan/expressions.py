@@ -116,6 +116,9 @@ class SortKey:
     def renamed(self, new: Mapping[Column, Column]) -> SortKey:
         return SortKey(new[self.column], self.descending, self.nulls_first)
 
+    def reversed(self) -> SortKey:
+        return SortKey(self.column, not self.descending, not self.nulls_first)
+
 
 TRUE = Literal(pa.scalar(True))
 FALSE = Literal(pa.scalar(False))

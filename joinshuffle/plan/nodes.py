@@ -346,7 +346,8 @@ class GroupLimit(Unary):
     count: int | None
     offset: int = 0
     phase: Phase = Phase.WHOLE
-    has_ties: bool = False  # A local phase then also keeps the rows that tie with the last, as RANK needs.
+    only_thins: bool = False  # It may keep further rows in any phase, since a window above it numbers them.
+    has_ties: bool = False  # It then also keeps the rows that tie with the last, as RANK needs.
 
     @property
     def keys(self) -> tuple[Column, ...]:

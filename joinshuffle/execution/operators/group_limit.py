@@ -25,10 +25,10 @@ _NO_BAR = np.iinfo(np.int64).min
 
 def group_limit(node: GroupLimit, batches: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
     end = None if node.count is None else node.offset + node.count
-    if node.phase is not Phase.GLOBAL and end:
-        batches = _thinned(node, batches, end, work if node.phase is Phase.LOCAL else work.halved())
-    if node.phase is Phase.LOCAL:
-        return iter(batches)
+    if node.phase is Phase.LOCAL or node.only_thins:
+        return _thinned(node, batches, end, work) if end else iter(())
+    if node.phase is Phase.WHOLE and end:
+        batches = _thinned(node, batches, end, work.halved())
     return _between(sort(batches, [*map(SortKey, node.groups), *node.order], work), node.groups, node.offset, end)
 
 
@@ -70,8 +70,10 @@ class _Leaders:
         ids = self._numbers.add(keys)[0] if keys else frozen(full(batch.rows, 0, np.int32))
         self.groups, self.seen = max(self._numbers.count, 1), self.seen + batch.rows
         self._bars = grown(self._bars, self.groups, _NO_BAR)
-        self._hold(self._reaching_bars(batch.beside(Batch({_GROUP.id: row_numbers(ids)}, batch.rows))))
-        if self.rows > 2 * max(self._settled_rows, self.groups) + BATCH_ROWS:
+        batch = batch.beside(Batch({_GROUP.id: row_numbers(ids)}, batch.rows))
+        passes = self._reaches_bar(batch)
+        self._hold(batch if 2 * passes.true_count > batch.rows else batch.filter(passes))  # They are tested again.
+        if self.rows > 3 * max(self._settled_rows, self.groups) + BATCH_ROWS:
             self._settle()
 
     def result(self) -> Iterator[Batch]:
@@ -81,8 +83,8 @@ class _Leaders:
             yield from Batch({k: array for k, array in batch.arrays.items() if k != _GROUP.id}, batch.rows).pieces()
 
     def _scores(self, batch: Batch) -> Array:
-        words = leading_words(batch, self._node.order[0]) if self._node.order else None
-        return frozen(full(batch.rows, 0, np.int64) if words is None else ~words)
+        words = leading_words(batch, self._node.order[0].reversed()) if self._node.order else None
+        return frozen(full(batch.rows, 0, np.int64) if words is None else words)
 
     def _hold(self, batch: Batch) -> None:
         if batch.rows:
@@ -93,19 +95,19 @@ class _Leaders:
         """Drop the rows that have been overtaken."""
         if not self._held:
             return
-        rows = concat([self._reaching_bars(batch) for batch in self._held])
+        rows = concat([batch.filter(self._reaches_bar(batch)) for batch in self._held])
         self._held, self.rows, self._held_bytes = [], 0, 0
         if rows.rows > self.groups:
             rows = self._first_rows(rows)
         self._hold(rows)
         self._settled_rows = self.rows
 
-    def _reaching_bars(self, batch: Batch) -> Batch:
+    def _reaches_bar(self, batch: Batch) -> pa.Array:
         passes = empty(batch.rows, np.bool_)
         accumulate.reach_bars(
             values(batch[_GROUP], np.int32), self._scores(batch), self._bars, self._count == 1, passes
         )
-        return batch.filter(pa.array(passes))
+        return pa.array(passes)
 
     def _first_rows(self, rows: Batch) -> Batch:
         order = sort_order(rows, [SortKey(_GROUP), *self._node.order])

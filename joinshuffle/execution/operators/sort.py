@@ -2,19 +2,26 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.batch import BATCH_ROWS, Batch, concat
+from joinshuffle.columns.batch import BATCH_ROWS, Batch, coalesced, concat
 from joinshuffle.execution.memory.spill import Spool
 from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.sorted_streams import merged
+from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.ordering import leading_words, sort_order
+from joinshuffle.keys.placement import split
+from joinshuffle.keys.words import is_word
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.expressions import SortKey
 
 _MOST_RUNS = 16  # the most sorted runs that are merged at once
+_FEWEST_RANGES, _MOST_RANGES = 4, 64
+_SAMPLE_STEP = 512
+_STEP_BITS = 12
 _LEAST_CHUNK_BYTES = 64 << 10  # below it, a pass more costs less than the smaller reads would
 
 
@@ -53,14 +60,35 @@ def _in_order(held: list[Batch], keys: Sequence[SortKey], max_bytes: int) -> Ite
 
     Rows are copied into order a piece at a time, so there is never a second copy of them all.
     """
-    if not held:
-        return
-    whole = concat(held)
-    held.clear()
-    order = sort_order(whole, keys)
-    step = min(max(whole.rows * max_bytes // max(whole.nbytes, 1), 1), BATCH_ROWS)
-    for start in range(0, whole.rows, step):
-        yield from whole.take(order.slice(start, step)).pieces(2 * max_bytes)
+    for part in _cache_sized(held, keys[0]) if held else ():
+        whole = concat(part)
+        part.clear()
+        order = sort_order(whole, keys)
+        step = min(max(whole.rows * max_bytes // max(whole.nbytes, 1), 1), BATCH_ROWS)
+        for start in range(0, whole.rows, step):
+            yield from whole.take(order.slice(start, step)).pieces(2 * max_bytes)
+
+
+def _cache_sized(held: list[Batch], key: SortKey) -> list[list[Batch]]:
+    """Moves many rows into ranges of the first key. Within the processor's cache, a row is copied ten times as fast."""
+    count = min(sum(batch.rows for batch in held) // BATCH_ROWS, _MOST_RANGES)
+    if count < _FEWEST_RANGES or not is_word(key.column.type):
+        return [held]
+    samples = (batch.select([key.column]).take(pa.array(np.arange(0, batch.rows, _SAMPLE_STEP))) for batch in held)
+    sample = np.sort(np.concatenate([leading_words(some, key) for some in samples]))
+    bounds = sample[len(sample) * np.arange(1, 2 * count, 2) // (2 * count)]
+    # A table with a range for each of many equal steps is faster than a search of the bounds.
+    shift = np.uint64(max((int(bounds[-1]) - int(bounds[0])).bit_length() - _STEP_BITS, 0))
+
+    def steps(words: Any) -> Array:
+        return np.asarray((np.clip(words, bounds[0], bounds[-1]) - bounds[0]).view(np.uint64) >> shift).view(np.int64)
+
+    ranges = np.searchsorted(steps(bounds), np.arange(1 << _STEP_BITS), "right").astype(np.int32) - 1
+    parts: list[list[Batch]] = [[] for _ in range(count)]
+    for batch in coalesced((held.pop() for _ in range(len(held))), rows=BATCH_ROWS):
+        for number, rows in split(batch, ranges.take(steps(leading_words(batch, key))), count):
+            parts[number].append(rows)
+    return [part for part in parts if part]
 
 
 def top(batches: Iterable[Batch], keys: Sequence[SortKey], count: int, work: Workspace) -> Iterator[Batch]:

@@ -15,7 +15,7 @@ from joinshuffle.optimizer.physical.verifier import groups_are_whole, verify
 from joinshuffle.optimizer.physical.window_placement import placed_window
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.node_base import Node, Unary, unknown_node
+from joinshuffle.plan.node_base import Node, Unary, new_node_id, unknown_node
 from joinshuffle.plan.nodes import (
     Aggregate,
     Exchange,
@@ -107,7 +107,7 @@ class _Planner:
             return node
         partial = node.child
         if node.phase is Phase.WHOLE and node.count is not None:
-            partial = GroupLimit(partial, node.groups, node.order, node.count + node.offset, phase=Phase.LOCAL)
+            partial = replace(node, count=node.count + node.offset, offset=0, phase=Phase.LOCAL, id=new_node_id())
         return replace(node, child=self._by_group(partial, node.groups), phase=Phase.GLOBAL)
 
     def _by_group(self, rows: Node, keys: tuple[Column, ...]) -> Exchange:

@@ -2,7 +2,7 @@
 
 The second drops early the rows that a filter on a rank is sure to drop:
 
-    filter(n <= 3) over window(n = ROW_NUMBER)    ->    the same, over the first 3 rows of each partition in each task
+    filter(n <= 3) over window(n = ROW_NUMBER)    ->    the same, over the first 3 rows of each partition
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.rules.prune_columns import prune_columns
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Filter, GroupLimit, Phase, Query
+from joinshuffle.plan.nodes import Filter, GroupLimit, Query
 from joinshuffle.plan.types import is_comparable, is_numeric, stored
 from joinshuffle.plan.windows import Window
 
@@ -47,7 +47,7 @@ def limit_ranked_rows(query: Query) -> Node:
             return node
         count, function = min(bounds)
         order = window.order if function == "rank" else window.sort_keys[len(window.partition) :]
-        top = GroupLimit(window.child, window.partition, order, count, phase=Phase.LOCAL, has_ties=function == "rank")
+        top = GroupLimit(window.child, window.partition, order, count, only_thins=True, has_ties=function == "rank")
         return replace(node, child=replace(window, child=top))
 
     return limited(query.plan)

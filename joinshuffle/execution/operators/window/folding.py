@@ -84,7 +84,7 @@ def _parts(measure: Measure, stretch: Stretch, starts: Array, ends: Array, other
 
 def _within(measure: Measure, rows: Batch, starts: Array, ends: Array) -> Batch:
     summed = measure.argument if measure.function == "sum" else None
-    if summed and (sums := _running_sums(narrowed(rows[summed]), starts, ends)) is not None:
+    if summed and (sums := _sliding_sums(narrowed(rows[summed]), starts, ends)) is not None:
         return Batch({measure.column.id: sums}, len(starts))
     low, high = int(starts.min()), int(ends.max())
     if low == high:
@@ -109,10 +109,10 @@ def _from_tree(measure: Measure, level: Batch, starts: Array, ends: Array) -> Ba
     return merged(measure, parts(level, starts, ends), len(starts))
 
 
-def _running_sums(array: pa.Array, starts: Array, ends: Array) -> pa.Array | None:
-    """Returns the sums if one pass finds them: each frame extends the last or starts afresh, and words hold them."""
-    goes_on = (starts[1:] == starts[:-1]) & (ends[1:] >= ends[:-1])
-    if pa.types.is_decimal(array.type) or array.type == pa.uint64() or not (goes_on | (starts[1:] >= ends[:-1])).all():
+def _sliding_sums(array: pa.Array, starts: Array, ends: Array) -> pa.Array | None:
+    """Returns the sums if one pass finds them: the frames only move forward, and words hold their sums."""
+    moves_back = (starts[1:] < starts[:-1]).any() or (ends[1:] < ends[:-1]).any()
+    if moves_back or pa.types.is_decimal(array.type) or array.type == pa.uint64():
         return None
     is_float, valid = pa.types.is_floating(array.type), valid_flags(array)
     numbers = values(array, np.float64) if is_float else words_of(array)
@@ -120,7 +120,7 @@ def _running_sums(array: pa.Array, starts: Array, ends: Array) -> pa.Array | Non
     if not is_float and max(-int(numbers.min()), int(numbers.max())) * len(numbers) >= 2**63:
         return None
     sums = empty(len(starts), numbers.dtype)
-    accumulate.running_sums(frozen(numbers), frozen(starts), frozen(ends), sums)
+    accumulate.sliding_sums(frozen(numbers), frozen(starts), frozen(ends), empty(len(numbers) + 1, sums.dtype), sums)
     counts = None if valid is None else np.cumsum(np.append(False, valid))
     is_empty = starts == ends if counts is None else counts[starts] == counts[ends]
     return pa.array(sums, mask=is_empty) if is_empty.any() else from_values(sums, pa.from_numpy_dtype(sums.dtype))
