@@ -64,7 +64,8 @@ def _sorted(batch: Batch, rows: Array | None, digits: list[_Digit], keys: list[S
         bits = min(digit.bits, room)
         if bits < digit.bits:
             digits.insert(0, digit._replace(bits=digit.bits - bits))
-        np.subtract(*(digit.words, digit.first)[:: -1 if digit.is_descending else 1], out=scratch.view(np.int64))
+        larger, smaller = (digit.first, digit.words) if digit.is_descending else (digit.words, digit.first)
+        np.subtract(larger, smaller, out=scratch.view(np.int64))
         scratch <<= np.uint64(64 - digit.bits)
         scratch >>= np.uint64(64 - bits)
         packed <<= np.uint64(bits)
