@@ -93,7 +93,7 @@ def _digits(array: pa.Array, key: SortKey) -> list[_Digit]:
     """Returns a digit that places the NULLs, and one for the values. Either is left out if it tells no rows apart."""
     if array.null_count == len(array):
         return []
-    words, digits = _ranks(narrowed(array)), []
+    words, digits = _ranks(narrowed(flat_key(array))), []
     if (valid := valid_flags(array)) is not None:
         words = np.where(valid, words, words[valid.argmax()])
         digits.append(_Digit((valid == key.nulls_first).astype(np.int64), 1))

@@ -7,7 +7,7 @@ import pytest
 from support.source_samples import every_type
 
 from joinshuffle.columns.encodings import plain
-from joinshuffle.plan.types import engine_type, is_comparable
+from joinshuffle.plan.types import engine_type, is_scalar_key
 from joinshuffle.sources import open_table
 from joinshuffle.sources.sampling import MAX_SAMPLED_WIDTH, SAMPLE_ROWS
 
@@ -58,7 +58,7 @@ def test_any_type(array, tmp_path):
     for table in map(open_table, sources):
         kind = engine_type(table.schema.field("x").type)
         assert (table.distinct("x") or 0) <= table.rows
-        if is_comparable(kind) and table.statistics("x").width <= MAX_SAMPLED_WIDTH:
+        if is_scalar_key(kind) and table.statistics("x").width <= MAX_SAMPLED_WIDTH:
             assert len(plain(table.sample(["x"]).arrays[0], kind)) == table.rows
         else:
             assert table.sample(["x"]) is None

@@ -111,7 +111,7 @@ REFUSED = {
     "SELECT list_reduce(s, lambda x, y: x + y) FROM t": "a lambda",
     "SELECT [x FOR x IN s] FROM t": "a list comprehension",
     "SELECT MAP {'a': 1}": "a MAP literal",
-    "SELECT ARRAY(SELECT a FROM t)": "ARRAY with a subquery",
+    "SELECT ARRAY(SELECT a FROM t)": "ARRAY(subquery)",
     "SELECT COLUMNS('a') FROM t": "COLUMNS",
     "SELECT MIN(COLUMNS(*)) FROM t": "COLUMNS",
     "SELECT COALESCE(*COLUMNS('a')) FROM t": "COLUMNS",

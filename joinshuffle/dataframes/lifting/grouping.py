@@ -23,7 +23,7 @@ from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Filter, GroupLimit
 from joinshuffle.plan.types import DOUBLE
-from joinshuffle.sql.bind.measures import Computation, aggregated
+from joinshuffle.sql.bind.groups.measures import Computation, aggregated
 
 _Wanted = Sequence[tuple[str, Value]]  # Each column of a result is a function of a value.
 

@@ -15,12 +15,12 @@ from joinshuffle.expressions import call, cast, fold, interval, literal, number,
 from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql.bind import comparisons, keyword_calls
-from joinshuffle.sql.bind.aggregate_calls import bind_aggregate, is_aggregate
-from joinshuffle.sql.bind.grouping import Grouping
+from joinshuffle.sql.bind.groups.aggregate_calls import bind_aggregate, is_aggregate
+from joinshuffle.sql.bind.groups.grouping import Grouping
+from joinshuffle.sql.bind.over.window_calls import WINDOW_ONLY, bind_window
+from joinshuffle.sql.bind.over.windows import Windowing
 from joinshuffle.sql.bind.struct_fields import dotted, field_of, fields_of
 from joinshuffle.sql.bind.unnests import UNNEST_NAMES, Unnesting, misplaced
-from joinshuffle.sql.bind.window_calls import WINDOW_ONLY, bind_window
-from joinshuffle.sql.bind.windows import Windowing
 from joinshuffle.sql.category_order import category_at, compared, order_of, positions
 from joinshuffle.sql.decorrelate.correlation import Context, Outer, Subquery
 from joinshuffle.sql.limits import check_expression, check_expression_depth

@@ -19,7 +19,7 @@ from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.types import NULL, sql_name
 from joinshuffle.plan.unnest import Expansion, Unnest
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
-from joinshuffle.sql.bind.grouping import Grouping
+from joinshuffle.sql.bind.groups.grouping import Grouping
 from joinshuffle.sql.bind.struct_fields import fields_of
 from joinshuffle.sql.decorrelate.correlation import inlined, row_columns, subqueries_in
 from joinshuffle.sql.decorrelate.subqueries import answered

@@ -10,7 +10,6 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
@@ -92,6 +91,8 @@ def _listed(keys: Sequence[str]) -> str:
 
 
 def _value(key: str, value: Any) -> Value:
+    import pandas as pd  # It is slow to import, and most queries have no parameters.
+
     try:
         if isinstance(value, np.ndarray) and not value.ndim:
             return _constant(value[()])
@@ -114,6 +115,8 @@ def _constant(value: Any) -> Literal:
 
 def _plain(value: Any) -> Any:
     """Returns the value in a form that Arrow converts without loss."""
+    import pandas as pd
+
     if value is pd.NA or value is pd.NaT or (isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value)):
         return None
     if isinstance(value, np.datetime64):

@@ -22,7 +22,6 @@ _MISREAD = {
     rf"\. {_NAME} \(": "method chaining or a function's schema, as in x.f(),",
     r"\* (?:NOT )?(I?LIKE)": "* {}",
     rf"COUNT \( (?:DISTINCT )?{_NAME} \. \* \)": "COUNT(table.*)",
-    r"ARRAY \( (?:SELECT|FROM)": "ARRAY with a subquery",
     r"\) EXPORT_STATE": "EXPORT_STATE",
     rf"(?:FROM|JOIN) \( {_QUERY_LIKE} {_NAME} \)": "{} as a query",
 }

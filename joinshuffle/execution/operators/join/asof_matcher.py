@@ -23,7 +23,7 @@ from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.key_encoding import KeyType
 from joinshuffle.keys.numbering import KeyIndex
 from joinshuffle.keys.ordering import search_bytes, sort_order
-from joinshuffle.keys.words import is_wide, is_word, ordered_blobs_of, ordered_words_of
+from joinshuffle.keys.words import flat_key, is_wide, is_word, ordered_blobs_of, ordered_words_of
 from joinshuffle.plan.asof_terms import AsofTerms
 from joinshuffle.plan.expressions import Column, Expr, SortKey, columns_of
 from joinshuffle.plan.types import BIGINT, is_comparable, stored
@@ -75,7 +75,7 @@ class AsofMatcher:
         self.nbytes = self.rows.nbytes + self._times.nbytes + self._starts.nbytes + index_bytes
 
     def _as_bytes(self, times: pa.Array) -> pa.Array:
-        return ordered_blobs_of(times) if is_wide(self._terms.bound.build.type) else decoded(times)
+        return ordered_blobs_of(times) if is_wide(self._terms.bound.build.type) else flat_key(decoded(times))
 
     def _words(self, times: pa.Array) -> Array:
         """Returns words that are smaller the further back a time lies, in the join's direction."""

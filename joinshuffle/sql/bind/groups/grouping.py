@@ -13,9 +13,9 @@ from joinshuffle.plan import types
 from joinshuffle.plan.expressions import TRUE, Column, Expr, Literal, substitute
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Project
-from joinshuffle.sql.bind.group_windows import GroupWindows
-from joinshuffle.sql.bind.grouping_sets import GroupingSets
-from joinshuffle.sql.bind.measures import Computation, aggregated, in_parts, only_where
+from joinshuffle.sql.bind.groups.group_windows import GroupWindows
+from joinshuffle.sql.bind.groups.grouping_sets import GroupingSets
+from joinshuffle.sql.bind.groups.measures import Computation, aggregated, in_parts, only_where
 from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.category_order import category_at, order_of, positions
 from joinshuffle.sql.decorrelate.correlation import row_columns

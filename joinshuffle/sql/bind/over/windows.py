@@ -16,9 +16,9 @@ from joinshuffle.plan.expressions import Column, Expr, Literal, SortKey
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.plan.windows import LIMITS, PICKS, RANKINGS, WHOLE, Frame, Window, WindowCall
-from joinshuffle.sql.bind.frame_groups import BoundAggregate, Span, with_frame_groups
-from joinshuffle.sql.bind.grouping import Grouping
-from joinshuffle.sql.bind.window_clauses import Clauses, Over
+from joinshuffle.sql.bind.groups.grouping import Grouping
+from joinshuffle.sql.bind.over.frame_groups import BoundAggregate, Span, with_frame_groups
+from joinshuffle.sql.bind.over.window_clauses import Clauses, Over
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate.projection import Projection, sortable
 from joinshuffle.sql.decorrelate.subqueries import projected

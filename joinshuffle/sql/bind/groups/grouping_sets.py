@@ -18,7 +18,7 @@ from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Join, Project, Union, Values
 from joinshuffle.plan.types import BIGINT, BOOLEAN, INTEGER
-from joinshuffle.sql.bind.measures import Computation
+from joinshuffle.sql.bind.groups.measures import Computation
 
 _MOST_FLAGS = 63  # GROUPING gives a bit of a BIGINT to each argument.
 

@@ -14,13 +14,13 @@ from joinshuffle.expressions.values.literals import null
 from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE
 from joinshuffle.plan.windows import PICKS, Frame
-from joinshuffle.sql.bind.aggregate_calls import bind_aggregate, is_aggregate
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
-from joinshuffle.sql.bind.frame_groups import BoundAggregate
-from joinshuffle.sql.bind.grouping import AGGREGATES, Grouping
+from joinshuffle.sql.bind.groups.aggregate_calls import bind_aggregate, is_aggregate
+from joinshuffle.sql.bind.groups.grouping import AGGREGATES, Grouping
 from joinshuffle.sql.bind.ordering import Ordering
-from joinshuffle.sql.bind.window_clauses import Clauses, Over, frame_of
-from joinshuffle.sql.bind.windows import Windowing
+from joinshuffle.sql.bind.over.frame_groups import BoundAggregate
+from joinshuffle.sql.bind.over.window_clauses import Clauses, Over, frame_of
+from joinshuffle.sql.bind.over.windows import Windowing
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
 
 _FIRST, _LAST = PICKS

@@ -1,0 +1,1 @@
+"""This package binds GROUP BY and the aggregates of a query block."""

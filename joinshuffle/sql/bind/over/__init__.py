@@ -1,0 +1,1 @@
+"""This package binds window functions. Of `bind`, it may import `groups`."""
