@@ -23,7 +23,7 @@ from joinshuffle.optimizer.rules.recursive_terms import shorten_recursions
 from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
 from joinshuffle.optimizer.rules.top_n import fuse_top_n
-from joinshuffle.optimizer.rules.windows import limit_ranked_rows, settle_window_ties
+from joinshuffle.optimizer.rules.window_rules import limit_ranked_rows, settle_window_ties
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Hinted, Join, Query

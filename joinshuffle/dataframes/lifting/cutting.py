@@ -14,7 +14,7 @@ from joinshuffle.cluster.dask_internals.frame_expressions import spec_of
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.lifting.facts import Facts
 from joinshuffle.dataframes.lifting.lifter import Lifter
-from joinshuffle.dataframes.lifting.ordering import divisions_of
+from joinshuffle.dataframes.lifting.order_steps import divisions_of
 from joinshuffle.dataframes.lifting.results import Result, gap_queries, result_of, unknowns_in
 from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
 from joinshuffle.dataframes.lifting.step_table import RULES

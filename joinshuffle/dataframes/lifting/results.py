@@ -12,7 +12,7 @@ from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.conversion.assembly import Assembly, Part
 from joinshuffle.dataframes.lifting.facts import Found, Input
 from joinshuffle.dataframes.lifting.lifter import Lifter
-from joinshuffle.dataframes.lifting.ordering import divisions_of
+from joinshuffle.dataframes.lifting.order_steps import divisions_of
 from joinshuffle.dataframes.lifting.rows import Lifted, Rows
 from joinshuffle.dataframes.lifting.values import Value
 from joinshuffle.execution.worker.tallying import MOST_WITNESSES, Tallying

@@ -3,7 +3,16 @@
 A kind is the name of Dask's class. Add one only together with programs that use it in the property test.
 """
 
-from joinshuffle.dataframes.lifting import grouping, merging, nearest, ordering, reshaping, scans, selecting, totals
+from joinshuffle.dataframes.lifting import (
+    group_steps,
+    merging,
+    nearest,
+    order_steps,
+    reshaping,
+    scans,
+    selecting,
+    totals,
+)
 from joinshuffle.dataframes.lifting.elementwise import elementwise
 from joinshuffle.dataframes.lifting.lifter import Rule
 from joinshuffle.dataframes.lifting.watching import unless_watched
@@ -37,12 +46,12 @@ RULES: dict[str, Rule] = {
     "Loc": selecting.loc,
     "Query": selecting.query,
     "Concat": unless_watched(reshaping.concat),
-    **dict.fromkeys((f"groupby.{kind}" for kind in _BY_GROUPS), unless_watched(grouping.group_by)),
-    "ValueCounts": unless_watched(grouping.value_counts),
+    **dict.fromkeys((f"groupby.{kind}" for kind in _BY_GROUPS), unless_watched(group_steps.group_by)),
+    "ValueCounts": unless_watched(group_steps.value_counts),
     **dict.fromkeys(("Sum", "Mean", "Min", "Max", "Count", "Len", "Size"), totals.reduction),
-    **dict.fromkeys(("DropDuplicates", "Unique"), unless_watched(grouping.drop_duplicates)),
-    "SortValues": unless_watched(ordering.sort_values),
-    **dict.fromkeys(("NLargest", "NSmallest", "NFirst"), ordering.top_rows),
-    "Head": ordering.head,
-    "Repartition": unless_watched(ordering.repartition),
+    **dict.fromkeys(("DropDuplicates", "Unique"), unless_watched(group_steps.drop_duplicates)),
+    "SortValues": unless_watched(order_steps.sort_values),
+    **dict.fromkeys(("NLargest", "NSmallest", "NFirst"), order_steps.top_rows),
+    "Head": order_steps.head,
+    "Repartition": unless_watched(order_steps.repartition),
 }

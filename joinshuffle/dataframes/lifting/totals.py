@@ -11,7 +11,7 @@ from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.columns.boundary import to_plain
 from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.lifter import Lifter
-from joinshuffle.dataframes.lifting.measures import ANY_VALUE, reduced
+from joinshuffle.dataframes.lifting.reductions import ANY_VALUE, reduced
 from joinshuffle.dataframes.lifting.rows import ONE_ROW, Lifted, Rows
 from joinshuffle.dataframes.lifting.values import COUNTS, FLOATS, Refused, Value
 from joinshuffle.expressions import call, cast, literal

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from joinshuffle.cluster.dask_internals.frame_expressions import spec_of
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.lifting.lifter import Lifter, Rule
-from joinshuffle.dataframes.lifting.ordering import divisions_of
+from joinshuffle.dataframes.lifting.order_steps import divisions_of
 from joinshuffle.dataframes.lifting.rows import Lifted
 from joinshuffle.dataframes.lifting.values import Refused
 

@@ -18,10 +18,10 @@ from joinshuffle.plan.nodes import Aggregate, Limit, Project, Query, Sort
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sql.bind.groups.group_clause import flattened, names_in_sets, sets_of
 from joinshuffle.sql.bind.groups.grouping import Grouping
-from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.over.window_clauses import Clauses, Over, named_windows
-from joinshuffle.sql.bind.over.windows import Windowing
+from joinshuffle.sql.bind.over.windowing import Windowing
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.bind.unnests import UNNEST_NAMES, Unnesting, is_call_of
 from joinshuffle.sql.decorrelate.correlation import Context, row_columns
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable, reuse, sortable

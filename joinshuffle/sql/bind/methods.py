@@ -20,9 +20,9 @@ from joinshuffle.plan.nodes import Filter, Join, Limit, Query, Sort, Values
 from joinshuffle.plan.types import BOOLEAN
 from joinshuffle.sql.bind.block import Block, sorted_by
 from joinshuffle.sql.bind.join_conditions import joined_on, using_keys
-from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.row_order import to_sort_again, without_sort
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate import subqueries
 from joinshuffle.sql.decorrelate.correlation import Context, subqueries_in

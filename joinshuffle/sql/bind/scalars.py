@@ -18,7 +18,7 @@ from joinshuffle.sql.bind import comparisons, keyword_calls
 from joinshuffle.sql.bind.groups.aggregate_calls import bind_aggregate, is_aggregate
 from joinshuffle.sql.bind.groups.grouping import Grouping
 from joinshuffle.sql.bind.over.window_calls import WINDOW_ONLY, bind_window
-from joinshuffle.sql.bind.over.windows import Windowing
+from joinshuffle.sql.bind.over.windowing import Windowing
 from joinshuffle.sql.bind.struct_fields import dotted, field_of, fields_of
 from joinshuffle.sql.bind.unnests import UNNEST_NAMES, Unnesting, misplaced
 from joinshuffle.sql.category_order import category_at, compared, order_of, positions

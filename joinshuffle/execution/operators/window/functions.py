@@ -11,7 +11,7 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import concatenated, flags, valid_flags
 from joinshuffle.errors import Error
 from joinshuffle.execution.operators.window.folding import folded
-from joinshuffle.execution.operators.window.frames import Places
+from joinshuffle.execution.operators.window.frame_bounds import Places
 from joinshuffle.execution.operators.window.marks import present_values
 from joinshuffle.expressions import evaluate
 from joinshuffle.kernels.compiler import Array

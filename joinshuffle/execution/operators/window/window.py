@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.execution.memory.workspace import Workspace
-from joinshuffle.execution.operators.window.frames import Places
+from joinshuffle.execution.operators.window.frame_bounds import Places
 from joinshuffle.execution.operators.window.functions import Beyond, computed
 from joinshuffle.execution.operators.window.stretches import stretches
 from joinshuffle.plan.windows import Window

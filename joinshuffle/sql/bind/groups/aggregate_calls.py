@@ -11,7 +11,7 @@ from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Expr, columns_of
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
 from joinshuffle.sql.bind.groups.grouping import AGGREGATES, Grouping
-from joinshuffle.sql.bind.ordering import Ordering
+from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.decorrelate.correlation import Parameter, row_columns
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
 

@@ -16,7 +16,7 @@ from joinshuffle.plan.nodes import Project
 from joinshuffle.sql.bind.groups.group_windows import GroupWindows
 from joinshuffle.sql.bind.groups.grouping_sets import GroupingSets
 from joinshuffle.sql.bind.groups.measures import Computation, aggregated, in_parts, only_where
-from joinshuffle.sql.bind.ordering import Ordering
+from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.category_order import category_at, order_of, positions
 from joinshuffle.sql.decorrelate.correlation import row_columns
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable, reuse, sortable

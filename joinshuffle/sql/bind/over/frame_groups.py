@@ -16,7 +16,7 @@ from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Join, Project, Shared
 from joinshuffle.sql.bind.groups.grouping import Grouping
-from joinshuffle.sql.bind.ordering import Ordering
+from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.decorrelate.correlation import parameters_in
 from joinshuffle.sql.decorrelate.projection import Projection
 from joinshuffle.sql.decorrelate.sharing import new_key, repeatable

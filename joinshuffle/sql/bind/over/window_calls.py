@@ -17,10 +17,10 @@ from joinshuffle.plan.windows import PICKS, Frame
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
 from joinshuffle.sql.bind.groups.aggregate_calls import bind_aggregate, is_aggregate
 from joinshuffle.sql.bind.groups.grouping import AGGREGATES, Grouping
-from joinshuffle.sql.bind.ordering import Ordering
 from joinshuffle.sql.bind.over.frame_groups import BoundAggregate
 from joinshuffle.sql.bind.over.window_clauses import Clauses, Over, frame_of
-from joinshuffle.sql.bind.over.windows import Windowing
+from joinshuffle.sql.bind.over.windowing import Windowing
+from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
 
 _FIRST, _LAST = PICKS

@@ -14,7 +14,7 @@ from joinshuffle.plan.expressions import Column, Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE, HUGEINT, INTERVAL, is_numeric, sql_name
 from joinshuffle.plan.windows import UP_TO_PEERS, WHOLE, Frame
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
-from joinshuffle.sql.bind.ordering import Ordering
+from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.decorrelate.projection import require_comparable
 from joinshuffle.sql.parse.syntax import expect_only, name_of, unsupported
 

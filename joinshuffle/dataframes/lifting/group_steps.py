@@ -13,8 +13,8 @@ from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.dataframes.conversion.carriers import Carrier
 from joinshuffle.dataframes.lifting.elementwise import aligned
 from joinshuffle.dataframes.lifting.lifter import Lifter
-from joinshuffle.dataframes.lifting.measures import ANY_VALUE, FUNCTIONS, reduced
 from joinshuffle.dataframes.lifting.procedures import checked_key, usual_example
+from joinshuffle.dataframes.lifting.reductions import ANY_VALUE, FUNCTIONS, reduced
 from joinshuffle.dataframes.lifting.reshaping import column_of, moved
 from joinshuffle.dataframes.lifting.rows import Lifted, Rows
 from joinshuffle.dataframes.lifting.values import Refused, Value
