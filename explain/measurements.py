@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from joinshuffle.explain.shape import outline
-from joinshuffle.plan.metrics import Mode, OperatorMetrics, RunMetrics, TaskMetrics
+from joinshuffle.plan.metrics import Mode, OperatorMetrics, RunMetrics, TaskMetrics, first_stage_id
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Scan, Staged
 from joinshuffle.plan.skew import HotKey, merged_hot_keys
@@ -55,7 +55,8 @@ class Measurements:
 
     def of(self, node: Node) -> list[OperatorMetrics]:
         """Returns the node's metrics from each task, in the order of partitions."""
-        return [metrics for _, metrics in sorted(self._by_node[node.id].items())]
+        first = self._by_node[first_stage_id(node.id)]
+        return [own.after(first[at]) if at in first else own for at, own in sorted(self._by_node[node.id].items())]
 
     def rows(self, node: Node) -> int:
         if isinstance(node, Exchange):

@@ -1,9 +1,11 @@
 """Tasks record their measurements in these types. Execution writes them, and EXPLAIN reads them."""
 
+from __future__ import annotations
+
 import enum
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from joinshuffle.plan.nodes import Query
@@ -38,7 +40,7 @@ class OperatorMetrics:
     reversals: int = 0  # spilled pairs whose probe side built
     duplicated_keys: Counter[tuple[Any, ...]] | None = None  # of an exploding join: about how many rows each key gave
 
-    def absorb(self, part: "OperatorMetrics") -> None:
+    def absorb(self, part: OperatorMetrics) -> None:
         """Adds the costs of an operator that did part of this one's work."""
         self.seconds += part.seconds
         self.spilled_bytes += part.spilled_bytes
@@ -47,6 +49,22 @@ class OperatorMetrics:
         self.mode = max(self.mode, part.mode)
         if part.duplicated_keys:
             self.duplicated_keys = part.duplicated_keys + (self.duplicated_keys or Counter())
+
+    def after(self, earlier: OperatorMetrics) -> OperatorMetrics:
+        """Returns these metrics with the costs of an earlier stage of the same operator."""
+        return replace(
+            self,
+            seconds=self.seconds + earlier.seconds,
+            spilled_bytes=self.spilled_bytes + earlier.spilled_bytes,
+            peak_bytes=max(self.peak_bytes, earlier.peak_bytes),
+            mode=max(self.mode, earlier.mode),
+            depth=max(self.depth, earlier.depth),
+        )
+
+
+def first_stage_id(node_id: int) -> int:
+    """Returns the id under which a node that runs in two stages has the metrics of the first."""
+    return -1 - node_id
 
 
 @dataclass

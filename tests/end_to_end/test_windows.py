@@ -41,15 +41,23 @@ def test_a_long_partition_is_spread(session, partition):
         sql := f"""SELECT SUM(n % 7 * v), SUM(s), SUM(d * v) FROM (SELECT v, ROW_NUMBER() OVER w AS n,
         SUM(v) OVER w AS s, LAG(v) OVER w AS d FROM t WINDOW w AS ({partition} ORDER BY time))"""
     )
-    assert "PhysicalWindow[SPREAD]" in str(frame.analyze())
+    assert "PhysicalWindow[SPREAD]  [600,000 rows" in str(frame.analyze())
     check(session, tables, sql)
+
+
+def test_a_total_of_all_rows_needs_no_exchange(session):
+    register(session, events(1000, mostly_one), partitions=3)
+    session.set("exec.shuffle_partitions", 2)
+    frame = session.sql("SELECT COUNT(*) OVER () FROM t")
+    assert rows(frame.to_arrow()) == [(1000,)] * 1000 and not frame.profile.to_dict()["exchanges"]
 
 
 def test_a_long_partition_spills(session):
     tables = events(60_000, mostly_one)
     register(session, tables)
     session.set("planner.memory.max_query_memory_per_node", "1MiB")
-    sql = "SELECT time, MAX(v) OVER (ORDER BY time ROWS BETWEEN 40000 PRECEDING AND 9 PRECEDING) FROM t"
+    sql = """SELECT time, MAX(v) OVER (ORDER BY time ROWS BETWEEN 40000 PRECEDING AND 9 PRECEDING),
+        COUNT(time) OVER (ORDER BY time RANGE 30000 PRECEDING) FROM t"""
     (finding,) = check(session, tables, sql)["findings"]
     assert finding["kind"] == "spill" and "window" in finding["message"]
 
@@ -80,6 +88,7 @@ def test_a_frame_keeps_its_order_through_a_window(session):
         ("SELECT RANK() OVER () AS n FROM orders WHERE n = 1", "not allowed in WHERE"),
         ("SELECT RANK() OVER () AS n FROM orders GROUP BY n", "not allowed in GROUP BY"),
         ("SELECT SUM(RANK() OVER ()) FROM orders", "not allowed in another aggregate"),
+        ("SELECT RANK() OVER () AS n, MEDIAN(n) OVER () FROM orders", "not allowed in another window function"),
         ("SELECT LAG(RANK() OVER ()) OVER () FROM orders", "not allowed in another window function"),
         ("SELECT RANK() OVER (ORDER BY id) FROM orders GROUP BY region", "must be in GROUP BY"),
         ("SELECT RANK() FROM orders", "needs OVER"),

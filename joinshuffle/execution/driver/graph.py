@@ -32,6 +32,7 @@ from joinshuffle.optimizer.asof_conditions import asof_terms
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.asof_terms import TimeRanged
 from joinshuffle.plan.distribution import Gathered, Ranged, Replicated, Scattered
+from joinshuffle.plan.metrics import first_stage_id
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Staged, tables_under
 from joinshuffle.plan.windows import Window
@@ -213,7 +214,7 @@ class Graph:
 
     def _spread(self, window: Window) -> Node:
         """Add the stages that sort and summarize a window's ranges, and return the node that reads both."""
-        rows = self._materialized(SortedRange((window.child,), window.sort_keys, window.id))
+        rows = self._materialized(SortedRange((window.child,), window.sort_keys, id=first_stage_id(window.id)))
         summarizing = Summarizing.of(window)
         summaries = Receive(summarizing.columns, Replicated(self._distributions.of(rows).partitions))
         self._staged[summaries.id] = Output(self.add_stage(Summaries((rows,), summarizing), Keep(math.inf)))

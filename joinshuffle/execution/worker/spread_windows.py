@@ -32,14 +32,13 @@ class WindowStage(SelfRunning):
 @dataclass(frozen=True, eq=False)
 class SortedRange(WindowStage):
     keys: Sequence[SortKey]
-    window_id: int  # The profile charges the sort to it.
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.inputs[0].columns
 
     def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
-        return sort(self._rows(task, stream), self.keys, task.workspace(self.window_id))
+        return sort(self._rows(task, stream), self.keys, task.workspace(self.id))
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,4 +72,4 @@ def peer_starts(stretch: Stretch, order: Sequence[Column]) -> Marks:
 
 
 def present_values(stretch: Stretch, column: Column) -> Marks:
-    return Marks(stretch, column, lambda stretch, number: flags(stretch.block(number)[column].is_valid()))
+    return Marks(stretch, ("present", column), lambda stretch, number: flags(stretch.block(number)[column].is_valid()))

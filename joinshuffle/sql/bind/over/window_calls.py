@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from sqlglot import exp
@@ -21,6 +21,7 @@ from joinshuffle.sql.bind.over.frame_groups import BoundAggregate
 from joinshuffle.sql.bind.over.window_clauses import Clauses, Over, frame_of
 from joinshuffle.sql.bind.over.windowing import Windowing
 from joinshuffle.sql.bind.sort_terms import Ordering
+from joinshuffle.sql.decorrelate.projection import require_comparable
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
 
 _FIRST, _LAST = PICKS
@@ -44,10 +45,30 @@ class _Framed(Grouping):
         where: Expr | None = None,
         order: Sequence[Ordering] = (),
     ) -> Expr:
-        if not distinct and not AGGREGATES[name].is_holistic:
-            return super().aggregate(name, arguments, where=where, order=order)
         bound = BoundAggregate(name, tuple(arguments), distinct, where, tuple(order))
-        return self._windows.add_grouped(self._over, self._frame, bound)
+        for value in (*arguments, *(key.value for key in order), *filter(None, [where])):
+            self._windows.refuse(value, "another window function")
+        is_running = self._frame.start is None and not self._frame.is_whole
+        if AGGREGATES[name].is_holistic or (distinct and not is_running):
+            return self._windows.add_grouped(self._over, self._frame, bound)
+        return self._of_first_occurrences(bound) if distinct else self._merged(bound)
+
+    def _merged(self, bound: BoundAggregate) -> Expr:
+        return super().aggregate(bound.name, bound.arguments, where=bound.where, order=bound.order)
+
+    def _of_first_occurrences(self, bound: BoundAggregate) -> Expr:
+        """A frame that starts with its partition has a value just if it has the first row with that value."""
+        over, windows = self._over, self._windows
+        for value in bound.arguments:
+            require_comparable(value, "DISTINCT on")
+        if self._frame.unit == "rows":  # Both further windows must settle ties alike.
+            over = replace(over, order=(Ordering(windows.add(over, "row_number", (), BIGINT), False, False),))
+        where = [*filter(None, [bound.where])]
+        same = Over((*over.partition, *bound.arguments, *where), over.order)
+        is_first = call("=", windows.later().add(same, "row_number", (), BIGINT), _ONE)
+        return _Framed(windows.later().later(), over, self._frame)._merged(
+            replace(bound, where=call("and", is_first, *where))
+        )
 
     def measure(self, function: str, arguments: Sequence[Expr], kind: pa.DataType, distinct: bool = False) -> Column:
         return self._windows.add(self._over, function, arguments, kind, self._frame)
@@ -109,6 +130,8 @@ def bind_window(node: exp.Window, binder: ClauseBinder, windows: Windowing) -> E
     """Binds the call with a `binder` that refuses further windows."""
     clauses = Clauses.of(node, windows.named)
     over = Over.of(clauses, binder)
+    for value in (*over.partition, *(key.value for key in over.order)):
+        windows.refuse(value, "another window function")
     frame = frame_of(clauses.frame, over, windows.key_of(over), binder)
     function, skips_nulls = _without_null_treatment(node.this)
     name = function.name.lower()
@@ -125,6 +148,8 @@ def bind_window(node: exp.Window, binder: ClauseBinder, windows: Windowing) -> E
         expected = least if least == most else f"{least} to {most}"
         raise Error(f"Wrong number of arguments to {name.upper()}: it takes {expected}, not {len(treated)}")
     arguments = [binder.bind(argument) for argument, _ in treated]
+    for value in arguments:
+        windows.refuse(value, "another window function")
     return bind(_Call(name, arguments, windows, over, frame, skips_nulls or any(skips for _, skips in treated)))
 
 

@@ -43,14 +43,22 @@ class Windowing:
         self._grouped: defaultdict[tuple[tuple[Expr, ...], Span | None], dict[BoundAggregate, Column]]
         self._grouped = defaultdict(dict)
         self._keys: dict[Over, Column] = {}
+        self._later: Windowing | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._uses or self._grouped)
+        return bool(self._uses or self._grouped or self._later)
 
     def refuse(self, value: Expr, where: str) -> None:
         """Refuse a value with a window function in it, which an alias may have brought in."""
         for column in value.columns & self.columns:
             raise Error(f"the window function {column.name} is not allowed in {where}")
+
+    def later(self) -> Windowing:
+        """Returns windows that are computed after these, and so may read their columns."""
+        if self._later is None:
+            self._later = Windowing(self.columns)
+            self._later._keys = self._keys
+        return self._later
 
     def key_of(self, over: Over) -> Column | None:
         """Returns the column that stands for the first ORDER BY value in a frame's expressions."""
@@ -65,8 +73,6 @@ class Windowing:
         frame: Frame = WHOLE,
         skips_nulls: bool = False,
     ) -> Column:
-        for value in (*arguments, *over.partition, *(key.value for key in over.order)):
-            self.refuse(value, "another window function")
         use, uses = _Use(function, tuple(arguments), frame, skips_nulls), self._uses[over]
         if use not in uses:
             like = inherited(arguments[0]) if function in PICKS and is_null(arguments[2]) else {}
@@ -75,15 +81,12 @@ class Windowing:
 
     def add_grouped(self, over: Over, frame: Frame, aggregate: BoundAggregate) -> Column:
         """Adds an aggregate that needs all the rows of a frame at once."""
-        for value in (*over.partition, *(key.value for key in over.order)):
-            self.refuse(value, "another window function")
         span = None
         if over.order or not frame.is_whole:
             start, end = (self.add(over, function, (), BIGINT, frame) for function in LIMITS)
             span = Span(self.add(over, "row_number", (), BIGINT), start, end)
-        trial = Grouping("a window")  # It checks the arguments, and tells the type.
-        trial.windowed = self.columns
-        result, wanted = aggregate.added_to(trial), self._grouped[over.partition, span]
+        result = aggregate.added_to(Grouping("a window"))  # This trial checks the arguments, and tells the type.
+        wanted = self._grouped[over.partition, span]
         if aggregate not in wanted:
             wanted[aggregate] = self._new_column(aggregate.name, aggregate.arguments, result.type, inherited(result))
         return wanted[aggregate]
@@ -100,7 +103,7 @@ class Windowing:
         for (partition, span), wanted in self._grouped.items():
             lifted = {column: aggregate.mapped(lift) for aggregate, column in wanted.items()}
             check_plan(plan := with_frame_groups(plan, [lift(key) for key in partition], span, lifted))
-        return plan
+        return self._later.over(plan, lift) if self._later is not None else plan
 
     def _window(self, plan: Node, over: Over, lift: Callable[[Expr], Expr]) -> Window:
         inputs = Projection(plan.columns)
