@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from support.harness import check, configure, register, rows
+from support.harness import check, configure, duck, register, rows
 
 import joinshuffle as js
 from joinshuffle.columns.batch import Batch
@@ -260,3 +260,19 @@ def test_a_limit_for_each_row_spills(session, sides, groups):
     sql = f"""SELECT g.k, v, pad FROM (SELECT DISTINCT k % {groups} AS k FROM r) g,
               LATERAL (SELECT v, pad FROM l WHERE l.k % {groups} = g.k ORDER BY v, pad LIMIT 9000 OFFSET 2)"""
     assert "spill" in [finding["kind"] for finding in check(session, sides, sql)["findings"]]
+
+
+@pytest.mark.parametrize("order", ["real DESC, id", "whole NULLS FIRST, real, id", "rare DESC, word, id"])
+def test_a_sort_of_more_rows_than_the_cache_holds(session, order):
+    rng, size = np.random.default_rng(2), 700_000
+    columns = {
+        "id": rng.permutation(size),
+        "real": rng.choice([-0.0, 0.0, np.nan, -np.inf, *rng.normal(0, 1e9, 400)], size),
+        "whole": pa.array(rng.integers(-(2**63), 2**63, size), mask=rng.random(size) < 0.3),
+        "rare": rng.random(size) < 0.001,
+        "word": rng.choice(["b", "a", ""], size),
+    }
+    tables, sql = {"t": pa.table(columns)}, f"SELECT id FROM t ORDER BY {order}"
+    register(session, tables, partitions=1)
+    session.set("exec.shuffle_partitions", 1)
+    assert session.sql(sql).to_arrow().equals(duck(tables).sql(sql).to_arrow_table())
