@@ -64,7 +64,8 @@ def index_of(levels: Sequence[pd.Series], names: Sequence[Any], rows: int) -> pd
 
 def frame_of(columns: Sequence[pd.Series], labels: pd.Index, index: pd.Index) -> pd.DataFrame:
     frame = pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(len(index)))
-    frame.columns, frame.index = labels, index
+    # Each frame gets labels of its own, since pandas 2 lets no two threads look into a new index at once.
+    frame.columns, frame.index = labels.copy(deep=True), index
     return frame
 
 

@@ -37,6 +37,15 @@ class Carrier:
     type: pa.DataType  # It is NULL if Arrow has no type for the dtype, so that every value is pickled.
     is_shared: bool = False  # The column takes its values from keys of different dtypes, and maybe time zones.
 
+    def __post_init__(self) -> None:
+        # pandas 2 fills an index's hash table on first use, and a thread that finds it half full sees duplicates.
+        if self.is_categorical:
+            self.dtype.validate_categories(self.dtype.categories)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickle through the constructor, which runs before a worker's threads share the carrier."""
+        return Carrier, (self.dtype, self.type, self.is_shared)
+
     @staticmethod
     def of(dtype: Any, example: object = "", is_shared: bool = False) -> Carrier:
         """Return the carrier for a dtype. For objects, `example` is a value that chooses the Arrow type."""
