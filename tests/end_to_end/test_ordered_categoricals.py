@@ -52,6 +52,15 @@ def test_every_source_keeps_the_order(session, marks, source, tmp_path):
     assert_same(got["high"], marks.groupby("k")["a"].max())
 
 
+@pytest.mark.parametrize("union", ["UNION", "UNION ALL"])
+def test_a_recursion_keeps_the_order(session, marks, union):
+    rising = "SELECT t.b FROM r JOIN t ON r.a < t.b AND t.id < 9"
+    got = session.sql(
+        f"WITH RECURSIVE r AS (SELECT a FROM t WHERE a = 'lo' {union} {rising}) SELECT MAX(a) AS a FROM r"
+    )
+    assert_same(got.to_pandas()["a"], pd.Series(["hi"], dtype=GRADES))
+
+
 def test_comparisons(session, marks):
     a, b = marks["a"], marks["b"]
     cases = {"a BETWEEN 'mid' AND 'hi'": a >= "mid", "a > NULL": marks["id"] < 0}

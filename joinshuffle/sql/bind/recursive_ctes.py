@@ -12,6 +12,7 @@ from joinshuffle.plan.nodes import Aggregate, Join, Query, Union
 from joinshuffle.plan.recursion import Recursion, RecursionPart, Role, WorkTable, reads_work_table
 from joinshuffle.plan.types import NULL
 from joinshuffle.sql.bind import sets
+from joinshuffle.sql.category_order import inherited
 from joinshuffle.sql.decorrelate.correlation import parameters_in
 from joinshuffle.sql.decorrelate.projection import Projection, require_comparable
 from joinshuffle.sql.decorrelate.subqueries import projected
@@ -39,8 +40,9 @@ def bind_recursion(
 ) -> Query:
     """`bind_term` is given a function that binds one use of the CTE's name inside the term."""
 
-    def new_columns() -> tuple[tuple[str, Column], ...]:
-        return tuple((label, Column(label, column.type, name)) for label, column in anchor.outputs)
+    def new_columns(*others: Query) -> tuple[tuple[str, Column], ...]:
+        sides = zip(anchor.outputs, *map(_columns, others), strict=True)
+        return tuple((label, Column(label, own.type, name, **inherited(own, *rest))) for (label, own), *rest in sides)
 
     def found_rows(is_cumulative: bool = False) -> Query:
         outputs = new_columns()
@@ -57,7 +59,7 @@ def bind_recursion(
     if distinct:
         anchor, term = _distinct(anchor), _without(_distinct(term), found_rows(is_cumulative=True))
     parts = RecursionPart(anchor.plan, Role.ANCHOR), RecursionPart(term.plan, Role.TERM)
-    outputs = new_columns()
+    outputs = new_columns(term)
     union = Union(parts, tuple(column for _, column in outputs), (_columns(anchor), _columns(term)))
     return Query(Recursion(union, key, name), outputs)
 
