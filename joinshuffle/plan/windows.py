@@ -18,6 +18,10 @@ RANKINGS = ("rank", "dense_rank", "percent_rank", "cume_dist", "row_number", "nt
 PICKS = ("nth_first", "nth_last")
 # These give the row number of the frame's first row, and of the row after its last.
 LIMITS = ("frame_start", "frame_end")
+# These take the two LIMITS of a frame, in a window that is ordered by row number. The first also takes each row's rank
+# and a place, and gives the frame's rank at that place. The second takes the numbers of the last and the next row with
+# the same value, and counts the frame's values. Both skip a row whose third argument is NULL.
+SLIDING = NTH_RANK, COUNT_DISTINCT = "nth_rank", "count_distinct"
 _RANGE_TIES = 2  # A few columns are enough to cut rows that have no order into ranges.
 
 
@@ -59,7 +63,7 @@ UP_TO_PEERS = Frame("groups", None, 0)
 
 @dataclass(frozen=True)
 class WindowCall:
-    """`function` is among RANKINGS, PICKS or LIMITS, or else names a measure, as in `Measure`."""
+    """`function` is among RANKINGS, PICKS, LIMITS or SLIDING, or else names a measure, as in `Measure`."""
 
     column: Column
     function: str
@@ -69,7 +73,7 @@ class WindowCall:
 
     @property
     def measure(self) -> Measure | None:
-        if self.function in (*RANKINGS, *PICKS, *LIMITS):
+        if self.function in (*RANKINGS, *PICKS, *LIMITS, *SLIDING):
             return None
         return Measure.of(self.column, self.function, tuple(a for a in self.arguments if isinstance(a, Column)))
 
@@ -88,7 +92,7 @@ class WindowCall:
         if self.function in PICKS:
             count = getattr(self.arguments[1], "scalar", None)
             return self.frame.is_running and count is not None and count.as_py() == 1
-        return self.frame.is_running and self.function not in LIMITS
+        return self.frame.is_running and self.function not in (*LIMITS, *SLIDING)
 
     def renamed(self, new: Renaming) -> WindowCall:
         arguments = tuple(substitute(argument, new) for argument in self.arguments)

@@ -56,6 +56,7 @@ def random_frame(rng, unit, distances):
 def random_aggregate(rng):
     number, value = rng.choice(NUMBERS), rng.choice(VALUES)
     calls = ["COUNT(*)", f"COUNT({value})", f"SUM({number})", f"SUM({number})", f"MIN({value})", f"MAX({value})"]
+    calls += [f"COUNT(DISTINCT {value})", f"QUANTILE_DISC({value}, 0.25)", "MEDIAN(real)"]
     call = rng.choice([*calls, "AVG(real)", "VAR_POP(real)", "BOOL_AND(flag)"])
     return call + rng.choice(["", "", "", " FILTER (WHERE whole > 0)"])
 
@@ -104,6 +105,21 @@ def test_random_windows(session, configuration, seed):
     configure(session, settings)
     for _ in range(5):
         check(session, tables, f"SELECT id, {random_window(rng)}, {random_window(rng)} FROM t")
+
+
+def test_a_tally_follows_frames_that_move_back(session):
+    """A month before 31 March at 01:00 is earlier than a month before 30 March at 23:00."""
+    moments = np.datetime64("2024-03-25", "s") + np.arange(400) * 4 * 3600 - 40 * 86400
+    tables = {"t": table(400, 0).append_column("moment", pa.array(moments))}
+    register(session, tables, partitions=3)
+    configure(session, CONFIGURATIONS["blocks"][1])
+    over = "OVER (PARTITION BY flag ORDER BY moment RANGE BETWEEN INTERVAL 1 MONTH PRECEDING AND CURRENT ROW)"
+    got = session.sql(
+        f"SELECT MEDIAN(real) {over}, COUNT(DISTINCT many) {over}, LIST(real) {over}, LIST(many) {over} FROM t"
+    )
+    for median, count, reals, numbers in zip(*(column.to_pylist() for column in got.to_arrow().columns), strict=True):
+        present = [real for real in reals if real is not None]
+        assert (median, count) == (np.median(present) if present else None, len(set(numbers) - {None}))
 
 
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)

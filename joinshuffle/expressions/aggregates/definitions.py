@@ -21,14 +21,6 @@ class OrderKey(NamedTuple):
     nulls_first: bool = False
 
 
-class Positions(NamedTuple):
-    """These columns place each input row among the values of its group. NULLs come last, and are not counted."""
-
-    value: Column
-    number: Column  # It starts at 1.
-    total: Column
-
-
 class Measures(Protocol):
     """Describes the query block in which an aggregate is bound."""
 
@@ -38,8 +30,11 @@ class Measures(Protocol):
     def ranked(self, value: Expr, use: str, *, any_order: bool = False) -> tuple[Expr, Callable[[Expr], Expr]]:
         """Returns an expression whose stored order is the SQL order of `value`, and a function that undoes it."""
 
-    def positions(self, value: Expr, distinct: bool) -> Positions:
-        """Numbers each group's values in their stored order, for the arguments of measures to read."""
+    def nth_least(self, value: Expr, place: Callable[[Expr], Expr], distinct: bool) -> tuple[Expr, Expr]:
+        """Returns each group's value at a place in their stored order, and the number of its values.
+
+        `place` is given that number, and counts from 1.
+        """
 
     def frequency(self, value: Expr) -> Column:
         """Returns a column for the arguments of measures to read: how often each row's value occurs in its group."""
@@ -74,6 +69,7 @@ class AggregateFunction:
     parameters: tuple[int, int] = (0, 0)  # It takes at least and at most so many constants after its arguments.
     # If true, it cannot be merged over a window's frames: its state is large, or it needs its group's rows in order.
     is_holistic: bool = False
+    picks_by_place: bool = False  # If true, it needs its group's rows only for `nth_least`.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""Implements MEDIAN and the quantiles. All are exact, and none holds a group in memory.
-
-A window numbers each group's values. A quantile is then a MIN that sees only the value with the right number.
-"""
+"""Implements MEDIAN and the quantiles. All are exact, and none holds a group in memory."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -13,7 +10,7 @@ import pyarrow as pa
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import flags, plain, values
 from joinshuffle.errors import Error
-from joinshuffle.expressions import call, cast, evaluate, literal, render
+from joinshuffle.expressions import cast, evaluate, render
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction, computed
 from joinshuffle.expressions.aggregates.interpolation import between
 from joinshuffle.kernels.compiler import Array
@@ -39,20 +36,18 @@ def _above(fraction: float, sizes: Array) -> Array:
     return np.asarray(np.ceil((sizes - 1) * fraction).astype(np.int64) + 1)
 
 
-def _is_at(place: _Place, fraction: float, descending: bool, numbers: pa.Array, totals: pa.Array) -> pa.Array:
+def _placed(place: _Place, fraction: float, descending: bool, totals: pa.Array) -> pa.Array:
     sizes = values(totals.fill_null(0), np.int64)
     wanted = place(fraction, sizes)
-    return pa.array(values(numbers, np.int64) == (sizes + 1 - wanted if descending else wanted))
+    return pa.array(sizes + 1 - wanted if descending else wanted)
 
 
 def _value_at(use: AggregateCall, value: Expr, place: _Place, fraction: float, descending: bool) -> tuple[Expr, Expr]:
-    """Returns each group's value at that place, and the input column that has the number of its values."""
+    """Returns each group's value at that place, and the number of its values."""
     ranked, restore = use.block.ranked(value, f"{use.name.upper()} of")
-    column, number, total = use.block.positions(ranked, use.distinct)
-    label = f"is{place.__name__}[{'-' * descending}{fraction}]"
-    is_wanted = computed(label, partial(_is_at, place, fraction, descending), [number, total], types.BOOLEAN)
-    chosen = call("case", is_wanted, column, literal(None, column.type))
-    return restore(use.block.measure("min", [chosen], column.type)), total
+    label, code = f"place{place.__name__}[{'-' * descending}{fraction}]", partial(_placed, place, fraction, descending)
+    found, size = use.block.nth_least(ranked, lambda total: computed(label, code, [total], types.BIGINT), use.distinct)
+    return restore(found), size
 
 
 def _discrete(use: AggregateCall, value: Expr, fraction: float, descending: bool) -> Expr:
@@ -60,8 +55,7 @@ def _discrete(use: AggregateCall, value: Expr, fraction: float, descending: bool
 
 
 def _continuous(use: AggregateCall, value: Expr, fraction: float, descending: bool) -> Expr:
-    (low, total), (high, _) = (_value_at(use, value, place, fraction, descending) for place in (_below, _above))
-    size = use.block.measure("max", [total], types.BIGINT)
+    (low, size), (high, _) = (_value_at(use, value, place, fraction, descending) for place in (_below, _above))
     return computed(f"interpolate[{fraction}]", partial(_interpolated, fraction), [low, high, size], value.type)
 
 
@@ -133,11 +127,11 @@ def _median(use: AggregateCall) -> Expr:
 
 
 def _of_fractions(bind: Callable[[AggregateCall], Expr]) -> AggregateFunction:
-    return AggregateFunction(bind, parameters=(1, 1), is_holistic=True)
+    return AggregateFunction(bind, parameters=(1, 1), is_holistic=True, picks_by_place=True)
 
 
 AGGREGATES = {
-    "median": AggregateFunction(_median, is_holistic=True),
+    "median": AggregateFunction(_median, is_holistic=True, picks_by_place=True),
     "quantile_cont": _of_fractions(_quantile_cont),
     **dict.fromkeys(
         ("quantile", "quantile_disc"), _of_fractions(lambda use: _quantiles(use, use.arguments[0], _discrete))

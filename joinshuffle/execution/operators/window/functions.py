@@ -13,11 +13,12 @@ from joinshuffle.errors import Error
 from joinshuffle.execution.operators.window.folding import folded
 from joinshuffle.execution.operators.window.frame_bounds import Places
 from joinshuffle.execution.operators.window.marks import present_values
+from joinshuffle.execution.operators.window.sliding import slid
 from joinshuffle.expressions import evaluate
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.words import words_of
 from joinshuffle.plan.expressions import Column, Expr
-from joinshuffle.plan.windows import LIMITS, PICKS, RANKINGS, UP_TO_PEERS, Frame, WindowCall
+from joinshuffle.plan.windows import LIMITS, PICKS, RANKINGS, SLIDING, UP_TO_PEERS, Frame, WindowCall
 
 _PEERS = Frame("groups", 0, 0)
 
@@ -34,6 +35,8 @@ class Beyond:
 def computed(call: WindowCall, places: Places, before: Beyond, after: Beyond) -> pa.Array:
     if call.function in RANKINGS:
         return _ranking(call, places, before, after)
+    if call.function in SLIDING:
+        return slid(call, places)
     starts, ends = places.bounds(call.frame)
     if call.function in LIMITS:
         return pa.array((starts if call.function == LIMITS[0] else ends) - places.partition_start + 1)

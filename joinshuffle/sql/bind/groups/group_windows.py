@@ -4,9 +4,9 @@ A window sorts on disk and spreads over the cluster, so no group has to fit in m
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from joinshuffle.expressions import call
-from joinshuffle.expressions.aggregates.definitions import Positions
 from joinshuffle.plan.expressions import Column, Expr, SortKey
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Project
@@ -15,6 +15,14 @@ from joinshuffle.plan.windows import Window, WindowCall
 from joinshuffle.sql.decorrelate.correlation import row_columns
 from joinshuffle.sql.decorrelate.projection import Projection
 from joinshuffle.sql.decorrelate.subqueries import projected
+
+
+class Positions(NamedTuple):
+    """These columns place each input row among the values of its group. NULLs come last, and are not counted."""
+
+    value: Column
+    number: Column  # It starts at 1.
+    total: Column
 
 
 class GroupWindows:

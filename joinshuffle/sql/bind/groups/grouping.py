@@ -8,7 +8,7 @@ import pyarrow as pa
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, literal, render
 from joinshuffle.expressions.aggregates.aggregate_table import AGGREGATES
-from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, OrderKey, Positions
+from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, OrderKey
 from joinshuffle.plan import types
 from joinshuffle.plan.expressions import TRUE, Column, Expr, Literal, substitute
 from joinshuffle.plan.node_base import Node
@@ -126,8 +126,11 @@ class Grouping:
         require_comparable(value, use, any_order=any_order)
         return value, lambda chosen: chosen
 
-    def positions(self, value: Expr, distinct: bool) -> Positions:
-        return self._group_windows.positions(self._inputs.add(value), distinct)
+    def nth_least(self, value: Expr, place: Callable[[Expr], Expr], distinct: bool) -> tuple[Expr, Expr]:
+        """A window numbers each group's values, so that a MIN can see only the one with the right number."""
+        column, number, total = self._group_windows.positions(self._inputs.add(value), distinct)
+        chosen = call("case", call("=", number, place(total)), column, literal(None, column.type))
+        return self.measure("min", [chosen], column.type), self.measure("max", [total], types.BIGINT)
 
     def frequency(self, value: Expr) -> Column:
         return self._group_windows.frequency(self._inputs.add(value))

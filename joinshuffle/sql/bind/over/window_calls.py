@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 from sqlglot import exp
@@ -11,67 +11,19 @@ from sqlglot import exp
 from joinshuffle.errors import Error
 from joinshuffle.expressions import call, cast, literal
 from joinshuffle.expressions.values.literals import null
-from joinshuffle.plan.expressions import Column, Expr, Literal
+from joinshuffle.plan.expressions import Expr, Literal
 from joinshuffle.plan.types import BIGINT, DOUBLE
 from joinshuffle.plan.windows import PICKS, Frame
 from joinshuffle.sql.bind.clause_binder import ClauseBinder
 from joinshuffle.sql.bind.groups.aggregate_calls import bind_aggregate, is_aggregate
-from joinshuffle.sql.bind.groups.grouping import AGGREGATES, Grouping
-from joinshuffle.sql.bind.over.frame_groups import BoundAggregate
+from joinshuffle.sql.bind.over.framed import Framed
 from joinshuffle.sql.bind.over.window_clauses import Clauses, Over, frame_of
 from joinshuffle.sql.bind.over.windowing import Windowing
-from joinshuffle.sql.bind.sort_terms import Ordering
-from joinshuffle.sql.decorrelate.projection import require_comparable
 from joinshuffle.sql.parse.syntax import expect_only, unsupported
 
 _FIRST, _LAST = PICKS
 _ONE = literal(1, BIGINT)
 _EARLIER, _LATER = Frame("rows", None, -1), Frame("rows", 1, None)
-
-
-class _Framed(Grouping):
-    """An aggregate that is bound in this computes its measures over each row's frame."""
-
-    def __init__(self, windows: Windowing, over: Over, frame: Frame) -> None:
-        super().__init__("a window")
-        self._windows, self._over, self._frame = windows, over, frame
-
-    def aggregate(
-        self,
-        name: str,
-        arguments: Sequence[Expr],
-        *,
-        distinct: bool = False,
-        where: Expr | None = None,
-        order: Sequence[Ordering] = (),
-    ) -> Expr:
-        bound = BoundAggregate(name, tuple(arguments), distinct, where, tuple(order))
-        for value in (*arguments, *(key.value for key in order), *filter(None, [where])):
-            self._windows.refuse(value, "another window function")
-        is_running = self._frame.start is None and not self._frame.is_whole
-        if AGGREGATES[name].is_holistic or (distinct and not is_running):
-            return self._windows.add_grouped(self._over, self._frame, bound)
-        return self._of_first_occurrences(bound) if distinct else self._merged(bound)
-
-    def _merged(self, bound: BoundAggregate) -> Expr:
-        return super().aggregate(bound.name, bound.arguments, where=bound.where, order=bound.order)
-
-    def _of_first_occurrences(self, bound: BoundAggregate) -> Expr:
-        """A frame that starts with its partition has a value just if it has the first row with that value."""
-        over, windows = self._over, self._windows
-        for value in bound.arguments:
-            require_comparable(value, "DISTINCT on")
-        if self._frame.unit == "rows":  # Both further windows must settle ties alike.
-            over = replace(over, order=(Ordering(windows.add(over, "row_number", (), BIGINT), False, False),))
-        where = [*filter(None, [bound.where])]
-        same = Over((*over.partition, *bound.arguments, *where), over.order)
-        is_first = call("=", windows.later().add(same, "row_number", (), BIGINT), _ONE)
-        return _Framed(windows.later().later(), over, self._frame)._merged(
-            replace(bound, where=call("and", is_first, *where))
-        )
-
-    def measure(self, function: str, arguments: Sequence[Expr], kind: pa.DataType, distinct: bool = False) -> Column:
-        return self._windows.add(self._over, function, arguments, kind, self._frame)
 
 
 @dataclass(frozen=True)
@@ -140,7 +92,7 @@ def bind_window(node: exp.Window, binder: ClauseBinder, windows: Windowing) -> E
             raise unsupported(f"{name.upper() or 'this function'} with OVER")
         if skips_nulls:
             raise Error("an aggregate does not take IGNORE NULLS")
-        return bind_aggregate(binder, function, _Framed(windows, over, frame))
+        return bind_aggregate(binder, function, Framed(windows, over, frame))
     expect_only(function, "this", "expressions")
     treated = [_without_null_treatment(argument) for argument in function.expressions]
     least, most, bind = _FUNCTIONS[name]

@@ -79,12 +79,13 @@ class Windowing:
             uses[use] = self._new_column(function, arguments, kind, like)
         return uses[use]
 
+    def span(self, over: Over, frame: Frame) -> Span:
+        start, end = (self.add(over, function, (), BIGINT, frame) for function in LIMITS)
+        return Span(self.add(over, "row_number", (), BIGINT), start, end)
+
     def add_grouped(self, over: Over, frame: Frame, aggregate: BoundAggregate) -> Column:
         """Adds an aggregate that needs all the rows of a frame at once."""
-        span = None
-        if over.order or not frame.is_whole:
-            start, end = (self.add(over, function, (), BIGINT, frame) for function in LIMITS)
-            span = Span(self.add(over, "row_number", (), BIGINT), start, end)
+        span = self.span(over, frame) if over.order or not frame.is_whole else None
         result = aggregate.added_to(Grouping("a window"))  # This trial checks the arguments, and tells the type.
         wanted = self._grouped[over.partition, span]
         if aggregate not in wanted:
