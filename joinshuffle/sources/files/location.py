@@ -18,6 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 from joinshuffle.common.redaction import redacted_message, secrets_of, without_credentials
 from joinshuffle.errors import Error
 from joinshuffle.sources.files.fingerprints import LocalVersion, fingerprint
+from joinshuffle.sources.files.s3_options import PROTOCOLS, for_s3fs
 
 SHARED_PATHS = "Workers must see the client's paths: use a folder that all of them mount, or a URL such as s3://."
 
@@ -70,6 +71,8 @@ class Location:
             # In a local path, "::" does not chain URLs.
             return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(text))
         secrets = secrets_of(text, storage_options or {})
+        if storage_options and text.partition("://")[0] in PROTOCOLS:
+            storage_options = for_s3fs(storage_options)
         try:
             filesystem, path = fsspec.core.url_to_fs(text, **(storage_options or {}))
         except Exception as problem:  # For a missing package, fsspec's message says which to install.

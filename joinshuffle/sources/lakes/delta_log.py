@@ -1,0 +1,27 @@
+"""Open the log of a Delta table through deltalake."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.files.s3_options import for_deltalake
+from joinshuffle.sources.lakes.libraries import reporting, require_extra
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
+
+def uri_of(location: Location) -> str:
+    if location.is_local:
+        return Path(location.path).as_uri()
+    return str(location.filesystem.unstrip_protocol(location.path))
+
+
+def open_log(location: Location, version: int | None = None) -> DeltaTable:
+    require_extra("delta")
+    from deltalake import DeltaTable
+
+    with reporting(location, f"cannot open the Delta table {location}"):
+        return DeltaTable(uri_of(location), version, for_deltalake(location.filesystem))
