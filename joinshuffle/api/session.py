@@ -79,15 +79,17 @@ class Session:
         partitions: int | None = None,
         distributed_by: str | Sequence[str] | None = None,
         buckets: int | None = None,
+        version: int | str | None = None,
         storage_options: dict[str, Any] | None = None,
         csv: dict[str, Any] | None = None,
     ) -> None:
-        """Register files, a DataFrame, an Arrow table or a Frame as a table. A name may be used again.
+        """Register files, a Delta or Iceberg table, a DataFrame, Arrow data or a Frame. A name may be used again.
 
         With `distributed_by`, the cluster holds the table hashed on those columns, from its first use on.
+        `version` is a Delta version or an Iceberg snapshot. Without it, each query sees the latest.
         """
-        if isinstance(source, Frame) and (storage_options, csv) != (None, None):
-            raise Error("storage_options and csv are for files, and this source is a Frame.")
+        if isinstance(source, Frame) and (storage_options, csv, version) != (None, None, None):
+            raise Error("version, storage_options and csv are for files, and this source is a Frame.")
         if isinstance(source, Frame) and (partitions, distributed_by, buckets) == (None, None, None):
             self._engine.catalog.register(name, source.view)
             return
@@ -98,7 +100,9 @@ class Session:
                 raise Error("A Frame has the partitions of its plan. To choose them, pass distributed_by too.")
             self._engine.catalog.register(name, held_result(self._engine, source.view.bind, bucketing))
             return
-        table = open_table(source, partitions=partitions, storage_options=storage_options, csv=csv, client=self.client)
+        table = open_table(
+            source, partitions=partitions, storage_options=storage_options, csv=csv, client=self.client, version=version
+        )
         if distributed_by is not None or buckets is not None:
             default = partitions or self._engine.placement_partitions()
             bucketing = Bucketing.checked(table.schema, distributed_by, buckets, default)

@@ -15,6 +15,7 @@ from joinshuffle.optimizer.rules.implied_keys import imply_keys
 from joinshuffle.optimizer.rules.infer_filters import infer_filters
 from joinshuffle.optimizer.rules.join_hints import attach_table_hints, judge_join_hints
 from joinshuffle.optimizer.rules.linking_subqueries import join_through_links
+from joinshuffle.optimizer.rules.narrow_scans import narrow_scans
 from joinshuffle.optimizer.rules.one_row_joins import drop_one_row_joins
 from joinshuffle.optimizer.rules.or_joins import split_or_joins
 from joinshuffle.optimizer.rules.prune_columns import narrow_shared_ctes, prune_columns
@@ -43,6 +44,7 @@ RULES = (
     imply_keys,
     judge_join_hints,  # It runs once kinds and keys are final, and before an unused hint could hold a rule back.
     infer_filters,
+    narrow_scans,  # It follows the last new filter, and comes before the estimates that order the joins.
     propagate_empty_relations,
     join_through_links,
     prune_columns,  # joins are ordered by the width of what they carry, and unused columns need no statistics

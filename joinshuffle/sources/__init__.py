@@ -4,6 +4,7 @@
 """
 
 from joinshuffle.sources.opening import open_table
-from joinshuffle.sources.table import Range, Split, Table
+from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.table import Split, Table
 
 __all__ = ["Range", "Split", "Table", "open_table"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from joinshuffle.plan.types import TEXT, UNIT_DIGITS, is_bytes
+from joinshuffle.plan.types import TEXT, UNIT_DIGITS, is_bytes, is_numeric
 
 Bound = Any  # a number, a date in days, a time in nanoseconds, or the bytes of a text or blob
 
@@ -21,6 +21,12 @@ def bound_of(scalar: pa.Scalar) -> Bound:
     if pa.types.is_temporal(scalar.type):
         return scalar.value * nanoseconds_in(scalar.type.unit)
     return scalar.as_buffer().to_pybytes() if is_bytes(scalar.type) else scalar.as_py()
+
+
+def has_same_bounds(first: pa.DataType, second: pa.DataType) -> bool:
+    """Tell whether the bounds of two engine types can be compared."""
+    tests = (is_numeric, is_bytes, pa.types.is_timestamp)
+    return first == second or any(test(first) and test(second) for test in tests)
 
 
 def scalar_of(bound: Bound, kind: pa.DataType) -> pa.Scalar | None:

@@ -21,6 +21,7 @@ from joinshuffle.plan.types import engine_type, is_bytes, is_scalar_key
 from joinshuffle.sources.batching import decoded_bytes, engine_batches, engine_bytes
 from joinshuffle.sources.bounds import distinct_between
 from joinshuffle.sources.partitioning import SMALL_TABLE_ROWS, default_partitions, even_cuts
+from joinshuffle.sources.ranges import Range
 from joinshuffle.sources.sampling import (
     MAX_SAMPLED_WIDTH,
     SAMPLE_ROWS,
@@ -29,7 +30,7 @@ from joinshuffle.sources.sampling import (
     unless_unreadable,
 )
 from joinshuffle.sources.schemas import checked_schema
-from joinshuffle.sources.table import ClientTable, Range
+from joinshuffle.sources.table import ClientTable
 
 _SPLIT_BYTES = 32 << 20  # Dask moves and spills a split whole.
 

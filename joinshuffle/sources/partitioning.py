@@ -1,7 +1,7 @@
 """Choose how many splits a table has, and where they are cut."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 SMALL_TABLE_ROWS = 250_000  # Below this, a second task costs more than it saves.
 _SPLIT_ROWS = 1_000_000
@@ -35,10 +35,26 @@ def aligned_cuts(boundaries: Sequence[int], partitions: int, slack: float) -> li
     `boundaries` ascend from 0 to the number of rows.
     """
     rows = boundaries[-1]
+    return [aligned(cut, boundaries, slack * rows / partitions) for cut in even_cuts(rows, partitions)]
 
-    def aligned(cut: int) -> int:
-        after = bisect.bisect_left(boundaries, cut)
-        nearest = min(boundaries[max(after - 1, 0) : after + 1], key=lambda boundary: abs(boundary - cut))
-        return nearest if abs(nearest - cut) <= slack * rows / partitions else cut
 
-    return [aligned(cut) for cut in even_cuts(rows, partitions)]
+def aligned(cut: int, boundaries: Sequence[int], reach: float) -> int:
+    after = bisect.bisect_left(boundaries, cut)
+    nearest = min(boundaries[max(after - 1, 0) : after + 1], key=lambda boundary: abs(boundary - cut))
+    return nearest if abs(nearest - cut) <= reach else cut
+
+
+def slack_of(requested_partitions: int | None) -> float:
+    """Return the share of a split by which a cut may move. A cut inside a row group has two tasks decode its start."""
+    return 0.05 if requested_partitions else 0.25
+
+
+def spans_between(starts: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """Yield each part that has rows between two cuts, with the first and the end of those rows within it.
+
+    `starts` has the first row of each part, and then the number of rows.
+    """
+    for index in range(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop)):
+        first, end = max(start, starts[index]), min(stop, starts[index + 1])
+        if first < end:
+            yield index, first - starts[index], end - starts[index]

@@ -15,7 +15,8 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics
 from joinshuffle.plan.types import BIGINT
 from joinshuffle.sources.partitioning import default_partitions, even_cuts
-from joinshuffle.sources.table import ClientTable, Range, ScanInputs
+from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.table import ClientTable, ScanInputs
 
 ORDINALITY = "ordinality"
 _MOST_PARTITIONS_PER_THREAD = 64

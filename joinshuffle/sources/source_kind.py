@@ -7,9 +7,10 @@ from typing import Any
 from distributed import Client
 
 from joinshuffle.common.caching import cached_property
+from joinshuffle.sources.files.folders import unless_refused
 from joinshuffle.sources.files.formats import format_of
 from joinshuffle.sources.files.listing import Listing
-from joinshuffle.sources.files.location import File
+from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.table import Table
 
 
@@ -22,6 +23,21 @@ class OpenRequest:
     partitions: int | None
     csv: Mapping[str, Any] | None
     client: Client | None
+    version: int | str | None = None
+    storage_options: Mapping[str, Any] | None = None
+
+    @property
+    def only_path(self) -> Location | None:
+        """Return the source's location if it is one file or folder, and may be a table with a log."""
+        return self.listing.location if self.listing and self.listing.is_one_path and self.csv is None else None
+
+    def is_folder_with(self, name: str) -> bool:
+        if (location := self.only_path) is None or location.is_web:
+            return False
+        with location.reporting(f"cannot list {location}", "no such file or folder"), unless_refused():
+            location.filesystem.invalidate_cache()
+            return bool(location.filesystem.exists(f"{location.path}/{name}"))
+        return False
 
     @cached_property
     def files(self) -> list[File]:
@@ -44,3 +60,4 @@ class SourceKind:
     takes: Callable[[OpenRequest], bool]
     open: Callable[[OpenRequest], Table]
     file_format: str | None = None  # A kind that reads files by their suffix names its format in `files.formats`.
+    has_versions: bool = False

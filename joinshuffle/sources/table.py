@@ -5,30 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
-import pyarrow as pa
 from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Future
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.plan.expressions import Column
+from joinshuffle.plan.expressions import Column, Expr
 from joinshuffle.plan.source import Source
+from joinshuffle.sources.ranges import Range
 
 ROW_NUMBER = "\0row"  # A table that numbers its rows, from 0 and in its order, has them in this field.
-
-
-@dataclass(frozen=True)
-class Range:
-    """A range asks for the rows whose `field` lies between two inclusive bounds, and so for no NULLs.
-
-    A bound of None leaves that end open.
-    """
-
-    field: str
-    low: pa.Scalar | None  # of the field's engine type
-    high: pa.Scalar | None
 
 
 class Split(Protocol):
@@ -58,6 +46,12 @@ class Table(Source, Protocol):
 
     def refreshed(self) -> Table:
         """Return the table as it is now, which is this very object if nothing has changed."""
+
+
+@runtime_checkable
+class Narrowable(Protocol):
+    def narrowed(self, conditions: Sequence[Expr], fields: Mapping[Column, str]) -> Table:
+        """Return the table without the files that cannot have a row that passes. The caller still filters."""
 
 
 class ClientTable(ABC):

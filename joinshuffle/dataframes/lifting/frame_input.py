@@ -30,7 +30,8 @@ from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import BIGINT, BLOB
 from joinshuffle.sources.dask.dask_table import FrameColumn, guessed_statistics, narrowed
 from joinshuffle.sources.memory_table import MemorySplit, MemoryTable
-from joinshuffle.sources.table import ROW_NUMBER, Range, ScanInputs
+from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.table import ROW_NUMBER, ScanInputs
 
 PARTITION = "\0partition"
 _ROWS_PER_PARTITION = 1_000_000  # This is a guess, for when only computing the frame would tell.

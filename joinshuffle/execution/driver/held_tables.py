@@ -16,7 +16,8 @@ from joinshuffle.execution.worker.tasks import Outcome
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.sources.parquet.buckets import Bucketing
-from joinshuffle.sources.table import Range, ScanInputs, Table
+from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.table import ScanInputs, Table
 
 
 @dataclass(frozen=True)

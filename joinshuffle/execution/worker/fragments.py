@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.common.caching import cached_property
 from joinshuffle.optimizer.physical.bucket_pruning import wanted_buckets
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Distribution
-from joinshuffle.plan.expressions import Call, Column, Expr, Literal
+from joinshuffle.plan.expressions import Column, Expr
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Filter, RuntimeFilter, Scan, Staged, Union
-from joinshuffle.plan.types import is_scalar_key
-from joinshuffle.sources.table import Range, Table
+from joinshuffle.sources.ranges import Range, ranges_of
+from joinshuffle.sources.table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +33,7 @@ class Read(Node):
 
     @property
     def ranges(self) -> list[Range]:
-        fields = dict(self.fields)
-        return [found for condition in self.conditions for found in _ranges(condition, fields)]
+        return ranges_of(self.conditions, dict(self.fields))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,26 +94,3 @@ def _column_bytes(scan: Scan) -> int:
     A Parquet column has a dictionary and a page, each of up to 1 MiB, both compressed and not.
     """
     return 0 if cast(Table, scan.source).local else min(32 * scan.source.rows, 4 << 20)
-
-
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "="}
-
-
-def _ranges(condition: Expr, fields: dict[Column, str]) -> Iterator[Range]:
-    if not isinstance(condition, Call) or (condition.name not in _MIRRORED and condition.name != "in"):
-        return
-    name, (subject, *others) = condition.name, condition.args
-    if isinstance(subject, Literal) and name != "in":
-        name, subject, others = _MIRRORED[name], others[0], [subject]
-    if isinstance(subject, Column) and (bounds := _bounds(others)):
-        low, high = bounds
-        yield Range(fields[subject], None if "<" in name else low, None if ">" in name else high)
-
-
-def _bounds(items: Sequence[Expr]) -> tuple[pa.Scalar, pa.Scalar] | None:
-    """Returns the least and the greatest of the items, or None unless all are comparable literals and not NULL."""
-    scalars = [item.scalar for item in items if isinstance(item, Literal) and item.scalar.is_valid]
-    if len(scalars) < len(items) or not is_scalar_key(scalars[0].type):
-        return None
-    order = pc.sort_indices(pa.array(scalars, scalars[0].type))  # NaN sorts last, as in SQL
-    return scalars[order[0].as_py()], scalars[order[-1].as_py()]

@@ -15,7 +15,7 @@ from joinshuffle.expressions import evaluate, mask, without_widening
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import RuntimeFilter
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.ranges import Range
 
 _LEAST_READER_BYTES = 64 << 20
 _USELESS_SHARE = 0.9  # A runtime filter that passes more of a batch than this is skipped for a while.

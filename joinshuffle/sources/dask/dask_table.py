@@ -16,7 +16,8 @@ from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import engine_type
 from joinshuffle.sources.batching import fixed_width
 from joinshuffle.sources.memory_table import MemorySplit
-from joinshuffle.sources.table import Range, ScanInputs
+from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.table import ScanInputs
 
 if TYPE_CHECKING:
     import pandas as pd

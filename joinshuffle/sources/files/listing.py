@@ -17,7 +17,7 @@ from joinshuffle.errors import Error
 from joinshuffle.sources.files.folders import Entry, Folders, is_hidden, unless_refused, with_parents
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.markers import Markers, table_folders, token_of
-from joinshuffle.sources.files.table_formats import logged_table
+from joinshuffle.sources.files.table_formats import how_to_read, logged_table
 
 _DIGITS = re.compile(r"([0-9]+)")
 _ATTEMPTS = 10
@@ -52,6 +52,10 @@ class Listing:
     def __repr__(self) -> str:
         shown = [member.shown(self.location) for member in self.members[:3]]
         return ", ".join(shown) + (", ..." if len(self.members) > 3 else "")
+
+    @property
+    def is_one_path(self) -> bool:
+        return len(self.members) == 1 and not self.members[0].pattern
 
     def files(self) -> list[File]:
         """Lists the files afresh, in the table's order. Markers, hidden files and empty files are left out."""
@@ -124,10 +128,7 @@ class _Look:
         if is_unchanged and not self._location.is_local:
             candidates &= {*self._folders.listed, *self._searched}
         if not self._location.is_web and (found := logged_table(self._folders, candidates, self.entries)):
-            raise Error(
-                f"{found}, which joinshuffle cannot read: as plain files, it would give deleted and replaced rows too. "
-                "Read it with that format's own library, and register the result"
-            )
+            raise Error(f"{found}: as plain files, it would give deleted and replaced rows too. {how_to_read(found)}")
         if self._unmatched:
             raise Error(f"no file matches {self._unmatched[0].shown(self._location)}")
 

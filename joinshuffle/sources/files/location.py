@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from glob import has_magic
@@ -21,6 +21,8 @@ from joinshuffle.sources.files.fingerprints import LocalVersion, fingerprint
 from joinshuffle.sources.files.s3_options import PROTOCOLS, for_s3fs
 
 SHARED_PATHS = "Workers must see the client's paths: use a folder that all of them mount, or a URL such as s3://."
+
+IMMUTABLE = "immutable"  # This is the version of a file that its table format never changes.
 
 # Each filesystem has its own words. A tag changes with the content, while a time can be set back.
 _TAG_KEYS = ("ETag", "etag")
@@ -144,18 +146,23 @@ class Location:
         except expected as problem:
             raise Error(f"{failure}: {redacted_message(problem, self.secrets)}") from None
 
+    def reading(self, file: File) -> AbstractContextManager[None]:
+        missing = f"the file is gone, as after an overwrite or a vacuum, or a worker cannot see it. {SHARED_PATHS}"
+        return self.reporting(f"cannot read {self.shown(file)}", missing)
+
     @contextmanager
     def open(self, file: File) -> Iterator[Any]:
         """Opens the file for Arrow to read. A failure or a change while it is open becomes an error that names it."""
         path = self.path + file.name
-        missing = f"the file is gone, as after an overwrite, or a worker cannot see it. {SHARED_PATHS}"
-        with self.reporting(f"cannot read {self.shown(file)}", missing):
-            self._check_unchanged(file)
+        with self.reading(file):
+            self.check_unchanged(file)
             with pa.OSFile(path) if self.is_local else self.filesystem.open(path, "rb", **_REMOTE_READS) as stream:
                 yield stream
-            self._check_unchanged(file)
+            self.check_unchanged(file)
 
-    def _check_unchanged(self, file: File) -> None:
+    def check_unchanged(self, file: File) -> None:
+        if file.version == IMMUTABLE:
+            return
         path = self.path + file.name
         if isinstance(file.version, LocalVersion):
             is_same = file.version.describes(path)

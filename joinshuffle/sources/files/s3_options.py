@@ -23,13 +23,13 @@ _FLAGS = ("anon", "requester_pays")
 _FOREIGN = ("aws_", "s3.", "allow_http", "conditional_put", "copy_if_not_exists", "delta_")
 
 
-def for_s3fs(options: Mapping[str, Any], *, only_known: bool = False) -> dict[str, Any]:
+def for_s3fs(options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the options under the names of s3fs. Others are kept, unless they are those of a library."""
     found: dict[str, Any] = {}
     for given, value in options.items():
         if name := _OWN_NAMES.get(spelled := str(given).lower()):
             found[name] = str(value).lower() in ("true", "1") if name in _FLAGS else value
-        elif not only_known and not spelled.startswith(_FOREIGN):
+        elif not spelled.startswith(_FOREIGN):
             found[given] = value
     if region := found.pop("region_name", None):
         found["client_kwargs"] = {"region_name": region, **found.get("client_kwargs", {})}

@@ -35,6 +35,15 @@ def logged_table(folders: Folders, candidates: Collection[str], files: Collectio
     return next((f"{location.at(folder)} is {kind} table" for folder, kind in kinds.items() if kind), None)
 
 
+def how_to_read(found: str) -> str:
+    """Gives advice on a table that `logged_table` has found."""
+    if found.endswith("a Delta table"):
+        return "Register that folder alone, and choose rows with WHERE"
+    if found.endswith("an Iceberg table"):  # Only its catalog knows which metadata file was committed.
+        return "Register pyiceberg's table from its catalog, or its current metadata file"
+    return "Read it with that format's own library, and register the result"
+
+
 def refuse_writing_into(folders: Folders, candidates: Collection[str], files: Collection[str] = ()) -> None:
     if found := logged_table(folders, candidates, files):
         raise Error(f"Cannot write {folders.location}: {found}, which only its own writers may change.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from joinshuffle.sources.files.location import Location
 from joinshuffle.sources.files.s3_options import for_deltalake
@@ -13,10 +14,13 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 
+LOG = "_delta_log"
+
+
 def uri_of(location: Location) -> str:
     if location.is_local:
         return Path(location.path).as_uri()
-    return str(location.filesystem.unstrip_protocol(location.path))
+    return str(location.filesystem.unstrip_protocol(quote(location.path)))
 
 
 def open_log(location: Location, version: int | None = None) -> DeltaTable:

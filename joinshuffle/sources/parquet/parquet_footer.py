@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import accumulate
 from typing import Any
@@ -16,11 +16,15 @@ import pyarrow.parquet as pq
 from joinshuffle.columns.library_versions import parquet_reader_options
 from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes
-from joinshuffle.sources.bounds import Bound, bound_of, nanoseconds_in
+from joinshuffle.sources.bounds import Bound, has_same_bounds, nanoseconds_in
+from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.files.read_ahead import Wanted, open_ranges
+from joinshuffle.sources.parquet.field_mapping import Converter, MappedField, converter, positions_in
 from joinshuffle.sources.parquet.parquet_annotations import annotated
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.ranges import Range
 
 _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+_DICTIONARY_AND_PAGE_BYTES = 2 << 20
 # These writers compared the bytes of decimals in the wrong order.
 _MISORDERS_DECIMALS = re.compile(r"parquet-cpp(-arrow)? version [0-3]\.|parquet-mr(?! version (1\.\d\d|[2-9]))")
 
@@ -39,7 +43,9 @@ def open_reader(stream: Any, large_binary: bool = False, **options: Any) -> pq.P
 
 
 class Footer:
-    def __init__(self, stream: Any) -> None:
+    """With a `mapping`, it has only the table's fields, under the table's names. Their types are the stored ones."""
+
+    def __init__(self, stream: Any, mapping: Sequence[MappedField] | None = None) -> None:
         reader = open_reader(stream)
         self.metadata: pq.FileMetaData = reader.metadata
         self.schema: pa.Schema = annotated(reader.schema_arrow, self.metadata)
@@ -48,6 +54,20 @@ class Footer:
             self.leaves.setdefault(path[0], []).append(leaf)
         self.groups = [self.metadata.row_group(index) for index in range(self.metadata.num_row_groups)]
         self.starts = list(accumulate((group.num_rows for group in self.groups), initial=0))
+        self.mapped: dict[str, MappedField] = {}
+        self.defaults: dict[str, pa.Scalar] = {}  # the values of fields that the file lacks, unless they are NULL
+        if mapping is not None:
+            self._map(mapping, list(reader.schema_arrow))
+
+    def _map(self, mapping: Sequence[MappedField], with_ids: Sequence[pa.Field]) -> None:
+        stored = {}
+        for wanted, at in zip(mapping, positions_in(with_ids, mapping), strict=True):
+            if at is not None:
+                stored[wanted.field.name], self.mapped[wanted.field.name] = self.schema.field(at), wanted
+            elif wanted.identity.default is not None:
+                self.defaults[wanted.field.name] = wanted.identity.default
+        self.leaves = {name: self.leaves[field.name] for name, field in stored.items()}
+        self.schema = pa.schema([field.with_name(name) for name, field in stored.items()])
 
     @property
     def rows(self) -> int:
@@ -64,6 +84,11 @@ class Footer:
         return list(groups)
 
 
+def read_footer(location: Location, file: File, mapping: Sequence[MappedField] | None = None) -> Footer:
+    with open_ranges(location, file) as stream:
+        return Footer(stream, mapping)
+
+
 class StoredColumn:
     """Describes one field of one file, from the footer."""
 
@@ -72,6 +97,22 @@ class StoredColumn:
         self.name = field
         self.leaves = footer.leaves[field]
         self.kind = engine_type(footer.schema.field(field).type)
+        self._mapped = footer.mapped.get(field)
+
+    def converter(self) -> Converter | None:
+        """Return a function that gives a nested column the table's fields, or None if a cast will do."""
+        if self._mapped is None:
+            return None
+        convert = converter(self._footer.schema.field(self.name), self._mapped)  # It refuses a type that differs.
+        return convert if self._mapped.children else None
+
+    def byte_ranges(self, group: int, share: float) -> Iterator[Wanted]:
+        """Yield the bytes that hold about that share of a row group, from its first row on."""
+        for leaf in self.leaves:
+            chunk = self._footer.groups[group].column(leaf)
+            start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+            size = chunk.total_compressed_size
+            yield Wanted(start, start + min(size, int(size * share) + _DICTIONARY_AND_PAGE_BYTES), group)
 
     def _chunk(self, group: int) -> pq.ColumnChunkMetaData:
         return self._footer.groups[group].column(self.leaves[0])
@@ -132,14 +173,12 @@ class StoredColumn:
         groups = [group for group in groups if self.known_nulls(group) < self._footer.groups[group].num_rows]
         if self._decode is None:
             return groups
-        low, high = (bound_of(end) if end is not None and end.is_valid else None for end in (wanted.low, wanted.high))
+        high = wanted.bounds[1]
         if pa.types.is_floating(self.kind) and (high is None or math.isnan(high)):
             return groups  # The range includes NaN, which is above every number, and statistics leave NaN out.
 
         def may_match(group: int) -> bool:
-            if (extremes := self.extremes(group)) is None:
-                return True
-            return not ((low is not None and extremes[1] < low) or (high is not None and extremes[0] > high))
+            return (extremes := self.extremes(group)) is None or wanted.meets(*extremes)
 
         return list(filter(may_match, groups))
 
@@ -151,6 +190,8 @@ class StoredColumn:
     def _decode(self) -> Callable[[Any], Bound] | None:
         """Return a function from a raw statistic to a bound, or None if the statistics' order may not be ours."""
         kind, physical, logical = self.kind, self._stored.physical_type, self._stored.logical_type
+        if self._mapped and not has_same_bounds(kind, engine_type(self._mapped.field.type)):
+            return None
         if pa.types.is_unsigned_integer(kind):
             return lambda raw: raw % (1 << int(physical.removeprefix("INT")))
         if pa.types.is_decimal128(kind):

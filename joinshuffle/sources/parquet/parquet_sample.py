@@ -6,7 +6,7 @@ stretch of the table. Every column is read at the same rows.
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,8 +20,9 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.sources.files.hive import Constants, unstored
 from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.files.read_ahead import open_ranges
+from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer
-from joinshuffle.sources.parquet.parquet_split import GroupReader
 from joinshuffle.sources.sampling import distinct_from, generator, sampled_positions
 
 _DECODED_ROWS = 1 << 18
@@ -36,11 +37,15 @@ class _Run(NamedTuple):
 
 
 class ParquetSampler:
-    def __init__(self, location: Location, footers: Mapping[File, Footer], constants: Mapping[File, Constants]) -> None:
+    def __init__(
+        self, location: Location, footers: Mapping[File, Footer], constants: Mapping[File, Constants], table_rows: int
+    ) -> None:
+        """The footers may be those of only some of the table's files."""
         self._constants = constants
         self._location = location
         self._footers = footers
-        self._table_rows = sum(footer.rows for footer in footers.values())
+        self._known_rows = sum(footer.rows for footer in footers.values())
+        self._table_rows = max(table_rows, self._known_rows)
 
     @cached_property
     def _runs(self) -> list[_Run]:
@@ -51,10 +56,10 @@ class ParquetSampler:
             if group.num_rows
         ]
         count = _RUNS if self._location.is_local else _REMOTE_RUNS
-        if not groups or (len(groups) <= count and self._table_rows <= _DECODED_ROWS):
+        if not groups or (len(groups) <= count and self._known_rows <= _DECODED_ROWS):
             return groups
         ends = list(accumulate(group.rows for group in groups))
-        points = (np.arange(count) + generator().random(count)) * self._table_rows / count
+        points = (np.arange(count) + generator().random(count)) * self._known_rows / count
         hits = Counter(groups[bisect.bisect_left(ends, point)] for point in points)
         return [group._replace(rows=min(group.rows, times * _DECODED_ROWS // count)) for group, times in hits.items()]
 
@@ -77,8 +82,8 @@ class ParquetSampler:
 
     def sample(self, field: str, kind: pa.DataType) -> pa.Array:
         parts, start = [], 0
-        for run in self._runs:
-            for array in self._read(run, field, kind):
+        for arrays in self._decoded(field, kind):
+            for array in arrays:
                 first, last = np.searchsorted(self._positions, [start, start + len(array)])
                 parts.append(array.take(self._positions[first:last] - start))
                 start += len(array)
@@ -88,20 +93,24 @@ class ParquetSampler:
         """Estimate the distinct values. Neighbouring rows often repeat one, so a stretch of rows counts as one draw."""
         step = -(-self._decoded_rows // _RUNS)
         draws = []
-        for run in self._runs:
-            array = concatenated(list(self._read(run, field, kind)))
-            draws += [decoded(array.slice(start, step).unique()) for start in range(0, run.rows, step)]
+        for arrays in self._decoded(field, kind):
+            array = concatenated(list(arrays))
+            draws += [decoded(array.slice(start, step).unique()) for start in range(0, len(array), step)]
         if not draws:
             return 0
         return distinct_from(concatenated(draws), self._decoded_rows / self._table_rows, cut_short=len(self._runs))
 
+    def _decoded(self, field: str, kind: pa.DataType) -> Iterable[Iterable[pa.Array]]:
+        runs = [self._read(run, field, kind) for run in self._runs]
+        return self._location.map(list, runs) if self._location.is_object_store else runs
+
     def _read(self, run: _Run, field: str, kind: pa.DataType) -> Iterator[pa.Array]:
         footer = self._footers[run.file]
         if field not in footer.leaves:
-            yield to_engine(unstored(self._constants[run.file], field, run.rows), kind)
+            yield to_engine(unstored({**footer.defaults, **self._constants[run.file]}, field, run.rows), kind)
             return
-        with self._location.open(run.file) as stream:
-            for chunk in GroupReader(stream, footer, {field}, [run.group]).read(run.group, 0, run.rows):
+        with open_ranges(self._location, run.file) as stream:
+            for chunk in GroupReader(stream, footer, {field}, {run.group: run.rows}).read(run.group, 0, run.rows):
                 yield to_engine(chunk.column(0), kind)
 
 

@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+from pyroaring import BitMap64
 
-from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.batch import Batch, coalesced
 from joinshuffle.plan.expressions import Column
-from joinshuffle.sources.batching import CODE_BYTES, OFFSET_BYTES, decoded_bytes, engine_batches, fixed_width
+from joinshuffle.sources.batching import engine_batches
+from joinshuffle.sources.bounds import Bound
 from joinshuffle.sources.files.hive import Constants, rules_out, unstored
 from joinshuffle.sources.files.location import File, Location
-from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn, open_reader
-from joinshuffle.sources.table import ROW_NUMBER, Range
+from joinshuffle.sources.files.read_ahead import ReadAhead, open_ranges
+from joinshuffle.sources.parquet.field_mapping import MappedField
+from joinshuffle.sources.parquet.group_reader import GroupReader
+from joinshuffle.sources.parquet.parquet_footer import Footer
+from joinshuffle.sources.partitioning import aligned, spans_between
+from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.table import ROW_NUMBER
 
-_BUFFER_BYTES = 1 << 16  # Without a buffer, Arrow loads each column of a row group whole.
-_TRIAL_ROWS = 32
-_WARY_ROWS = 256
+_FILES_AHEAD = 8
+_KEPT_DELETIONS = 32
+
+Deleted = Mapping[str, BitMap64]  # the positions of the deleted rows, by the name of their file
+_Reading = Generator[Batch, None, None]  # It first yields an empty batch, once its file is open.
+
+
+class Deletions(Protocol):
+    def read(self, location: Location) -> Deleted: ...
 
 
 class Piece(NamedTuple):
@@ -29,124 +45,96 @@ class Piece(NamedTuple):
     file: File
     start: int
     stop: int
-    constants: Constants
+    constants: Constants  # They win over the file's own columns.
     file_start: int = 0  # the number, in the table, of the file's first row
+    deletions: tuple[Deletions, ...] = ()
+    extremes: Mapping[str, tuple[Bound, Bound]] = {}  # No value of these fields lies outside them.
+
+    def may_match(self, ranges: Sequence[Range]) -> bool:
+        known = (wanted.meets(*self.extremes[wanted.field]) for wanted in ranges if wanted.field in self.extremes)
+        return all(known) and not rules_out(self.constants, ranges)
 
 
 @dataclass(frozen=True)
 class ParquetSplit:
     location: Location
     pieces: tuple[Piece, ...]
+    mapping: tuple[MappedField, ...] | None = None
+    # If the client has not seen the footers, each end of a piece moves to a row group's edge within so many rows.
+    reach: float = 0
 
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
-        wanted = (piece for piece in self.pieces if not rules_out(piece.constants, ranges))
-        return coalesced(batch for piece in wanted for batch in self._read_piece(piece, fields, ranges))
+        # One file of deletions may serve many pieces.
+        deleted = functools.lru_cache(_KEPT_DELETIONS)(lambda deletions: deletions.read(self.location))
+        wanted = (piece for piece in self.pieces if piece.may_match(ranges))
+        readings = (self._read_piece(piece, fields, ranges, deleted) for piece in wanted)
+        opened = _opened_ahead(readings) if self.location.is_object_store else readings
+        return coalesced(batch for reading in opened for batch in reading)
 
     def _read_piece(
-        self, piece: Piece, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]
-    ) -> Iterator[Batch]:
-        ranges = [wanted for wanted in ranges if wanted.field not in (*piece.constants, ROW_NUMBER)]
-        with self.location.open(piece.file) as stream:
-            footer = Footer(stream)
-            starts = footer.starts
-            spans = {
-                group: (max(piece.start - starts[group], 0), min(piece.stop, starts[group + 1]) - starts[group])
-                for group in range(len(footer.groups))
-            }
-            groups = footer.groups_within([group for group, (start, stop) in spans.items() if start < stop], ranges)
-            stored = {name for _, name in fields if name in footer.leaves}
-            reader = GroupReader(stream, footer, stored, groups)
+        self,
+        piece: Piece,
+        fields: Sequence[tuple[Column, str]],
+        ranges: Sequence[Range],
+        deleted_by: Callable[[Deletions], Deleted],
+    ) -> _Reading:
+        with open_ranges(self.location, piece.file) as stream:
+            footer = Footer(stream, self.mapping)
+            constants = {**footer.defaults, **piece.constants}
+            spans = {} if rules_out(constants, ranges) else self._spans(piece, footer)
+            groups = footer.groups_within(spans, [one for one in ranges if one.field not in (*constants, ROW_NUMBER)])
+            stored = {name for _, name in fields if name in footer.leaves and name not in constants}
+            reader = GroupReader(stream, footer, stored, {group: spans[group][1] for group in groups})
+            deleted = BitMap64()
+            for deletions in piece.deletions if groups else ():
+                deleted |= deleted_by(deletions).get(piece.file.name, BitMap64())
+            if isinstance(stream, ReadAhead):
+                stream.settle()
+            yield Batch({}, 0)
             for group in groups:
-                number = piece.file_start + starts[group] + spans[group][0]
+                position = footer.starts[group] + spans[group][0]
                 for chunk in reader.read(group, *spans[group]):
-                    rows = chunk.num_rows
+                    rows, number = chunk.num_rows, piece.file_start + position
                     arrays = {
-                        column: chunk.column(name) if name in stored else _made_up(piece, name, number, rows)
+                        column: chunk.column(name) if name in stored else _made_up(constants, name, number, rows)
                         for column, name in fields
                     }
-                    yield from engine_batches(arrays, rows)
-                    number += rows
+                    for batch in engine_batches(arrays, rows):
+                        yield _without(deleted, batch, position) if deleted else batch
+                        position += batch.rows
+
+    def _spans(self, piece: Piece, footer: Footer) -> dict[int, tuple[int, int]]:
+        """Return the row groups that the piece has rows of, each with the first and the end of those rows."""
+        start, stop = (aligned(min(cut, footer.rows), footer.starts, self.reach) for cut in (piece.start, piece.stop))
+        return {group: (first, end) for group, first, end in spans_between(footer.starts, start, stop)}
 
 
-def _made_up(piece: Piece, field: str, first_row: int, rows: int) -> pa.Array:
+def _opened_ahead(readings: Iterable[_Reading]) -> Iterator[_Reading]:
+    """Yield each reading once its file is open. Threads open the next few meanwhile, as that takes round trips."""
+    readings = iter(readings)
+    opening: deque[tuple[_Reading, Future[Batch]]] = deque()
+    try:
+        with ThreadPoolExecutor(_FILES_AHEAD) as pool:
+            while True:
+                opening += [(one, pool.submit(next, one)) for one in islice(readings, _FILES_AHEAD - len(opening))]
+                if not opening:
+                    return
+                opening[0][1].result()
+                yield opening.popleft()[0]
+    finally:
+        for reading, _ in opening:
+            reading.close()
+
+
+def _without(deleted: BitMap64, batch: Batch, position: int) -> Batch:
+    gone = np.asarray((deleted & BitMap64(range(position, position + batch.rows))).to_array(), np.int64)
+    is_kept = np.ones(batch.rows, np.bool_)
+    is_kept[gone - position] = False
+    return batch.filter(pa.array(is_kept)) if len(gone) else batch
+
+
+def _made_up(constants: Constants, field: str, first_row: int, rows: int) -> pa.Array:
     """Return the values of a field that the file does not store."""
     if field == ROW_NUMBER:
         return pa.array(np.arange(first_row, first_row + rows))
-    return unstored(piece.constants, field, rows)
-
-
-class GroupReader:
-    """Decodes some fields of a file's row groups, a bounded number of bytes at a time."""
-
-    def __init__(self, stream: Any, footer: Footer, fields: set[str], groups: Sequence[int]) -> None:
-        self._footer = footer
-        self._leaves = sorted(leaf for field in fields for leaf in footer.leaves[field])
-        self._fixed_width = 0.0
-        self._varying = []
-        dictionaries = []
-        for field in fields:
-            column = StoredColumn(footer, field)
-            if (width := fixed_width(column.kind)) is not None:
-                self._fixed_width += width
-            elif column.is_repetitive_text(groups) or column.is_categorical_text:
-                self._fixed_width += CODE_BYTES
-                dictionaries.append(column.leaves[0])
-            else:
-                self._varying.append(column)
-        # The footer gives encoded sizes, which can be far too small, so the width of what was read counts too.
-        self._seen_width: float | None = None if self._varying else 0.0
-        self._reader = open_reader(
-            stream,
-            metadata=footer.metadata,
-            read_dictionary=dictionaries,
-            large_binary=not dictionaries,  # Arrow would otherwise ignore read_dictionary.
-            buffer_size=_BUFFER_BYTES,
-            page_checksum_verification=True,
-        )
-
-    def read(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        """Yield rows `start` to `stop` of the row group. Arrow cannot seek, so it decodes the rows before them too."""
-        if not self._leaves:
-            for first in range(start, stop, BATCH_ROWS):
-                yield pa.RecordBatch.from_struct_array(pa.nulls(min(BATCH_ROWS, stop - first), pa.struct([])))
-            return
-        encoded_bytes = sum(column.encoded_bytes(group) for column in self._varying)
-        encoded_width = encoded_bytes / self._footer.groups[group].num_rows + OFFSET_BYTES * len(self._varying)
-        chunks = self._reader.iter_batches(self._step(stop, encoded_width), [group], self._leaves, use_threads=False)
-        position = 0
-        for chunk in chunks:
-            rows = chunk.num_rows
-            for array in chunk.columns:
-                if pa.types.is_dictionary(array.type):
-                    _check_codes(array)
-            if self._varying:
-                self._seen_width = sum(decoded_bytes(chunk.column(column.name)) for column in self._varying) / rows
-            if position + rows > start:
-                yield chunk.slice(max(start - position, 0))
-            position += rows
-            if position == stop:
-                return
-            step = self._step(stop - position, encoded_width)
-            # If most of the bytes still to come are more than rows like these would have, wide rows lie ahead.
-            encoded_bytes -= int(rows * (self._seen_width or 0))
-            unexplained = encoded_bytes - (self._footer.groups[group].num_rows - position) * (self._seen_width or 0)
-            is_wary = unexplained > max(4 * BATCH_BYTES, encoded_bytes / 2)
-            self._reader.set_batch_size(min(step, _WARY_ROWS) if is_wary else step)
-        raise pa.ArrowInvalid(f"row group {group} has fewer rows than the footer says")
-
-    def _step(self, remaining: int, encoded_width: float) -> int:
-        """Return how many rows to decode next, so that the remaining ones come in equal parts."""
-        width = self._fixed_width + max(encoded_width, self._seen_width or 0, 1)
-        most = min(_TRIAL_ROWS if self._seen_width is None else BATCH_ROWS, max(int(BATCH_BYTES / width), 1))
-        parts = -(-remaining // most)
-        return -(-remaining // parts)
-
-
-def _check_codes(array: pa.DictionaryArray) -> None:
-    """Raise if a dictionary code is out of range.
-
-    Arrow passes on the codes of a corrupt page as they are, and kernels index by them unchecked.
-    """
-    codes = values(array.indices, f"uint{array.type.index_type.bit_width}")
-    if codes.max() >= len(array.dictionary):  # The bad code may lie under a NULL, which the slower check allows.
-        array.validate(full=True)
+    return unstored(constants, field, rows)

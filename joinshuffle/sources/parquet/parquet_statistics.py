@@ -1,7 +1,7 @@
 """Estimate the statistics of a column of a Parquet table."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import accumulate
 
 import pyarrow as pa
@@ -12,17 +12,18 @@ from joinshuffle.plan.types import is_bytes, is_ordered
 from joinshuffle.sources.batching import OFFSET_BYTES, decoded_bytes, fixed_width
 from joinshuffle.sources.bounds import Bound, distinct_between, scalar_of
 from joinshuffle.sources.files.location import File, Location
+from joinshuffle.sources.files.read_ahead import open_ranges
+from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn
-from joinshuffle.sources.parquet.parquet_split import GroupReader
 from joinshuffle.sources.sampling import unless_unreadable
 
 _HEADS = 3  # row groups whose first rows are read
 _HEAD_ROWS = 256
 _STEPS = 32
-REMOTE_READERS = 16  # A small read costs round trips, not work.
+_CHUNKS_AT_ONCE = 16
 
 _Chunk = tuple[File, StoredColumn, int]  # a column in one row group
-_Span = tuple[Bound, Bound, int]  # its least and greatest value, and how many values it has
+Span = tuple[Bound, Bound, int]  # its least and greatest value, and how many values it has
 
 
 def column_statistics(
@@ -44,12 +45,12 @@ def column_statistics(
     spans = _spans(chunks, counts)
     low = scalar_of(spans[0][0], kind) if spans else None
     high = scalar_of(max(span[1] for span in spans), kind) if spans else None
-    steps = _steps(spans, kind)
+    steps = steps_of(spans, kind)
     if width is not None:
         return ColumnStatistics(width, distinct_between(low, high, values), 1 - values / rows, low, high, steps)
     # A footer has only the encoded size, which for a dictionary says nothing of the values' lengths.
     spread = sorted({(len(chunks) - 1) * step // (_HEADS - 1) for step in range(_HEADS)})
-    heads = unless_unreadable(lambda: [_head(location, footers, chunks[index]) for index in spread])
+    heads = unless_unreadable(lambda: location.map(partial(_head, location, footers), [chunks[at] for at in spread]))
     seen_width = sum(map(decoded_bytes, heads)) / sum(map(len, heads)) if heads else 0
     encoded_width = sum(column.encoded_bytes(group) for _, column, group in chunks) / rows
     distinct = _dictionary_size(heads, kind, len(chunks)) if heads and is_bytes(kind) else None
@@ -80,9 +81,9 @@ def stored_categories(location: Location, footers: Mapping[File, Footer], field:
         for file, column, group in chunks
     ):
         return None
-    with ThreadPoolExecutor(1 if location.is_local else REMOTE_READERS) as pool:
-        distinct: list[pa.Array] = []
-        for head in pool.map(lambda chunk: _head(location, footers, chunk), chunks):
+    distinct: list[pa.Array] = []
+    for first in range(0, len(chunks), _CHUNKS_AT_ONCE):
+        for head in location.map(partial(_head, location, footers), chunks[first : first + _CHUNKS_AT_ONCE]):
             if not pa.types.is_dictionary(head.type):
                 return None
             if not distinct or not head.dictionary.equals(distinct[-1].dictionary):
@@ -90,7 +91,7 @@ def stored_categories(location: Location, footers: Mapping[File, Footer], field:
     return categories_of(distinct)
 
 
-def _spans(chunks: Sequence[_Chunk], counts: Sequence[int]) -> list[_Span]:
+def _spans(chunks: Sequence[_Chunk], counts: Sequence[int]) -> list[Span]:
     """Return the row groups' spans in ascending order, or an empty list unless every row group has one."""
     spans = []
     for (_, column, group), count in zip(chunks, counts, strict=True):
@@ -100,7 +101,7 @@ def _spans(chunks: Sequence[_Chunk], counts: Sequence[int]) -> list[_Span]:
     return sorted(spans)
 
 
-def _steps(spans: Sequence[_Span], kind: pa.DataType) -> tuple[tuple[pa.Scalar, float], ...]:
+def steps_of(spans: Sequence[Span], kind: pa.DataType) -> tuple[tuple[pa.Scalar, float], ...]:
     """Return a histogram made of the row groups' spans, or nothing if they mostly overlap."""
     middle = len(spans) // 2
     if not middle or 2 * sum(high <= spans[middle][0] for _, high, _ in spans[:middle]) <= middle:
@@ -114,9 +115,9 @@ def _steps(spans: Sequence[_Span], kind: pa.DataType) -> tuple[tuple[pa.Scalar, 
 def _head(location: Location, footers: Mapping[File, Footer], chunk: _Chunk) -> pa.Array:
     file, column, group = chunk
     footer = footers[file]
-    with location.open(file) as stream:
-        reader = GroupReader(stream, footer, {column.name}, [group])
-        return next(reader.read(group, 0, min(_HEAD_ROWS, footer.groups[group].num_rows))).column(0)
+    rows = min(_HEAD_ROWS, footer.groups[group].num_rows)
+    with open_ranges(location, file) as stream:
+        return next(GroupReader(stream, footer, {column.name}, {group: rows}).read(group, 0, rows)).column(0)
 
 
 def _dictionary_size(heads: Sequence[pa.Array], kind: pa.DataType, groups: int) -> float | None:

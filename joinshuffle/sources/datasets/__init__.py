@@ -1,0 +1,1 @@
+"""This package reads pyarrow Datasets. Workers scan their fragments through pyarrow, which knows their options."""
