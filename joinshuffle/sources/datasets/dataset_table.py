@@ -15,7 +15,7 @@ from pyarrow.fs import LocalFileSystem
 
 from joinshuffle.columns.encodings import decoded
 from joinshuffle.plan.source import ColumnStatistics, Sample
-from joinshuffle.sources.datasets.fragments import DatasetSplit, Part
+from joinshuffle.sources.datasets.fragments import DatasetSplit, Origin, Part
 from joinshuffle.sources.memory_table import MemoryTable
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import SAMPLE_ROWS, distinct_from, unless_unreadable
@@ -101,17 +101,17 @@ def _parts(fragment: ds.FileFragment) -> Iterator[tuple[Part, int]]:
     """Yield the smallest parts of a file that have rows, each with their number."""
     # Workers have other working directories.
     path = os.path.abspath(fragment.path) if isinstance(fragment.filesystem, LocalFileSystem) else fragment.path
-    portable = fragment.format.make_fragment(path, fragment.filesystem, fragment.partition_expression)
+    origin = Origin(fragment.format, path, fragment.filesystem, fragment.partition_expression)
     if not isinstance(fragment, ds.ParquetFileFragment):
-        yield Part(portable), fragment.filesystem.get_file_info(path).size // _GUESSED_ROW_BYTES + 1
+        yield Part(origin), fragment.filesystem.get_file_info(path).size // _GUESSED_ROW_BYTES + 1
         return
     for group in fragment.row_groups:
         if group.num_rows:
-            yield Part(portable, [group.id], fragment.metadata.num_rows), group.num_rows
+            yield Part(origin, [group.id], fragment.metadata.num_rows), group.num_rows
 
 
 def _joined(parts: Sequence[Part]) -> Iterator[Part]:
     """Join the row groups of each file, so that its footer is read once."""
-    for _, same in groupby(parts, lambda part: id(part.fragment)):
+    for _, same in groupby(parts, lambda part: id(part.origin)):
         first, *rest = same
         yield first._replace(groups=[group for part in (first, *rest) for group in part.groups or ()] or None)

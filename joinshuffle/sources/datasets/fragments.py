@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+from pyarrow.fs import FileSystem
 
 from joinshuffle.columns.batch import BATCH_ROWS, Batch, coalesced
 from joinshuffle.common.redaction import redacted_message, without_credentials
@@ -32,22 +33,32 @@ def reporting(subject: str) -> Iterator[None]:
         raise Error(f"cannot read {subject}: {redacted_message(problem, ())}") from None
 
 
+class Origin(NamedTuple):
+    """A fragment is made of this. It travels in the fragment's place, since pickling that would open the file."""
+
+    format: ds.FileFormat
+    path: str
+    filesystem: FileSystem
+    partition: ds.Expression
+
+
 class Part(NamedTuple):
     """A part is a whole file, or some row groups of a Parquet file that had `file_rows` when it was registered."""
 
-    fragment: ds.FileFragment
+    origin: Origin
     groups: Sequence[int] | None = None
     file_rows: int = 0
 
     def fragments(self) -> Iterator[ds.FileFragment]:
         """Yield a fragment for each row group, since pyarrow buffers all of a fragment's bytes."""
+        fragment = self.origin.format.make_fragment(*self.origin[1:])
         if self.groups is None:
-            yield self.fragment
+            yield fragment
             return
-        if (footer := self.fragment.metadata).num_rows != self.file_rows or footer.num_row_groups <= self.groups[-1]:
+        if (footer := fragment.metadata).num_rows != self.file_rows or footer.num_row_groups <= self.groups[-1]:
             raise ValueError("it has changed since the Dataset was registered")
         for group in self.groups:
-            yield self.fragment.subset(row_group_ids=[group])
+            yield fragment.subset(row_group_ids=[group])
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,7 @@ class DatasetSplit:
         options = {"columns": {name: ds.field(name) for name in names}, "batch_size": BATCH_ROWS}
         options |= {"filter": functools.reduce(operator.and_, tests, self.condition)}
         for part in self.parts:
-            with reporting(without_credentials(part.fragment.path)):
+            with reporting(without_credentials(part.origin.path)):
                 for fragment in part.fragments():
                     yield from fragment.to_batches(self.schema, batch_readahead=1, use_threads=False, **options)
 

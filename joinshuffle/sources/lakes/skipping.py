@@ -33,13 +33,12 @@ def _by_partition_values(
     if not known or not names:
         return files
 
+    def values_of(column: Column) -> pa.Array:
+        scalars = [files[at].constants[fields[column]] for at in known]
+        return to_engine(pa.array(scalars, scalars[0].type), column.type)
+
     def failing() -> set[int]:
-        arrays = {
-            column.id: to_engine(
-                pa.array([files[at].constants[name] for at in known], files[known[0]].constants[name].type), column.type
-            )
-            for column, name in fields.items()
-        }
+        arrays = {column.id: values_of(column) for column in fields}
         passes = flags(mask([condition], Batch(arrays, len(known))))
         return {at for at, is_passing in zip(known, passes, strict=True) if not is_passing}
 
