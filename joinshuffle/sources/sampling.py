@@ -16,9 +16,9 @@ MAX_SAMPLED_WIDTH = 256  # bytes per row; wider columns are not sampled
 _Result = TypeVar("_Result")
 
 
-def generator() -> np.random.Generator:
+def generator(seed: int = 0) -> np.random.Generator:
     """Return a seeded random generator, so that the same table always gives the same plan."""
-    return np.random.default_rng(0)
+    return np.random.default_rng(seed)
 
 
 def sampled_positions(rows: int) -> Array:

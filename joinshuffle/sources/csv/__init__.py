@@ -1,4 +1,4 @@
-"""This folder reads CSV files as a table. Start at `csv_table`.
+"""This folder is the CSV format of `text` tables. Start at `csv_format`.
 
-It may import `files` and the loose modules of `sources`, other than `opening`.
+It may import `text`, `files` and the loose modules of `sources`, other than `opening`.
 """

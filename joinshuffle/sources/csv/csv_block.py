@@ -1,4 +1,4 @@
-"""Parse a block of whole rows into columns of text. The client and the workers both use this, so they count alike."""
+"""Parse a block of whole rows into columns of text. The survey and the scan both use this, so they count alike."""
 
 import contextlib
 import io
@@ -21,8 +21,9 @@ from joinshuffle.sources.csv.csv_rows import Row, rows_of
 class Block:
     data: bytes
     layout: Layout
-    origin: str
-    line: int
+    # Only messages need these, and a block that a survey has passed gives none.
+    origin: str = ""
+    line: int = 1
 
     def columns(self, null_values: Sequence[str]) -> list[pa.Array]:
         """Returns the block's columns as text. Empty cells and `null_values` are NULL, and empty lines are left out."""
@@ -56,7 +57,7 @@ class Block:
         return [column.combine_chunks() for column in table.columns]
 
     def _rows(self) -> Iterator[Row]:
-        lines = io.StringIO(self.data.decode(), newline="")
+        lines = io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="")
         return rows_of(lines, self.layout.delimiter, self.layout.trims, self.line)
 
     def _fitted(self, row: Row) -> list[str]:
@@ -74,13 +75,13 @@ class Block:
             )
         return row.cells + [""] * (len(names) - len(row.cells))
 
-    def place_of(self, position: int, value: str) -> str:
-        """Returns the file and line where the column at `position` first has this value."""
+    def line_of(self, position: int, value: str) -> int:
+        """Returns the line where the column at `position` first has this value."""
         lines = (row.line for row in self._rows() if value in map(str.strip, row.cells[position : position + 1]))
-        return f"{self.origin}, line {next(lines, self.line)}"
+        return next(lines, self.line)
 
-    def last_place(self) -> str:
-        return f"{self.origin}, line {max(row.line for row in self._rows() if row.used_width)}"
+    def last_line(self) -> int:
+        return max(row.line for row in self._rows() if row.used_width)
 
 
 def _null_if(column: pa.Array, texts: Sequence[str]) -> pa.Array:

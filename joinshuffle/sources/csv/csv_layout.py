@@ -6,13 +6,12 @@ import io
 import re
 from dataclasses import dataclass
 from itertools import dropwhile, islice
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.csv.csv_guessing import below_title, guess_delimiter
-from joinshuffle.sources.csv.csv_options import CsvOptions
+from joinshuffle.sources.csv.csv_options import ENCODING_ADVICE, CsvOptions
 from joinshuffle.sources.csv.csv_rows import Row, rows_of
-from joinshuffle.sources.csv.csv_text import ENCODING_ADVICE
 from joinshuffle.sources.files.formats import format_suffix
 
 HEAD_CHARACTERS = 1 << 18
@@ -46,14 +45,14 @@ class Head(NamedTuple):
         return list(islice((row for row in rows if self.lines[row.line - self.line].strip(" \r\n")), _HEAD_ROWS))
 
 
-def find_layout(text: io.TextIOWrapper, options: CsvOptions, origin: str) -> tuple[Layout, Head] | None:
+def find_layout(text: TextIO, options: CsvOptions, origin: str) -> tuple[Layout, Head] | None:
     """Returns the file's layout and the lines of data that were read to find it, or None for a blank file."""
     head = _read_head(text, options.skip_rows or 0)
     delimiter = options.delimiter
     if head.lines and (stated := _EXCEL_DELIMITER.fullmatch(head.lines[0])):
         head, delimiter = head.from_line(head.line + 1), delimiter or stated[1]
     if not delimiter and _JSON_OBJECT.match("".join(head.lines)):
-        raise Error(f"{origin} holds JSON, and only Parquet and CSV files can be read. Convert it to one of these.")
+        raise Error(f"{origin} holds JSON, but is read as CSV. If it is JSON lines, put .jsonl in its name.")
 
     allows_title = options.skip_rows is None and options.header != 0
     usual = _DELIMITER_OF_SUFFIX.get(format_suffix(origin), ",")
@@ -74,7 +73,7 @@ def find_layout(text: io.TextIOWrapper, options: CsvOptions, origin: str) -> tup
     return Layout(delimiter, trims, tuple(map(str.strip, rows[0].cells))), head.from_line(header[-1].next_line)
 
 
-def _read_head(text: io.TextIOWrapper, skip_lines: int) -> Head:
+def _read_head(text: TextIO, skip_lines: int) -> Head:
     """Reads the lines that follow the byte order mark and `skip_lines` lines."""
     marked = text.readline(HEAD_CHARACTERS)
     first = marked.removeprefix("\ufeff")

@@ -66,6 +66,9 @@ def option(name: str, value: object) -> str:
     return f'csv={{"{name}": {value if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)}}}'
 
 
+ENCODING_ADVICE = f"Pass its encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
+
+
 def _type(given: object) -> pa.DataType:
     if isinstance(given, pa.DataType) and any(getattr(pa.types, f"is_{name}")(given) for name in _READABLE):
         return given

@@ -1,9 +1,10 @@
 """Decide whether a request is for CSV files, and open them as a table."""
 
+from joinshuffle.sources.csv.csv_format import CsvFormat
 from joinshuffle.sources.csv.csv_options import CsvOptions
-from joinshuffle.sources.csv.csv_table import CsvTable
 from joinshuffle.sources.files.formats import CSV, PARQUET
 from joinshuffle.sources.source_kind import OpenRequest, SourceKind
+from joinshuffle.sources.text.text_table import TextTable
 
 
 def _takes(request: OpenRequest) -> bool:
@@ -15,10 +16,10 @@ def _takes(request: OpenRequest) -> bool:
     return CSV not in formats or formats <= {CSV, PARQUET}
 
 
-def _open(request: OpenRequest) -> CsvTable:
+def _open(request: OpenRequest) -> TextTable:
     assert request.listing
     options = CsvOptions.checked({} if request.csv is None else request.csv)
-    return CsvTable(request.listing, request.files, options, request.partitions)
+    return TextTable(request.listing, request.files, CsvFormat(options), request.partitions, request.client)
 
 
 CSV_FILES = SourceKind(_takes, _open, CSV)

@@ -15,14 +15,17 @@ _LABEL = r"(?i)\b((sub)?totals?|totale|totaal|sum)\b|summe\b|gesamt"
 _UNITS = r"[\p{Sc}%\s]"  # currency signs, per cent and spaces
 
 
+def may_be_totals(cells: Sequence[str]) -> bool:
+    """Tells whether a row starts with a word like Total, and has a digit."""
+    return bool(re.search(_LABEL, next(filter(None, cells), "")) and re.search(r"\d", "".join(cells)))
+
+
 def is_row_of_totals(cells: Sequence[str], blocks: Iterable[Sequence[pa.Array]]) -> bool:
-    """Tells whether a row starts with a word like Total, and its figures sum up their columns.
+    """Tells whether the figures of a row that `may_be_totals` sum up their columns.
 
     At least one figure must be its column's sum, and each other one a sum or a mean.
     """
     label_at = next((at for at, cell in enumerate(cells) if cell), 0)
-    if not re.search(_LABEL, cells[label_at]):
-        return False
     readings = product(range(len(cells)), ".,")  # each column under each decimal mark
     stated = {(at, mark): found[0] for at, mark in readings if (found := _numbers(pa.array([cells[at]], TEXT), mark))}
     sums = dict.fromkeys(stated, (0.0, 0))

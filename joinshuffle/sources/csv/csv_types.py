@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import DOUBLE, MAX_PRECISION, TEXT, is_numeric
 from joinshuffle.sources.csv.csv_options import CsvOptions, option
-from joinshuffle.sources.csv.csv_values import Spelling, parsed, present
+from joinshuffle.sources.csv.csv_values import Spelling, may_have, parsed, present
 
 _WHOLE = Spelling(pa.int64())
 _LONG_WHOLE = Spelling(pa.decimal128(MAX_PRECISION, 0))
@@ -27,7 +28,15 @@ _BEYOND_DOUBLE = r"^-?(\d{17,}|9\d{15})([.,]\d+)?$"
 
 class _Sighting(NamedTuple):
     value: str
-    place: str
+    origin: str
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.origin}, line {self.line}"
+
+    def lower_by(self, lines: int) -> _Sighting:
+        return self._replace(line=self.line + lines)
 
 
 class ColumnSurvey:
@@ -37,35 +46,57 @@ class ColumnSurvey:
         self._name = name
         self._stated = options.types.get(name.lower())
         self._is_text = self._stated in (pa.string(), TEXT)
-        self.spellings = [] if self._is_text else _candidates(self._stated, options)  # the preferred come first
+        self.spellings = [] if self._is_text else _candidates(self._stated, options.decimal, options.date_format)
         self._is_blank = True  # no value but those that stand for a missing one
         self._marked: _Sighting | None = None  # the first value that two spellings might read differently
         self._long: _Sighting | None = None
+        self._misfits: dict[Spelling, _Sighting] = {}  # what ruled out each spelling of a stated type
 
-    def add(self, texts: pa.Array, place_of: Callable[[str], str]) -> None:
+    def add(self, texts: pa.Array, origin: str, line_of: Callable[[str], int]) -> None:
         if not self.spellings or not len(texts := present(texts).drop_null()):
             return
         self._is_blank = False
 
+        def sighting(value: str) -> _Sighting:
+            return _Sighting(value, origin, line_of(value))
+
         def first(pattern: str) -> _Sighting | None:
             found = texts.filter(pc.match_substring_regex(texts, pattern))
-            return _Sighting(found[0].as_py(), place_of(found[0].as_py())) if len(found) else None
+            return sighting(found[0].as_py()) if len(found) else None
 
-        before = self.spellings
-        self.spellings = self._fitting(texts)
-        if self._stated and not self.spellings:
-            value = _first_misfit(texts, before)
-            raise Error(
-                f"{place_of(value)}: {value!r} in column {self._name} is not a {self._stated}. Correct it, or pass "
-                f"the option decimal or date_format, or {option('null_values', [value])}."
-            )
+        fitting = self._fitting(texts)
+        if self._stated:
+            self._misfits |= {
+                spelling: sighting(_first_misfit(texts, spelling)) for spelling in set(self.spellings) - set(fitting)
+            }
+        self._narrow(fitting, self._misfits)
         if self.spellings and self.spellings[0].notation and not self._marked:
             self._marked = first("[.,]" if is_numeric(self.spellings[0].kind) else ".")
         if not self._stated and not self._long and any(spelling.kind == DOUBLE for spelling in self.spellings):
             self._long = first(_BEYOND_DOUBLE) if pc.max(pc.binary_length(texts)).as_py() > 15 else None
 
+    def extend(self, later: ColumnSurvey, lines: int = 0) -> None:
+        """Takes in the survey of the values that follow, whose line numbers are too low by `lines`."""
+        misfits = {spelling: misfit.lower_by(lines) for spelling, misfit in later._misfits.items()}
+        self._misfits = misfits | self._misfits
+        if self.spellings != later.spellings:
+            self._narrow([spelling for spelling in self.spellings if spelling in later.spellings], misfits)
+        self._is_blank &= later._is_blank
+        self._marked = self._marked or (later._marked.lower_by(lines) if later._marked else None)
+        self._long = self._long or (later._long.lower_by(lines) if later._long else None)
+
+    def _narrow(self, fitting: list[Spelling], misfits: Mapping[Spelling, _Sighting]) -> None:
+        if self._stated and not fitting:
+            last = max((misfits[spelling] for spelling in self.spellings), key=lambda misfit: misfit.line)
+            raise Error(
+                f"{last.place}: {last.value!r} in column {self._name} is not a {self._stated}. Correct it, or pass "
+                f"the option decimal or date_format, or {option('null_values', [last.value])}."
+            )
+        self.spellings = fitting
+
     def _fitting(self, texts: pa.Array) -> list[Spelling]:
-        spellings = self.spellings
+        first = texts[0].as_py()
+        spellings = [spelling for spelling in self.spellings if may_have(first, spelling)]
         if not self._stated:
             if numbers := [spelling for spelling in spellings if is_numeric(spelling.kind)]:
                 if pc.match_substring_regex(texts, _CODE).true_count:
@@ -130,15 +161,17 @@ def _convention(spelling: Spelling) -> str:
     return spelling.notation[:3].replace("%B", "%b")
 
 
-def _candidates(stated: pa.DataType | None, options: CsvOptions) -> list[Spelling]:
-    marks = options.decimal or ".,"
-    formats = ("", options.date_format) if options.date_format else ("", *_DATE_FORMATS)
+@functools.lru_cache
+def _candidates(stated: pa.DataType | None, decimal: str | None, date_format: str | None) -> list[Spelling]:
+    """Returns the spellings to try, the preferred first."""
+    marks = decimal or ".,"
+    formats = ("", date_format) if date_format else ("", *_DATE_FORMATS)
     if stated and is_numeric(stated):
         return [Spelling(stated, mark) for mark in marks]
     if stated:
         has_date = pa.types.is_date(stated) or pa.types.is_timestamp(stated)
         return [Spelling(stated, notation) for notation in (formats if has_date else [""])]
-    zone = "UTC" if "%z" in (options.date_format or "") else None
+    zone = "UTC" if "%z" in (date_format or "") else None
     times = [
         *(Spelling(pa.date32(), notation) for notation in formats if not _TIME_OF_DAY.search(notation)),
         *(Spelling(pa.timestamp(unit, zone)) for zone in (None, "UTC") for unit in ("us", "ns")),
@@ -157,10 +190,10 @@ def _fits(texts: pa.Array, spelling: Spelling) -> bool:
     return True
 
 
-def _first_misfit(texts: pa.Array, spellings: list[Spelling]) -> str:
-    """Returns the value that rules out the last of the spellings."""
+def _first_misfit(texts: pa.Array, spelling: Spelling) -> str:
+    if not _fits(texts[:1], spelling):
+        return str(texts[0].as_py())
     while len(texts) > 1:
         half = len(texts) // 2
-        fitting = [spelling for spelling in spellings if _fits(texts[:half], spelling)]
-        texts, spellings = (texts[half:], fitting) if fitting else (texts[:half], spellings)
+        texts = texts[half:] if _fits(texts[:half], spelling) else texts[:half]
     return str(texts[0].as_py())

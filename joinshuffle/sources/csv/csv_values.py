@@ -1,6 +1,7 @@
 """Convert the texts of a CSV column to its values."""
 
 import contextlib
+import functools
 import re
 from datetime import datetime
 from typing import NamedTuple
@@ -15,6 +16,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")  # NUL
 
 _GROUP_MARKS = "\u00a0\u202f\u2009'\u2019"  # no-break and thin spaces, and apostrophes
 _MINUS = "\u2212"
+_NUMBER_OUTLINE = re.compile(r"(?i)\W?(nan|inf|infinity)|[\W\de]+")
+_ISO_OUTLINE = re.compile(r"\d{4}-|\d\d:")
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
 _TIMES = ("", *(gap + clock for gap in (" ", "T", ", ") for clock in _CLOCKS))
 
@@ -121,7 +124,31 @@ def _time_in_any(text: str, formats: list[str]) -> datetime:
     raise ValueError("a text is spelled otherwise")
 
 
+@functools.lru_cache(maxsize=1024)
+def _outline(time_format: str) -> re.Pattern[str]:
+    """Returns a pattern for the start of all that `strptime` reads in this format, and of some other texts.
+
+    It rules a format out quickly. `strptime` remembers only five formats, and compiles the others anew each time.
+    """
+    known = {"%Y": r"\d{4}", **dict.fromkeys(("%d", "%m", "%y", "%H", "%I", "%M", "%S"), r" ?\d\d?")}
+    tokens = re.findall(r"%:?.|\s+|.", time_format)
+    loose = (".*" if token[0] == "%" else r"\s+" if token.isspace() else re.escape(token) for token in tokens)
+    return re.compile("".join(map(known.get, tokens, loose)), re.IGNORECASE | re.DOTALL)
+
+
+def may_have(text: str, spelling: Spelling) -> bool:
+    """Tells cheaply whether a spelling is worth a trial. Each file starts with them all, and most fail at once."""
+    kind, notation = spelling
+    if is_numeric(kind):
+        return bool(_NUMBER_OUTLINE.fullmatch(text))
+    if notation:
+        return bool(_outline(notation).match(text))
+    return bool(_ISO_OUTLINE.match(text)) if pa.types.is_temporal(kind) else True
+
+
 def _time_in(text: str, whole_format: str) -> datetime | None:
+    if not _outline(whole_format).match(text):
+        return None
     try:
         return datetime.strptime(text, whole_format)
     except (ValueError, re.error):  # The latter is raised if the format has a time of day twice.

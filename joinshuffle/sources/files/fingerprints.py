@@ -14,6 +14,8 @@ from xxhash import xxh3_64, xxh64_hexdigest
 _PARQUET_MAGIC = b"PAR1"
 _TRAILER_BYTES = 8  # the footer's length, and PAR1
 _CHUNK_BYTES = 1 << 20
+_SPOTS, _SPOT_BYTES = 32, 1 << 15
+_FINE_CLOCK_NS = 2 * 10**7  # Linux and Windows advance the time of files at least this often.
 _COARSEST_CLOCK_NS = 2 * 10**9  # FAT keeps times in steps of two seconds
 
 
@@ -76,8 +78,28 @@ class LocalVersion:
 
 
 def _read_fingerprint(path: str, stamp: _Stamp) -> str:
+    """Hashes a local file. Of a large text file it reads only some spots, and leaves the rest to the stamp.
+
+    Where stamps cannot be compared, as between machines, a scan still checks each block against the survey's hash.
+    """
     with open(path, "rb") as stream:
-        return fingerprint(stream, stamp.size)
+        is_parquet = stream.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC
+        if is_parquet or stamp.size <= _SPOTS * _SPOT_BYTES:
+            stream.seek(0)
+            return fingerprint(stream, stamp.size)
+        _await_next_tick(stamp)
+        hashed = xxh3_64()
+        for spot in range(_SPOTS):
+            stream.seek((stamp.size - _SPOT_BYTES) * spot // (_SPOTS - 1))
+            hashed.update(stream.read(_SPOT_BYTES))
+        return hashed.hexdigest()
+
+
+def _await_next_tick(stamp: _Stamp) -> None:
+    """Waits until any further change to the file would give it another stamp."""
+    tick = _FINE_CLOCK_NS if stamp.changed % 10**7 else _COARSEST_CLOCK_NS  # A coarse clock gives round times.
+    if abs(age := time.time_ns() - stamp.changed) < tick:
+        time.sleep((tick - age) / 10**9)
 
 
 _kept_fingerprint = functools.lru_cache(maxsize=1 << 17)(_read_fingerprint)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 from support.source_samples import collected
+from support.text_files import shrink_blocks
 
 from joinshuffle.sources import open_table
-from joinshuffle.sources.csv import csv_layout, csv_split, csv_text
 
 WORDS = ["name", "Name", "city", "Köln", "Sales by city", "kg", "column2", "name_1", "# note", "NA"]
 LABELS = ["Total", "sum", "Grand total:", "Summe"]
@@ -57,9 +57,7 @@ def read_by_arrow(path, delimiter):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_rectangular_files(tmp_path, monkeypatch, seed):
     if seed % 2:
-        monkeypatch.setattr(csv_layout, "HEAD_CHARACTERS", 200)
-        monkeypatch.setattr(csv_text, "BLOCK_BYTES", 97)
-        monkeypatch.setattr(csv_split, "BLOCK_BYTES", 61)
+        shrink_blocks(monkeypatch)
     pick = random.Random(seed)
     for number in range(100):
         while has_spreadsheet_title(rows := random_rows(pick)):

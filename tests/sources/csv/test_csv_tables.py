@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.source_samples import collected, fields_of, split_rows
+from support.text_files import shrink_blocks
 
 import joinshuffle as js
 from joinshuffle.sources import open_table
-from joinshuffle.sources.csv import csv_layout, csv_split, csv_text
 
 CLEAN = "zip,city,amount\n01067,Köln,1.5\n10115,Berlin,2\n"
 EXPECTED = {"zip": ["01067", "10115"], "city": ["Köln", "Berlin"], "amount": [1.5, 2.0]}
@@ -34,9 +34,7 @@ def table_of(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(csv_layout, "HEAD_CHARACTERS", 200)
-    monkeypatch.setattr(csv_text, "BLOCK_BYTES", 97)
-    monkeypatch.setattr(csv_split, "BLOCK_BYTES", 61)
+    shrink_blocks(monkeypatch)
 
 
 def zipped(data):
@@ -201,7 +199,6 @@ def test_a_truncated_archive_is_named(table_of, suffix, codec):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        *((name, "named as JSON") for name in ("t.jsonl.gz", "t.json", "t.NDJSON.zst", "t.json.zip")),
         *((name, "holds JSON") for name in ("t.gz", "t.txt", "t.csv")),
         ("t.tar.gz", "an archive"),
         ("t.xlsx", "a spreadsheet"),
