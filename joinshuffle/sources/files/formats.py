@@ -7,12 +7,12 @@ from typing import Any
 import fsspec.compression
 import pyarrow as pa
 
-CSV, PARQUET = "CSV", "Parquet"
+CSV, JSON, PARQUET = "CSV", "JSON", "Parquet"
 
 _SUFFIXES = {
     CSV: ("csv", "tsv", "psv", "tab", "txt"),
     PARQUET: ("parquet", "parq", "pq"),
-    "JSON": ("json", "jsonl", "ndjson", "ldjson", "jsonlines", "geojson"),
+    JSON: ("json", "jsonl", "ndjson", "ldjson", "jsonlines", "geojson"),
     "Arrow IPC": ("arrow", "arrows", "feather", "ipc"),
     "Avro": ("avro",),
     "ORC": ("orc",),
