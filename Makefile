@@ -34,6 +34,7 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/engines.py $(if $(QUERIES),--queries "$(QUERIES)")
 	$(BIN)/python benchmarks/overheads.py $(if $(QUERIES),--queries "$(QUERIES)")
 	for name in local_join planning skew memory frames pipelines; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(BIN)/python benchmarks/tables.py $(if $(QUERIES),--queries "$(QUERIES)")
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

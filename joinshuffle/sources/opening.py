@@ -16,6 +16,7 @@ from joinshuffle.sources.files.listing import Listing
 from joinshuffle.sources.in_memory.arrow_source import ARROW_TABLE
 from joinshuffle.sources.in_memory.arrow_stream_source import ARROW_STREAM
 from joinshuffle.sources.in_memory.pandas_source import PANDAS_FRAME
+from joinshuffle.sources.json.json_source import JSON_FILES
 from joinshuffle.sources.lakes.delta_source import DELTA_TABLE
 from joinshuffle.sources.lakes.iceberg_source import ICEBERG_TABLE
 from joinshuffle.sources.parquet.parquet_source import PARQUET_FILES
@@ -28,6 +29,7 @@ KINDS: list[SourceKind] = [
     ICEBERG_TABLE,
     PARQUET_FILES,
     CSV_FILES,
+    JSON_FILES,
     DASK_FRAME,
     PANDAS_FRAME,
     ARROW_TABLE,
@@ -74,7 +76,7 @@ def _refusal(request: OpenRequest) -> Error:
     for name, path in request.formats.items():
         if name not in readable:
             return Error(
-                f"{path} is named as {name}, and only {' and '.join(readable)} files can be read. "
+                f"{path} is named as {name}, and only {', '.join(readable[:-1])} and {readable[-1]} files can be read. "
                 f"Convert it, or choose {advice}"
             )
     (name, path), (_, other), *_ = sorted(request.formats.items())

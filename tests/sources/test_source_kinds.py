@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pyarrow as pa
-import pyarrow.json
+import pyarrow.feather
 import pytest
 from support.harness import rows
 
@@ -13,22 +13,22 @@ from joinshuffle.sources.source_kind import SourceKind
 
 
 def test_a_new_kind_is_one_entry_of_the_registry(session, tmp_path, monkeypatch):
-    (tmp_path / "t.jsonl").write_text('{"k": 1}\n{"k": 2}\n')
-    with pytest.raises(js.Error, match="named as JSON, and only Parquet and CSV files"):
+    pyarrow.feather.write_feather(pa.table({"k": [1, 2]}), tmp_path / "t.arrow")
+    with pytest.raises(js.Error, match="named as Arrow IPC, and only Parquet, CSV and JSON files"):
         session.register("t", tmp_path)
 
-    json_lines = SourceKind(
-        takes=lambda request: request.formats.keys() == {"JSON"},
-        open=lambda request: MemoryTable(pyarrow.json.read_json(request.formats["JSON"])),
-        file_format="JSON",
+    arrow_files = SourceKind(
+        takes=lambda request: request.formats.keys() == {"Arrow IPC"},
+        open=lambda request: MemoryTable(pyarrow.feather.read_table(request.formats["Arrow IPC"])),
+        file_format="Arrow IPC",
     )
-    monkeypatch.setattr(opening, "KINDS", [*opening.KINDS, json_lines])
+    monkeypatch.setattr(opening, "KINDS", [*opening.KINDS, arrow_files])
     session.register("t", tmp_path)
     session.register("u", pa.record_batch({"k": [2, 3]}))
     assert rows(session.sql("SELECT k FROM t JOIN u USING (k)").to_arrow()) == [(2,)]
 
     (tmp_path / "t.csv").write_text("k\n1\n")
-    with pytest.raises(js.Error, match=r"t\.csv is named as a CSV file, and .*t\.jsonl is not"):
+    with pytest.raises(js.Error, match=r"t\.arrow is named as .*, and .*t\.csv is not"):
         session.register("t", tmp_path)
 
 

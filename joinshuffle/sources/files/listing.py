@@ -61,7 +61,7 @@ class Listing:
         """Lists the files afresh, in the table's order. Markers, hidden files and empty files are left out."""
         files = sorted(self._settled_files(), key=_natural_order)
         if not files:
-            raise Error(f"there are no Parquet files or CSV files in {self}")
+            raise Error(f"there are no Parquet files, CSV files or JSON files in {self}")
         if unsized := [file for file in files if file.size is None]:
             raise Error(f"cannot read {self.location.shown(unsized[0])}: the server does not tell its size")
         if not any(file.size for file in files):

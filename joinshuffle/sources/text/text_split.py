@@ -13,7 +13,7 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.sources.batching import engine_batches
 from joinshuffle.sources.files.hive import Constants, rules_out, unstored
 from joinshuffle.sources.files.location import File
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.ranges import Range
 from joinshuffle.sources.text.text_blocks import Extent, TextFiles
 from joinshuffle.sources.text.text_format import Reading
 

@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
@@ -37,7 +36,10 @@ def random_table(seed, size=60):
         "money": pa.array([Decimal(int(number)) / 10 for number in drift], pa.decimal128(9, 2)),
         "real": np.where(rng.random(size) < 0.1, np.nan, drift / 10),
     }
-    with_holes = {name: pc.if_else(rng.random(size) < 0.1, None, pa.array(own)) for name, own in columns.items()}
+    with_holes = {
+        name: pa.array(own).take(pa.array(np.arange(size), mask=rng.random(size) < 0.1))
+        for name, own in columns.items()
+    }
     return pa.table({"id": range(size), **with_holes})
 
 
