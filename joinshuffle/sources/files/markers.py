@@ -1,20 +1,22 @@
-"""Markers are empty files that say which files are the table during a write. docs/writing.md has the format."""
+"""Markers are files that say which files are the table during a write. docs/writing.md has the format."""
 
 from __future__ import annotations
 
+import json
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
+from joinshuffle.common.caching import cached_property
 from joinshuffle.sources.files.folders import Folders
 
-STARTED, STAGED, PLACING, COMMITTED = "started", "staged", "placing", "committed"
+STARTED, STAGED, PLACING, PARTIAL, COMMITTED = "started", "staged", "placing", "partial", "committed"
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
 _PREFIX = "_joinshuffle-"
-_MARKER = re.compile(rf"{_PREFIX}([0-9]+)-([0-9a-f]{{16}})\.({STARTED}|{STAGED}|{PLACING}|{COMMITTED})")
+_MARKER = re.compile(rf"{_PREFIX}([0-9]+)-([0-9a-f]{{16}})\.({STARTED}|{STAGED}|{PLACING}|{PARTIAL}|{COMMITTED})")
 _DATA_FILE = re.compile(r"(?:^|/)part-[0-9]+-([0-9a-f]{16})\.parquet$")
 
 
@@ -53,11 +55,35 @@ def table_folders(folder: str) -> Iterator[str]:
         yield folder
 
 
+class Scope(NamedTuple):
+    """Says what a write of some partitions replaces. Its `.partial` stores this, with paths below the table."""
+
+    folders: frozenset[str]  # the partitions that it replaces
+    files: frozenset[str]  # what earlier writes had hidden, and have not yet deleted
+    tokens: frozenset[str]  # of unfinished writes that had committed, so that their other files stay in the table
+
+    def encoded(self) -> bytes:
+        return json.dumps({name: sorted(items) for name, items in self._asdict().items()}).encode()
+
+    @staticmethod
+    def decoded(content: bytes) -> Scope:
+        listed = json.loads(content)
+        return Scope(*(frozenset(listed[name]) for name in Scope._fields))
+
+    def drops(self, write: WriteId, path: str, unfinished: Collection[str]) -> bool:
+        """Tells whether a file is no part of the table once `write` has committed."""
+        below, token = path[len(write.folder) :].lstrip("/"), token_of(path)
+        if token == write.token or not path.lower().endswith(PARQUET_SUFFIXES):
+            return False
+        is_uncommitted = token in unfinished and token not in self.tokens
+        return is_uncommitted or below in self.files or posixpath.dirname(below) in self.folders
+
+
 class Markers:
     """Reads the markers of one folder's unfinished writes."""
 
     def __init__(self, folders: Folders, folder: str) -> None:
-        self.folder = folder
+        self.folder, self._location = folder, folders.location
         self.writes: dict[WriteId, set[str]] = {}
         for match in filter(None, map(_MARKER.fullmatch, folders.names_starting(folder, _PREFIX))):
             self.writes.setdefault(WriteId(folder, int(match[1]), match[2]), set()).add(match[3])
@@ -72,6 +98,16 @@ class Markers:
 
     def hides(self, path: str) -> bool:
         """Tells whether a file of this folder or its partitions is replaced, or not yet committed."""
-        if self.committed:
-            return token_of(path) != self.committed.token and path.lower().endswith(PARQUET_SUFFIXES)
-        return token_of(path) in self._placing
+        return self._hides(path)
+
+    @cached_property
+    def _hides(self) -> Callable[[str], bool]:
+        if (committed := self.committed) is None:
+            return lambda path: token_of(path) in self._placing
+        if PARTIAL not in self.writes[committed]:
+            return lambda path: token_of(path) != committed.token and path.lower().endswith(PARQUET_SUFFIXES)
+        try:
+            scope = Scope.decoded(self._location.filesystem.cat_file(committed.marker(PARTIAL)))
+        except FileNotFoundError:  # The write has ended since the markers were listed.
+            return Markers(Folders(self._location), self.folder).hides
+        return lambda path: scope.drops(committed, path, self._placing)
