@@ -15,6 +15,7 @@ from joinshuffle.api.chains import Chain, HintStep, JoinStep, Step
 from joinshuffle.api.key_queries import commonest_keys, rows_per_partition
 from joinshuffle.api.table_queries import bucketed, by_position, named_as, whole_table
 from joinshuffle.api.variants import Variants, compare
+from joinshuffle.api.write_queries import laid_out, with_distinct_names
 from joinshuffle.columns.boundary import shown_value
 from joinshuffle.columns.pandas_io import to_pandas
 from joinshuffle.common.templating import render
@@ -31,6 +32,8 @@ from joinshuffle.explain.profile import Profile
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sources.files.location import Location
 from joinshuffle.sources.parquet.buckets import Bucketing
+from joinshuffle.sources.writers.delta.delta_transaction import DeltaTransaction
+from joinshuffle.sources.writers.file_layout import checked_codec, partition_names
 from joinshuffle.sources.writers.parquet_outputs import for_parquet
 from joinshuffle.sources.writers.parquet_writer import FolderTransaction
 from joinshuffle.sql import View, bare_hint
@@ -175,21 +178,48 @@ class Frame:
         self,
         path: str | os.PathLike[str],
         *,
+        partition_by: str | Sequence[str] | None = None,
         distributed_by: str | Sequence[str] | None = None,
         buckets: int | None = None,
-        overwrite: bool = False,
+        compression: str | None = "snappy",
+        overwrite: bool | str = False,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         """Runs the query, and has the workers write a folder of Parquet files whose names sort in row order.
 
+        `partition_by` writes Hive folders, and `overwrite="partitions"` replaces only those that the result has.
         With `distributed_by`, the folder is a bucketed table. A run that fails leaves what was there before.
         """
-        query = for_parquet(self._bind())
+        query = for_parquet(with_distinct_names(self._bind()))
         bucketing = Bucketing.checked(query.schema, distributed_by, buckets, self._engine.placement_partitions())
-        with FolderTransaction(Location.for_writing(path, storage_options), query, overwrite) as transaction:
+        query, layout = laid_out(query, partition_names(query.schema, partition_by), checked_codec(compression))
+        if bucketing and layout.partition_names:
+            raise Error("A folder is either partitioned or bucketed. Pass partition_by or distributed_by, not both.")
+        with FolderTransaction(Location.for_writing(path, storage_options), layout, overwrite) as transaction:
             sink = Write(transaction.writer)
             written, self.profile = self._engine.run(bucketed(query, bucketing), lambda run: run.finish(sink))
             transaction.commit(written, bucketing)
+
+    def to_delta(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        mode: str = "error",
+        partition_by: str | Sequence[str] | None = None,
+        compression: str | None = "snappy",
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        """Runs the query, has the workers write Parquet files, and shows them in one commit to a Delta table.
+
+        `mode` says what to do if the table exists: error, append or overwrite. A run that fails changes nothing.
+        """
+        # The log is read before the query is bound, so that an overwrite notices any commit that the query missed.
+        transaction = DeltaTransaction(Location.for_writing(path, storage_options), mode)
+        query, names = transaction.fitted(with_distinct_names(self._bind()), partition_by)
+        query, layout = laid_out(query, names, checked_codec(compression))
+        with transaction.writing(layout) as writer:
+            written, self.profile = self._engine.run(query, lambda run: run.finish(Write(writer)))
+            transaction.commit([file for own in written for file in own])
 
     def persist(self) -> Frame:
         """Runs the query, and returns a Frame that reads the result from the cluster.

@@ -18,7 +18,7 @@ from joinshuffle.execution.worker.tallying import Tallying
 from joinshuffle.keys.placement import split
 from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.skew import SkewWatch
-from joinshuffle.sources.writers.parquet_writer import FolderWriter
+from joinshuffle.sources.writers.file_writer import FileWriter, Written
 
 SINK_INPUT = -1  # A sink finds its own input under this key of the task's inputs.
 _SHARD_ROWS = BATCH_ROWS // 4  # This many rows outweigh the fixed cost of a shard.
@@ -62,9 +62,9 @@ class Discard:
 
 @dataclass(frozen=True)
 class Write:
-    writer: FolderWriter
+    writer: FileWriter
 
-    def consume(self, batches: Iterator[Batch], task: TaskContext) -> list[str]:
+    def consume(self, batches: Iterator[Batch], task: TaskContext) -> list[Written]:
         return self.writer.write(batches)
 
 

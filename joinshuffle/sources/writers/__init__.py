@@ -1,4 +1,5 @@
-"""This package writes a result as files, so that a failure leaves what was there. Start at `parquet_writer`.
+"""This package writes a result as files, so that a failure leaves what was there.
 
-It may import `parquet` and `files`.
+Workers run `file_writer`. The client commits their files to a folder in `parquet_writer`, or to a table in `delta`.
+It may import `parquet`, `lakes` and `files`.
 """

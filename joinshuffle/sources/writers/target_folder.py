@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.files.folders import Entry, Folders, is_hidden, unless_refused, with_parents
@@ -14,6 +14,7 @@ from joinshuffle.sources.files.location import Location
 from joinshuffle.sources.files.markers import (
     PARQUET_SUFFIXES,
     STAGED,
+    STARTED,
     Markers,
     WriteId,
     is_marker,
@@ -70,7 +71,7 @@ class TargetFolder:
         is_inside = self._is_table_folder(folder)
         if not name:  # This entry is an object store's stand-in for a folder.
             return
-        if is_hidden(self._below(path)):
+        if is_hidden(self.below(path)):
             checked = name[1:].removesuffix(".crc") if name.startswith(".") and name.endswith(".crc") else ""
             if is_inside and (name in _SIDECARS or checked in _SIDECARS or checked.endswith(PARQUET_SUFFIXES)):
                 self.sidecars.append(path)
@@ -84,31 +85,51 @@ class TargetFolder:
             return is_partition(entry["name"])
         return bool(entry["name"].lower().endswith(PARQUET_SUFFIXES))
 
-    def _below(self, path: str) -> str:
+    def below(self, path: str) -> str:
         return path[len(self._target.path) :].lstrip("/")
 
     def _is_table_folder(self, folder: str) -> bool:
-        return self._target.path in table_folders(folder) and not is_hidden(self._below(folder))
+        return self._target.path in table_folders(folder) and not is_hidden(self.below(folder))
 
     def staged(self, writes: Iterable[WriteId]) -> list[str]:
         folders = {write.marker(STAGED) for write in writes}
         return [path for path in self.paths if posixpath.dirname(path) in folders]
+
+    def table_files(self) -> list[str]:
+        """Gives the files that readers take for the table now."""
+        unfinished = {markers.folder: markers for markers in self._all_markers if markers.writes}
+        return [
+            path
+            for path in self.data
+            if not any(
+                unfinished[own].hides(path) for own in table_folders(posixpath.dirname(path)) if own in unfinished
+            )
+        ]
+
+    def visible_files(self) -> list[str]:
+        return [*self._foreign, *self.table_files()]
+
+    def linked_partitions(self) -> list[str]:
+        links = (path for path, entry in self.data.items() if entry.get("islink"))
+        return sorted(filter(self._target.filesystem.isdir, links))
 
     def shared_mode(self) -> int | None:
         """Gives the permissions that all of a local table's files have, or None if there are none."""
         modes = [entry["mode"] for entry in self.data.values()] if self._target.is_local else []
         return functools.reduce(operator.and_, modes) if modes else None
 
+    def check_is_folder(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if self._folders.entry(self._target.path)["type"] != "directory":
+                raise Error(
+                    f"{self._target} exists already as a file, which a folder cannot safely replace. Delete it first."
+                )
+
     def check_place(self) -> None:
         """Refuses a target that is a file, or that lies in a table with a transaction log, such as Delta."""
-        target = self._target
-        with contextlib.suppress(FileNotFoundError):
-            if self._folders.entry(target.path)["type"] != "directory":
-                raise Error(
-                    f"{target} exists already as a file, which a folder cannot safely replace. Delete it first."
-                )
-        inside = [folder for folder in self._folders.listed if not is_hidden(self._below(folder))]
-        refuse_writing_into(self._folders, with_parents([target.path, *inside]), self.data)
+        self.check_is_folder()
+        inside = [folder for folder in self._folders.listed if not is_hidden(self.below(folder))]
+        refuse_writing_into(self._folders, with_parents([self._target.path, *inside]), self.data)
 
     def check(self, overwrite: bool) -> None:
         """Refuses a write that would delete what it may not, or whose rows readers would not see alone."""
@@ -116,7 +137,7 @@ class TargetFolder:
         if not overwrite and self._is_taken():
             raise Error(f"{target} exists already. Pass overwrite=True to replace it.")
         if self._foreign:
-            name = self._below(min(self._foreign))
+            name = self.below(min(self._foreign))
             why = "is not a Parquet file" if "/" not in name else "is not a Parquet file in a key=value folder"
             raise Error(f"{target} is not replaced, because it holds {name}, which {why}.")
         for folder in list(table_folders(target.path))[1:]:
@@ -129,10 +150,39 @@ class TargetFolder:
                     "If it was killed, run it again first."
                 )
 
+    def check_partitions(self, folders: Collection[str], write: WriteId) -> None:
+        """Refuses partitions' folders in which new files would be lost, or be read with another value."""
+        target = self._target
+        if taken := sorted(self.paths.intersection(folders)):
+            raise Error(f"Cannot write {target}: {self.below(taken[0])} is a link or a file, and not a folder.")
+        for other, kinds in self.writes.items():
+            if STARTED in kinds and other.folder in folders:
+                raise Error(
+                    f"Cannot write {target}: a write to {target.at(other.folder)} has not finished. "
+                    "If it was killed, run it again first."
+                )
+        spellings = {folder.casefold(): folder for folder in self.partitions}
+        for folder in sorted(folders):
+            if (known := spellings.setdefault(folder.casefold(), folder)) != folder:
+                if not self._ignores_case(write):
+                    return
+                raise Error(
+                    f"Cannot write {target}: this disk ignores case, so the partitions {self.below(known)} and "
+                    f"{self.below(folder)} would be one folder."
+                )
+
+    def _ignores_case(self, write: WriteId) -> bool:
+        folder, name = posixpath.split(write.marker(STARTED))
+        return not self._target.is_object_store and self._target.filesystem.exists(posixpath.join(folder, name.upper()))
+
     def _is_taken(self) -> bool:
         """Tells whether the target exists. A folder that holds nothing but uncommitted writes counts as absent."""
         if not self.markers.writes:
             return self.exists
         names = self._folders.listed.get(self._target.path, ())
         others = [posixpath.join(self._target.path, name) for name in names if not is_marker(name)]
+        others = [*set(others).difference(self.partitions), *filter(self._is_in_partition, self.paths)]
         return self.markers.committed is not None or not all(map(self.markers.hides, others))
+
+    def _is_in_partition(self, path: str) -> bool:
+        return is_partition(self.below(path).partition("/")[0])

@@ -2,13 +2,13 @@
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,11 +19,14 @@ from support.object_store import serving
 from support.source_samples import collected
 
 import joinshuffle as js
+from joinshuffle.plan.expressions import Column
 from joinshuffle.sources import open_table
 from joinshuffle.sources.files.listing import Listing
 from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.files.markers import token_of
 from joinshuffle.sources.parquet.buckets import Bucketing
 from joinshuffle.sources.writers import replacing
+from joinshuffle.sources.writers.file_layout import Layout
 from joinshuffle.sources.writers.parquet_writer import FolderTransaction
 
 OLD, NEW, LATER = [1, 2], [3, 4], [5, 6]
@@ -91,10 +94,23 @@ class Place:
             _thread.hook = None
 
     def write(self, values, hook=None, overwrite=True):
-        query = SimpleNamespace(schema=pa.schema({"a": pa.int64()}), outputs=())
-        with self.location(hook) as location, FolderTransaction(location, query, overwrite) as transaction:
+        layout = Layout((("a", Column("a", pa.int64())),))
+        with self.location(hook) as location, FolderTransaction(location, layout, overwrite) as transaction:
             written = [[transaction.writer.write_file(pa.table({"a": [value]}))] for value in values]
             transaction.commit(written, Bucketing(("a",), len(values)))
+
+    def write_days(self, days, hook=None, overwrite="partitions"):
+        """Writes each value of `days` twice, so that a partition has two files."""
+        layout = Layout(tuple((name, Column(name, pa.int64())) for name in ("a", "day")), ("day",))
+        with self.location(hook) as location, FolderTransaction(location, layout, overwrite) as transaction:
+            write = transaction.writer.write_file
+            written = [write(pa.table({"a": [value]}), texts=(str(day),)) for day, value in 2 * list(days.items())]
+            transaction.commit([written], None)
+
+    def days(self, below=""):
+        values = self.read(below)
+        assert values[::2] == values[1::2]
+        return {value % 10: value for value in values}
 
     def read(self, below=""):
         try:
@@ -108,7 +124,7 @@ class Place:
         return [name for name in names if name.startswith("_joinshuffle-")]
 
     def assert_is_just(self, values):
-        assert self.read() == values == pq.read_table(self.path, filesystem=self.files)["a"].to_pylist()
+        assert self.read() == values == sorted(pq.read_table(self.path, filesystem=self.files)["a"].to_pylist())
         assert not self.leftovers()
 
 
@@ -321,3 +337,89 @@ def test_a_partition_is_not_written_under_an_unfinished_write_of_its_table(disk)
     disk.url += "/day=2"
     with pytest.raises(js.Error, match="has not finished"):
         disk.write(LATER)
+
+
+# A value's last digit is its day.
+FIRST, SECOND, THIRD = {1: 11, 2: 12, 3: 13}, {2: 22, 3: 23, 4: 24}, {3: 33, 5: 35}
+
+
+@pytest.mark.parametrize(("before", "overwrite"), [(FIRST, "partitions"), (FIRST, True), ({}, False)])
+def test_partitions_outlast_a_kill_and_the_next_write_keeps_what_readers_saw(disk, before, overwrite):
+    after = before | SECOND if overwrite == "partitions" else SECOND
+
+    def changes(hook):
+        return lambda name, run: hook(name, run) if EVERY_CALL or name in [*CHANGES, "replace"] else run()
+
+    for hook in each_call(disk, kill, []):
+        if before:
+            disk.write_days(before)
+        with contextlib.suppress(Killed):
+            disk.write_days(SECOND, changes(hook), overwrite)
+        now = disk.days()
+        assert now in (before, after) and disk.days("/day=*/*.parquet") == now
+        disk.write_days(THIRD, overwrite=False if not now and disk.leftovers() else "partitions")
+        disk.assert_is_just(sorted(2 * [*(now | THIRD).values()]))
+
+
+@pytest.mark.parametrize("overwrites", [("partitions", "partitions"), (True, "partitions")])
+def test_writers_of_partitions_at_once_lose_no_other_partition(disk, overwrites):
+    def applied(state, number):
+        return (state if overwrites[number] == "partitions" else {}) | (SECOND, THIRD)[number]
+
+    states = {order: functools.reduce(applied, order, FIRST) for order in [(), (0,), (1,), (0, 1), (1, 0)]}
+
+    def writes(number):
+        def checked(hook):
+            def checking(name, run):
+                result = hook(name, run)
+                assert name not in ("pipe_file", "rm_file") or disk.days() in states.values()
+                return result
+
+            disk.write_days((SECOND, THIRD)[number], checking, overwrites[number])
+            return number
+
+        return checked
+
+    def by_write(days):
+        """Groups the days by the write that made them, given a mark of that write for each."""
+        return {frozenset(day for day, own in days if own == mark) for _, mark in days}
+
+    def lists(hook):
+        for _ in range(4):
+            with disk.location(hook) as location:
+                names = [file.name for file in Listing(location, Listing.of([disk.path], None).members).files()]
+            days = [(int(name.removeprefix("/day=")[0]), token_of(name)) for name in names]
+            assert len(days) == 2 * len(dict(days))
+            assert by_write(days) in [
+                by_write([(day, value // 10) for day, value in s.items()]) for s in states.values()
+            ]
+
+    for seed in range(100 if EVERY_CALL else 4):
+        disk.start([])
+        disk.write_days(FIRST)
+        *outcomes, listing_error = interleaved(seed, writes(0), writes(1), lists)
+        assert listing_error is None
+        succeeded = {outcome for outcome in outcomes if isinstance(outcome, int)}
+        assert succeeded and disk.days() in [state for order, state in states.items() if succeeded <= set(order)]
+        disk.assert_is_just(disk.read())
+
+
+def test_a_run_of_killed_writes_loses_no_partition(place, monkeypatch):
+    monkeypatch.setattr(replacing, "_LONGEST_COPY", timedelta(hours=1))
+    chooser, state = random.Random(1), FIRST
+    place.start([])
+    place.write_days(FIRST)
+    for number in range(2, (150 if EVERY_CALL else 15) // (5 if place.options else 1) + 2):
+        days = {day: 10 * number + day for day in chooser.sample(range(5), 2)}
+        overwrite, changes = chooser.choice([True, *3 * ["partitions"]]), itertools.count(-chooser.randrange(10, 40))
+
+        def hook(name, run, changes=changes):
+            return kill(run) if name in [*CHANGES, "replace"] and next(changes) >= 0 else run()
+
+        with contextlib.suppress(Killed):
+            place.write_days(days, hook, overwrite)
+        before, state = state, place.days()
+        assert state in (before, days if overwrite is True else before | days)
+    place.write_days(THIRD)
+    assert place.days() == state | THIRD
+    assert pq.read_table(place.path, filesystem=place.files).num_rows == 2 * len(state | THIRD)
