@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import posixpath
 import shutil
 import stat
+import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,7 +23,10 @@ from joinshuffle.plan.types import TEXT
 from joinshuffle.sources.files.folders import Folders, with_parents
 from joinshuffle.sources.files.location import Location
 from joinshuffle.sources.files.table_formats import refuse_writing_into
-from joinshuffle.sources.writers.parquet_writer import check_names
+from joinshuffle.sources.writers.file_layout import written_positions
+from joinshuffle.sources.writers.file_writer import writing_to
+
+Writer = Callable[[pa.Table, BinaryIO], None]
 
 _BATCH_ROWS = 16_384
 _NEEDS_QUOTES = r'^$|[",\r\n]|^\s|\s$'
@@ -49,21 +54,40 @@ def _fields(text: pa.Array) -> pa.Array:
     return if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text).fill_null(_NOTHING)
 
 
-def _write_parquet(table: pa.Table, stream: BinaryIO) -> None:
-    check_names(table.column_names)
-    pq.write_table(table, stream)
+def write_parquet(compression: str, table: pa.Table, stream: BinaryIO) -> None:
+    pq.write_table(table, stream, compression=compression)
 
 
-_WRITERS = {".csv": write_csv, ".parquet": _write_parquet}
+def write_without_repeats(write: Writer, table: pa.Table, stream: BinaryIO) -> None:
+    write(table.select(written_positions(table.column_names)), stream)
 
 
-def export(compute: Callable[[], pa.Table], path: Path, overwrite: bool) -> None:
-    """Writes the table that `compute` returns to a CSV or Parquet file. A bad path is refused before `compute` runs."""
-    if not (write := _WRITERS.get(path.suffix.lower())):
-        raise Error(f"Cannot tell the format of {path}: its name must end in {' or '.join(_WRITERS)}.")
+def export(compute: Callable[[], pa.Table], path: str, overwrite: bool, write: Writer) -> None:
+    """Writes the table that `compute` returns to one file. A bad path is refused before `compute` runs."""
     location = Location.for_writing(path)  # This follows a link, so that the link stays.
-    target = Path(location.path)
-    refuse_writing_into(Folders(location), with_parents([str(target.parent)]), [location.path])
+    refuse_writing_into(Folders(location), with_parents([posixpath.dirname(location.path)]), [location.path])
+    if location.is_local:
+        _save(lambda stream: write(compute(), stream), path, Path(location.path), overwrite)
+    else:
+        _upload(lambda stream: write(compute(), stream), location, overwrite)
+
+
+def _upload(fill: Callable[[BinaryIO], None], target: Location, overwrite: bool) -> None:
+    """Uploads a finished file, which an object store shows whole or not at all."""
+    files = target.filesystem
+    if not target.is_object_store:
+        raise Error(f"Cannot write {target}: one file can go only to a disk or an object store. Write a folder.")
+    with writing_to(target), tempfile.TemporaryDirectory() as folder:
+        if files.isdir(target.path):
+            raise Error(f"{target} exists already, and is not a file.")
+        if not overwrite and files.exists(target.path):
+            raise Error(f"{target} exists already. Pass --overwrite to replace it.")
+        with (finished := Path(folder, "result")).open("wb") as stream:
+            fill(stream)
+        files.put_file(str(finished), target.path, mode="overwrite" if overwrite else "create")
+
+
+def _save(fill: Callable[[BinaryIO], None], path: str, target: Path, overwrite: bool) -> None:
     # The temporary file is hidden, in case the folder is also a table.
     prefix = f".joinshuffle-{xxh64_hexdigest(os.fsencode(target.name))}"
     unfinished = target.with_name(f"{prefix}-{uuid.uuid4().hex}.writing")
@@ -73,7 +97,7 @@ def export(compute: Callable[[], pa.Table], path: Path, overwrite: bool) -> None
         with unfinished.open("xb") as stream:
             if target.exists():
                 _copy_access(target, unfinished)
-            write(compute(), stream)
+            fill(stream)
             stream.flush()
             os.fsync(stream.fileno())
         for file in earlier:  # An earlier command that is still running cannot finish without its file.

@@ -1,20 +1,20 @@
 """Parse the command line, and run the command that it names."""
 
 import argparse
+import contextlib
 import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
+from joinshuffle.api.frame import Frame
 from joinshuffle.api.session import connect
 from joinshuffle.cli.demo import run_demo
-from joinshuffle.cli.export import export, write_csv
+from joinshuffle.cli.destination import TEXT_WRITERS, add_output_options, output_format, rows_of, save
 from joinshuffle.cli.terminal import boxed_plan, boxed_rows, printable
 from joinshuffle.errors import Error
 from joinshuffle.expressions.values.untyped import guessed
@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("demo", help="run one join under each distribution").set_defaults(run=lambda _: run_demo())
     sql = commands.add_parser(
         "sql",
-        help="run a query on Parquet or CSV files",
+        help="run a query on Parquet, CSV or JSON files, or on Delta or Iceberg tables",
         description="Run one statement. Prints a table on a terminal, and CSV into a pipe.",
         epilog='example: joinshuffle sql "SELECT * FROM a JOIN b USING (id)" --table a=a.csv --table b=b.parquet',
     )
@@ -67,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("-f", "--file", type=Path, help="read the statement from this file")
     for flags, form, meaning in [
         (("-t", "--table"), "NAME=PATH", "a file, folder, glob or URL to use as a table"),
+        (("--table-version",), "NAME=NUMBER", "a Delta table's version, or an Iceberg table's snapshot"),
         (("--csv",), "NAME=JSON", """a table's CSV options, as in 'orders={"delimiter": ";"}'"""),
         (("--set",), "NAME=VALUE", 'a setting; "SHOW SETTINGS" lists them'),
     ]:
@@ -80,8 +81,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the value of $NAME in the statement (repeatable)",
     )
     sql.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler; without it, the query runs here")
-    sql.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the rows to a .csv or .parquet file")
-    sql.add_argument("--overwrite", action="store_true", help="let --output replace a file")
+    add_output_options(sql)
     return parser
 
 
@@ -97,14 +97,15 @@ def _run_sql(options: argparse.Namespace) -> None:
     is_plan = isinstance(parse(text, _params(options)), Explain)
     if repeated := [name for name, count in Counter(name.lower() for name, _ in options.table).items() if count > 1]:
         raise Error(f"--table names {repeated[0]} twice. For a table of several files, give their folder or a glob.")
-    if options.output:
-        export(lambda: _rows(text, options), options.output, options.overwrite)
-    elif is_plan:
-        _show(boxed_plan(_rows(text, options)))
-    elif sys.stdout.isatty():
-        _show(boxed_rows(_rows(text, options)))
+    chosen, query = output_format(options), partial(_query, text, options)
+    if options.output is not None:
+        save(query, chosen, options)
+    elif is_plan and not options.format:
+        _show(boxed_plan(rows_of(query)))
+    elif sys.stdout.isatty() and not options.format:
+        _show(boxed_rows(rows_of(query)))
     else:
-        write_csv(_rows(text, options), sys.stdout.buffer)
+        TEXT_WRITERS[chosen](rows_of(query), sys.stdout.buffer)
 
 
 def _statement(query: str | None, file: Path | None) -> str:
@@ -120,20 +121,36 @@ def _statement(query: str | None, file: Path | None) -> str:
         raise Error("The query is not UTF-8 text.") from None
 
 
-def _rows(text: str, options: argparse.Namespace) -> pa.Table:
-    csv = _csv_options(options)
+@contextlib.contextmanager
+def _query(text: str, options: argparse.Namespace) -> Iterator[Frame]:
+    csv, versions = _csv_options(options), _versions(options)
     with connect(options.scheduler) as session:
         for name, value in options.set:
             session.set(name, value)
         for name, path in options.table:
-            session.register(name, path, csv=csv.get(name.lower()))
-        return session.sql(text, _params(options)).to_arrow()
+            session.register(name, path, csv=csv.get(name.lower()), **versions.get(name.lower(), {}))
+        yield session.sql(text, _params(options))
 
 
 def _params(options: argparse.Namespace) -> dict[str, Any]:
     if repeated := [name for name, count in Counter(name.lower() for name, _ in options.param).items() if count > 1]:
         raise Error(f"--param names {repeated[0]} twice.")
     return {name: guessed(value) for name, value in options.param}
+
+
+def _versions(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    """Returns the argument of `register` that --table-version stands for, by the table's name in lower case."""
+    by_table: dict[str, dict[str, Any]] = {}
+    for name, text in options.table_version:
+        if name.lower() not in (table.lower() for table, _ in options.table):
+            raise Error(f"--table-version names {name}, but no --table does.")
+        if name.lower() in by_table:
+            raise Error(f"--table-version names {name} twice.")
+        try:
+            by_table[name.lower()] = {"version": int(text)}
+        except ValueError:
+            raise Error(f"--table-version takes a whole number, not {text}") from None
+    return by_table
 
 
 def _csv_options(options: argparse.Namespace) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import signal
 import subprocess
@@ -10,12 +11,16 @@ import time
 from decimal import Decimal
 from pathlib import Path
 
+import deltalake
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.object_store import KEY, SECRET, serving
 
 import joinshuffle as js
-from joinshuffle.cli import export
+from joinshuffle.api.frame import Frame
+from joinshuffle.cli import destination, export
 from joinshuffle.cli.main import main
 
 PROGRAM = Path(sys.executable).with_name("joinshuffle")
@@ -127,6 +132,57 @@ def test_output(sql):
     assert pq.read_table("t.parquet").to_pydict() == {"v": ["b"]}
 
 
+def test_json_lines_keep_values(sql):
+    pairs = pa.array([[(1, [Decimal("0.10")])], None], pa.map_(pa.int8(), pa.list_(pa.decimal128(3, 2))))
+    write(
+        {'a"': ["007\né", None], "n": [2**63 - 1, None], "x": [0.1, float("inf")], "s": [{"b": True}, None], "m": pairs}
+    )
+    assert sql("SELECT *, DATE '2026-01-02' AS d FROM t", "--output", "out.jsonl") == (0, "", "")
+    assert Path("out.jsonl").read_text().splitlines() == [
+        r"""{"a\"":"007\né","n":9223372036854775807,"x":0.1,"s":{"b":true},"m":{"1":[0.10]},"d":"2026-01-02"}""",
+        r"""{"a\"":null,"n":null,"x":Infinity,"s":null,"m":null,"d":"2026-01-02"}""",
+    ]
+    assert json.loads(sql("SELECT 1 AS a", "--format", "jsonl", terminal=True)[1]) == {"a": 1}
+
+
+def test_workers_write_folders_and_delta_tables(sql, monkeypatch):
+    write({"k": [1, 2], "v": ["a", "b"], "__index_level_0__": [5, 7]})
+    joined = "FROM t JOIN (SELECT k, __index_level_0__ FROM t) USING (k)"
+    assert sql(joined, "-o", "one.parquet", "--compression", "zstd")[0] == 0
+    assert pq.read_metadata("one.parquet").row_group(0).column(1).compression == "ZSTD"
+    monkeypatch.delattr(Frame, "to_arrow")
+    assert sql(joined, "-o", "out", "--partition-by", "v") == (0, "", "")
+    assert "Pass --overwrite to" in sql(joined, "-o", "out/")[2]
+    assert sql("SELECT 9 AS k, 'b' AS v", "-o", "out", "--partition-by", "v", "--overwrite-partitions")[0] == 0
+    assert pq.read_table("out").to_pydict() == {"k": [1, 9], "v": ["a", "b"]}
+    for flags, count in [(["--partition-by", "v"], 2), (["--append"], 4), (["--overwrite"], 2)]:
+        assert sql(joined, "-o", "lake", "--format", "delta", *flags) == (0, "", "")
+        assert len(deltalake.DeltaTable("lake").file_uris()) == count
+
+
+def test_output_to_an_object_store(sql, monkeypatch):
+    with serving() as server:
+        options = {"key": KEY, "secret": SECRET, "endpoint_url": server.options["endpoint_url"]}
+        monkeypatch.setitem(fsspec.config.conf, "s3", options | {"client_kwargs": server.options["client_kwargs"]})
+        assert sql(JOIN, "-o", "s3://shop/out.jsonl") == (0, "", "")
+        assert "exists already" in sql("FROM t", "-o", "s3://shop/out.jsonl")[2]
+        assert server.files.cat_file("shop/out.jsonl") == b'{"v":"b"}\n'
+        assert sql("FROM t", "-o", "s3://shop/out/", "--partition-by", "v") == (0, "", "")
+        assert sql("SELECT k FROM u WHERE v = 'b'", "--table", "u=s3://shop/out")[1] == "k\n2\n"
+
+
+def test_a_version_is_passed_for_its_table_alone(sql, monkeypatch):
+    register, versions = js.Session.register, {}
+
+    def noted(session, name, path, version=None, **options):
+        versions[name] = version
+        register(session, name, path, **options)
+
+    monkeypatch.setattr(js.Session, "register", noted)
+    assert sql(JOIN, "--table", "U=t.parquet", "--table-version", "u=0")[0] == 0
+    assert versions == {"U": 0, "t": None}
+
+
 def test_an_overwrite_keeps_a_private_file_private_throughout(tmp_path):
     (tmp_path / "out.csv").touch(0o600)
 
@@ -134,19 +190,19 @@ def test_an_overwrite_keeps_a_private_file_private_throughout(tmp_path):
         assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
         return pa.table({"a": [1]})
 
-    export.export(compute, tmp_path / "out.csv", overwrite=True)
+    export.export(compute, str(tmp_path / "out.csv"), True, export.write_csv)
     assert (tmp_path / "out.csv").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("overwrite", [True, False])
 def test_a_later_output_stops_an_earlier_one_and_clears_its_file(tmp_path, overwrite):
     def overtaken():
-        export.export(lambda: pa.table({"later": [1]}), tmp_path / "out.csv", overwrite)
+        export.export(lambda: pa.table({"later": [1]}), str(tmp_path / "out.csv"), overwrite, export.write_csv)
         assert os.listdir(tmp_path) == ["out.csv"]
         return pa.table({"earlier": [1]})
 
     with pytest.raises(js.Error, match="began later" if overwrite else "exists already"):
-        export.export(overtaken, tmp_path / "out.csv", overwrite)
+        export.export(overtaken, str(tmp_path / "out.csv"), overwrite, export.write_csv)
     assert (tmp_path / "out.csv").read_text() == "later\n1\n"
 
 
@@ -161,7 +217,7 @@ def test_a_failed_write_leaves_the_old_file(sql, monkeypatch):
         stream.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setitem(export._WRITERS, ".csv", fill_the_disk)
+    monkeypatch.setitem(destination.TEXT_WRITERS, "csv", fill_the_disk)
     Path("out.csv").write_text("old")
     assert "No space left" in sql(JOIN, "--output", "out.csv", "--overwrite")[2]
     assert Path("out.csv").read_text() == "old" and sorted(os.listdir()) == ["out.csv", "t.parquet"]
@@ -181,6 +237,12 @@ def test_a_failed_write_leaves_the_old_file(sql, monkeypatch):
         ([JOIN, "--csv", "t=;"], "JSON"),
         ([JOIN, "--output", "t.parquet"], "--overwrite"),
         ([JOIN, "--output", "out.xlsx"], ".csv or .parquet"),
+        ([JOIN, "--output", "out.csv", "--partition-by", "v"], "--format folder"),
+        ([JOIN, "--output", "out", "--append"], "--format delta"),
+        ([JOIN, "--output", "out", "--overwrite-partitions"], "--overwrite-partitions needs --partition-by"),
+        ([JOIN, "--format", "delta"], "needs --output"),
+        ([JOIN, "--table-version", "u=1"], "no --table"),
+        ([JOIN, "--table-version", "t=last"], "whole number"),
         ([JOIN, "--output", "missing/out.csv"], "No such file"),
         (["SELECT k, k FROM t", "--output", "out.parquet"], "Two columns"),
     ],
