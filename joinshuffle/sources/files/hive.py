@@ -11,7 +11,7 @@ from joinshuffle.sources.batching import decoded_bytes
 from joinshuffle.sources.bounds import bound_of
 from joinshuffle.sources.files.location import File
 from joinshuffle.sources.files.partition_values import DATE_TEXT, INTEGER_TEXT, NULL_FOLDER, parsed_values
-from joinshuffle.sources.table import Range
+from joinshuffle.sources.ranges import Range
 
 Constants = Mapping[str, pa.Scalar]  # the fields that have one value throughout a file
 
@@ -67,10 +67,7 @@ def rules_out(constants: Constants, ranges: Sequence[Range]) -> bool:
 
 
 def _holds(wanted: Range, value: pa.Scalar) -> bool:
-    if not value.is_valid:
-        return False
-    low, high = (bound_of(end) if end is not None and end.is_valid else None for end in (wanted.low, wanted.high))
-    return not ((low is not None and bound_of(value) < low) or (high is not None and bound_of(value) > high))
+    return bool(value.is_valid) and wanted.meets(bound_of(value), bound_of(value))
 
 
 def constant_statistics(files: Sequence[tuple[pa.Scalar, int]]) -> ColumnStatistics:

@@ -1,6 +1,7 @@
 """Load the library of a table format, and report its failures."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ from joinshuffle.common.redaction import redacted_message
 from joinshuffle.errors import Error
 from joinshuffle.sources.files.location import Location
 
+_BACKTRACE = re.compile(r"\n +0: .*", re.DOTALL)  # deltalake adds one if RUST_BACKTRACE is set.
 _LIBRARIES = {"delta": "deltalake", "iceberg": "pyiceberg"}  # by the name of the extra
 
 
@@ -29,4 +31,5 @@ def reporting(location: Location, failure: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except Exception as problem:
-        raise Error(f"{failure}: {redacted_message(problem, location.secrets)}") from None
+        message = _BACKTRACE.sub("", redacted_message(problem, location.secrets))
+        raise Error(f"{failure}: {message}") from None

@@ -9,11 +9,11 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 
 from joinshuffle.plan.types import is_ordered, logical_type
-from joinshuffle.sources.files.hive import folder_constants, with_constants
 from joinshuffle.sources.files.listing import Listing
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.parquet.buckets import stored_buckets
 from joinshuffle.sources.parquet.estimated_table import EstimatedTable
+from joinshuffle.sources.parquet.folder_columns import FolderColumns
 from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn, read_footer
 from joinshuffle.sources.parquet.parquet_split import ParquetSplit, Piece
 from joinshuffle.sources.parquet.parquet_statistics import stored_categories
@@ -31,11 +31,9 @@ class ParquetTable(EstimatedTable):
     def __init__(self, listing: Listing, footers: Mapping[File, Footer], partitions: int | None) -> None:
         super().__init__()
         location = listing.location
-        self._constants = folder_constants({file: footer.leaves for file, footer in footers.items()})
-        united = united_schema(
-            (location.shown(file), with_constants(footer.schema, self._constants[file]))
-            for file, footer in footers.items()
-        )
+        self._folder_columns = FolderColumns(location, footers)
+        self._constants = self._folder_columns.constants
+        united = united_schema((location.shown(file), self._folder_columns.schema_of(file)) for file in footers)
         self.schema = _with_ordered_categoricals(united, footers)
         self._listing = listing
         self._location = location
@@ -80,6 +78,8 @@ class ParquetTable(EstimatedTable):
         return False if all(StoredColumn(footer, field).counts_nulls for footer in self._footers.values()) else None
 
     def categories(self, field: str) -> pa.Array | None:
+        if field not in self._categories and not any(field in footer.leaves for footer in self._footers.values()):
+            self._categories[field] = self._folder_columns.categories(field)
         if field not in self._categories:
             ordered = is_ordered(self.schema.field(field).type)
             self._categories[field] = stored_categories(self._location, self._footers, field, ordered)
