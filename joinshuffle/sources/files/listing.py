@@ -72,7 +72,7 @@ class Listing:
         """Lists the files until a listing agrees with the one before, since a write can commit during a listing."""
         earlier: frozenset[str] | None = None
         for _ in range(_ATTEMPTS):
-            look = _Look(self.location, self.members)
+            look = _Look(self.location, self.members, self._last_paths if earlier is None else ())
             paths = frozenset(look.entries)
             is_unchanged = bool(paths) and paths == self._last_paths
             # Other programs may add files all the time, and no listing would ever agree in full.
@@ -96,8 +96,10 @@ class Listing:
 class _Look:
     """Lists a table's paths once. `entries` has the files found, except those that an unfinished write hides."""
 
-    def __init__(self, location: Location, members: Sequence[_Member]) -> None:
+    def __init__(self, location: Location, members: Sequence[_Member], last_paths: Collection[str]) -> None:
         self._location, self._folders = location, Folders(location)
+        # An object store takes two requests to say that a path is a folder, and a wrong guess only finds no files.
+        self._were_folders = with_parents(map(posixpath.dirname, last_paths)) if location.is_object_store else set()
         self._real_folder = functools.cache(self._resolved)
         self._searched: set[str] = set()  # folders that the paths name, or that a pattern starts from
         self._unmatched: list[_Member] = []
@@ -134,7 +136,8 @@ class _Look:
 
     def _matches(self, member: _Member) -> list[Entry]:
         if not member.pattern:
-            entry = self._folders.entry(member.path)
+            is_folder = member.path in self._were_folders and not self._location.is_web
+            entry = {"name": member.path, "type": "directory"} if is_folder else self._folders.entry(member.path)
             self._searched |= {member.path} if entry["type"] == "directory" else set()
             return [entry]
         self._searched.add(member.path)

@@ -73,8 +73,8 @@ class Location:
             # In a local path, "::" does not chain URLs.
             return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(text))
         secrets = secrets_of(text, storage_options or {})
-        if storage_options and text.partition("://")[0] in PROTOCOLS:
-            storage_options = for_s3fs(storage_options)
+        if text.partition("://")[0] in PROTOCOLS:
+            storage_options = for_s3fs(storage_options or {})
         try:
             filesystem, path = fsspec.core.url_to_fs(text, **(storage_options or {}))
         except Exception as problem:  # For a missing package, fsspec's message says which to install.

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import bisect
 import io
+import math
+import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,10 +18,10 @@ from joinshuffle.sources.files.location import File, Location
 
 BLOCK_BYTES = 2 << 20
 _TAIL_BYTES = 256 << 10  # This holds most footers, and all of a small file.
-_GAP_BYTES = 32 << 10  # Ranges this close are fetched as one.
+_GAP_BYTES = 256 << 10  # Ranges this close are fetched as one.
 _FIRST_BYTES = 4 << 20  # This much is fetched of a file that waits for its turn.
 _AHEAD_BYTES = 24 << 20
-_REQUESTS = 8
+_REQUESTS = 32
 
 
 class Wanted(NamedTuple):
@@ -37,10 +40,11 @@ class _Block:
     progress: float = 0.0  # the share of its turn that has been read when the block is first needed
     unread: int = 0
     fetched: Future[bytes] | None = None
-    is_confirmed: bool = False
 
 
 class ReadAhead(io.RawIOBase):
+    """After `expect`, it gives only bytes that are known to be the listed file's."""
+
     def __init__(self, location: Location, file: File, pool: ThreadPoolExecutor) -> None:
         self._location, self._file, self._pool = location, file, pool
         self._position = self._turn = 0
@@ -48,7 +52,7 @@ class ReadAhead(io.RawIOBase):
         self._blocks: list[_Block] = []  # by their starts
         self._waiting: deque[_Block] = deque()  # in the order in which they will be needed
         self._held: set[_Block] = set()
-        self._is_in_doubt = False
+        self._checking, self._checked, self._tail_arrived = threading.Lock(), -math.inf, 0.0
 
     def readable(self) -> bool:
         return True
@@ -62,9 +66,13 @@ class ReadAhead(io.RawIOBase):
 
     def expect(self, ranges: Iterable[Wanted]) -> None:
         """Starts to fetch the first of these ranges. The others follow once reading has begun."""
-        self._blocks = list(_blocks(sorted(ranges), self._tail.start))
+        ranges = sorted(ranges)
+        self._blocks = list(_blocks(ranges, self._tail.start))
         self._waiting = deque(sorted(self._blocks, key=lambda block: (block.turn, block.progress)))
         self._fetch_ahead(_FIRST_BYTES)
+        first_turn = min((wanted.turn for wanted in ranges), default=0)
+        if not any(block.turn == first_turn for block in self._blocks):
+            self.confirm()
 
     def read(self, size: int = -1) -> bytes:
         stop = self._file.size if size < 0 else min(self._position + size, self._file.size)
@@ -75,26 +83,22 @@ class ReadAhead(io.RawIOBase):
             if block in self._held:
                 self._fetch_ahead(_AHEAD_BYTES)
             parts.append(fetched.result()[self._position - block.start : stop - block.start])
-            self._is_in_doubt |= not block.is_confirmed
             self._position += len(parts[-1])
             block.unread -= len(parts[-1])
             if block.unread <= 0 and block in self._held:
                 self._drop(block)
         return b"".join(parts)
 
-    def settle(self) -> None:
-        """Waits for what is being fetched and confirms it, so that reading can begin with no round trip."""
-        wait([block.fetched for block in self._held if block.fetched])
-        self.confirm()
+    def confirm(self, arrived: float = 0) -> None:
+        """Raises unless the file was still the listed one after that time, or by default after its end was fetched.
 
-    def confirm(self) -> None:
-        """Raises unless the bytes read so far are the listed file's. One request covers all that have arrived."""
-        if self._is_in_doubt:
-            arrived = [block for block in (self._tail, *self._held) if block.fetched and block.fetched.done()]
-            self._location.check_unchanged(self._file)
-            self._is_in_doubt = False
-            for block in arrived:
-                block.is_confirmed = True
+        The threads that wait here share one request.
+        """
+        with self._checking:
+            if self._checked <= max(arrived, self._tail_arrived):
+                started = time.monotonic()
+                self._location.check_unchanged(self._file)
+                self._checked = started
 
     def _block_at(self, position: int, stop: int) -> _Block:
         if position >= self._tail.start:
@@ -113,7 +117,7 @@ class ReadAhead(io.RawIOBase):
 
     def _drop(self, block: _Block) -> None:
         self._held.remove(block)
-        block.fetched, block.is_confirmed = None, False
+        block.fetched = None
 
     def _fetch_ahead(self, most: int) -> None:
         held = sum(block.stop - block.start for block in self._held)
@@ -134,6 +138,10 @@ class ReadAhead(io.RawIOBase):
         data: bytes = self._location.filesystem.cat_file(self._location.path + self._file.name, start=start, end=stop)
         if len(data) != stop - start:
             raise OSError(f"it does not have the {self._file.size:,} bytes that it was listed with")
+        if start == self._tail.start:  # The footer is checked along with the first block, which saves a round trip.
+            self._tail_arrived = time.monotonic()
+        else:
+            self.confirm(time.monotonic())
         return data
 
 
@@ -153,7 +161,7 @@ def _blocks(ranges: Iterable[Wanted], end: int) -> Iterator[_Block]:
 
 @contextmanager
 def open_ranges(location: Location, file: File) -> Iterator[Any]:
-    """Opens a file as `Location.open` does. On an object store it gives a `ReadAhead`, which the reader confirms."""
+    """Opens a file as `Location.open` does. On an object store it gives a `ReadAhead`."""
     if not location.is_object_store or location.is_web:  # A web server need not serve ranges.
         with location.open(file) as stream:
             yield stream

@@ -18,6 +18,7 @@ _NAMES = {
     "requester_pays": ("aws_request_payer", "request_payer"),
 }
 _OWN_NAMES = {other: name for name, others in _NAMES.items() for other in (name, *others)}
+_CONNECTIONS = 64  # The default of 10 would make ranges that are fetched side by side wait for each other.
 _FLAGS = ("anon", "requester_pays")
 # These tell one of the two libraries how to connect or commit, and mean nothing to s3fs.
 _FOREIGN = ("aws_", "s3.", "allow_http", "conditional_put", "copy_if_not_exists", "delta_")
@@ -33,6 +34,7 @@ def for_s3fs(options: Mapping[str, Any]) -> dict[str, Any]:
             found[given] = value
     if region := found.pop("region_name", None):
         found["client_kwargs"] = {"region_name": region, **found.get("client_kwargs", {})}
+    found["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **(found.get("config_kwargs") or {})}
     return found
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 import json
+import operator
 import posixpath
 import re
 import string
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -59,7 +61,7 @@ class DeltaSnapshot:
             self.fields = tuple(MappedField.of(field, self._identity) for field in schema)
             self._logged_names = {field.name: self._logged_name(field) for field in schema}
             self._partition_columns, self._actions = metadata.partition_columns, pa.table(log.get_add_actions())
-            self._stamp = self._stamp_of(self.version)
+            self._stamp = self._own_stamp()
         self._summaries: dict[str, Sequence[Summary]] = {}
 
     def _refuse_unknown(self, reader: int, features: Sequence[str], schema: Any) -> None:
@@ -83,20 +85,26 @@ class DeltaSnapshot:
             else Identity(None, (self._logged_name(field),))
         )
 
-    def _stamp_of(self, version: int) -> object:
-        """Tell apart commits with one number, since a table may be deleted and made again. It is None for no commit."""
-        filesystem, path = self._location.filesystem, f"{self._location.path}/{LOG}/{version:020}.json"
-        filesystem.invalidate_cache(path)
-        try:
-            return filesystem.ukey(path)
-        except FileNotFoundError:
-            return None
+    def _commit_path(self, version: int) -> str:
+        return f"{self._location.path}/{LOG}/{version:020}.json"
+
+    def _own_stamp(self) -> object:
+        """Tell apart commits with one number, since a table may be deleted and made again."""
+        self._location.filesystem.invalidate_cache(path := self._commit_path(self.version))
+        with suppress(FileNotFoundError):
+            return self._location.filesystem.ukey(path)
+        return object()  # Only a checkpoint is left of it, so it cannot be recognized.
+
+    def _is_superseded(self) -> bool:
+        with suppress(FileNotFoundError):  # An object store takes two requests to say that a path does not exist.
+            return bool(self._location.filesystem.cat_file(self._commit_path(self.version + 1), start=0, end=1))
+        return False
 
     def latest(self) -> DeltaSnapshot:
+        checks = [lambda: self._own_stamp() != self._stamp, lambda: not self._is_pinned and self._is_superseded()]
         with reporting(self._location, f"cannot read the Delta table {self._location}"):
-            own, *later = self._location.map(self._stamp_of, [self.version, self.version + 1][: 2 - self._is_pinned])
-        if own is not None and own == self._stamp and not any(later):
-            return self
+            if not any(self._location.map(operator.call, checks)):
+                return self
         return DeltaSnapshot(self._location, self.version if self._is_pinned else None)
 
     def files(self, ranges: Sequence[Range]) -> Sequence[DataFile]:

@@ -23,14 +23,14 @@ class GroupReader:
 
     def __init__(self, stream: Any, footer: Footer, fields: set[str], stops: Mapping[int, int]) -> None:
         """`stops` has the row groups that will be read, each with the row at which its reading ends."""
-        self._footer, self._remote = footer, stream if isinstance(stream, ReadAhead) else None
+        self._footer = footer
         columns = sorted((StoredColumn(footer, field) for field in fields), key=lambda column: column.leaves)
         self._names = [column.name for column in columns]
         self._leaves = [leaf for column in columns for leaf in column.leaves]
         self._converters = [column.converter() for column in columns]
-        if self._remote:
+        if isinstance(stream, ReadAhead):
             shares = [(group, stop / footer.groups[group].num_rows) for group, stop in stops.items() if stop]
-            self._remote.expect(part for column in columns for share in shares for part in column.byte_ranges(*share))
+            stream.expect(part for column in columns for share in shares for part in column.byte_ranges(*share))
         self._fixed_width = 0.0
         self._varying = []
         dictionaries = []
@@ -55,12 +55,6 @@ class GroupReader:
 
     def read(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Yield rows `start` to `stop` of the row group. Arrow cannot seek, so it decodes the rows before them too."""
-        for chunk in self._decoded(group, start, stop):
-            if self._remote:
-                self._remote.confirm()
-            yield chunk
-
-    def _decoded(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         if not self._leaves:
             for first in range(start, stop, BATCH_ROWS):
                 yield pa.RecordBatch.from_struct_array(pa.nulls(min(BATCH_ROWS, stop - first), pa.struct([])))

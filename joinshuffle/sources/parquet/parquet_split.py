@@ -20,7 +20,7 @@ from joinshuffle.sources.batching import engine_batches
 from joinshuffle.sources.bounds import Bound
 from joinshuffle.sources.files.hive import Constants, rules_out, unstored
 from joinshuffle.sources.files.location import File, Location
-from joinshuffle.sources.files.read_ahead import ReadAhead, open_ranges
+from joinshuffle.sources.files.read_ahead import open_ranges
 from joinshuffle.sources.parquet.field_mapping import MappedField
 from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer
@@ -88,8 +88,6 @@ class ParquetSplit:
             deleted = BitMap64()
             for deletions in piece.deletions if groups else ():
                 deleted |= deleted_by(deletions).get(piece.file.name, BitMap64())
-            if isinstance(stream, ReadAhead):
-                stream.settle()
             yield Batch({}, 0)
             for group in groups:
                 position = footer.starts[group] + spans[group][0]
