@@ -57,8 +57,11 @@ class Narrowable(Protocol):
 class ClientTable(ABC):
     """This is the base of the tables that the client counts and cuts into splits by itself."""
 
-    is_counted = True
     local: bool
+
+    @property
+    def is_counted(self) -> bool:
+        return True
 
     @abstractmethod
     def splits(self, partitions: int) -> Sequence[Split]:

@@ -40,8 +40,12 @@ class DatasetTable(ClientTable):
             by_file = list(pool.map(lambda fragment: list(_parts(fragment)), dataset._get_fragments(condition)))
         self._parts, self._files = [part for own in by_file for part, _ in own], len(by_file)
         self._starts = list(accumulate((rows for own in by_file for _, rows in own), initial=0))
-        self.rows, self.is_counted = self._starts[-1], all(part.groups for part in self._parts)
+        self.rows = self._starts[-1]
         self._heads: dict[str, MemoryTable | None] = {}
+
+    @property
+    def is_counted(self) -> bool:
+        return all(part.groups for part in self._parts)
 
     def _head(self, field: str) -> MemoryTable | None:
         """Return a field's values in the first rows of a few parts, spread over the table."""

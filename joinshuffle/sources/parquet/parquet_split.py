@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +65,9 @@ class ParquetSplit:
 
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
         # One file of deletions may serve many pieces.
-        deleted = functools.lru_cache(_KEPT_DELETIONS)(lambda deletions: deletions.read(self.location))
+        deleted: Callable[[Any], Deleted] = functools.lru_cache(_KEPT_DELETIONS)(
+            lambda deletions: deletions.read(self.location)
+        )
         wanted = (piece for piece in self.pieces if piece.may_match(ranges))
         readings = (self._read_piece(piece, fields, ranges, deleted) for piece in wanted)
         opened = _opened_ahead(readings) if self.location.is_object_store else readings
