@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 
 from joinshuffle.execution.driver.engine import Engine
@@ -16,14 +17,17 @@ from joinshuffle.sql.catalog import Catalog, Entry
 from joinshuffle.sql.parse.parameters import Params
 from joinshuffle.sql.parse.parser import parse
 
+# A view binds its own tables, and must find them as the plan that reads it does.
+_reading_a_view: ContextVar[Inputs | None] = ContextVar("reading_a_view", default=None)
+
 
 class Inputs:
     """Finds the tables and the views of one plan, and gathers the views' hints."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        # This maps a table's id to the table and its refreshed version.
-        self._fresh: dict[int, tuple[Table, Table]] = {}
+        enclosing = _reading_a_view.get()
+        self._fresh: dict[object, Table] = enclosing._fresh if enclosing else {}  # by lineage
         self._views: list[Query] = []
 
     def resolver(self, kept: dict[str, Entry]) -> Resolver:
@@ -46,13 +50,16 @@ class Inputs:
 
     def _refreshed(self, name: str, table: Table) -> Table:
         """Returns the table refreshed once for this plan, so that all its uses see the same files."""
-        if id(table) not in self._fresh:
-            fresh = self._catalog.refresh(name, table)
-            self._fresh[id(table)], self._fresh[id(fresh)] = (table, fresh), (fresh, fresh)
-        return self._fresh[id(table)][1]
+        if (lineage := self._catalog.lineage_of(table)) not in self._fresh:
+            self._fresh[lineage] = self._catalog.refresh(name, table)
+        return self._fresh[lineage]
 
     def view(self, bind_view: Callable[[], Query]) -> Query:
-        self._views.append(query := bind_view())
+        token = _reading_a_view.set(self)
+        try:
+            self._views.append(query := bind_view())
+        finally:
+            _reading_a_view.reset(token)
         return query
 
     def with_hints_of_views(self, query: Query) -> Query:

@@ -38,6 +38,7 @@ _OPTIONS = {
     'overwrite="partitions"': "--overwrite-partitions",
     "overwrite=True": "--overwrite",
     "partition_by": "--partition-by",
+    "call to_delta on": "pass --format delta with",
 }
 
 

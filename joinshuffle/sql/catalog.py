@@ -1,6 +1,7 @@
 """The catalog holds a session's tables and views by name."""
 
 import threading
+import weakref
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.table import Table
@@ -13,6 +14,7 @@ class Catalog:
     def __init__(self) -> None:
         self._tables: dict[str, Entry] = {}
         self._lock = threading.RLock()
+        self._lineages: weakref.WeakKeyDictionary[Table, object] = weakref.WeakKeyDictionary()
 
     def register(self, name: str, table: Table | View) -> None:
         if not isinstance(name, str) or not name:
@@ -28,9 +30,15 @@ class Catalog:
         """Returns the table with its files as they are at present, and stores that if the table is still registered."""
         fresh = table.refreshed()
         with self._lock:
+            self._lineages[fresh] = self.lineage_of(table)
             if (found := self.find(name)) and found[1] is table:
                 self.register(found[0], fresh)
         return fresh
+
+    def lineage_of(self, table: Table) -> object:
+        """Returns something that a table shares with all the tables that were refreshed from it."""
+        with self._lock:
+            return self._lineages.setdefault(table, object())
 
     @property
     def names(self) -> list[str]:

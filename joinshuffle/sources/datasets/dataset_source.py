@@ -28,7 +28,8 @@ def _has_only_files(dataset: Any) -> bool:
 
     if isinstance(dataset, ds.UnionDataset):
         return all(map(_has_only_files, dataset.children))
-    return isinstance(dataset, ds.FileSystemDataset)
+    # pyarrow has no public way to the fragments of a filtered Dataset.
+    return isinstance(dataset, ds.FileSystemDataset) and all(one.buffer is None for one in dataset._get_fragments(None))
 
 
 ARROW_DATASET = SourceKind(_takes, _open)

@@ -75,17 +75,23 @@ class DatasetSplit:
         )
 
     def chunks(self, names: Sequence[str], ranges: Sequence[Range] = ()) -> Iterator[pa.RecordBatch]:
-        tests = [test for wanted in ranges for test in _tests(wanted, self.schema.field(wanted.field).type)]
         # A name with a dot in it would otherwise be taken for a struct's field.
         options = {"columns": {name: ds.field(name) for name in names}, "batch_size": BATCH_ROWS}
-        options |= {"filter": functools.reduce(operator.and_, tests, self.condition)}
         for part in self.parts:
             with reporting(without_credentials(part.origin.path)):
                 for fragment in part.fragments():
+                    options["filter"] = functools.reduce(operator.and_, self._tests(fragment, ranges), self.condition)
                     yield from fragment.to_batches(self.schema, batch_readahead=1, use_threads=False, **options)
 
+    def _tests(self, fragment: ds.FileFragment, ranges: Sequence[Range]) -> Iterator[ds.Expression]:
+        """pyarrow tests a file's own values, so a column that the Dataset casts is not tested."""
+        for wanted in ranges:
+            declared, stored = self.schema.field(wanted.field).type, fragment.physical_schema
+            if wanted.field not in stored.names or stored.field(wanted.field).type == declared:
+                yield from _comparisons(wanted, declared)
 
-def _tests(wanted: Range, declared: pa.DataType) -> Iterator[ds.Expression]:
+
+def _comparisons(wanted: Range, declared: pa.DataType) -> Iterator[ds.Expression]:
     """Yield the tests by which pyarrow may skip rows, for the types that it orders as SQL does."""
     kind = engine_type(declared)
     is_plain = not isinstance(declared, pa.BaseExtensionType) and not pa.types.is_string_view(declared)

@@ -46,7 +46,8 @@ def how_to_read(found: str) -> str:
 
 def refuse_writing_into(folders: Folders, candidates: Collection[str], files: Collection[str] = ()) -> None:
     if found := logged_table(folders, candidates, files):
-        raise Error(f"Cannot write {folders.location}: {found}, which only its own writers may change.")
+        advice = " To write a Delta table, call to_delta on its own folder." * found.endswith("a Delta table")
+        raise Error(f"Cannot write {folders.location}: {found}, which only its own writers may change.{advice}")
 
 
 def _format_of(folders: Folders, folder: str, has_data: bool) -> str | None:

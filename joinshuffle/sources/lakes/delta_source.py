@@ -1,10 +1,13 @@
 """This kind of source opens a Delta table, from its folder or from a `DeltaTable`."""
 
 import sys
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import unquote
 
 from joinshuffle.errors import Error
 from joinshuffle.sources.files.location import Location
+from joinshuffle.sources.files.s3_options import PROTOCOLS, translatable
 from joinshuffle.sources.lakes.delta_log import LOG
 from joinshuffle.sources.lakes.delta_snapshot import DeltaSnapshot
 from joinshuffle.sources.lakes.snapshot_table import SnapshotTable
@@ -25,12 +28,18 @@ def _open(request: OpenRequest) -> SnapshotTable:
     if request.listing:
         return SnapshotTable(DeltaSnapshot(request.listing.location, version), request.partitions)
     given = request.source
-    options = None if given.table_uri.startswith("file:") else request.storage_options or given._storage_options
+    options = None if given.table_uri.startswith("file:") else request.storage_options or _options_of(given)
     location = Location.parse(unquote(given.table_uri), options)
     snapshot = DeltaSnapshot(location, version)
     if version is None and snapshot.version != given.version():  # The object was opened at an older version.
         snapshot = DeltaSnapshot(location, given.version())
     return SnapshotTable(snapshot, request.partitions)
+
+
+def _options_of(table: Any) -> Mapping[str, Any]:
+    """On S3, those that only tell deltalake how to connect or to commit are left out."""
+    options = table._storage_options or {}
+    return translatable(options) if table.table_uri.partition(":")[0] in PROTOCOLS else options
 
 
 DELTA_TABLE = SourceKind(_takes, _open, has_versions=True)

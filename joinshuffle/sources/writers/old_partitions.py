@@ -19,6 +19,8 @@ from joinshuffle.sources.schemas import united_schema
 from joinshuffle.sources.writers.file_layout import Layout
 from joinshuffle.sources.writers.target_folder import TargetFolder
 
+_BITS_EXACT_IN_A_DOUBLE = 53
+
 
 class OldPartitions:
     """Reads one footer in each partition, once. Folders are named by their paths below the target."""
@@ -76,10 +78,13 @@ class OldPartitions:
             after = united_schema([*([("the folder", before)] if schemas else []), ("the result", self._layout.schema)])
         except Error as problem:
             raise self._refusal(str(problem)) from None
-        for field in before:
-            old, new = engine_type(field.type), engine_type(after.field(field.name).type)
-            if pa.types.is_integer(old) and pa.types.is_floating(new):
-                raise self._refusal(f"column {field.name} is floating-point in the result, but {old} in the folder")
+        for field in (field for field in self._layout.schema if field.name in before.names):
+            old, new = engine_type(before.field(field.name).type), engine_type(field.type)
+            if not (_always_fit(old, new) and _always_fit(new, old)):
+                raise self._refusal(
+                    f"column {field.name} is {_name(new)} in the result, but {_name(old)} in the folder, and neither "
+                    "type holds all the other's values. Cast it"
+                )
         return after
 
     def _values(self, folders: Sequence[str], schema: pa.Schema) -> list[tuple[str | None, ...]]:
@@ -95,3 +100,14 @@ class OldPartitions:
 
     def _refusal(self, why: str) -> Error:
         return Error(f"Cannot replace partitions of {self._target}: {why}. To replace all of it, pass overwrite=True.")
+
+
+def _always_fit(values: pa.DataType, other: pa.DataType) -> bool:
+    """Tells whether all values of one type can be read when a file of the other type lies beside them."""
+    if pa.types.is_integer(values) and pa.types.is_floating(other):
+        return bool(values.bit_width <= _BITS_EXACT_IN_A_DOUBLE)
+    return getattr(other, "unit", None) != "ns" or getattr(values, "unit", "ns") == "ns" or pa.types.is_time(values)
+
+
+def _name(kind: pa.DataType) -> str:
+    return sql_name(kind) + (f" ({kind.unit})" if hasattr(kind, "unit") else "")

@@ -49,6 +49,14 @@ def test_filters_unions_and_subsets(session, tmp_path):
         assert_read(session, dataset, partitions=3)
 
 
+def test_a_column_that_the_dataset_casts(session, tmp_path):
+    pq.write_table(TABLE, tmp_path / "t.parquet")
+    session.register("t", ds.dataset(tmp_path, pa.schema({"id": pa.string()})))
+    assert rows(session.sql("FROM t WHERE id > '97'").to_arrow()) == [("98",), ("99",)]
+    in_memory = [ds.ParquetFileFormat().make_fragment(pa.py_buffer((tmp_path / "t.parquet").read_bytes()))]
+    assert_read(session, ds.FileSystemDataset(in_memory, TABLE.schema, in_memory[0].format))
+
+
 def test_a_changed_or_missing_file_is_named(session, tmp_path):
     pq.write_table(TABLE, file := tmp_path / "t.parquet")
     session.register("t", ds.dataset(file))

@@ -16,6 +16,7 @@ from support.lake_tables import commit, logged, protocol, with_schema, with_vect
 from support.object_store import KEY, SECRET, serving
 
 import joinshuffle as js
+from joinshuffle.sources.lakes.delta_snapshot import DeltaSnapshot
 
 SALES = pa.table({"id": [1, 2, 3, 4], "day": [dt.date(2026, 1, n) for n in (1, 1, 2, 3)], "total": [10, 20, 30, 40]})
 MOMENT = dt.datetime(2026, 1, 1, 1, 1, 1, 123456)
@@ -63,6 +64,51 @@ def test_a_query_reads_one_snapshot(session, tmp_path, monkeypatch):
     monkeypatch.setattr(session._engine, "run", run_after_a_commit)
     assert rows(session.sql("SELECT COUNT(*) FROM t a JOIN t b USING (id)").to_arrow()) == [(4,)]
     assert ids(session) == [4]
+
+
+def test_views_and_frames_of_one_table_see_one_snapshot(session, tmp_path, monkeypatch):
+    write_deltalake(tmp_path, SALES)
+    session.register("t", tmp_path)
+    latest = DeltaSnapshot.latest
+
+    def after_a_commit(snapshot):
+        write_deltalake(
+            tmp_path, pa.table({"id": [DeltaTable(tmp_path).version() + 9]}), mode="append", schema_mode="merge"
+        )
+        return latest(snapshot)
+
+    monkeypatch.setattr(DeltaSnapshot, "latest", after_a_commit)
+    session.register("v", session.sql("FROM t"))
+    for sql in "FROM t EXCEPT FROM v", "FROM v EXCEPT FROM t":
+        assert not len(session.sql(sql).to_arrow())
+    for first, second in ("t", "v"), ("v", "t"), ("t", "t"):
+        assert not len(session.table(first).join(session.table(second), on="id", how="anti").to_arrow())
+
+
+def test_paths_that_deltalake_would_mistake_are_refused(session, tmp_path):
+    write_deltalake(tmp_path / "t", SALES)
+    (add,) = logged(tmp_path / "t", "add")
+    shutil.copy(tmp_path / "t" / add["path"], tmp_path / "t/München.parquet")
+    commit(tmp_path / "t", {"add": add | {"path": "München.parquet"}})
+    assert len(ids(session, tmp_path / "t")) == 8
+    with pytest.raises(js.Error, match="spells the file München"):
+        session.table("t").to_delta(tmp_path / "t", mode="overwrite")
+    with pytest.raises(js.Error, match="its % for an escape"):
+        session.table("t").to_delta(tmp_path / "%74")
+    assert [path.name for path in tmp_path.iterdir()] == ["t"]
+
+
+def test_options_are_obeyed_or_refused(session):
+    session.register("t", SALES)
+    with serving() as server:
+        options = server.options | {"AWS_SERVER_SIDE_ENCRYPTION": "aws:kms", "aws_sse_kms_key_id": "k", "timeout": "9s"}
+        session.table("t").to_delta("s3://shop/t", storage_options=options)
+        heads = [server.files.call_s3("head_object", Bucket="shop", Key=path[5:]) for path in server.files.find("shop")]
+        assert [head.get("SSEKMSKeyId") for head in heads] == ["k", "k"]
+        with pytest.raises(js.UnsupportedError, match="AWS_S3_LOCKING_PROVIDER"):
+            session.table("t").to_delta(
+                "s3://shop/u", storage_options=options | {"AWS_S3_LOCKING_PROVIDER": "dynamodb"}
+            )
 
 
 @pytest.mark.parametrize(

@@ -216,9 +216,9 @@ def test_only_an_empty_folder_becomes_a_table(session, tmp_path, monkeypatch):
     session.table("source").to_parquet(tmp_path / "plain")
     with pytest.raises(js.Error, match="not a Delta table"):
         write(session, tmp_path / "plain", ONE, mode="overwrite")
-    write(session, tmp_path / "t %41", ONE)
+    write(session, tmp_path / "t 5%", ONE)
     with pytest.raises(js.Error, match="is a Delta table"):
-        write(session, tmp_path / "t %41/inner", ONE)
+        write(session, tmp_path / "t 5%/inner", ONE)
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(js.Error, match="pip install deltalake"):
         write(session, tmp_path / "new", ONE)

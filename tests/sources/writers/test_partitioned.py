@@ -207,3 +207,14 @@ def test_the_old_row_labels_of_pandas_do_not_stop_a_join(session, tmp_path):
         assert pq.read_table(tmp_path / "out").sort_by("k").to_pydict() == {name: [0, 1, 4] for name in "kab"}
     session.table("a").to_parquet(tmp_path / "out", overwrite=True)
     assert pq.read_table(tmp_path / "out")["__index_level_0__"].to_pylist() == [0, 1, 4]
+
+
+@pytest.mark.parametrize("pair", [("TIMESTAMP '9999-12-31'", "'2026-01-01'::TIMESTAMP_NS"), (f"{2**53 + 1}", "0.5e0")])
+@pytest.mark.parametrize("step", [1, -1])
+def test_no_day_becomes_unreadable(session, tmp_path, pair, step):
+    old, new = pair[::step]
+    session.sql(f"SELECT 1 AS day, {old} AS v").to_parquet(tmp_path / "t", partition_by="day")
+    with pytest.raises(js.Error, match="neither type holds all the other's values"):
+        session.sql(f"SELECT 2 AS day, {new} AS v").to_parquet(
+            tmp_path / "t", partition_by="day", overwrite="partitions"
+        )

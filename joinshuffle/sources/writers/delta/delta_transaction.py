@@ -16,6 +16,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
 
 from joinshuffle.errors import Error
 from joinshuffle.plan.nodes import Query
@@ -24,7 +27,7 @@ from joinshuffle.sources.files.location import SHARED_PATHS, Location
 from joinshuffle.sources.files.markers import PLACING, STAGED, STARTED, Markers, WriteId, token_of
 from joinshuffle.sources.files.s3_options import for_deltalake
 from joinshuffle.sources.files.table_formats import refuse_writing_into
-from joinshuffle.sources.lakes.delta_log import open_log, uri_of
+from joinshuffle.sources.lakes.delta_log import LOG, open_log, uri_of
 from joinshuffle.sources.lakes.libraries import reporting, require_extra
 from joinshuffle.sources.writers.delta.delta_files import ARROW_OPTIONS, DeltaFileWriter
 from joinshuffle.sources.writers.delta.table_schema import TableSchema, for_append, for_new_rows
@@ -38,8 +41,8 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 _MODES = ("error", "append", "overwrite")
-_LOG = "_delta_log"
 _LOG_FILE = re.compile(r"[0-9]{20}\..*(json|parquet)")
+_UNESCAPED = "/&'()+,:;=@!$"
 _ATTEMPTS = 20
 _LONGEST_WRITE = timedelta(days=7)  # VACUUM assumes the same.
 
@@ -74,6 +77,7 @@ class DeltaTransaction:
             raise Error(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
         require_extra("delta")
         self._target, self._mode = target, mode
+        self._uri, self._options = uri_of(target), for_deltalake(target.filesystem)
         self._may_be_committed = False
         self._placed: list[str] = []
         with writing_to(target):
@@ -91,7 +95,7 @@ class DeltaTransaction:
                     raise Error(f"Cannot write {target}: it holds {name}, and is not a Delta table.")
 
     def _is_table(self) -> bool:
-        return any(map(_LOG_FILE.fullmatch, Folders(self._target).names(posixpath.join(self._target.path, _LOG))))
+        return any(map(_LOG_FILE.fullmatch, Folders(self._target).names(posixpath.join(self._target.path, LOG))))
 
     def _check_table(self, old: _Snapshot) -> None:
         if self._mode == "error":
@@ -104,6 +108,18 @@ class DeltaTransaction:
             )
         if self._mode == "overwrite" and old.properties.get("delta.appendOnly", "").lower() == "true":
             raise Error(f"Cannot overwrite the Delta table {self._target}: it has delta.appendOnly set.")
+        if self._mode == "overwrite" and (path := self._path_that_would_stay(old)):
+            raise Error(
+                f"Cannot overwrite the Delta table {self._target}: its log spells the file {path} in a way that "
+                "deltalake cannot repeat, so the file's rows would stay. Overwrite it with its own writer, or write "
+                "a new table."
+            )
+
+    def _path_that_would_stay(self, old: _Snapshot) -> str | None:
+        """deltalake escapes the paths that it removes in its own way, while readers match them letter for letter."""
+        with reporting(self._target, f"cannot open the Delta table {self._target}"):
+            paths = pa.table(old.log.get_add_actions())["path"].to_pylist()
+        return next((path for path in paths if quote(unquote(path), _UNESCAPED) != path), None)
 
     def fitted(self, query: Query, partition_by: Any) -> tuple[Query, tuple[str, ...]]:
         """Returns the query with its columns named as in the table, and the partition columns."""
@@ -194,14 +210,13 @@ class DeltaTransaction:
         with contextlib.suppress(Error), writing_to(target):
             target.filesystem.invalidate_cache()
             try:
-                entry = target.filesystem.cat_file(posixpath.join(target.path, _LOG, f"{version:020}.json"))
+                entry = target.filesystem.cat_file(posixpath.join(target.path, LOG, f"{version:020}.json"))
             except FileNotFoundError:
                 # A request that got no clear answer may still take effect.
                 self._may_be_committed = not target.is_local and "403 Forbidden" not in failure
             else:
-                is_ours = (
-                    self._id.token.encode() in entry
-                )  # A checkpoint can fail after the commit, or a reply be lost.
+                # A checkpoint can fail after the commit, or a reply be lost.
+                is_ours = self._id.token.encode() in entry
                 self._may_be_committed = is_ours
                 return is_ours
         if not self._may_be_committed:
@@ -226,9 +241,8 @@ class DeltaTransaction:
         if old:
             old.log.create_write_transaction(actions, self._mode, schema, names, commit_properties=properties)
         else:
-            uri, options = uri_of(self._target), for_deltalake(self._target.filesystem)
             create_table_with_add_actions(
-                uri, schema, actions, "error", names, storage_options=options, commit_properties=properties
+                self._uri, schema, actions, "error", names, storage_options=self._options, commit_properties=properties
             )
 
     def _partitions(self) -> set[str]:
@@ -245,7 +259,7 @@ class DeltaTransaction:
         remove(target, files)
         remove_folders(target, self._partitions())
         self._clear(self._id)
-        return remove_folders(target, [posixpath.join(target.path, _LOG), target.path] if self._creates_folder else [])
+        return remove_folders(target, [posixpath.join(target.path, LOG), target.path] if self._creates_folder else [])
 
     def _clear(self, write: WriteId, keeps_hiding: bool = False) -> None:
         """Deletes a write's markers and staged files. A cancelled task may add a file until their folder is gone."""

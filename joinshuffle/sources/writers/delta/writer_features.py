@@ -29,6 +29,7 @@ _COLUMN_FEATURES = {
     "delta.invariants": "invariants",
     "delta.generationExpression": "generatedColumns",
     "delta.identity.": "identityColumns",
+    "__CHAR_VARCHAR_TYPE_STRING": "length limits",
 }
 
 
