@@ -34,6 +34,10 @@ def _recursion(node: Recursion) -> dict[str, Any]:
     }
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 class Profile:
     """Describes a run of a query. `str()` gives the plan as it ran, with the measurements on each line."""
 
@@ -66,7 +70,24 @@ class Profile:
             "joins": [self._join(node) for node in nodes if isinstance(node, Join)],
             "recursions": [_recursion(node) for node in nodes if isinstance(node, Recursion) and node.round_rows],
             "findings": [asdict(finding) for finding in self.findings],
+            "recovery": {
+                "lost_workers": self._run.recovery.lost_workers,
+                "redone": [{"stage": stage.name, "tasks": stage.redone} for stage in self._run.stages if stage.redone],
+                "restarts": list(self._run.recovery.restarts),
+                "fallback": self._run.recovery.has_fallback,
+            },
         }
+
+    def recovery_lines(self) -> list[str]:
+        """Returns sentences that say what was redone after workers left, or none for a quiet run."""
+        recovery = self._run.recovery
+        lines = [f"The query started again because {cause}." for cause in recovery.restarts]
+        redone = [f"{_counted(stage.redone, 'task')} of {stage.name}" for stage in self._run.stages if stage.redone]
+        if recovery.lost_workers or redone:
+            fallback = "on" if recovery.has_fallback else "off"
+            left = f"{_counted(recovery.lost_workers, 'worker')} left or fell silent, and fallback is {fallback}."
+            lines.append(f"{left} Redone: {', '.join(redone) or 'no task that had finished'}.")
+        return lines
 
     @property
     def _tasks(self) -> int:
@@ -139,6 +160,7 @@ class Profile:
         for node, figures in self._operators():
             lines.append(f"{'--' * figures['depth']}{figures['label']}  [{', '.join(self._phrases(node, figures))}]")
         lines += hint_log_lines(self._run.query.hint_log)
+        lines += ["", *recovered] if (recovered := self.recovery_lines()) else []
         if self.findings:
             lines += ["", "Findings:", *(f"  {f.kind}: {f.message}\n    Try: {f.suggestion}" for f in self.findings)]
         return "\n".join(lines)
@@ -178,6 +200,7 @@ class Profile:
             "profile.html",
             totals=self._totals(),
             findings=self.findings,
+            recovery=self.recovery_lines(),
             sink=RESULT_SINK,
             lines=[self._line(node, figures) for node, figures in self._operators()],
             log=self._run.query.hint_log,

@@ -7,8 +7,6 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from joinshuffle.plan.metrics import RunMetrics
-
 _QUIET_SECONDS = 2.0
 
 
@@ -21,22 +19,23 @@ class ProgressBar:
     def __init__(self) -> None:
         self._bar: tqdm[Any] | None = None
 
-    def show(self, metrics: RunMetrics, is_running: bool) -> None:
-        """Draws or updates the bar, and wipes it when the run has ended in whatever way."""
-        if not is_running:
-            if self._bar is not None:
-                self._bar.close()
+    def show(self, seconds: float, done: int, total: int, trouble: str) -> None:
+        """Draws or updates the bar. `trouble` says which workers the query waits for, or does without."""
+        if seconds < _QUIET_SECONDS or (stream := _watched_stream()) is None:
             return
-        if metrics.seconds < _QUIET_SECONDS or (stream := _watched_stream()) is None:
-            return
-        done, total = sum(stage.done for stage in metrics.stages), sum(stage.tasks for stage in metrics.stages)
-        label = f"Running for {metrics.seconds:.0f} s"
+        label = f"Running for {seconds:.0f} s" + f", {trouble}" * bool(trouble)
+        layout = "{desc} |{bar:30}| {n}/{total} tasks" if total else "{desc}"
         if self._bar is None:
-            layout = "{desc} |{bar:30}| {n}/{total} tasks"
             self._bar = tqdm(desc=label, initial=done, total=total, file=stream, leave=False, bar_format=layout)
         else:
-            self._bar.n, self._bar.total = done, total
+            self._bar.n, self._bar.total, self._bar.bar_format = done, total, layout
             self._bar.set_description_str(label)
+
+    def close(self) -> None:
+        """Wipes the bar."""
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
 
 
 def _watched_stream() -> TextIO | None:

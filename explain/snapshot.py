@@ -13,7 +13,14 @@ from joinshuffle.plan.metrics import RunMetrics
 
 _MOST_BARS = 125
 _MOST_ITEMS = {"joins": 30, "stages": 100, "findings": 5, "workers": 100}
-_MOST_CHARACTERS = {"sql": 10_000, "plan": 20_000, "error": 2_000, "message": 1_000}
+_MOST_CHARACTERS = {
+    "sql": 10_000,
+    "plan": 20_000,
+    "error": 2_000,
+    "message": 1_000,
+    "trouble": 1_000,
+    "recovery": 1_000,
+}
 _MOST_OTHER_CHARACTERS = 200
 
 
@@ -41,6 +48,8 @@ def snapshot(run: RunMetrics, state: str, error: str = "") -> dict[str, Any]:
         "sql": run.query.text,
         "state": state,
         "error": error,
+        "trouble": run.recovery.trouble if state == "running" else "",
+        "recovery": whole.recovery_lines(),
         "seconds": run.seconds,
         "plan": "\n".join(shape_lines(run.query.plan)),
         "joins": sorted(kept["joins"], key=lambda join: join["number"]),
@@ -50,6 +59,20 @@ def snapshot(run: RunMetrics, state: str, error: str = "") -> dict[str, Any]:
         "omitted": {name: len(lists[name]) - len(kept[name]) for name in lists},
     }
     return {name: _publishable(value, name) for name, value in query.items()}
+
+
+def waiting_snapshot(
+    query_id: str, sql: str, seconds: float, state: str, trouble: str = "", error: str = ""
+) -> dict[str, Any]:
+    """Returns the dashboard's data for a query that has no plan yet, since the cluster has no worker to plan for."""
+    query = {"id": query_id, "sql": sql, "state": state, "error": error, "trouble": trouble, "seconds": seconds}
+    nothing = {
+        "plan": "",
+        "recovery": [],
+        "omitted": dict.fromkeys(_MOST_ITEMS, 0),
+        **{name: [] for name in _MOST_ITEMS},
+    }
+    return {name: _publishable(value, name) for name, value in (query | nothing).items()}
 
 
 def _join(figures: dict[str, Any], partitions: list[int]) -> dict[str, Any]:

@@ -88,6 +88,7 @@ SETTINGS = {
     ),
     "exec.spill_directory": Setting(AUTO, _folder, "where workers spill; auto is each worker's local directory"),
     "exec.shuffle_partitions": Setting(AUTO, _whole_number(1, MAX_PARTITIONS), "outputs of a hash exchange"),
+    "exec.fallback": Setting(AUTO, _flag, "keep a second copy of each exchange; auto: after a loss, or two minutes"),
     "exec.max_recursion_rounds": Setting(
         1000, _whole_number(1, 1 << 30), "most rounds in which a recursive CTE may give new rows"
     ),

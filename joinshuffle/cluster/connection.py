@@ -5,23 +5,23 @@ import contextlib
 import json
 import logging
 import time
+import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from dask.task_spec import Task
 from distributed import Client, LocalCluster, get_client
 
+from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat
-from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client, check_running
+from joinshuffle.cluster.dask_internals.membership import SILENT
+from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client, check_running, tell
 from joinshuffle.cluster.dask_internals.system_limits import CPU_COUNT
+from joinshuffle.cluster.dask_internals.task_pickling import pickled
 from joinshuffle.cluster.installation import check_scheduler, check_workers
 from joinshuffle.cluster.scheduler_plugin import JoinshufflePlugin
-from joinshuffle.cluster.worker_memory import worker_limit
+from joinshuffle.cluster.survey import Patience, Survey
 from joinshuffle.errors import Error
-from joinshuffle.plan.resources import Cluster
-
-_FIRST_WORKER_SECONDS = 10
-_RESTART_SECONDS = 30  # a cluster that had workers is probably restarting them
 
 
 def current_client() -> Client | None:
@@ -79,56 +79,48 @@ def _embedded_cluster() -> LocalCluster:
     )
 
 
-@dataclass(frozen=True)
-class Survey:
-    workers: dict[str, dict[str, Any]]  # by address
-    settings: dict[str, Any]  # from ALTER SYSTEM
-
-    @property
-    def cluster(self) -> Cluster:
-        known = self.workers.values()
-        limit = min(worker_limit(worker["memory"]) for worker in known)
-        return Cluster(tuple(sorted(self.workers)), sum(worker["threads"] for worker in known), limit)
-
-    @property
-    def identities(self) -> set[str]:
-        """A restarted worker may have its old address, but not its old identity."""
-        return {worker["identity"] for worker in self.workers.values()}
-
-
 class ClusterLink:
     """The client's end of `scheduler_plugin`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, open_depot: Callable[..., None]) -> None:
         self._client = client
         self._fit_workers: set[str] = set()  # by identity
+        self._first_deaths: int | None = None
+        self.has_lost_a_worker = False  # since this link's first survey
         check_running(client)
         check_scheduler(client)
-        client.register_plugin(JoinshufflePlugin())
+        client.register_plugin(JoinshufflePlugin(pickled(open_depot)))
 
-    def survey(self) -> Survey:
-        return Survey(**self.ask("joinshuffle_survey"))
-
-    def survey_with_workers(self) -> Survey:
-        seconds = _RESTART_SECONDS if self._fit_workers else _FIRST_WORKER_SECONDS
-        deadline = time.monotonic() + seconds
-        while not (survey := self.survey()).workers:
-            if time.monotonic() > deadline:
-                raise Error(
-                    f"The Dask cluster has no workers, and none joined in {seconds} seconds. "
-                    "Start some, or if they are on their way, call session.client.wait_for_workers(1) first."
-                )
-            time.sleep(0.1)
-        self._check_new_workers(survey)
+    def survey(self, query_id: str | None = None) -> Survey:
+        survey = Survey(**self.ask("joinshuffle_survey", query=query_id, client=self._client.id))
+        self._first_deaths = survey.deaths if self._first_deaths is None else self._first_deaths
+        self.has_lost_a_worker |= survey.deaths > self._first_deaths or bool(survey.in_state(SILENT))
         return survey
 
-    def _check_new_workers(self, survey: Survey) -> None:
-        if new := [address for address, known in survey.workers.items() if known["identity"] not in self._fit_workers]:
+    def survey_with_workers(
+        self, query_id: str | None = None, waiting: Callable[[str], None] = lambda trouble: None
+    ) -> Survey:
+        """Return a survey that has a usable worker. Until there is one, `waiting` is told why not, now and then."""
+        patience, demand = Patience(had_workers=bool(self._fit_workers)), []
+        while not (survey := self.survey(query_id)).usable:
+            patience.check(survey)
+            waiting(survey.trouble)
+            # An adaptive cluster starts a worker only for a task.
+            key = f"joinshuffle_needs_a_worker-{uuid.uuid4().hex}"
+            demand = demand or submit_graph(self._client, {key: Task(key, bool)}, [key])
+            time.sleep(0.1)
+        self.check_new_workers(survey)
+        return survey
+
+    def check_new_workers(self, survey: Survey) -> None:
+        if new := [
+            address for address in survey.usable if survey.workers[address]["identity"] not in self._fit_workers
+        ]:
             self._fit_workers.update(survey.workers[fit]["identity"] for fit in check_workers(self._client, new))
 
-    def watcher(self, before: Survey) -> Callable[[], bool]:
-        """Return a function that tells whether any of those workers has left since."""
-        return lambda: not before.identities <= self.survey().identities
+    def tell(self, handler: str, **arguments: Any) -> None:
+        """Call one of the plugin's handlers, and do not wait for it."""
+        tell(self._client, handler, **arguments)
 
     def report(self, snapshot: dict[str, Any]) -> None:
         """Send a query's state to the dashboard. It goes as JSON, since Dask's encoding turns lists into tuples."""

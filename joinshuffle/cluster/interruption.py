@@ -2,7 +2,7 @@
 
 
 class Interrupted(Exception):
-    """Rows on the cluster were lost in a way that only running the query again repairs."""
+    """Rows on the cluster were lost. Some tasks must run again, or, if this reaches the engine, the whole query."""
 
 
 class Cancelled(Exception):

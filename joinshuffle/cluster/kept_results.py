@@ -10,7 +10,7 @@ from __future__ import annotations
 import uuid
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,8 @@ from dask.typing import Key
 from distributed import Client, Scheduler
 
 from joinshuffle.cluster.dask_internals import scheduler_state
-from joinshuffle.cluster.dask_internals.scheduler_calls import send_event
+from joinshuffle.cluster.dask_internals.scheduler_calls import tell
+from joinshuffle.cluster.depots import Depots, Label
 
 LEASE_ENDED = "joinshuffle-lease-ended"
 KEPT, LOST, DIFFERENT = "kept", "lost", "different"
@@ -46,13 +47,13 @@ class Lease:
 
 def _end(reference: Callable[[], Client | None], name: str) -> None:
     if client := reference():
-        send_event(client, LEASE_ENDED, name)
+        tell(client, "log_event", topic=LEASE_ENDED, msg=name)
 
 
 @dataclass(frozen=True, eq=False)
 class _Hold:
     keys: Sequence[Key]
-    workers: Collection[str] = ()  # The rows are lost if one of these leaves.
+    exchanges: Sequence[Label] = ()
 
 
 @dataclass
@@ -63,8 +64,8 @@ class _PartlyRead:
 
 
 class KeptResults:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, depots: Depots) -> None:
+        self._scheduler, self._depots = scheduler, depots
         self._holds: defaultdict[Key, list[_Hold]] = defaultdict(list)  # by owner
         self._wanted: Counter[Key] = Counter()
         self._partly_read: dict[Key, _PartlyRead] = {}  # by driver
@@ -74,14 +75,14 @@ class KeptResults:
     def keep(
         self,
         keys: Sequence[Key],
-        workers: Sequence[str],
+        exchanges: Sequence[Any],
         driver: Key | None,
         rerun: Key | None,
         lease: str | None,
         partitions: int,
         fingerprint: str,
     ) -> str:
-        """Keep the tasks' results, which are the rows of a driver, or without one, of the lease.
+        """Keep the tasks' results and the exchanges, which are the rows of a driver, or without one, of the lease.
 
         If the driver's graph reads only some of its `partitions`, the driver itself is kept until the others have
         been read or the lease ends, so that separate calls read one result. `rerun` is the task that has made the
@@ -89,8 +90,9 @@ class KeptResults:
         """
         if not scheduler_state.has_results(self._scheduler, keys):
             return LOST
+        hold = _Hold(keys, list(map(Label._make, exchanges)))
         if driver is None:
-            self._hold(lease or "", _Hold(keys, workers))
+            self._hold(lease or "", hold)
             return KEPT
         if not scheduler_state.is_needed(self._scheduler, driver):
             return LOST
@@ -98,7 +100,7 @@ class KeptResults:
         if earlier != fingerprint and departures < self._departures:
             return DIFFERENT
         self._fingerprints[driver] = fingerprint, self._departures
-        self._hold(driver, _Hold(keys, workers))
+        self._hold(driver, hold)
         if rerun is not None:
             self._hold(driver, _Hold([rerun]))
         elif self._is_current(lease) and len(scheduler_state.dependents_of(self._scheduler, driver)) < partitions:
@@ -117,6 +119,7 @@ class KeptResults:
     def _hold(self, owner: Key, hold: _Hold) -> None:
         self._holds[owner].append(hold)
         self._wanted.update(hold.keys)
+        self._depots.keep(hold.exchanges)
         scheduler_state.want(self._scheduler, hold.keys)
 
     def release(self, owner: Key, which: Callable[[_Hold], bool] = lambda hold: True) -> None:
@@ -125,6 +128,7 @@ class KeptResults:
             self._holds[owner] = others
         keys = [key for hold in holds if which(hold) for key in hold.keys]
         self._wanted -= Counter(keys)
+        self._depots.stop_keeping([label for hold in holds if which(hold) for label in hold.exchanges])
         if unwanted := [key for key in keys if key not in self._wanted]:
             for key in unwanted:
                 self._partly_read.pop(key, None)
@@ -145,10 +149,8 @@ class KeptResults:
         if len(result.readers) >= result.partitions:
             self.release(result.lease, lambda hold: driver in hold.keys)
 
-    def worker_left(self, worker: str) -> None:
+    def worker_left(self) -> None:
         self._departures += 1
-        for owner in list(self._holds):
-            self.release(owner, lambda hold: worker in hold.workers)
 
     def client_left(self, client: str) -> None:
         for owner in [owner for owner in self._holds if str(owner).startswith(f"{client} ")]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -17,34 +17,49 @@ _ROWS = "rows"  # This column of the null type costs nothing, and keeps the row 
 
 def serialize(batch: Batch) -> pa.Buffer:
     """Writes the batch as an Arrow IPC stream of its own, since each batch chooses its encodings."""
-    arrays = {str(key): safe_for_ipc(_without_large_dictionary(array)) for key, array in batch.arrays.items()}
-    record = pa.record_batch(arrays or {_ROWS: pa.nulls(batch.rows)})
-    # The size is measured first, since a growing buffer copies its bytes and ends up to twice too large.
-    measure = pa.MockOutputStream()
-    _write(record, measure)
-    buffer = pa.allocate_buffer(measure.size())
-    _write(record, pa.FixedSizeBufferWriter(buffer))
-    return buffer
+    record = as_record(
+        Batch({key: _without_large_dictionary(array) for key, array in batch.arrays.items()}, batch.rows)
+    )
+
+    def write(sink: pa.NativeFile) -> None:
+        with pa.ipc.new_stream(sink, record.schema) as writer:
+            writer.write_batch(record)
+
+    return written(write)
 
 
-def _write(record: pa.RecordBatch, sink: pa.NativeFile) -> None:
-    with pa.ipc.new_stream(sink, record.schema) as writer:
-        writer.write_batch(record)
+def deserialize(data: Any) -> Batch:
+    return from_record(pa.ipc.open_stream(aligned(data)).read_next_batch())
 
 
 def _without_large_dictionary(array: pa.Array) -> pa.Array:
     return decoded(array) if pa.types.is_dictionary(array.type) and 2 * len(array.dictionary) > len(array) else array
 
 
-def deserialize(data: Any) -> Batch:
+def as_record(batch: Batch) -> pa.RecordBatch:
+    arrays = {str(key): safe_for_ipc(array) for key, array in batch.arrays.items()}
+    return pa.record_batch(arrays or {_ROWS: pa.nulls(batch.rows)})
+
+
+def from_record(record: pa.RecordBatch) -> Batch:
+    columns = zip(record.schema.names, record.columns, strict=True)
+    return Batch({int(name): array for name, array in columns if name != _ROWS}, record.num_rows)
+
+
+def written(write: Callable[[pa.NativeFile], None]) -> pa.Buffer:
+    """Returns what `write` writes. It is measured first, since a growing buffer is copied and ends up too large."""
+    write(measure := pa.MockOutputStream())
+    write(pa.FixedSizeBufferWriter(buffer := pa.allocate_buffer(measure.size())))
+    return buffer
+
+
+def aligned(data: Any) -> pa.Buffer:
+    """Buffers from the network may start at any address, and kernels need them at a multiple of eight."""
     buffer = data if isinstance(data, pa.Buffer) else pa.py_buffer(data)
-    if buffer.address % 8:  # Buffers from the network may be unaligned.
-        aligned = pa.allocate_buffer(buffer.size)
-        pa.FixedSizeBufferWriter(aligned).write(buffer)
-        buffer = aligned
-    record = pa.ipc.open_stream(buffer).read_next_batch()
-    names = record.schema.names
-    return Batch({int(name): record[name] for name in names if name != _ROWS}, record.num_rows)
+    if buffer.address % 8:
+        pa.FixedSizeBufferWriter(copy := pa.allocate_buffer(buffer.size)).write(buffer)
+        return copy
+    return buffer
 
 
 class Block:
@@ -53,7 +68,6 @@ class Block:
     def __init__(self, batches: Sequence[Batch]) -> None:
         self.batches = batches
         self.nbytes = sum(batch.nbytes for batch in batches)
-        self.derived: dict[Any, Any] = {}  # Readers cache here what they build from the batches. It is not pickled.
 
     def __sizeof__(self) -> int:
         return self.nbytes

@@ -13,6 +13,7 @@ A value is hashed in a canonical form, so that equal values of different types a
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +50,11 @@ def partitions_of(hashes: Array, partitions: int) -> Array:
     ids = empty(len(hashes), np.int32)
     pairs.partitions_of(hashes, partitions, ids)
     return ids
+
+
+def backup_of(primary: Any, bucket: Any, count: int) -> Any:
+    """Returns which of `count` places, other than `primary`, has a bucket's second copy. It takes arrays too."""
+    return (primary + 1 + bucket % (count - 1)) % count
 
 
 def grouped(ids: Array, groups: int) -> tuple[Array, Array]:

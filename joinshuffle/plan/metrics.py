@@ -98,6 +98,17 @@ class StageProgress:
     name: str
     tasks: int
     done: int = 0
+    redone: int = 0  # the runs of tasks that had finished before
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """This says what the workers' faults have meant for a run, apart from its stages that were redone."""
+
+    lost_workers: int = 0
+    restarts: tuple[str, ...] = ()  # why each earlier attempt at the whole query was given up
+    has_fallback: bool = False
+    trouble: str = ""  # which workers take no tasks at present
 
 
 @dataclass(frozen=True)
@@ -111,3 +122,4 @@ class RunMetrics:
     tasks: list[TaskMetrics]
     stages: list[StageProgress]
     seconds: float
+    recovery: Recovery = Recovery()

@@ -27,5 +27,7 @@ def merged_hot_keys(found: Iterable[HotKey]) -> tuple[HotKey, ...]:
     by_hash: dict[int | None, HotKey] = {}
     for key in found:
         known = by_hash.get(key.hash)
-        by_hash[key.hash] = replace(key, rows=key.rows + known.rows) if known else key
+        by_hash[key.hash] = (
+            replace(key, rows=key.rows + known.rows, is_spread=key.is_spread or known.is_spread) if known else key
+        )
     return tuple(sorted(by_hash.values(), key=lambda key: -key.rows))

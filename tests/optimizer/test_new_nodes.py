@@ -42,7 +42,7 @@ def _table(count):
 
 
 TABLES = {"a": _table(400), "b": _table(30)}
-SIZING = Sizing(Cluster(("one", "two"), 4, 2 << 30), Settings())
+SIZING = Sizing(Cluster.of({"one": 2, "two": 2}, 2 << 30), Settings())
 PLAIN, OUTER = "SELECT k, x, y FROM a", "SELECT b.k, b.x, a.y FROM a LEFT JOIN b ON a.x = b.y AND b.k > 5"
 
 

@@ -4,14 +4,8 @@ import logging
 
 CLUSTER_LOG = logging.getLogger("distributed")
 WORKER_LOG = logging.getLogger("distributed.worker")
-SHUFFLE_LOG = logging.getLogger("distributed.shuffle._scheduler_plugin")
 
 
 def is_failed_heartbeat(record: logging.LogRecord) -> bool:
     """Tell whether a worker failed to reach its scheduler, as happens when a cluster closes during a heartbeat."""
     return "scheduler during heartbeat" in str(record.msg)
-
-
-def is_shuffle_start_or_end(record: logging.LogRecord) -> bool:
-    """Tell whether this is one of the two warnings that Dask logs for every shuffle."""
-    return str(record.msg).startswith(("Shuffle %s initialized", "Shuffle %s deactivated"))

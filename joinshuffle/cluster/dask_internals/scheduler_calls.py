@@ -19,13 +19,13 @@ def call_from_client(client: Client, handler: str, **arguments: Any) -> Any:
     return client.sync(getattr(client.scheduler, handler), **arguments)
 
 
-def send_event(client: Client, topic: str, message: str) -> None:
-    """Do what `Client.log_event` does, but without waiting, so that a finalizer may call it on any thread."""
+def tell(client: Client, handler: str, **arguments: Any) -> None:
+    """Call a handler without waiting, which a finalizer may do too, on any thread."""
 
     async def send() -> None:
         with contextlib.suppress(OSError, RuntimeError):  # The client may be closing.
             if client.scheduler:
-                await client.scheduler.log_event(topic=topic, msg=message)
+                await getattr(client.scheduler, handler)(**arguments)
 
     if client.status == "running" and client.loop:
         client.loop.add_callback(send)

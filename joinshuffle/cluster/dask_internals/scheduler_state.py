@@ -1,4 +1,4 @@
-"""Read and change the scheduler's records of its workers and tasks. These functions run on the scheduler."""
+"""Read and change the scheduler's records of its tasks. These functions run on the scheduler."""
 
 import uuid
 from collections.abc import Callable, Collection, Iterable
@@ -6,26 +6,19 @@ from typing import Any, TypeVar
 
 from dask.task_spec import Task
 from dask.typing import Key
-from distributed import Scheduler, Status
+from distributed import Scheduler
 
 _Value = TypeVar("_Value")
 ENDED = ("released", "forgotten", "erred")  # In these states a task has no result, and none is on its way.
 _KEEPER = "joinshuffle-results"
 
 
-def attach_once(scheduler: Scheduler, name: str, value: _Value) -> _Value:
-    """Keep a value for as long as the scheduler lives, and return the first that was given under this name."""
-    first: _Value = scheduler.extensions.setdefault(name, value)
+def attach_once(scheduler: Scheduler, name: str, make: Callable[[], _Value]) -> _Value:
+    """Keep a value for as long as the scheduler lives, and return the first that was made under this name."""
+    if name not in scheduler.extensions:
+        scheduler.extensions[name] = make()
+    first: _Value = scheduler.extensions[name]
     return first
-
-
-def live_workers(scheduler: Scheduler) -> dict[str, dict[str, Any]]:
-    """Return the identity, threads and memory limit of each worker that is not leaving, by its address."""
-    return {
-        address: {"identity": worker.server_id, "threads": worker.nthreads, "memory": worker.memory_limit}
-        for address, worker in scheduler.workers.items()
-        if worker.status in (Status.running, Status.paused)
-    }
 
 
 def want(scheduler: Scheduler, keys: Collection[Key]) -> None:

@@ -1,73 +1,109 @@
-"""Get values straight from a worker, with no task. A task would have to wait for one of the worker's threads."""
+"""Call workers and the scheduler over Dask's own connections, with no task. A task would have to wait for a thread."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import concurrent.futures
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any
 
 from dask.typing import Key
-from distributed import Client, Worker
-from distributed.protocol.serialize import to_serialize
+from distributed import Client, Scheduler, Worker
+from distributed.compatibility import PeriodicCallback
+from distributed.protocol.serialize import ToPickle
 from distributed.utils_comm import gather_from_workers
 
 from joinshuffle.cluster.interruption import Interrupted
 
-_CHECK_SECONDS = 0.5
+_FIRST_CHECK_SECONDS, _CHECK_SECONDS = 0.1, 0.5
+
+Answer = concurrent.futures.Future[Any]
 
 
-def serve(worker: Worker, name: str, function: Callable[..., Any]) -> None:
-    """Let `call_worker` call this function by name. It runs on a thread of its own."""
+def serve(worker: Worker, name: str, function: Callable[..., Awaitable[Any]]) -> None:
+    """Let others call this function by name. Its arguments must suit MessagePack, and its result is pickled."""
 
-    async def handler(arguments: Any) -> dict[str, Any]:
-        return {"value": to_serialize(await asyncio.to_thread(function, *arguments.values))}
+    async def handler(arguments: list[Any]) -> dict[str, Any]:
+        return {"value": ToPickle(await function(*arguments))}
 
     worker.handlers[name] = handler
 
 
-class _Arguments:
-    """Dask takes a tuple apart, and encodes its items one by one."""
-
-    def __init__(self, values: tuple[Any, ...]) -> None:
-        self.values = values
+def listen(worker: Worker, name: str, function: Callable[..., None]) -> None:
+    """Let `notify` call this function by name, on the worker's event loop."""
+    worker.stream_handlers[name] = lambda arguments, **_: function(*arguments)
 
 
-def call_worker(client: Client, address: str, name: str, *arguments: Any, is_worthwhile: dict[str, Any]) -> Any:
-    """Call a function that the worker serves. It raises `Interrupted` if the worker does not answer.
-
-    Dask tries a dead worker for a long time. So `is_worthwhile`, a message for the scheduler, is sent now and then,
-    and the call is given up if the answer is no.
-    """
-
-    async def call() -> Any:
-        reply = await getattr(client.rpc(address), name)(arguments=to_serialize(_Arguments(arguments)))
-        return reply["value"]
-
-    return client.sync(_watched, client, call, is_worthwhile)
+def notify(scheduler: Scheduler, address: str, name: str, *arguments: Any) -> None:
+    scheduler.worker_send(address, {"op": name, "arguments": arguments})
 
 
-def result_of(client: Client, key: Key, is_worthwhile: dict[str, Any]) -> Any:
-    """Return the result of a finished task, which may be another client's. Failures are as for `call_worker`."""
+def repeat(worker: Worker, name: str, seconds: float, function: Callable[[], Awaitable[None]]) -> None:
+    """Call the function on the worker's event loop, for as long as the worker runs."""
 
-    async def call() -> Any:
-        assert client.scheduler
-        found = (await gather_from_workers(await client.scheduler.who_has(keys=[key]), client.rpc))[0]
+    def start() -> None:
+        worker.periodic_callbacks[name] = PeriodicCallback(function, seconds * 1000)
+        worker.periodic_callbacks[name].start()
+
+    worker.loop.add_callback(start)
+
+
+async def call_worker(caller: Client | Scheduler | Worker, address: str, name: str, *arguments: Any) -> Any:
+    return (await getattr(caller.rpc(address), name)(arguments=arguments))["value"]
+
+
+async def run_on(scheduler: Scheduler, address: str, pickled_function: bytes) -> None:
+    """Do what `Client.run` does. It raises OSError if the worker cannot run the function."""
+    if (await scheduler.rpc(address).run(function=pickled_function))["status"] != "OK":
+        raise OSError(f"{address} cannot run joinshuffle")
+
+
+async def while_worthwhile(call: Awaitable[Any], is_worthwhile: Callable[[], Awaitable[bool]]) -> Any:
+    """Return the call's result, or raise `Interrupted`. Dask would wait long for a worker that is dead or stopped."""
+    calling, seconds = asyncio.ensure_future(call), _FIRST_CHECK_SECONDS
+    try:
+        while not (await asyncio.wait([calling], timeout=seconds))[0]:
+            if not await is_worthwhile():
+                raise Interrupted("a worker left")
+            seconds = _CHECK_SECONDS
+        return calling.result()
+    except OSError as problem:
+        raise Interrupted(f"a worker does not answer: {problem}") from None
+    finally:
+        calling.cancel()
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line makes calls from any thread, through a worker's or a client's connections."""
+
+    owner: Client | Worker
+
+    def start(self, coroutine: Coroutine[Any, Any, Any]) -> Answer:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.owner.loop.asyncio_loop)  # type: ignore[union-attr]
+
+    async def ask(self, handler: str, **arguments: Any) -> Any:
+        """Call one of the scheduler's handlers."""
+        try:
+            return await getattr(self.owner.scheduler, handler)(**arguments)
+        except OSError as problem:
+            raise Interrupted(f"the scheduler does not answer: {problem}") from None
+
+    async def call(self, address: str, name: str, *arguments: Any) -> Any:
+        """Call a function that a worker serves, for as long as the scheduler hears from that worker."""
+        call = call_worker(self.owner, address, name, *arguments)
+        return await while_worthwhile(call, lambda: self.ask("joinshuffle_answers", address=address))
+
+
+def result_of(client: Client, key: Key) -> Any:
+    """Return the kept result of a finished task, which may be another client's, or raise `Interrupted`."""
+    line = Line(client)
+
+    async def gather() -> Any:
+        found = (await gather_from_workers(await line.ask("who_has", keys=[key]), client.rpc))[0]
         if key not in found:
             raise Interrupted("a worker left")
         return found[key]
 
-    return client.sync(_watched, client, call, is_worthwhile)
-
-
-async def _watched(client: Client, call: Callable[[], Awaitable[Any]], is_worthwhile: dict[str, Any]) -> Any:
-    arguments = dict(is_worthwhile)
-    ask = getattr(client.scheduler, arguments.pop("op"))
-    calling = asyncio.ensure_future(call())
-    while not (await asyncio.wait([calling], timeout=_CHECK_SECONDS))[0]:
-        if not await ask(**arguments):
-            calling.cancel()
-            raise Interrupted("a worker left")
-    try:
-        return calling.result()
-    except OSError as problem:
-        raise Interrupted(f"a worker does not answer: {problem}") from None
+    return line.start(while_worthwhile(gather(), lambda: line.ask("joinshuffle_has_result", key=key))).result()

@@ -1,10 +1,24 @@
 """These functions tell a running task about itself and its worker."""
 
-from typing import Any
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from dask.context import thread_state
 from dask.typing import Key
 from distributed import Worker
+
+_Value = TypeVar("_Value")
+_extending = threading.Lock()
+
+
+def extension_of(worker: Worker, name: str, make: Callable[[Worker], _Value]) -> _Value:
+    """Return what was first made for the worker under this name. The worker calls its `close` when it closes."""
+    with _extending:
+        if name not in worker.extensions:
+            worker.extensions = {**worker.extensions, name: make(worker)}  # Its event loop may be going through them.
+        made: _Value = worker.extensions[name]
+        return made
 
 
 def current_key() -> Any:

@@ -49,7 +49,7 @@ class DealtPartitions:
 def dealt_for(driver: Driver, query: Query, tallying: Tallying) -> Dealt:
     def finish(run: Run) -> Dealt:
         dealt = deal(run, driver.recipe.partitions, tallying)
-        driver.keep(dealt.keys, run.sizing.cluster.workers if dealt.keys else (), dealt.fingerprint)
+        driver.keep((), dealt.exchanges, dealt.fingerprint)
         return dealt
 
     query = replace(query, settings=settings_for(driver, query.settings))

@@ -33,6 +33,7 @@ from joinshuffle.cluster.dask_internals.task_clients import (
     running_worker,
 )
 from joinshuffle.cluster.dask_internals.worker_state import current_key, is_cancelled
+from joinshuffle.cluster.depots import Label
 from joinshuffle.cluster.interruption import Cancelled, Interrupted
 from joinshuffle.cluster.kept_results import DIFFERENT, LOST, Lease
 from joinshuffle.errors import Error, deep_recursion
@@ -117,14 +118,14 @@ class Driver:
     checkpoint: Callable[[], None]
     lease: Lease = field(default_factory=Lease)  # Without a key, this keeps the result.
 
-    def keep(self, keys: Sequence[Key], workers: Sequence[str] = (), fingerprint: int = 0) -> None:
-        """Have the scheduler keep these results for the readers. They are lost if one of the workers leaves."""
-        if not keys and (self.key is None or self.recipe.partitions == 1) and not self.rerun:
+    def keep(self, keys: Sequence[Key], exchanges: Sequence[Label] = (), fingerprint: int = 0) -> None:
+        """Have the scheduler keep these results and exchanges for the readers."""
+        if not keys and not exchanges and (self.key is None or self.recipe.partitions == 1) and not self.rerun:
             return
         answer = self.engine.link.ask(
             "joinshuffle_keep_result",
             keys=list(keys),
-            workers=list(workers),
+            exchanges=list(exchanges),
             driver=self.key,
             rerun=self.rerun,
             lease=self.recipe.lease if self.key else self.lease.name_on(self.engine.client),

@@ -89,6 +89,5 @@ class _DaskPartitions:
     fingerprint = nbytes = 0
 
     def read(self, partition: int, client: Client) -> Sequence[Any]:
-        key = self.keys[partition]
-        parts: Sequence[Any] = result_of(client, key, {"op": "joinshuffle_has_result", "key": key})
+        parts: Sequence[Any] = result_of(client, self.keys[partition])
         return parts

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import psutil
 import pyarrow as pa
-from dask.task_spec import Task, TaskRef
 from dask.utils import format_bytes
 
 from joinshuffle.cluster.dask_internals.system_limits import MEMORY_LIMIT
 from joinshuffle.columns.boundary import empty_table, to_table
 from joinshuffle.columns.wire import Block
 from joinshuffle.errors import Error
-from joinshuffle.execution.driver.graph import Graph, Output
+from joinshuffle.execution.driver.graph import Graph
 from joinshuffle.execution.driver.run import Run
-from joinshuffle.execution.worker import tasks
 from joinshuffle.execution.worker.sinks import Discard, Keep, Overflow
-from joinshuffle.plan.metrics import TaskMetrics
+from joinshuffle.execution.worker.tasks import Part
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Query
 
@@ -52,31 +50,35 @@ def collect(run: Run, query: Query) -> pa.Table:
     return run.drive(last_stage)
 
 
-def _blocks(run: Run, graph: Graph, plan: Node, room: int) -> Iterable[Block]:
+def _blocks(run: Run, graph: Graph, plan: Node, room: int) -> Sequence[Block]:
     expected = graph.transport.estimator.of(plan).nbytes
     if expected > room:  # Estimates can be far off, so the rows are measured first, which takes no memory and no disk.
-        run.fetch(graph, graph.add_stage(plan, Discard(room)), plan, room)
+        run.complete(graph, graph.add_stage(plan, Discard(room)), plan, room)
         graph = run.new_graph()
     elif expected <= run.sizing.block_bytes:
-        return run.fetch(graph, graph.add_stage(plan, Keep(min(run.sizing.block_bytes, room))), plan, room)
-    materialized = graph.add_materialized(plan, room)
-    return _read_back(run, materialized, run.keep(graph, materialized, plan, room))
+        return run.complete(graph, graph.add_stage(plan, Keep(min(run.sizing.block_bytes, room))), plan, room).values
+    rows = graph.add_blocks(plan, room)
+    sizes = [task.sent_bytes for task in run.complete(graph, rows.stage, plan, room).metrics]
+    graph = run.new_graph()
+    reading = graph.add_reading(rows, list(_parts(sizes, min(_PART_BYTES, run.sizing.block_bytes))))
+    reading.most_running = max(min(run.sizing.cluster.threads, 16), 4)
+    return run.complete(graph, reading).values
 
 
-def _read_back(run: Run, materialized: Output, senders: Sequence[TaskMetrics]) -> Iterator[Block]:
-    part_bytes = min(_PART_BYTES, run.sizing.block_bytes)
-    counts = {task.partition: task.sent_bytes // part_bytes + 1 for task in senders if task.sent_rows}
-    parts = [(partition, part, count) for partition, count in counts.items() for part in range(count)]
-    wave = max(min(run.sizing.cluster.threads, 16), 4)
-    for start in range(0, len(parts), wave):
-        graph = run.new_graph()
-        yield from run.fetch(graph, read_parts(graph, materialized, parts[start : start + wave]))
+def _parts(sizes: Sequence[int], most: int) -> Iterator[Part]:
+    """Cut large partitions into shares, and join small neighbours."""
+    first = held = 0
+    for partition, size in enumerate(sizes):
+        if first < partition and held + size > most:
+            yield Part(range(first, partition))
+            first, held = partition, 0
+        held += size
+        if size > most:
+            yield from shares_of(partition, size, most)
+            first, held = partition + 1, 0
+    if first < len(sizes):
+        yield Part(range(first, len(sizes)))
 
 
-def read_parts(graph: Graph, materialized: Output, parts: Sequence[tuple[int, int, int]]) -> list[TaskRef]:
-    """Add a task that reads each part. A part is a partition, an index, and that partition's number of parts."""
-    name = graph.name("collect")
-    made = [
-        Task((name, f"{part[0]}.{part[1]}"), tasks.read_materialized, materialized.barrier, *part) for part in parts
-    ]
-    return [graph.add(task, part[0], is_pinned=True) for task, part in zip(made, parts, strict=True)]
+def shares_of(partition: int, size: int, most: int) -> list[Part]:
+    return [Part(range(partition, partition + 1), share, size // most + 1) for share in range(size // most + 1)]

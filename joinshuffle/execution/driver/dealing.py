@@ -16,23 +16,24 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from dask.typing import Key
 from dask.utils import format_bytes
 from distributed import Client
 
 from joinshuffle.cluster.dask_internals.task_clients import running_worker
-from joinshuffle.cluster.dask_internals.worker_calls import call_worker
-from joinshuffle.cluster.interruption import Interrupted
+from joinshuffle.cluster.dask_internals.worker_calls import Line
+from joinshuffle.cluster.depots import Label
 from joinshuffle.columns.batch import Batch, concat
+from joinshuffle.columns.parcels import Unpacker
 from joinshuffle.columns.wire import Block
 from joinshuffle.errors import Error
 from joinshuffle.execution.driver.graph import Graph
 from joinshuffle.execution.driver.run import Run
-from joinshuffle.execution.exchange import p2p
+from joinshuffle.execution.exchange.depot import Depot
+from joinshuffle.execution.exchange.fetching import Fetcher, Receipt
 from joinshuffle.execution.worker.sinks import Keep
 from joinshuffle.execution.worker.tallying import Tallying
 from joinshuffle.keys.ordering import is_in_order, sort_order
-from joinshuffle.plan.metrics import Tally, TaskMetrics
+from joinshuffle.plan.metrics import Tally
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Sort
 from joinshuffle.plan.resources import partition_room
@@ -42,32 +43,28 @@ from joinshuffle.sources.partitioning import even_cuts
 PARTITION_BYTES = 64 << 20  # A partition of about this size suits any worker.
 MANY_PARTITIONS = 32  # A result of unknown size gets at least so many.
 _CARRIED_BYTES = 16 << 20  # A result up to this size is the driver's own value.
-_BATCHES_PER_CALL = 4
 
 
 class _Stored(NamedTuple):
-    """This is one task's share of the rows, in a shuffle's store."""
+    """This is one partition's share of the rows."""
 
-    worker: str
-    partition: int
-    starts: list[int]  # the position in the result of each batch, and of the row after the last
+    receipt: Receipt
+    starts: list[int]  # the position in the result of each parcel, and of the row after the last
 
 
 @dataclass(frozen=True)
 class Dealt:
-    """This says where each partition's rows are. Few rows are `carried` in it, and many wait in a shuffle's stores."""
+    """This says where each partition's rows are. Few rows are `carried` in it, and many wait in workers' depots."""
 
     cuts: Sequence[int]  # the position of each partition's first row, and then the number of rows
     fingerprint: int
     carried: Block | None = None
-    barrier: Key | None = None  # The stores last as long as this task's result.
-    ticket: p2p.Ticket | None = None
     stored: Sequence[_Stored] = ()
 
     @property
-    def keys(self) -> list[Key]:
-        """Return the tasks whose results must be kept for as long as the partitions may be read."""
-        return [] if self.barrier is None else [self.barrier]
+    def exchanges(self) -> list[Label]:
+        """Return the exchanges that must be kept for as long as the partitions may be read."""
+        return [share.receipt.label for share in self.stored[:1]]
 
     @property
     def nbytes(self) -> int:
@@ -78,25 +75,15 @@ class Dealt:
         start, stop = self.cuts[partition : partition + 2]
         if self.carried and start < stop:
             yield self.carried.batches[0].slice(start, stop - start)
-        for share in self.stored if start < stop else ():
-            first = max(bisect.bisect_right(share.starts, start) - 1, 0)
-            last = min(bisect.bisect_left(share.starts, stop), len(share.starts) - 1)
-            for begin in range(first, last, _BATCHES_PER_CALL):
-                batches = self._fetched(share, begin, min(begin + _BATCHES_PER_CALL, last), client)
-                for batch, position in zip(batches, share.starts[begin:], strict=False):
-                    yield batch.slice(max(start - position, 0), stop - max(start, position))
-
-    def _fetched(self, share: _Stored, start: int, stop: int, client: Client) -> Sequence[Batch]:
-        assert self.ticket
-        span, worker = (self.ticket, share.partition, start, stop), running_worker()
-        if worker and worker.address == share.worker:
-            block = p2p.read_span(share.worker, *span)
-        else:
-            is_kept = {"op": "joinshuffle_has_result", "key": self.barrier}
-            block = call_worker(client, share.worker, p2p.SPAN_READER, *span, is_worthwhile=is_kept)
-        if block is None:
-            raise Interrupted("a worker left")
-        return block.batches
+        for receipt, starts in self.stored if start < stop else ():
+            first = max(bisect.bisect_right(starts, start) - 1, 0)
+            last = min(bisect.bisect_left(starts, stop), len(starts) - 1)
+            if first < last:
+                worker = running_worker()
+                fetcher = Depot.of(worker).fetcher(receipt.label) if worker else Fetcher(Line(client), None)
+                parcels, unpacker = fetcher.parcels([receipt], 0, 1, first), Unpacker()
+                for position, (_, parcel) in zip(starts[first:last], parcels, strict=False):
+                    yield unpacker.whole(parcel).slice(max(start - position, 0), stop - max(start, position))
 
 
 def checked_partitions(npartitions: object) -> int | None:
@@ -116,10 +103,10 @@ def deal(run: Run, partitions: int, tallying: Tallying) -> Dealt:
     def last_stage(graph: Graph, plan: Node) -> Dealt | None:
         most = min(_CARRIED_BYTES, run.sizing.block_bytes)
         if graph.transport.estimator.of(plan).nbytes <= most:
-            blocks = run.fetch(graph, graph.add_stage(plan, Keep(most)), plan, most)
+            blocks = run.complete(graph, graph.add_stage(plan, Keep(most)), plan, most).values
             return _carried([batch for block in blocks for batch in block.batches], partitions, tallying)
-        output = graph.add_materialized(plan, tallying=tallying)
-        senders = run.keep(graph, output, plan)
+        output = graph.add_blocks(plan, tallying=tallying)
+        senders = run.complete(graph, output.stage).metrics
         tallies = [task.tally for task in senders if task.tally]
         nbytes, limit = sum(task.sent_bytes for task in senders), run.sizing.cluster.worker_limit
         cuts = _cuts(tallies, partitions, tallying)
@@ -127,11 +114,9 @@ def deal(run: Run, partitions: int, tallying: Tallying) -> Dealt:
             cuts = _cuts(tallies, partitions, replace(tallying, place=None))
         _check_room(cuts, nbytes, limit, tallying)
         if not _are_in_order(tallies, tallying):
-            run.go_on_from(plan, senders, lambda rows: Sort(rows, tallying.order))
+            run.go_on_from(plan, output, lambda rows: Sort(rows, tallying.order))
             return None
-        assert output.barrier
-        ticket = run.value_of(output.barrier)
-        return Dealt(cuts, _fingerprint(tallies), None, output.barrier.key, ticket, _stored(senders, run))
+        return Dealt(cuts, _fingerprint(tallies), stored=_stored(tallies, output.stage.values))
 
     if dealt := run.drive(last_stage):
         return dealt
@@ -170,12 +155,10 @@ def _are_in_order(tallies: Sequence[Tally], tallying: Tallying) -> bool:
     return all(tally.is_in_order for tally in tallies) and (not ends or is_in_order(concat(ends), tallying.order))
 
 
-def _stored(senders: Sequence[TaskMetrics], run: Run) -> list[_Stored]:
-    shares, position, workers = [], 0, run.sizing.cluster.workers
-    for task in senders:
-        assert task.tally
-        starts = list(accumulate(task.tally.batch_rows, initial=position))
-        shares.append(_Stored(workers[task.partition % len(workers)], task.partition, starts))
+def _stored(tallies: Sequence[Tally], receipts: Sequence[Receipt]) -> list[_Stored]:
+    shares, position = [], 0
+    for tally, receipt in zip(tallies, receipts, strict=True):
+        shares.append(_Stored(receipt, starts := list(accumulate(tally.batch_rows, initial=position))))
         position = starts[-1]
     return shares
 

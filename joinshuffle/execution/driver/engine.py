@@ -12,39 +12,39 @@ from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from distributed import Client, KilledWorker
+from distributed import Client
 
-from joinshuffle.cluster.connection import ClusterLink, Survey, current_client, open_client
+from joinshuffle.cluster.connection import ClusterLink, current_client, open_client
 from joinshuffle.cluster.dask_internals.task_clients import client_of, running_worker
 from joinshuffle.cluster.interruption import Cancelled, Interrupted
+from joinshuffle.cluster.survey import Survey
 from joinshuffle.errors import Error, TableLostError, deep_recursion
+from joinshuffle.execution.driver.attempts import Attempts
 from joinshuffle.execution.driver.checks import run_checks
 from joinshuffle.execution.driver.collect import collect
 from joinshuffle.execution.driver.held_tables import HeldTable
 from joinshuffle.execution.driver.local_tables import LocalTables
+from joinshuffle.execution.driver.roster import Roster
 from joinshuffle.execution.driver.run import Run
+from joinshuffle.execution.exchange.depot import open_depot
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
-from joinshuffle.explain.progress import ProgressBar
-from joinshuffle.explain.snapshot import snapshot
 from joinshuffle.optimizer import optimize, without_hints
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
-from joinshuffle.plan.metrics import RunMetrics
 from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.settings import Settings, from_dask_config
 from joinshuffle.sql.catalog import Catalog
 
 _Result = TypeVar("_Result")
-_ATTEMPTS = 5
 _NOTICE_SECONDS = 1.0  # A peer may see a worker die before the scheduler does.
 
 
 class Engine:
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.link = ClusterLink(client)
+        self.link = ClusterLink(client, open_depot)
         self.catalog = Catalog()
         self.session_settings: dict[str, Any] = {}
         self.local_tables = LocalTables(client)
@@ -77,48 +77,49 @@ class Engine:
         """Run the query, and return what `finish` gives and the profile.
 
         A caller that is itself a task passes a `checkpoint`, which raises `Cancelled` to stop the query.
-        If a worker is lost and Dask cannot recompute what it held, the query starts again on those that are left.
+        If what a worker took with it cannot be made again by itself, the query starts again, while that gets further.
         """
         run_checks(query, lambda check: self.run(check, lambda run: collect(run, check), checkpoint)[0])
-        for _ in range(_ATTEMPTS):
+        attempts = Attempts(query, self.link, checkpoint)
+        while True:
             self.hold_tables(query)
             try:
-                return self._attempt(query, finish, checkpoint)
+                return self._attempt(query, finish, attempts)
             except Interrupted as interruption:
-                cause = str(interruption)
-        raise Error(f"The query was interrupted {_ATTEMPTS} times, the last time because {cause}")
+                attempts.note(str(interruption))
 
-    def _attempt(
-        self, query: Query, finish: Callable[[Run], _Result], checkpoint: Callable[[], None] | None
-    ) -> tuple[_Result, Profile]:
-        progress = ProgressBar()
-        survey = self._survey()
-        lost_a_worker = self.link.watcher(survey)
-        query, sizing = self._optimized(query, survey), self._sizing(survey, query.settings)
-
-        def report(metrics: RunMetrics, state: str = "running", error: str = "") -> None:
-            if checkpoint is None:
-                progress.show(metrics, is_running=state == "running")
-            elif state == "running":
-                checkpoint()
-            self.link.report(snapshot(metrics, state, error))
-
-        with Run(self.client, self.local_tables, sizing, query, lost_a_worker, report) as run:
-            try:
-                result = finish(run)
-            except (KeyboardInterrupt, Cancelled):
-                report(run.metrics(), "cancelled")
-                raise
-            except Exception as problem:
-                explained = _explained(problem, lost_a_worker)
-                report(run.metrics(), "failed", str(explained))
+    def _attempt(self, query: Query, finish: Callable[[Run], _Result], attempts: Attempts) -> tuple[_Result, Profile]:
+        with attempts.next() as query_id:
+            survey = self._survey(query_id, attempts.report_waiting)
+            query, settings = self._optimized(query, survey), self.settings(survey, query.settings)
+            roster = Roster(self.link, survey, settings["exec.fallback"])
+            with Run(query_id, self.client, self.local_tables, roster, settings, query, attempts.report) as run:
                 try:
-                    raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
-                finally:
-                    # Otherwise this frame and the exception would keep each other alive, and the query's tables too.
-                    del explained
-            report(metrics := run.metrics(), "finished")
-            return result, Profile(metrics)
+                    result = finish(run)
+                except (KeyboardInterrupt, Cancelled):
+                    attempts.report(run.metrics(), "cancelled")
+                    raise
+                except Exception as problem:
+                    attempts.progress = run.runner.first_finishes
+                    explained = self._explained(problem, roster)
+                    attempts.report(run.metrics(), "failed", str(explained))
+                    try:
+                        raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
+                    finally:
+                        # Otherwise this frame and the exception would keep each other alive, and the query's tables.
+                        del explained
+                return result, Profile(attempts.report(run.metrics(), "finished"))
+
+    def _explained(self, problem: Exception, roster: Roster) -> Error | Interrupted:
+        if isinstance(problem, Interrupted | TableLostError | CancelledError):
+            return Interrupted(str(problem))
+        if isinstance(problem, Error):
+            return problem
+        self.link.check_new_workers(self.link.survey())
+        time.sleep(_NOTICE_SECONDS)
+        if roster.losses or not roster.survey.answering <= self.link.survey().answering:
+            return Interrupted(f"a worker left ({problem})")
+        return Error(f"The query failed: {type(problem).__name__}: {problem}")
 
     def hold_tables(self, query: Query) -> None:
         """Compute those of the query's held tables that the cluster does not have."""
@@ -139,10 +140,10 @@ class Engine:
     def sizing(self, of_statement: Mapping[str, Any] | None = None) -> Sizing:
         return self._sizing(self._survey(), of_statement)
 
-    def _survey(self) -> Survey:
+    def _survey(self, query_id: str | None = None, waiting: Callable[[str], None] = lambda trouble: None) -> Survey:
         if self._closed:
             raise Error("The session is closed.")
-        return self.link.survey_with_workers()
+        return self.link.survey_with_workers(query_id, waiting)
 
     def _sizing(self, survey: Survey, of_statement: Mapping[str, Any] | None = None) -> Sizing:
         return Sizing(survey.cluster, self.settings(survey, of_statement))
@@ -175,13 +176,3 @@ def _embedded_client() -> Client:
 _starting = threading.Lock()  # Without it, each of several threads would start a cluster.
 _started_for_good = contextlib.ExitStack()
 _engine_on = functools.lru_cache(maxsize=16)(Engine)
-
-
-def _explained(problem: Exception, lost_a_worker: Callable[[], bool]) -> Error | Interrupted:
-    if isinstance(problem, Interrupted | TableLostError | CancelledError | KilledWorker):
-        return Interrupted(str(problem))
-    if not isinstance(problem, Error):
-        time.sleep(_NOTICE_SECONDS)
-    if lost_a_worker():
-        return Interrupted(f"a worker left ({problem})")
-    return problem if isinstance(problem, Error) else Error(f"The query failed: {type(problem).__name__}: {problem}")

@@ -1,8 +1,8 @@
-"""Turn a plan into Dask tasks.
+"""Turn a plan into stages.
 
-A plan is cut at its exchanges into fragments, and a stage is one task for each partition of a fragment. A stage hands
-on its rows in one of two ways. Few rows are blocks, which are the tasks' own results. Many go through a P2P shuffle,
-whose barrier task finishes when they have all arrived. `transport` chooses between the two.
+A plan is cut at its exchanges into fragments, and a stage runs one fragment on each of its partitions. A stage leaves
+its rows on its workers in one of two ways. A shuffle routes them to their readers' partitions as it goes. Blocks are
+not routed, so what reads them, and how, can be decided later. `transport` chooses between the two.
 """
 
 from __future__ import annotations
@@ -13,53 +13,52 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from itertools import pairwise
+from typing import Any
 
-from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.typing import Key
-
+from joinshuffle.cluster.depots import Label
+from joinshuffle.execution.driver.stage_kinds import CombiningStage, FragmentStage, ReadingStage, Scatter
+from joinshuffle.execution.driver.stages import Stage
 from joinshuffle.execution.driver.transport import Transport
-from joinshuffle.execution.exchange import p2p
+from joinshuffle.execution.exchange import range_bounds
+from joinshuffle.execution.exchange.inboxes import Reading
 from joinshuffle.execution.operators.window.neighbours import Summarizing
-from joinshuffle.execution.worker import tasks
 from joinshuffle.execution.worker.fragments import Receive, cut
-from joinshuffle.execution.worker.sinks import SINK_INPUT, Keep, Send, Sink, TakeSample
+from joinshuffle.execution.worker.self_running import SelfRunning
+from joinshuffle.execution.worker.sinks import SINK_INPUT, Send, Sink, TakeSample
 from joinshuffle.execution.worker.split_joins import expand
 from joinshuffle.execution.worker.spread_windows import SortedRange, SpreadWindow, Summaries
 from joinshuffle.execution.worker.tallying import Tallying
+from joinshuffle.execution.worker.tasks import Fragment, Part
 from joinshuffle.execution.worker.time_ranges import FindNearest, SampleTimes, SendByTime, TimeRanges, settled_bounds
 from joinshuffle.optimizer.asof_conditions import asof_terms
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.asof_terms import TimeRanged
-from joinshuffle.plan.distribution import Gathered, Ranged, Replicated, Scattered
+from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.metrics import first_stage_id
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Staged, tables_under
+from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Sort, Staged, tables_under
+from joinshuffle.plan.variation import varies
 from joinshuffle.plan.windows import Window
-from joinshuffle.sources.table import Table
+from joinshuffle.sources.partitioning import even_cuts
 
-_MOST_EDGES = 2_000  # Two stages with more dependencies than this get one task in between, to keep the graph small.
+_TASKS_PER_THREAD = 4  # Beyond this many, small partitions share a task.
+_TASK_BYTES = 8 << 20
 _serial_numbers = itertools.count()
+
+_Input = tuple[Any, Reading | None, Stage]  # its key among a task's inputs, how it is read, and what gives it
 
 
 @dataclass(frozen=True)
 class Output:
-    """This says where a stage's rows are: in a shuffle if it has a `barrier`, and otherwise in its tasks' results."""
+    """This names the stage that has some rows, and the distribution that it has sent them to, unless they are blocks."""
 
-    tasks: Sequence[TaskRef]
-    barrier: TaskRef | None = None
-
-
-@dataclass(frozen=True)
-class Place:
-    """This names the worker that a task should run on."""
-
-    worker: str
-    is_required: bool  # It is required if the task reads a shuffle's partition there, and otherwise preferred.
+    stage: Stage
+    target: Distribution | None = None
 
 
 class Graph:
-    """A graph gathers the tasks that are submitted together. Adding a stage also adds the stages that it reads."""
+    """A graph gathers the stages that run before the query is planned again. Adding one adds those that it reads."""
 
     def __init__(
         self,
@@ -68,7 +67,7 @@ class Graph:
         plan: Node,
         transport: Transport,
         staged: Mapping[int, Output],
-        scatter: Callable[[Table, Sequence[Any], Sequence[str]], Sequence[TaskRef]] | None,
+        scatter: Scatter | None,
     ) -> None:
         """`staged` has the rows of the stages that have run, by node id.
 
@@ -78,24 +77,14 @@ class Graph:
         self._stage_numbers = stage_numbers
         self.transport = transport
         self._build_sides = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
+        self._sorted = {node.child.id for node in plan.walk() if isinstance(node, Sort)}
         self._outputs: dict[Any, Output] = {}  # of the stages added so far, by exchange id or runtime filter
         self._sizing = transport.sizing
         self._staged = dict(staged)
         self._scatter = scatter
         self._distributions = Distributions()
-        self.tasks: dict[Key, Any] = {}
-        self.places: dict[Key, Place] = {}
-        self.fragment_tasks: list[TaskRef] = []
         self.has_shuffle = False
-        self.stages: dict[str, list[TaskRef]] = {}  # by name
-
-    def add(self, task: Task, partition: int | None = None, is_pinned: bool = False) -> TaskRef:
-        """Add a task. One that has a `partition` prefers that partition's worker, and requires it if `is_pinned`."""
-        self.tasks[task.key] = task
-        if partition is not None:
-            workers = self._sizing.cluster.workers
-            self.places[task.key] = Place(workers[partition % len(workers)], is_pinned)
-        return TaskRef(task.key)
+        self.stages: list[Stage] = []
 
     def add_exchange(self, exchange: Exchange) -> Output:
         """Add the stage that feeds an exchange, unless the graph has it already."""
@@ -103,104 +92,101 @@ class Graph:
             self._outputs[exchange.id] = self._add_exchange(exchange)
         return self._outputs[exchange.id]
 
-    def add_in_place(self, root: Node) -> Output:
-        """Add a stage whose rows stay in their partitions: as blocks if they are few, and otherwise materialized."""
-        limit = self.transport.in_place_limit
-        is_small = self.transport.estimator.of(root).nbytes <= limit
-        return Output(self.add_stage(root, Keep(limit))) if is_small else self.add_materialized(root)
+    def add_blocks(self, root: Node, max_bytes: float = math.inf, tallying: Tallying | None = None) -> Output:
+        """Add a stage whose rows stay in their partitions."""
+        return Output(self.add_stage(root, Send(None, max_bytes, tallying=tallying)))
 
     def _add_exchange(self, exchange: Exchange) -> Output:
         child, target = exchange.child, exchange.target
+        senders = self._distributions.of(child).partitions
         if not self.transport.uses_shuffle(exchange):
-            if isinstance(child, Staged) and self._staged[child.id].barrier is None:
+            if isinstance(child, Staged) and self._staged[child.id].target is None:
                 return self._staged[child.id]
-            limit = self.transport.block_limit(exchange, self._distributions.of(child).partitions)
-            return Output(self.add_stage(child, Keep(limit)))
+            return self.add_blocks(child, self.transport.block_limit(exchange, senders))
         if not isinstance(target, Ranged):
-            expected = self.transport.estimator.of(child).rows / self._distributions.of(child).partitions
-            return self._add_shuffle(child, Send("", target, watch=exchange.watch, expected_rows=expected))
-        return self._add_range_shuffle(child, target)
-
-    def _add_range_shuffle(self, child: Node, target: Ranged) -> Output:
-        """Add stages that sample the rows, choose the bounds of the ranges, and send each row to its range."""
+            expected = self.transport.estimator.of(child).rows / senders
+            return self._add_shuffle(child, Send(target, watch=exchange.watch, expected_rows=expected))
         child = self._materialized(child)  # The rows are read twice.
-        samples = self.add_stage(child, TakeSample(target))
-        bounds = self.add(Task(self.name("bounds"), tasks.choose_bounds, target, *samples))
-        return self._add_shuffle(child, Send("", target), bounds)
+        bounds = self._add_combining(partial(range_bounds.bounds, target), self.add_stage(child, TakeSample(target)))
+        # A window needs the rows that tie in one task, and a sort does not.
+        return self._add_shuffle(child, Send(target, senders=senders * (exchange.id in self._sorted)), bounds)
 
     def _add_time_shuffles(self, join: Join) -> None:
         """Add stages that choose one set of ranges for both sides of an ASOF join, and send each row to its range."""
         left, right = (self._materialized(side.children[0]) for side in join.children)
         split = TimeRanges(asof_terms(join), join.kind.keeps_unmatched_right, self._distributions.of(join).partitions)
-        samples = self.add_stage(left, SampleTimes(split, False)) + self.add_stage(right, SampleTimes(split, True))
-        cuts = self.add(Task(self.name("bounds"), tasks.choose_bounds, split.order, *samples))
-        nearest = self.add_stage(right, FindNearest(split), cuts)
-        bounds = self.add(Task(self.name("bounds"), tasks.combine, partial(settled_bounds, split), cuts, *nearest))
+        samples = self.add_stage(left, SampleTimes(split, False)), self.add_stage(right, SampleTimes(split, True))
+        cuts = self._add_combining(partial(range_bounds.bounds, split.order), *samples)
+        bounds = self._add_combining(
+            partial(settled_bounds, split), cuts, self.add_stage(right, FindNearest(split), cuts)
+        )
         for exchange, rows in zip(join.children, (left, right), strict=True):
-            send = SendByTime("", split.order, ranges=split, is_build=rows is right)
+            send = SendByTime(split.order, ranges=split, is_build=rows is right)
             self._outputs[exchange.id] = self._add_shuffle(rows, send, bounds)
 
-    def add_materialized(self, root: Node, max_bytes: float = math.inf, tallying: Tallying | None = None) -> Output:
-        """Add a stage that stores each partition on its own worker, through a shuffle, so that it can spill."""
-        target = Scattered(self._distributions.of(root).partitions)
-        return self._add_shuffle(root, Send("", target, max_bytes, tallying=tallying))
+    def _add_combining(self, function: Callable[..., Any], *inputs: Stage) -> Stage:
+        self.stages.append(stage := CombiningStage(self.name("bounds"), function, inputs))
+        return stage
 
-    def _add_shuffle(self, root: Node, send: Send, sink_input: TaskRef | None = None) -> Output:
-        """Add a stage that sends its rows to a new shuffle, and that shuffle's barrier."""
+    def add_reading(self, rows: Output, parts: Sequence[Part]) -> Stage:
+        self.stages.append(stage := ReadingStage(self.name("collect"), rows.stage, parts))
+        return stage
+
+    def _add_shuffle(self, root: Node, send: Send, sink_input: Stage | None = None) -> Output:
         self.has_shuffle = True
-        name = f"{p2p.ID_PREFIX}{self._query_id}-{next(_serial_numbers)}"
-        sent = self.add_stage(root, replace(send, shuffle_id=name), sink_input)
-        barrier = p2p.barrier_task(name, send.target.partitions, self._sizing, tasks.finish_shuffle, name, *sent)
-        return Output(sent, self.add(barrier))
+        return Output(self.add_stage(root, send, sink_input), send.target)
 
-    def add_stage(self, root: Node, sink: Sink, sink_input: TaskRef | None = None) -> list[TaskRef]:
-        """Add a task for each partition of `root`, which runs its fragment into `sink`. All are given `sink_input`."""
-        fragment, leaves = cut(self._rewritten(root), self._distributions)
-        count, workers = self._distributions.of(root).partitions, self._sizing.cluster.workers
-        inputs, reads_shuffle = self._add_inputs(fragment, leaves, count)
-        if sink_input is not None:
-            inputs = {SINK_INPUT: [sink_input] * count, **inputs}
-        per_worker = math.ceil(count / len(workers))
-        name, added = self.name(self._label(fragment, leaves.values())), []
-        stage = tasks.Stage(
-            self._query_id, name, fragment, tuple(inputs), sink, self._sizing.settings, per_worker
-        ).pickled()
-        for partition in range(count):
-            given = [values[partition] if partition < len(values) else None for values in inputs.values()]
-            task = Task((name, partition), tasks.run_fragment, stage, partition, *given)
-            # Left alone, Dask puts every task that shares a broadcast on the worker which happens to hold it.
-            added.append(self.add(task, partition if reads_shuffle or count > 1 else None, is_pinned=reads_shuffle))
-        self.fragment_tasks += added
-        self.stages[name] = added
-        return added
+    def add_stage(self, root: Node, sink: Sink, sink_input: Stage | None = None) -> Stage:
+        """Add a stage that runs the fragment of `root` into `sink`, which is given the value of `sink_input`."""
+        body, leaves = cut(self._rewritten(root), self._distributions)
+        count, cluster, settings = self._distributions.of(root).partitions, self._sizing.cluster, self._sizing.settings
+        scans = {key: leaf for key, leaf in leaves.items() if isinstance(leaf, Scan)}
+        inputs = [*self._add_inputs(body, leaves), *([(SINK_INPUT, None, sink_input)] if sink_input else [])]
+        spans = self._spans(count, leaves.values())
+        label = None
+        if isinstance(sink, Send):
+            label = Label(self._query_id, next(_serial_numbers), settings.spill_directory, sink.is_routed)
+            # Hot keys are found by task, and not by partition.
+            sink = replace(sink, expected_rows=sink.expected_rows * count / len(spans))
+        name, readings = self.name(self._label(body, leaves.values())), tuple(one[:2] for one in inputs)
+        load = len(spans) / cluster.threads
+        fragment = Fragment(self._query_id, name, body, tuple(scans), readings, sink, label, settings, count, load)
+        sources, is_repeatable = [stage for *_, stage in inputs], not _may_differ(root)
+        self.stages.append(FragmentStage(fragment, spans, [*scans.values()], sources, self._scatter, is_repeatable))
+        return self.stages[-1]
 
-    def _add_inputs(
-        self, fragment: Node, leaves: Mapping[int, Node], count: int
-    ) -> tuple[dict[Any, Sequence[Any]], bool]:
-        """Add what a fragment reads. Return each input's arguments by partition, and whether any is a shuffle."""
-        inputs: dict[Any, Sequence[Any]] = {}
-        reads_shuffle, inside = False, {node.id for node in fragment.walk()}
+    def _spans(self, count: int, leaves: Iterable[Node]) -> list[range]:
+        """Return the partitions of each task. Many small ones share tasks, so their number costs little."""
+        tasks = _TASKS_PER_THREAD * self._sizing.cluster.threads
+        if count > 2 * tasks:
+            plain = (leaf.origin if isinstance(leaf, Staged) and not leaf.nbytes else leaf for leaf in leaves)
+            estimate = self.transport.estimator.of
+            size = sum(estimate(leaf).nbytes for leaf in plain if isinstance(leaf, Scan | Staged | Exchange))
+            tasks = max(tasks, math.ceil(min(size / _TASK_BYTES, count)))
+        return [range(*pair) for pair in pairwise(even_cuts(count, tasks if count > 2 * tasks else count))]
+
+    def _add_inputs(self, body: Node, leaves: Mapping[int, Node]) -> Iterator[_Input]:
+        """Add the stages that a fragment reads."""
+        inside, filters = {node.id for node in body.walk()}, set()
         for leaf_id, leaf in leaves.items():
             if isinstance(leaf, Scan):
-                inputs[leaf_id] = self._splits(leaf)
                 for wanted in leaf.filters:
-                    if wanted.join_id not in inside and (keys := self._build_keys(wanted)):
-                        inputs[wanted.name] = [self._all_blocks(keys, count)] * count
+                    if (
+                        wanted.join_id not in inside
+                        and wanted.name not in filters
+                        and (keys := self._build_keys(wanted))
+                    ):
+                        filters.add(wanted.name)
+                        yield wanted.name, Reading.ALL, keys.stage
+                continue
+            output = self.add_exchange(leaf) if isinstance(leaf, Exchange) else self._staged[leaf.id]
+            if isinstance(output.target, Hashed | Ranged):
+                yield leaf_id, Reading.PIECE, output.stage
+            elif isinstance(output.target, Scattered) or (output.target is None and isinstance(leaf, Staged)):
+                yield leaf_id, Reading.IN_PLACE, output.stage
             else:
-                output = self.add_exchange(leaf) if isinstance(leaf, Exchange) else self._staged[leaf.id]
                 placed = (leaf.target or Gathered()) if isinstance(leaf, Receive) else self._distributions.of(leaf)
-                inputs[leaf_id] = self._arguments(leaf, output, placed.partitions)
-                reads_shuffle |= output.barrier is not None
-        return inputs, reads_shuffle
-
-    def _splits(self, scan: Scan) -> Sequence[Any]:
-        """Return the argument that gives each task of a scan its split."""
-        table = cast(Table, scan.source)
-        inputs = table.scan_inputs([field for _, field in scan.fields], scan.partitions)
-        self.tasks.update(inputs.tasks)
-        if inputs.must_be_sent and self._scatter:
-            return self._scatter(table, inputs.splits, self._sizing.cluster.workers)
-        return [split if isinstance(split, Task) else DataNode(None, split) for split in inputs.splits]
+                yield leaf_id, Reading.SHARED if placed.partitions > 1 else Reading.ALL, output.stage
 
     def _rewritten(self, node: Node) -> Node:
         """Rewrite a fragment's skewed joins and spread windows, which need stages of their own."""
@@ -217,35 +203,23 @@ class Graph:
         rows = self._materialized(SortedRange((window.child,), window.sort_keys, id=first_stage_id(window.id)))
         summarizing = Summarizing.of(window)
         summaries = Receive(summarizing.columns, Replicated(self._distributions.of(rows).partitions))
-        self._staged[summaries.id] = Output(self.add_stage(Summaries((rows,), summarizing), Keep(math.inf)))
+        self._staged[summaries.id] = self.add_blocks(Summaries((rows,), summarizing))
         return SpreadWindow.of(window, rows, summaries, summarizing)
 
     def _materialized(self, root: Node) -> Staged:
         """Add a stage for `root` unless it has run, and return a leaf that any number of stages may read."""
         if isinstance(root, Staged):
             return root
-        self._staged[root.id] = self.add_materialized(root)
+        self._staged[root.id] = self.add_blocks(root)
         return Staged(root, 0, 0, id=root.id)
 
     def _gathered(self, root: Node) -> Node:
         """Add a stage for `root`, and return a leaf that gives all its rows to the reading stage's first task."""
         leaf = Receive(root.columns, None)
-        self._staged[leaf.id] = Output(self.add_stage(root, Keep(math.inf)))
+        self._staged[leaf.id] = output = self.add_blocks(root)
+        for stage in output.stage.inputs:  # Its rows refer to theirs by position, which another run may not keep.
+            stage.is_repeatable = False
         return leaf
-
-    def _arguments(self, leaf: Node, output: Output, count: int) -> Sequence[Any]:
-        """Return the argument through which each of `count` tasks reads `output`."""
-        if output.barrier is not None:
-            return [output.barrier] * count
-        if isinstance(leaf, Staged):
-            return [List(block) for block in output.tasks]
-        return [self._all_blocks(output, count)] * count
-
-    def _all_blocks(self, output: Output, readers: int) -> Any:
-        """Return an argument that gives a task every block of `output`."""
-        if min(readers, len(output.tasks)) > 1 and readers * len(output.tasks) > _MOST_EDGES:
-            return self.add(Task(self.name("blocks"), tasks.as_list, *output.tasks))
-        return List(*output.tasks)
 
     def _build_keys(self, wanted: RuntimeFilter) -> Output | None:
         """Return blocks with the keys for a runtime filter whose join is in another fragment.
@@ -263,7 +237,7 @@ class Graph:
             wanted.name not in self._outputs
             and self.transport.estimator.of(keys).nbytes <= self._sizing.block_bytes / 2
         ):
-            self._outputs[wanted.name] = Output(self.add_stage(keys, Keep(math.inf)))
+            self._outputs[wanted.name] = self.add_blocks(keys)
         return self._outputs.get(wanted.name)
 
     def name(self, label: str) -> str:
@@ -279,3 +253,10 @@ class Graph:
         tables = list(dict.fromkeys(table for leaf in leaves for table in tables_under(leaf)))
         words = [f"stage{next(self._stage_numbers)}", *work, *tables[:3], *["etc"] * (len(tables) > 3)]
         return "_".join(re.sub(r"\W", "", word)[:24] for word in words)
+
+
+def _may_differ(node: Node) -> bool:
+    """Tell whether the fragment that ends at this node may give other rows from the same input."""
+    if isinstance(node, Exchange | Receive):
+        return False
+    return isinstance(node, SelfRunning) or varies(node) or any(map(_may_differ, node.children))

@@ -112,5 +112,5 @@ class _HeldSplit:
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
         if self.outcome.failure:
             raise self.outcome.failure
-        for batch in self.outcome.value.batches:
+        for batch in self.outcome.values[0].batches:
             yield Batch({column.id: batch.arrays[self.ids[field]] for column, field in fields}, batch.rows)

@@ -1,6 +1,6 @@
 """Run a query, and leave its rows on the cluster as Dask values."""
 
-from joinshuffle.execution.driver.collect import read_parts
+from joinshuffle.execution.driver.collect import shares_of
 from joinshuffle.execution.driver.graph import Graph
 from joinshuffle.execution.driver.held_tables import Holding
 from joinshuffle.execution.driver.run import Run
@@ -20,12 +20,13 @@ def hold(run: Run, query: Query) -> Holding:
 
     def last_stage(graph: Graph, plan: Node) -> Holding:
         estimate, placed = graph.transport.estimator.of(plan), Distributions().of(plan)
-        materialized = graph.add_materialized(plan)
-        senders = run.keep(graph, materialized, plan)
-        counts = {task.partition: task.sent_bytes // run.sizing.block_bytes + 1 for task in senders}
-        parts = [(partition, part, count) for partition, count in counts.items() for part in range(count)]
+        output = graph.add_blocks(plan)
+        sizes = [task.sent_bytes for task in run.complete(graph, output.stage).metrics]
+        parts = [part for at, size in enumerate(sizes) for part in shares_of(at, size, run.sizing.block_bytes)]
         graph = run.new_graph()
-        futures = run.detach(graph, read_parts(graph, materialized, parts))
+        reading = graph.add_reading(output, parts)
+        reading.keeps_results = True
+        futures, senders = run.runner.detach(run.complete(graph, reading)), output.stage.metrics
         rows = sum(task.sent_rows for task in senders)
 
         keys = placed.keys if isinstance(placed, Hashed) and not placed.is_spread and len(parts) == len(senders) else ()

@@ -27,7 +27,7 @@ class LocalTables:
         self._lasting: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
 
     def scatter(self, table: Table, splits: Sequence[Any], workers: Sequence[str]) -> list[TaskRef]:
-        """Send the splits unless the cluster has them, and return their keys.
+        """Send the splits unless the cluster has them, and return their keys. The `workers` take them in turn.
 
         Tasks refer to them by key, because a future in a task would live on in the scheduler's log.
         """
@@ -66,6 +66,10 @@ class LocalTables:
                     )
                 )
         return [futures[key] for key in keys]
+
+    def forget_sent(self) -> None:
+        """Have tables sent again when they are next needed, as the workers that have them may not answer."""
+        self._sent.clear()
 
     def clear(self) -> None:
         self._sent.clear()

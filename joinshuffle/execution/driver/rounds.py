@@ -11,14 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from joinshuffle.errors import Error
-from joinshuffle.execution.driver.graph import Graph, Output
+from joinshuffle.execution.driver.graph import Output
+from joinshuffle.execution.driver.stages import Stage
 from joinshuffle.execution.driver.transport import Transport
-from joinshuffle.execution.worker.sinks import Keep
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.metrics import StageProgress, TaskMetrics
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Scan, Staged
 from joinshuffle.plan.recursion import Recursion, RecursionPart, Role, StoredRounds, WorkTable, work_table_of
@@ -35,8 +34,11 @@ class Computed:
 
     rows: Staged  # Its origin is the plan as it ran.
     output: Output
-    tasks: Sequence[TaskMetrics]
-    stages: Sequence[StageProgress]
+    stages: Sequence[Stage]
+
+    @property
+    def tasks(self) -> int:
+        return sum(len(stage.metrics) for stage in self.stages)
 
 
 class Driver(Protocol):
@@ -50,9 +52,7 @@ class Driver(Protocol):
 
     def record(self, computed: Computed) -> None: ...
 
-    def compute_apart(
-        self, plan: Node, placement: Hashed | None, store: Callable[[Graph, Node], Output], spared: Sequence[Output]
-    ) -> Computed: ...
+    def compute_apart(self, plan: Node, placement: Hashed | None, spared: Sequence[Output]) -> Computed: ...
 
 
 def next_step(plan: Node, transport: Transport) -> Node | None:
@@ -140,7 +140,7 @@ class Rounds:
             child=recursion.union.with_children([self._anchor, shown.rows]),
             round_rows=tuple(counts),
             shown_round=number,
-            other_tasks=self._tasks - len(shown.tasks),
+            other_tasks=self._tasks - shown.tasks,
         )
 
     def _round(self) -> Computed:
@@ -148,7 +148,7 @@ class Rounds:
         keys = [column for column in dict.fromkeys(columns) if is_comparable(column.type)]
         is_cramped = self._last.rows >= _ROWS_FOR_ALL_THREADS and self._last.partitions < threads
         placement = Hashed.on(keys, threads) if keys and is_cramped else None
-        computed = self._compute(self._with_found_rows(self._term), placement, self._last.nbytes)
+        computed = self._compute(self._with_found_rows(self._term), placement)
         self._last = _Piece.of(computed.rows, columns, computed.output)
         if self._last.rows:
             self._pieces.append(self._last)
@@ -166,24 +166,14 @@ class Rounds:
         while len(tail := self._pieces[-_MERGED_PIECES:]) == _MERGED_PIECES and tail[0].merges == tail[-1].merges:
             columns = self._recursion.columns
             rows = self._read(tail, self._recursion, dict(enumerate(columns)))
-            computed = self._compute(rows, None, sum(piece.nbytes for piece in tail))
+            computed = self._compute(rows, None)
             self._pieces[-_MERGED_PIECES:] = [_Piece.of(computed.rows, columns, computed.output, tail[0].merges + 1)]
 
-    def _compute(self, plan: Node, placement: Hashed | None, expected_bytes: int) -> Computed:
-        """Run the plan, and keep its rows as blocks if they are few, and otherwise where they can spill."""
-        has_tried_blocks = False
-
-        def store(graph: Graph, root: Node) -> Output:
-            nonlocal has_tried_blocks
-            limit = graph.transport.in_place_limit // _MERGED_PIECES
-            if has_tried_blocks or expected_bytes > limit:
-                return graph.add_materialized(root)
-            has_tried_blocks = True
-            return Output(graph.add_stage(root, Keep(limit)))
-
+    def _compute(self, plan: Node, placement: Hashed | None) -> Computed:
         spared = [piece.output for piece in (*self._pieces, self._last)]
-        computed = self._driver.compute_apart(plan, placement, store, spared)
-        self._tasks += len(computed.tasks)
+        computed = self._driver.compute_apart(plan, placement, spared)
+        computed.output.stage.forget_inputs()  # Otherwise the rows of every step of every round would stay.
+        self._tasks += computed.tasks
         return computed
 
     def _read(self, pieces: Sequence[_Piece], replaces: Node, wanted: dict[int, Column]) -> StoredRounds:

@@ -4,8 +4,8 @@ These terms are used here:
 
     exchange    a plan node that moves rows between partitions
     stage       the tasks that compute one part of the plan, such as the input of an exchange, one for each partition
-    blocks      rows that travel as plain Dask task results, which a reader loads whole; small exchanges use them
-    shuffle     Dask's peer-to-peer transfer through the workers' disks; large exchanges use it
+    blocks      rows that a stage leaves as they come, and that each reader takes whole; small exchanges use them
+    shuffle     rows that a stage routes to their readers' partitions; large exchanges use it
     run alone   to run a stage before the rest of the query, which is then planned again with the stage's measured size
     `Staged`    the plan node that replaces a stage that has run alone
     watch       an exchange's instruction to look for hot keys, which are keys with too many rows for one task
@@ -51,7 +51,6 @@ class Transport:
 
     sizing: Sizing
     estimator: Estimator
-    held_bytes: float = 0.0  # the bytes in the blocks of earlier stages that wait on the cluster
 
     def uses_shuffle(self, exchange: Exchange) -> bool:
         """Tells whether the exchange travels as a shuffle rather than as blocks.
@@ -65,9 +64,6 @@ class Transport:
 
     def _shuffle_threshold(self, exchange: Exchange) -> float:
         """Returns the estimated bytes above which the exchange is too large for blocks."""
-        # When earlier blocks fill their budget, new rows go to disk. Rows that have run are already held.
-        if self.held_bytes > self.sizing.block_bytes and not isinstance(exchange.child, Staged):
-            return _TINY_BYTES
         if isinstance(exchange.target, Replicated):
             return self.sizing.block_bytes
         if exchange.watch:  # Only a shuffle finds hot keys.
@@ -85,11 +81,6 @@ class Transport:
         if isinstance(exchange.child, Staged):
             return math.inf
         return self.sizing.block_bytes / (1 if self._runs_alone(exchange) else senders)
-
-    @property
-    def in_place_limit(self) -> int:
-        """Returns the most bytes that a stage without an exchange may keep as blocks."""
-        return min(self.sizing.block_bytes, _GATHERED_BLOCK_BYTES)
 
     def next_stage(self, node: Node) -> Node | None:
         """Returns the next node under `node` to run alone, or None if one graph can run all that is left.

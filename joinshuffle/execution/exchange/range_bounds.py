@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +38,7 @@ def sample(batches: Iterator[Batch], target: Ranged) -> Sample:
     return Sample(Block(kept), stride)
 
 
-def bounds(samples: Sequence[Sample], target: Ranged) -> Block:
+def bounds(target: Ranged, *samples: Sample) -> Block:
     """Return the keys at which each partition but the first begins, in order."""
     parts = [(batch, taken.stride) for taken in samples for batch in taken.keys.batches]
     if not parts:
@@ -50,6 +50,16 @@ def bounds(samples: Sequence[Sample], target: Ranged) -> Block:
     return Block([keys.take(pa.array(order[cuts]))])
 
 
-def range_partitions(batch: Batch, starts: Batch, target: Ranged) -> Array:
+def range_partitions(batch: Batch, starts: Batch, target: Ranged, share: float | None = None) -> Array:
+    """Return each row's partition. Equal rows stay together, unless the sender gives its `share` of the way.
+
+    A value at which several partitions begin then goes to the one that far through them, so that each sender has one
+    place for it, and ties keep the order of their senders.
+    """
     words = comparable_words(concat([starts, batch.select(key.column for key in target.keys)]), target.keys)
-    return np.searchsorted(words[: starts.rows], words[starts.rows :], "right").astype(np.int32)
+    firsts, rows = words[: starts.rows], words[starts.rows :]
+    ids = np.searchsorted(firsts, rows, "right")
+    if share is not None and (firsts[1:] == firsts[:-1]).any():
+        spare = np.append(0, np.arange(len(firsts)) - np.searchsorted(firsts, firsts, "left"))  # by the last of each
+        ids -= np.where(firsts[ids - 1] == rows, spare[ids] - (share * (spare[ids] + 1)).astype(np.int64), 0)
+    return ids.astype(np.int32)

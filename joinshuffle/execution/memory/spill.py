@@ -43,7 +43,10 @@ class SpillFile:
             return start, self.size - start
 
     def read(self, extent: Extent) -> Batch:
-        """Read a batch into newly allocated memory, since mapped pages would count against the worker's limit."""
+        return deserialize(self.read_bytes(extent))
+
+    def read_bytes(self, extent: Extent) -> pa.Buffer:
+        """Read into newly allocated memory, since mapped pages would count against the worker's limit."""
         buffer = pa.allocate_buffer(extent[1])
         with self._lock, self._reporting():
             file: Any = self._file
@@ -53,7 +56,7 @@ class SpillFile:
                 if not (count := file.readinto(rest)):
                     raise OSError("a spill file is shorter than what was written to it")
                 rest = rest[count:]
-        return deserialize(buffer)
+        return buffer
 
     def close(self) -> None:
         with self._lock:

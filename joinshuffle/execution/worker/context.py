@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from distributed import Worker
@@ -11,6 +12,7 @@ from distributed import Worker
 from joinshuffle.cluster.dask_internals.worker_state import current_key, is_cancelled, thread_count
 from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.columns.batch import Batch
+from joinshuffle.execution.exchange.outboxes import Outbox
 from joinshuffle.execution.memory.account import Account
 from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.keys.membership import KeyFilter
@@ -19,32 +21,43 @@ from joinshuffle.plan.resources import OPERATOR_SHARE
 from joinshuffle.settings import Settings
 
 
+def checkpoint_of(worker: Worker) -> Callable[[], None]:
+    """Return a function that raises if this thread's task has been cancelled, since Dask cannot stop a running one."""
+    key = current_key()
+
+    def checkpoint() -> None:
+        if is_cancelled(worker, key):
+            raise Interrupted("a task was cancelled")
+
+    return checkpoint
+
+
 class TaskContext:
     def __init__(
         self,
         worker: Worker,
         query_id: str,
         settings: Settings,
-        tasks_per_worker: int,
+        tasks_per_thread: float,
         inputs: Mapping[Any, Any],
         metrics: TaskMetrics,
+        outbox: Outbox | None,
+        spread: frozenset[int] | None,
     ) -> None:
         self.inputs = inputs  # for each leaf of the fragment, a table's split or an exchange's inbox
         self.metrics = metrics
         self.partition = metrics.partition
         self.account = Account.of(worker)
-        self._worker, self._key = worker, current_key()
+        self.outbox = outbox
+        self.spread = spread  # the only hot keys that the task may spread, if it is not free to choose
+        self.checkpoint = checkpoint_of(worker)
+        self._worker = worker
         self._settings = settings
         self._quota = (query_id, settings.query_memory(self.account.limit))
-        self._neighbours = min(tasks_per_worker, thread_count(worker))
+        self._neighbours = math.ceil(min(tasks_per_thread, 1) * thread_count(worker))
         self.filters: dict[Any, KeyFilter] = {}  # from this task's joins
         self.filter_bytes = self._quota[1] // (8 * self._neighbours)
         self._timed = 0.0  # seconds that some operator has been charged for
-
-    def checkpoint(self) -> None:
-        """Raise if the task has been cancelled, since Dask cannot stop a task that is running."""
-        if is_cancelled(self._worker, self._key):
-            raise Interrupted("a task was cancelled")
 
     def workspace(self, node_id: int, shared: bool = False) -> Workspace:
         """Return an operator's workspace. A `shared` one serves all the worker's tasks, so its budget is undivided."""

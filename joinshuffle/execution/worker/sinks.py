@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from joinshuffle.cluster.dask_internals.p2p_shuffle import EVERY_PARTITION
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
+from joinshuffle.columns.parcels import Parcel
 from joinshuffle.columns.wire import Block
-from joinshuffle.execution.exchange import p2p, range_bounds
+from joinshuffle.execution.exchange import range_bounds
+from joinshuffle.execution.exchange.fetching import Receipt
 from joinshuffle.execution.exchange.hot_key_finder import HotKeyFinder
+from joinshuffle.execution.exchange.outboxes import routed, unrouted
+from joinshuffle.execution.exchange.range_bounds import range_partitions
 from joinshuffle.execution.exchange.routing import hash_partitions
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.tallying import Tallying
-from joinshuffle.keys.placement import split
-from joinshuffle.plan.distribution import Distribution, Hashed, Ranged, Replicated, Scattered
+from joinshuffle.plan.distribution import Distribution, Hashed, Ranged
 from joinshuffle.plan.skew import SkewWatch
 from joinshuffle.sources.writers.file_writer import FileWriter, Written
 
 SINK_INPUT = -1  # A sink finds its own input under this key of the task's inputs.
-_SHARD_ROWS = BATCH_ROWS // 4  # This many rows outweigh the fixed cost of a shard.
+_PIECE_ROWS = BATCH_ROWS // 4  # This many rows outweigh the fixed cost of a piece.
 
 
 class Sink(Protocol):
@@ -78,34 +80,39 @@ class TakeSample:
 
 @dataclass(frozen=True)
 class Send:
-    """Sends rows to a shuffle. A `Scattered` target materializes them in place, to be read again or in parts."""
+    """Sends rows to an exchange. Only a hashed or ranged `target` routes them, and readers take any others whole."""
 
-    shuffle_id: str
-    target: Distribution
+    target: Distribution | None
     max_bytes: float = math.inf
     watch: SkewWatch | None = None
     expected_rows: float = 0.0  # of one task
-    tallying: Tallying | None = None  # of materialized rows
+    tallying: Tallying | None = None  # of rows that are not routed
+    senders: int = 0  # If it is set, these many senders spread the rows of a value that fills several ranges.
 
-    def consume(self, batches: Iterator[Batch], task: TaskContext) -> p2p.Receipt:
+    @property
+    def is_routed(self) -> bool:
+        return isinstance(self.target, Hashed | Ranged)
+
+    def consume(self, batches: Iterator[Batch], task: TaskContext) -> Receipt:
+        assert task.outbox
         if self.tallying:
             batches = self.tallying.tallied(coalesced(batches), task.metrics)
-        routed = self._routed(_at_most(self.max_bytes, batches, task), task)
-        return p2p.send(self.shuffle_id, task.partition, routed)
+        return task.outbox.ship(self._parcels(_at_most(self.max_bytes, batches, task), task))
 
-    def _routed(self, batches: Iterator[Batch], task: TaskContext) -> Iterator[Iterable[tuple[int, Batch]]]:
-        target, count = self.target, self.target.partitions
-        chunks = coalesced(batches, 2 * BATCH_BYTES, rows=count * _SHARD_ROWS)
-        if isinstance(target, Hashed):
-            finder = HotKeyFinder(self.watch, target, self.expected_rows, task.partition) if self.watch else None
-            yield from (split(batch, hash_partitions(batch, target, finder), count) for batch in chunks)
-            task.metrics.hot_keys = finder.found() if finder else []
-        elif isinstance(target, Ranged):
+    def _parcels(self, batches: Iterator[Batch], task: TaskContext) -> Iterator[Parcel]:
+        if not isinstance(target := self.target, Hashed | Ranged):
+            yield from map(unrouted, batches)
+            return
+        count = target.partitions
+        chunks = coalesced(batches, 2 * BATCH_BYTES, rows=count * _PIECE_ROWS)
+        if isinstance(target, Ranged):
+            share = task.partition / self.senders if self.senders else None
             for batch in chunks:
-                yield split(
-                    batch, range_bounds.range_partitions(batch, task.inputs[SINK_INPUT].batches[0], target), count
-                )
-        else:
-            partition = task.partition if isinstance(target, Scattered) else 0
-            partition = EVERY_PARTITION if isinstance(target, Replicated) else partition
-            yield from ([(partition, batch)] for batch in batches)
+                yield routed(batch, range_partitions(batch, task.inputs[SINK_INPUT].batches[0], target, share), count)
+            return
+        watch = (
+            self.watch if task.spread is None else self.watch and replace(self.watch, spreads=False, named=task.spread)
+        )
+        finder = HotKeyFinder(watch, target, self.expected_rows, task.partition) if watch else None
+        yield from (routed(batch, hash_partitions(batch, target, finder), count) for batch in chunks)
+        task.metrics.hot_keys = finder.found() if finder else []

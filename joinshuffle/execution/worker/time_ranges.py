@@ -12,22 +12,23 @@ If a further condition can reject the nearest row, a range is sent all the earli
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch, coalesced, concat
+from joinshuffle.columns.parcels import Parcel
 from joinshuffle.columns.wire import Block
 from joinshuffle.execution.exchange import range_bounds
+from joinshuffle.execution.exchange.outboxes import routed
 from joinshuffle.execution.operators.join.asof_matcher import time_order
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.sinks import SINK_INPUT, Send
 from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.ordering import comparable_words
-from joinshuffle.keys.placement import split
 from joinshuffle.plan.asof_terms import AsofTerms
 from joinshuffle.plan.distribution import Ranged
 from joinshuffle.plan.expressions import SortKey
@@ -90,7 +91,7 @@ class SendByTime(Send):
     ranges: TimeRanges
     is_build: bool
 
-    def _routed(self, batches: Iterator[Batch], task: TaskContext) -> Iterator[Iterable[tuple[int, Batch]]]:
+    def _parcels(self, batches: Iterator[Batch], task: TaskContext) -> Iterator[Parcel]:
         terms, order, count = self.ranges.terms, self.ranges.order.keys, self.ranges.partitions
         for batch in coalesced(batches):
             cuts, reaches = task.inputs[SINK_INPUT].batches
@@ -98,12 +99,12 @@ class SendByTime(Send):
             # Under a strict bound, a left row at a reach matches a row of the range before.
             stays_behind = not self.is_build and self.ranges.begin_at_reaches and terms.bound.is_strict
             ids = _count_up_to(cuts, keys, order, or_equal=not stays_behind)
-            yield split(batch, ids, count)
+            yield routed(batch, ids, count)
             if self.is_build:
                 last = _count_up_to(cuts, keys, order[:-1]) if terms.others else _count_up_to(reaches, keys, order)
                 while len(copied := np.flatnonzero(ids < last)):
                     batch, ids, last = batch.take(pa.array(copied)), ids[copied] + 1, last[copied]
-                    yield split(batch, ids, count)
+                    yield routed(batch, ids, count)
 
 
 def _words(rows: Batch, keys: Sequence[SortKey]) -> Array:

@@ -14,7 +14,7 @@ from joinshuffle.expressions.casts.conversion import cast
 from joinshuffle.expressions.values.literals import literal
 from joinshuffle.expressions.values.vectors import Scope, Value, as_arrays, wrong_types
 from joinshuffle.kernels.compiler import Array
-from joinshuffle.keys.placement import BUCKET_BITS, partitions_of, row_hashes
+from joinshuffle.keys.placement import BUCKET_BITS, backup_of, partitions_of, row_hashes
 from joinshuffle.plan.expressions import Call, Expr, Literal
 from joinshuffle.plan.types import BIGINT, NULL, is_comparable
 
@@ -74,5 +74,5 @@ def run_amp(call: Call, args: Sequence[Value]) -> pa.Array:
     count, buckets = counts[0].as_py(), _within(call, array, BUCKET_BITS)
     partitions = partitions_of(buckets << np.uint64(64 - BUCKET_BITS), count).astype(np.int64)
     if call.name == "hashbakamp":
-        partitions = (partitions + 1 + buckets.astype(np.int64) % (count - 1)) % count
+        partitions = backup_of(partitions, buckets.astype(np.int64), count)
     return from_values(partitions, BIGINT, array)

@@ -33,7 +33,7 @@ class Sizing:
 
     @property
     def block_bytes(self) -> int:
-        """Returns the most bytes that may reach one task as plain task results, which Dask loads whole."""
+        """Returns the most bytes that one task may be given whole, or return as its result."""
         return query_memory(self.cluster.worker_limit) // 5
 
     @property
