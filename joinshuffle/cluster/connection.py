@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Client, LocalCluster, get_client
 
-from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat
+from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat, is_stray_timeout
 from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client, check_running
 from joinshuffle.cluster.dask_internals.system_limits import CPU_COUNT
 from joinshuffle.cluster.installation import check_scheduler, check_workers
@@ -59,6 +59,11 @@ def _log_only_errors(until_closed: contextlib.ExitStack) -> None:
     for handler in CLUSTER_LOG.handlers:
         handler.addFilter(is_error)
         until_closed.callback(handler.removeFilter, is_error)
+    logging.getLogger("asyncio").addFilter(_is_no_stray_timeout)  # It stays, since that is logged after the close.
+
+
+def _is_no_stray_timeout(record: logging.LogRecord) -> bool:
+    return not is_stray_timeout(record)
 
 
 def _embedded_cluster() -> LocalCluster:

@@ -12,7 +12,7 @@ from dask.task_spec import Task
 from distributed import Client, Future, KilledWorker
 
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
-from joinshuffle.cluster.dask_internals.scheduler_calls import check_running
+from joinshuffle.cluster.dask_internals.scheduler_calls import check_running, is_running
 from joinshuffle.cluster.dask_internals.task_clients import give_up, running_worker
 from joinshuffle.cluster.dask_internals.worker_state import current_key, is_cancelled
 from joinshuffle.cluster.installation import check_workers
@@ -30,7 +30,7 @@ def results_of(
     This thread makes the calls itself while the cluster has no workers, and if it is the client's event loop, which
     cannot wait for them. Dask repeats the calls of a worker that is lost.
     """
-    if not calls or client is None or client.status != "running" or client.asynchronous or not _workers(client):
+    if not calls or client is None or not is_running(client) or client.asynchronous or not _workers(client):
         yield from map(_attempt, calls)
         return
     prefix = f"{name}-{uuid.uuid4().hex}"

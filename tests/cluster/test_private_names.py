@@ -22,7 +22,7 @@ DOCUMENTED_IMPORTS = {
 }
 DOCUMENTED_ATTRIBUTES = {
     "client": {"close", "compute", "dashboard_link", "gather", "get", "register_plugin", "run", "run_on_scheduler"}
-    | {"as_current", "id", "scatter", "sync"},
+    | {"as_current", "asynchronous", "id", "nthreads", "scatter", "sync"},
     "worker": {"address", "local_directory"},
     "scheduler": set(),
     "dask": {"annotate", "config"},

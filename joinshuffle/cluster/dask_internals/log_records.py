@@ -12,6 +12,11 @@ def is_failed_heartbeat(record: logging.LogRecord) -> bool:
     return "scheduler during heartbeat" in str(record.msg)
 
 
+def is_stray_timeout(record: logging.LogRecord) -> bool:
+    """Tell whether asyncio reports the timer of one of Dask's message batches, which ran out as its loop stopped."""
+    return str(record.msg).startswith("Future exception was never") and "TimeoutError('Timeout')" in str(record.msg)
+
+
 def is_shuffle_start_or_end(record: logging.LogRecord) -> bool:
     """Tell whether this is one of the two warnings that Dask logs for every shuffle."""
     return str(record.msg).startswith(("Shuffle %s initialized", "Shuffle %s deactivated"))

@@ -31,6 +31,10 @@ def send_event(client: Client, topic: str, message: str) -> None:
         client.loop.add_callback(send)
 
 
+def is_running(client: Client) -> bool:
+    return client.status == "running"
+
+
 def check_running(client: Client) -> None:
-    if client.status != "running":
+    if not is_running(client):
         raise Error(f"The Dask client is {client.status}. Connect again.")
