@@ -13,7 +13,7 @@ from dask.task_spec import Task
 from distributed import Client, LocalCluster, get_client
 
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
-from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat
+from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat, is_stray_timeout
 from joinshuffle.cluster.dask_internals.membership import SILENT
 from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client, check_running, tell
 from joinshuffle.cluster.dask_internals.system_limits import CPU_COUNT
@@ -59,6 +59,11 @@ def _log_only_errors(until_closed: contextlib.ExitStack) -> None:
     for handler in CLUSTER_LOG.handlers:
         handler.addFilter(is_error)
         until_closed.callback(handler.removeFilter, is_error)
+    logging.getLogger("asyncio").addFilter(_is_no_stray_timeout)  # It stays, since that is logged after the close.
+
+
+def _is_no_stray_timeout(record: logging.LogRecord) -> bool:
+    return not is_stray_timeout(record)
 
 
 def _embedded_cluster() -> LocalCluster:
@@ -92,7 +97,7 @@ class ClusterLink:
         client.register_plugin(JoinshufflePlugin(pickled(open_depot)))
 
     def survey(self, query_id: str | None = None) -> Survey:
-        survey = Survey(**self.ask("joinshuffle_survey", query=query_id, client=self._client.id))
+        survey = Survey(**self.ask("joinshuffle_survey", query=query_id, owner=self._client.id))
         self._first_deaths = survey.deaths if self._first_deaths is None else self._first_deaths
         self.has_lost_a_worker |= survey.deaths > self._first_deaths or bool(survey.in_state(SILENT))
         return survey
@@ -101,13 +106,13 @@ class ClusterLink:
         self, query_id: str | None = None, waiting: Callable[[str], None] = lambda trouble: None
     ) -> Survey:
         """Return a survey that has a usable worker. Until there is one, `waiting` is told why not, now and then."""
-        patience, demand = Patience(had_workers=bool(self._fit_workers)), []
+        patience, demand = Patience(had_workers=bool(self._fit_workers)), list[object]()
         while not (survey := self.survey(query_id)).usable:
             patience.check(survey)
             waiting(survey.trouble)
             # An adaptive cluster starts a worker only for a task.
             key = f"joinshuffle_needs_a_worker-{uuid.uuid4().hex}"
-            demand = demand or submit_graph(self._client, {key: Task(key, bool)}, [key])
+            demand = demand or [submit_graph(self._client, {key: Task(key, bool)}, [key])]
             time.sleep(0.1)
         self.check_new_workers(survey)
         return survey

@@ -90,10 +90,10 @@ class JoinshufflePlugin(SchedulerPlugin):
 
             add_page(scheduler, prefix, _PAGE, partial(fill_document, self._history))
 
-    def survey(self, query: str | None = None, client: str = "") -> dict[str, Any]:
+    def survey(self, query: str | None = None, owner: str = "") -> dict[str, Any]:
         """Describe the cluster. A query's first survey also tells the scheduler to have the query's rows kept."""
         if query:
-            self._depots.begin(query, client)
+            self._depots.begin(query, owner)
         facts = {"deaths": self._turnover.deaths, "is_adaptive": self._turnover.is_adaptive}
         return {"workers": workers_of(self._scheduler), "settings": dict(self._settings), **facts}
 

@@ -9,3 +9,8 @@ WORKER_LOG = logging.getLogger("distributed.worker")
 def is_failed_heartbeat(record: logging.LogRecord) -> bool:
     """Tell whether a worker failed to reach its scheduler, as happens when a cluster closes during a heartbeat."""
     return "scheduler during heartbeat" in str(record.msg)
+
+
+def is_stray_timeout(record: logging.LogRecord) -> bool:
+    """Tell whether asyncio reports the timer of one of Dask's message batches, which ran out as its loop stopped."""
+    return str(record.msg).startswith("Future exception was never") and "TimeoutError('Timeout')" in str(record.msg)

@@ -10,9 +10,9 @@ from typing import Any
 
 from dask.typing import Key
 from distributed import Client, Scheduler, Worker
-from distributed.compatibility import PeriodicCallback
 from distributed.protocol.serialize import ToPickle
 from distributed.utils_comm import gather_from_workers
+from tornado.ioloop import PeriodicCallback
 
 from joinshuffle.cluster.interruption import Interrupted
 

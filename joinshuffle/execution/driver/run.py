@@ -53,7 +53,7 @@ class Run:
         roster: Roster,
         settings: Settings,
         query: Query,
-        report: Callable[[RunMetrics], None],
+        report: Callable[[RunMetrics], object],
     ) -> None:
         """`report` is given the run's progress now and then."""
         self.sizing = Sizing(roster.cluster, settings)

@@ -71,7 +71,7 @@ class Depot:
         with contextlib.suppress(Error, Interrupted):
             if (shelf := self._shelves.get(Label(*label))) and shelf.has_spilled:
                 return await asyncio.to_thread(page_of, shelf, Span(*span), most_bytes)
-            return shelf and page_of(shelf, Span(*span), most_bytes)
+            return page_of(shelf, Span(*span), most_bytes) if shelf else None
         return None
 
     async def _list(self, labels: Sequence[Any] | None) -> list[tuple[Label, int]]:
