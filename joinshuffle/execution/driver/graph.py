@@ -51,7 +51,7 @@ _Input = tuple[Any, Reading | None, Stage]  # its key among a task's inputs, how
 
 @dataclass(frozen=True)
 class Output:
-    """This names the stage that has some rows, and the distribution that it has sent them to, unless they are blocks."""
+    """This names the stage that has some rows and, unless they are blocks, the distribution that it sent them to."""
 
     stage: Stage
     target: Distribution | None = None

@@ -119,7 +119,7 @@ class Runner:
             self._link.tell("joinshuffle_release", dropped=list(dropped), read=list(read))
 
     def detach(self, stage: Stage) -> list[Future[Any]]:
-        """Return the results of a stage that keeps them. They outlive the query, and Dask will not compute them again."""
+        """Return the results of a stage that keeps them. They outlive the query, and are never computed again."""
         keys = [self.submissions.kept[stage, task].key for task in range(len(stage.outcomes))]
         has_all = self._link.ask("joinshuffle_cut_lineage", keys=keys)
         self.look_at_workers(now=True)

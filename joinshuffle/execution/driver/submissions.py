@@ -152,9 +152,10 @@ class Submissions:
 
 def _raise_from(running: Running) -> None:
     assert running.future
+    stage = running.stage.name.partition("-")[0]
     if isinstance(problem := running.future.exception(), KilledWorker):
         raise Error(
-            f"{problem.allowed_failures + 1} workers died while they had a task of {running.stage.name.partition('-')[0]}. "
+            f"{problem.allowed_failures + 1} workers died while they had one task of {stage}. "
             "It probably needs more memory than they have, so it is not tried again. Their logs say why they died."
         )
     running.future.result()
