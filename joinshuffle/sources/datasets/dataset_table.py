@@ -17,6 +17,7 @@ from joinshuffle.columns.encodings import decoded
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.sources.datasets.fragments import DatasetSplit, Origin, Part
 from joinshuffle.sources.memory_table import MemoryTable
+from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
 from joinshuffle.sources.sampling import SAMPLE_ROWS, distinct_from, unless_unreadable
 from joinshuffle.sources.schemas import checked_schema
@@ -24,6 +25,7 @@ from joinshuffle.sources.table import ClientTable
 
 _READERS = 16
 _SAMPLED_PARTS = 8
+_HEAD_BYTES = 64 << 20
 _GUESSED_ROW_BYTES = 50  # Only Parquet tells its rows without being read.
 
 
@@ -51,10 +53,11 @@ class DatasetTable(ClientTable):
         """Return a field's values in the first rows of a few parts, spread over the table."""
 
         def first_rows(part: Part) -> Iterator[pa.RecordBatch]:
-            wanted = SAMPLE_ROWS // len(chosen)
-            for chunk in replace(self._whole, parts=[part]).chunks([field]):
+            wanted, room = SAMPLE_ROWS // len(chosen), _HEAD_BYTES // len(chosen)
+            for chunk in replace(self._whole, parts=[part]).chunks([field], PageLimit.for_planning()):
                 yield chunk.slice(0, wanted)
-                if (wanted := wanted - chunk.num_rows) <= 0:
+                wanted, room = wanted - chunk.num_rows, room - chunk.nbytes
+                if wanted <= 0 or room <= 0:
                     return
 
         def read() -> MemoryTable | None:
@@ -79,7 +82,7 @@ class DatasetTable(ClientTable):
 
     def sample(self, fields: Sequence[str]) -> Sample | None:
         found = [sample for field in fields if (head := self._head(field)) and (sample := head.sample([field]))]
-        if not found or len(found) < len(fields):
+        if len(found) < len(fields) or len({sample.rows for sample in found}) != 1:
             return None
         clustered = frozenset(fields if found[0].rows < self.rows else ())
         return Sample(tuple(sample.arrays[0] for sample in found), found[0].rows, clustered)

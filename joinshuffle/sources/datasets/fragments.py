@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.fs import FileSystem
 
-from joinshuffle.columns.batch import BATCH_ROWS, Batch, coalesced
+from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced
 from joinshuffle.common.redaction import redacted_message, without_credentials
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.types import DATE, TEXT, engine_type
 from joinshuffle.sources.batching import engine_batches
 from joinshuffle.sources.files.location import SHARED_PATHS
+from joinshuffle.sources.page_limits import PageLimit, check_pages
 from joinshuffle.sources.ranges import Range
 
 
@@ -70,18 +72,41 @@ class DatasetSplit:
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
         return coalesced(
             batch
-            for chunk in self.chunks(list(dict.fromkeys(name for _, name in fields)), ranges)
+            for chunk in self.chunks(list(dict.fromkeys(name for _, name in fields)), PageLimit.for_task(), ranges)
             for batch in engine_batches({column: chunk.column(name) for column, name in fields}, chunk.num_rows)
         )
 
-    def chunks(self, names: Sequence[str], ranges: Sequence[Range] = ()) -> Iterator[pa.RecordBatch]:
+    def chunks(self, names: Sequence[str], limit: PageLimit, ranges: Sequence[Range] = ()) -> Iterator[pa.RecordBatch]:
         # A name with a dot in it would otherwise be taken for a struct's field.
-        options = {"columns": {name: ds.field(name) for name in names}, "batch_size": BATCH_ROWS}
+        options: dict[str, Any] = {"columns": {name: ds.field(name) for name in names}}
         for part in self.parts:
             with reporting(without_credentials(part.origin.path)):
                 for fragment in part.fragments():
                     options["filter"] = functools.reduce(operator.and_, self._tests(fragment, ranges), self.condition)
+                    options["batch_size"] = self._batch_rows(fragment, names, options["filter"], limit)
                     yield from fragment.to_batches(self.schema, batch_readahead=1, use_threads=False, **options)
+
+    def _batch_rows(
+        self, fragment: ds.FileFragment, names: Sequence[str], test: ds.Expression, limit: PageLimit
+    ) -> int:
+        """Return how many rows to decode at once, or raise if a page of this row group is too large."""
+        if not isinstance(fragment, ds.ParquetFileFragment):
+            return BATCH_ROWS
+        # pyarrow also reads the columns of the Dataset's own filter, and names them only in the filter's text.
+        read = {
+            *names,
+            *(name for name in self.schema.names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", str(self.condition))),
+        }
+        stored, nested = fragment.metadata.schema, tuple(f"{name}." for name in read)
+        paths = (stored.column(leaf).path for leaf in range(len(stored)))
+        leaves = [leaf for leaf, path in enumerate(paths) if path in read or path.startswith(nested)]
+        rows = BATCH_ROWS
+        for found in fragment.subset(test, self.schema).row_groups:
+            group = fragment.metadata.row_group(found.id)
+            check_pages(functools.partial(fragment.filesystem.open_input_file, fragment.path), group, leaves, limit)
+            nbytes = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
+            rows = min(rows, max(BATCH_BYTES * group.num_rows // max(nbytes, 1), 1))
+        return rows
 
     def _tests(self, fragment: ds.FileFragment, ranges: Sequence[Range]) -> Iterator[ds.Expression]:
         """pyarrow tests a file's own values, so a column that the Dataset casts is not tested."""

@@ -11,6 +11,7 @@ from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS
 from joinshuffle.columns.encodings import values
 from joinshuffle.sources.batching import CODE_BYTES, OFFSET_BYTES, decoded_bytes, fixed_width
 from joinshuffle.sources.files.read_ahead import ReadAhead
+from joinshuffle.sources.page_limits import PageLimit, guarded
 from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn, open_reader
 
 _BUFFER_BYTES = 1 << 16  # Without a buffer, Arrow loads each column of a row group whole.
@@ -21,7 +22,9 @@ _WARY_ROWS = 256
 class GroupReader:
     """Decodes some fields of a file's row groups, a bounded number of bytes at a time."""
 
-    def __init__(self, stream: Any, footer: Footer, fields: set[str], stops: Mapping[int, int]) -> None:
+    def __init__(
+        self, stream: Any, footer: Footer, fields: set[str], stops: Mapping[int, int], limit: PageLimit
+    ) -> None:
         """`stops` has the row groups that will be read, each with the row at which its reading ends."""
         self._footer = footer
         columns = sorted((StoredColumn(footer, field) for field in fields), key=lambda column: column.leaves)
@@ -45,7 +48,7 @@ class GroupReader:
         # The footer gives encoded sizes, which can be far too small, so the width of what was read counts too.
         self._seen_width: float | None = None if self._varying else 0.0
         self._reader = open_reader(
-            stream,
+            guarded(stream, (footer.groups[group] for group in stops), self._leaves, limit),
             metadata=footer.metadata,
             read_dictionary=dictionaries,
             large_binary=not dictionaries,  # Arrow would otherwise ignore read_dictionary.

@@ -19,6 +19,7 @@ from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, has_same_bounds, nanoseconds_in
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import Wanted, open_ranges
+from joinshuffle.sources.page_limits import chunk_start
 from joinshuffle.sources.parquet.field_mapping import Converter, MappedField, converter, positions_in
 from joinshuffle.sources.parquet.parquet_annotations import annotated
 from joinshuffle.sources.ranges import Range
@@ -110,7 +111,7 @@ class StoredColumn:
         """Yield the bytes that hold about that share of a row group, from its first row on."""
         for leaf in self.leaves:
             chunk = self._footer.groups[group].column(leaf)
-            start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+            start = chunk_start(chunk)
             size = chunk.total_compressed_size
             yield Wanted(start, start + min(size, int(size * share) + _DICTIONARY_AND_PAGE_BYTES), group)
 

@@ -21,6 +21,7 @@ from joinshuffle.kernels.compiler import Array
 from joinshuffle.sources.files.hive import Constants, unstored
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import open_ranges
+from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer
 from joinshuffle.sources.sampling import distinct_from, generator, sampled_positions
@@ -110,7 +111,8 @@ class ParquetSampler:
             yield to_engine(unstored({**footer.defaults, **self._constants[run.file]}, field, run.rows), kind)
             return
         with open_ranges(self._location, run.file) as stream:
-            for chunk in GroupReader(stream, footer, {field}, {run.group: run.rows}).read(run.group, 0, run.rows):
+            reader = GroupReader(stream, footer, {field}, {run.group: run.rows}, PageLimit.for_planning())
+            for chunk in reader.read(run.group, 0, run.rows):
                 yield to_engine(chunk.column(0), kind)
 
 

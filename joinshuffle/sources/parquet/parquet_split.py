@@ -21,6 +21,7 @@ from joinshuffle.sources.bounds import Bound
 from joinshuffle.sources.files.hive import Constants, rules_out, unstored
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import open_ranges
+from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.parquet.field_mapping import MappedField
 from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer
@@ -36,7 +37,7 @@ _Reading = Generator[Batch, None, None]  # It first yields an empty batch, once 
 
 
 class Deletions(Protocol):
-    def read(self, location: Location) -> Deleted: ...
+    def read(self, location: Location, limit: PageLimit) -> Deleted: ...
 
 
 class Piece(NamedTuple):
@@ -64,12 +65,13 @@ class ParquetSplit:
     reach: float = 0
 
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
+        limit = PageLimit.for_task()  # Other threads open the files, and they do not know their worker.
         # One file of deletions may serve many pieces.
         deleted: Callable[[Any], Deleted] = functools.lru_cache(_KEPT_DELETIONS)(
-            lambda deletions: deletions.read(self.location)
+            lambda deletions: deletions.read(self.location, limit)
         )
         wanted = (piece for piece in self.pieces if piece.may_match(ranges))
-        readings = (self._read_piece(piece, fields, ranges, deleted) for piece in wanted)
+        readings = (self._read_piece(piece, fields, ranges, deleted, limit) for piece in wanted)
         opened = _opened_ahead(readings) if self.location.is_object_store else readings
         return coalesced(batch for reading in opened for batch in reading)
 
@@ -79,6 +81,7 @@ class ParquetSplit:
         fields: Sequence[tuple[Column, str]],
         ranges: Sequence[Range],
         deleted_by: Callable[[Deletions], Deleted],
+        limit: PageLimit,
     ) -> _Reading:
         with open_ranges(self.location, piece.file) as stream:
             footer = Footer(stream, self.mapping)
@@ -86,7 +89,7 @@ class ParquetSplit:
             spans = {} if rules_out(constants, ranges) else self._spans(piece, footer)
             groups = footer.groups_within(spans, [one for one in ranges if one.field not in (*constants, ROW_NUMBER)])
             stored = {name for _, name in fields if name in footer.leaves and name not in constants}
-            reader = GroupReader(stream, footer, stored, {group: spans[group][1] for group in groups})
+            reader = GroupReader(stream, footer, stored, {group: spans[group][1] for group in groups}, limit)
             deleted = BitMap64()
             for deletions in piece.deletions if groups else ():
                 deleted |= deleted_by(deletions).get(piece.file.name, BitMap64())

@@ -13,6 +13,7 @@ from joinshuffle.sources.batching import OFFSET_BYTES, decoded_bytes, fixed_widt
 from joinshuffle.sources.bounds import Bound, distinct_between, scalar_of
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import open_ranges
+from joinshuffle.sources.page_limits import PageLimit, PageTooLarge
 from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn
 from joinshuffle.sources.sampling import unless_unreadable
@@ -51,7 +52,7 @@ def column_statistics(
     # A footer has only the encoded size, which for a dictionary says nothing of the values' lengths.
     spread = sorted({(len(chunks) - 1) * step // (_HEADS - 1) for step in range(_HEADS)})
     heads = unless_unreadable(lambda: location.map(partial(_head, location, footers), [chunks[at] for at in spread]))
-    seen_width = sum(map(decoded_bytes, heads)) / sum(map(len, heads)) if heads else 0
+    seen_width = sum(map(decoded_bytes, heads)) / max(sum(map(len, heads)), 1) if heads else 0
     encoded_width = sum(column.encoded_bytes(group) for _, column, group in chunks) / rows
     distinct = _dictionary_size(heads, kind, len(chunks)) if heads and is_bytes(kind) else None
     return ColumnStatistics(max(seen_width, encoded_width), distinct, 1 - values / rows, low, high, steps)
@@ -113,11 +114,16 @@ def steps_of(spans: Sequence[Span], kind: pa.DataType) -> tuple[tuple[pa.Scalar,
 
 
 def _head(location: Location, footers: Mapping[File, Footer], chunk: _Chunk) -> pa.Array:
+    """Return the first values of a chunk, or none if its pages are too large to be read for planning."""
     file, column, group = chunk
     footer = footers[file]
     rows = min(_HEAD_ROWS, footer.groups[group].num_rows)
     with open_ranges(location, file) as stream:
-        return next(GroupReader(stream, footer, {column.name}, {group: rows}).read(group, 0, rows)).column(0)
+        reader = GroupReader(stream, footer, {column.name}, {group: rows}, PageLimit.for_planning())
+        try:
+            return next(reader.read(group, 0, rows)).column(0)
+        except PageTooLarge:
+            return pa.nulls(0)
 
 
 def _dictionary_size(heads: Sequence[pa.Array], kind: pa.DataType, groups: int) -> float | None:
