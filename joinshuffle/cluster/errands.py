@@ -12,7 +12,7 @@ from dask.task_spec import Task
 from distributed import Client, Future, KilledWorker
 
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
-from joinshuffle.cluster.dask_internals.scheduler_calls import check_running, is_running
+from joinshuffle.cluster.dask_internals.scheduler_calls import answer_of, is_running, waited_for
 from joinshuffle.cluster.dask_internals.task_clients import give_up, running_worker
 from joinshuffle.cluster.dask_internals.worker_state import current_key, is_cancelled
 from joinshuffle.cluster.installation import check_workers
@@ -60,11 +60,7 @@ def _attempt(call: Callable[[], _Result]) -> _Result | Error:
 
 
 def _workers(client: Client) -> list[str]:
-    check_running(client)
-    try:
-        return list(client.nthreads())
-    except OSError as problem:
-        raise Error(f"The Dask scheduler does not answer: {problem}") from None
+    return list(answer_of(client, client.nthreads))
 
 
 def _finishes(client: Client, future: Future[Any]) -> bool:
@@ -79,7 +75,7 @@ def _finishes(client: Client, future: Future[Any]) -> bool:
 
 def _result(client: Client, future: Future[Any], name: str) -> Any:
     try:
-        return future.result()
+        return waited_for(client, lambda: client.gather(future))
     except KilledWorker:
         raise Error(f"Each worker that ran a task of the {name} died. They may have too little memory.") from None
     except Exception as problem:

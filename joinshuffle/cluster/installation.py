@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from distributed import Client
 
+from joinshuffle.cluster.dask_internals.scheduler_calls import answer_of
 from joinshuffle.errors import Error
 from joinshuffle.version import __version__
 
@@ -14,9 +15,9 @@ _VERSION = "joinshuffle:__version__"
 
 def check_scheduler(client: Client) -> None:
     try:
-        answer = client.run_on_scheduler(pkgutil.resolve_name, _VERSION)
-    except OSError as problem:
-        raise Error(f"The Dask scheduler does not answer: {problem}") from None
+        answer = answer_of(client, lambda: client.run_on_scheduler(pkgutil.resolve_name, _VERSION))
+    except Error:
+        raise
     except Exception as problem:
         answer = problem
     if answer != __version__:
@@ -28,7 +29,9 @@ def check_workers(client: Client, addresses: Sequence[str]) -> list[str]:
 
     A worker that did not answer has probably left, which is no fault of its installation.
     """
-    replies = client.run(pkgutil.resolve_name, _VERSION, workers=list(addresses), on_error="return")
+    replies = answer_of(
+        client, lambda: client.run(pkgutil.resolve_name, _VERSION, workers=list(addresses), on_error="return")
+    )
     answers = {address: reply for address, reply in replies.items() if not isinstance(reply, OSError)}
     if unfit := sorted(address for address, answer in answers.items() if answer != __version__):
         others = f" (one of {len(unfit)} that cannot run queries)" if len(unfit) > 1 else ""
