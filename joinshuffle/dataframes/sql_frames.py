@@ -20,6 +20,7 @@ from joinshuffle.columns.boundary import to_table
 from joinshuffle.columns.pandas_io import to_partition
 from joinshuffle.dataframes.running.dealt_partitions import DealtPartitions, dealt_for
 from joinshuffle.dataframes.running.driver_tasks import Driver, Partitions, lazy_steps
+from joinshuffle.dataframes.running.homes import Home
 from joinshuffle.errors import deep_recursion
 from joinshuffle.execution.driver.dealing import MANY_PARTITIONS, PARTITION_BYTES, checked_partitions
 from joinshuffle.execution.driver.engine import Engine
@@ -49,7 +50,8 @@ def to_dask(engine: Engine, query: Query, npartitions: int | None) -> Any:
         portable(optimized, engine), tallying if count > 1 else replace(tallying, witnesses=()), query.outputs
     )
     make_default(engine.client)
-    return lazy_steps(uuid.uuid4().hex, job, Lease(), [(_meta(query.outputs), [None] * (count + 1))])[0].collection
+    shape = _meta(query.outputs), [None] * (count + 1)
+    return lazy_steps(uuid.uuid4().hex, job, Lease(), [shape], Home.of(engine.client))[0].collection
 
 
 def _ample_count(engine: Engine, query: Query) -> int:

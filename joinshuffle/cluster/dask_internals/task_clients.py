@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -10,7 +11,10 @@ from dask.task_spec import Task
 from distributed import Client, Reschedule, Worker, get_worker, rejoin, secede
 from distributed.threadpoolexecutor import thread_state
 
+from joinshuffle.cluster.dask_internals.cluster_identity import identity_of
+
 _EXTENSION = "joinshuffle_client"
+_connecting = threading.Lock()
 
 
 class UnfusedTask(Task):
@@ -47,14 +51,22 @@ class _WorkerClient:
 
 
 def client_of(worker: Worker) -> Client:
-    """Return a client for this worker's tasks. Callers must take turns.
+    """Return a client for this worker's tasks.
 
     Dask's own would become the default client of the process, which may be the user's.
     """
-    if _EXTENSION not in worker.extensions or worker.extensions[_EXTENSION].client.status != "running":
-        worker.extensions[_EXTENSION] = _WorkerClient(worker)
-    client: Client = worker.extensions[_EXTENSION].client
-    return client
+    with _connecting:
+        if _EXTENSION not in worker.extensions or worker.extensions[_EXTENSION].client.status != "running":
+            worker.extensions[_EXTENSION] = _WorkerClient(worker)
+        client: Client = worker.extensions[_EXTENSION].client
+        return client
+
+
+def running_worker_of(client: Client) -> Worker | None:
+    """Return the worker whose task this thread is running, unless the client is of another cluster."""
+    worker = running_worker()
+    own = worker.extensions.get(_EXTENSION) if worker else None
+    return worker if own and identity_of(own.client) == identity_of(client) else None
 
 
 def leave_thread_pool() -> None:

@@ -9,6 +9,7 @@ persisted frame, is kept by tasks that wait for the driver.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import pickle
 import uuid
@@ -19,13 +20,14 @@ from typing import Any, Protocol
 
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
-from distributed import Client
+from distributed import Client, Future
 
 from joinshuffle.cluster.connection import current_client
 from joinshuffle.cluster.dask_internals.default_client import current_on_this_thread
 from joinshuffle.cluster.dask_internals.frame_expressions import layer_step, pickled_without_data
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
+from joinshuffle.cluster.dask_internals.lent_futures import LentFuture
 from joinshuffle.cluster.dask_internals.task_clients import (
     UnfusedTask,
     give_up,
@@ -36,6 +38,7 @@ from joinshuffle.cluster.dask_internals.worker_state import current_key, is_canc
 from joinshuffle.cluster.depots import Label
 from joinshuffle.cluster.interruption import Cancelled, Interrupted
 from joinshuffle.cluster.kept_results import DIFFERENT, LOST, Lease
+from joinshuffle.dataframes.running.homes import Home
 from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution.driver.engine import Engine, shared_engine
 from joinshuffle.settings import from_dask_config
@@ -86,10 +89,12 @@ class Recipe:
     keepers: int
     configuration: Mapping[str, Any]
     lease: str | None
+    home: Home | None  # Without one, the job runs on the cluster that computes it.
     original: Callable[[], _Original | None] | None  # It is weak, since the scheduler may be in this process.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recipe, (self.name, self.pickled, self.partitions, self.keepers, self.configuration, self.lease, None)
+        sent = self.name, self.pickled, self.partitions, self.keepers, self.configuration, self.lease
+        return Recipe, (*sent, self.home and self.home.as_it_is_now(), None)
 
     def __dask_tokenize__(self) -> str:
         return self.name
@@ -101,7 +106,7 @@ class Recipe:
         """Return the job. The pickled one lacks its data, which only a cluster's scheduler has."""
         if (original := self.original and self.original()) and original.job:
             return original.job
-        if self.keepers and not running_worker():
+        if self.keepers and not self.home and not running_worker():
             raise Error('A merge of large pandas frames cannot run with scheduler="processes". Use a Dask Client.')
         job: Job = pickle.loads(self.pickled)
         return job
@@ -147,13 +152,16 @@ class _Ticket:
     driver: Key | None
     recipe: Key | Recipe
     lease: Lease
+    home: Home | None  # It is set if the rows are on another cluster than the readers.
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __sizeof__(self) -> int:
         return 1000 + self.partitions.nbytes
 
 
-def lazy_steps(name: str, job: Job, lease: Lease, shapes: Sequence[tuple[Any, Sequence[Any]]]) -> list[Step]:
+def lazy_steps(
+    name: str, job: Job, lease: Lease, shapes: Sequence[tuple[Any, Sequence[Any]]], home: Home | None = None
+) -> list[Step]:
     """Return a step for each meta and divisions, whose tasks run the job and read that part of its result."""
     count, original = len(shapes[0][1]) - 1, _Original(job, lease)
     try:
@@ -161,7 +169,10 @@ def lazy_steps(name: str, job: Job, lease: Lease, shapes: Sequence[tuple[Any, Se
     except (pickle.PicklingError, TypeError, AttributeError) as problem:
         raise Error(f"The DataFrame holds something that cannot be pickled: {problem}") from None
     leased = lease.name_on(current_client()) if count > 1 else None
-    recipe = Recipe(name, pickled, count, len(data), from_dask_config(), leased, weakref.ref(original))
+    if home:
+        lent = {key: LentFuture(value) for key, value in data.items() if isinstance(value, Future)}
+        home, data = replace(home, tables=tuple(lent)), data | lent
+    recipe = Recipe(name, pickled, count, len(data), from_dask_config(), leased, home, weakref.ref(original))
     reader, unread = f"joinshuffle_read-{name}", f"joinshuffle_original-{name}"
     tasks: dict[Key, Any] = {unread: DataNode(unread, original), **data}  # The scheduler drops what no task reads.
     if count == 1 == len(shapes) and not data:
@@ -223,12 +234,25 @@ def _driven(recipe: Recipe, key: Key | None = None, rerun: Key | None = None) ->
         if worker and is_cancelled(worker, current_key()):
             raise Cancelled
 
-    driver = Driver(shared_engine(), recipe, key, rerun, checkpoint)
     try:
-        with deep_recursion(), current_on_this_thread(driver.engine.client):
-            return _Ticket(recipe.job().run(driver), key, recipe, driver.lease)
+        if not recipe.home or not (client := recipe.home.client()):
+            return _ticket(Driver(shared_engine(), recipe, key, rerun, checkpoint))
+        try:
+            ticket = _ticket(Driver(shared_engine(client), recipe, None, None, checkpoint))
+        except Error:
+            recipe.home.check_tables(client)
+            raise
+        if key:  # The home keeps the rows, but only this cluster can see that two runs would be mixed.
+            with contextlib.suppress(Interrupted):
+                Driver(shared_engine(), recipe, key, rerun, checkpoint).keep((), (), ticket.partitions.fingerprint)
+        return replace(ticket, driver=key, home=recipe.home)
     except Cancelled:
         give_up()
+
+
+def _ticket(driver: Driver) -> _Ticket:
+    with deep_recursion(), current_on_this_thread(driver.engine.client):
+        return _Ticket(driver.recipe.job().run(driver), driver.key, driver.recipe, driver.lease, None)
 
 
 def _read_one(ticket: _Ticket, partition: int, *_: object) -> Any:
@@ -237,8 +261,9 @@ def _read_one(ticket: _Ticket, partition: int, *_: object) -> Any:
 
 def _read(ticket: _Ticket, partition: int, *_: object) -> Sequence[Any]:
     for _attempt in range(_ATTEMPTS):
+        engine = shared_engine(ticket.home.client() if ticket.home else None)
         try:
-            return ticket.partitions.read(partition, shared_engine().client)
+            return ticket.partitions.read(partition, engine.client)
         except Interrupted as interruption:
             cause = str(interruption)
         ticket = _rerun(ticket)

@@ -1,0 +1,22 @@
+"""Tell clusters apart, and connect to one from another."""
+
+from __future__ import annotations
+
+from distributed import Client, Worker
+
+from joinshuffle.cluster.dask_internals.scheduler_calls import new_client
+
+
+def identity_of(client: Client) -> str | None:
+    """Return the id of the client's scheduler, which may have several addresses. It is None once the client closes."""
+    return client._scheduler_identity.get("id")
+
+
+def address_of(client: Client) -> str:
+    return str(client.scheduler.address) if client.scheduler else ""
+
+
+def visiting_client(address: str, worker: Worker | None, seconds: float) -> Client:
+    """Connect to another cluster than the worker's own, with the worker's certificates."""
+    security = worker.security if worker else None
+    return new_client(address, security=security, timeout=seconds, name="joinshuffle")
