@@ -34,8 +34,8 @@ def session(client):
 
 
 @pytest.fixture
-def p2p(monkeypatch):
-    """Send even the smallest exchange through a P2P shuffle, as large ones go."""
+def routed(monkeypatch):
+    """Send even the smallest exchange through a shuffle, as large ones go."""
     decide = Transport.uses_shuffle
     monkeypatch.setattr(distribute, "_GATHERED_SORT_BYTES", 100)
     monkeypatch.setattr(
@@ -45,11 +45,11 @@ def p2p(monkeypatch):
     )
 
 
-@pytest.fixture(params=[*CONFIGURATIONS, "p2p"])
+@pytest.fixture(params=[*CONFIGURATIONS, "routed"])
 def partitions(request, session):
     """Configures `session` in each way in turn, and gives the number of partitions to register tables with."""
-    if request.param == "p2p":
-        request.getfixturevalue("p2p")
+    if request.param == "routed":
+        request.getfixturevalue("routed")
     count, settings = CONFIGURATIONS.get(request.param, (3, {"planner.broadcast_limit": 2000}))
     configure(session, settings)
     return count

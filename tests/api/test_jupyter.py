@@ -117,7 +117,7 @@ def test_refusals_have_no_traceback(shell, line, cell, message):
 )
 def test_progress_bar(shell, session, monkeypatch, place, is_long, shown_on):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0 if is_long else 600)
-    monkeypatch.setattr(run, "_CHECK_SECONDS", 0)
+    monkeypatch.setattr(run, "_REPORT_SECONDS", 0)
     streams = {"stdout": io.StringIO(), "stderr": io.StringIO()}
     streams["stderr"].isatty = lambda: place == "terminal"
     for name, stream in streams.items():

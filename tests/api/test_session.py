@@ -100,10 +100,10 @@ def test_the_profile_is_measured(session, tmp_path):
         ("SELECT COUNT(*) FROM t a JOIN t b ON a.s = b.k", "CAST"),
     ],
 )
-@pytest.mark.parametrize("transport", ["blocks", "p2p"])
+@pytest.mark.parametrize("transport", ["blocks", "routed"])
 def test_a_failure_on_a_worker_names_its_cause(session, request, transport, sql, cause):
-    if transport == "p2p":
-        request.getfixturevalue("p2p")
+    if transport == "routed":
+        request.getfixturevalue("routed")
     table = pa.table({"k": [1, 2**62], "s": ["1", "x9"], "d": pa.array([9 * 10**37] * 2, pa.decimal128(38, 0))})
     session.register("t", table, partitions=2)
     with pytest.raises(js.Error, match=cause):

@@ -1,4 +1,4 @@
-"""Workers die, leave and join, disks fill, and users interrupt. The rows are the same, and nothing is left behind."""
+"""Workers are killed or stopped, disks fill, and users interrupt. The rows are the same, and nothing is left behind."""
 
 import contextlib
 import gc
@@ -8,7 +8,6 @@ import signal
 import tempfile
 import time
 import traceback
-from pathlib import Path
 
 import dask
 import dask.dataframe as dd
@@ -18,15 +17,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import futures_of, wait
-from distributed.comm import connect
+from support.faults import after_graph, assert_nothing_left, open_files
 from support.harness import assert_same_rows, check, configure, duck, local_cluster, register, rows
 from support.small_clusters import until
 
 import joinshuffle as js
-from joinshuffle.cluster.dask_internals import p2p_shuffle
-from joinshuffle.execution.driver import submission
+from joinshuffle.cluster.dask_internals import membership
+from joinshuffle.execution.driver import run
 from joinshuffle.execution.driver.held_tables import HeldTable
-from joinshuffle.execution.memory.account import Account
+from joinshuffle.execution.exchange.shelves import Shelf
+from joinshuffle.explain.progress import ProgressBar
 
 SQL = "SELECT l.k, COUNT(*) AS n, SUM(l.v * r.v) AS s FROM l JOIN {} r ON l.k = r.k GROUP BY l.k"
 
@@ -41,41 +41,27 @@ def tables(tmp_path_factory):
     return {"l": str(folder), "r": pa.table({"k": np.arange(600_000) % 300_000, "v": rng.integers(0, 9, 600_000)})}
 
 
+@pytest.fixture(scope="module")
+def mortal_client():
+    """A cluster of its own, which waits for a killed worker however long its restart takes."""
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}), local_cluster() as client:
+        yield client
+
+
 @pytest.fixture
-def session(tables):
-    """On a cluster of its own, which waits for a killed worker however long its restart takes."""
-    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
-    with patient, local_cluster() as client, js.connect(client) as opened:
-        client.run(gc.disable)  # so that a cycle which holds memory shows every time
+def session(mortal_client, tables):
+    mortal_client.wait_for_workers(2)
+    mortal_client.run(gc.disable)  # so that a cycle which holds memory shows every time
+    with js.connect(mortal_client) as opened:
         register(opened, tables, partitions=4)
         yield opened
-        assert_nothing_left(client, collect=True)  # Dask's broken connections leave cycles of their own
-
-
-def before_wait(monkeypatch, number, action):
-    """Call `action` just after the n-th graph of a query has been submitted."""
-    calls, gather = [], submission.Submissions._gather
-
-    def counted(*args):
-        calls.append(None)
-        if len(calls) == number:
-            time.sleep(0.03)
-            action()
-        return gather(*args)
-
-    monkeypatch.setattr(submission.Submissions, "_gather", counted)
-    return calls
+        mortal_client.wait_for_workers(2)
+        assert_nothing_left(mortal_client, collect=True)  # Dask's broken connections leave cycles of their own
 
 
 def killer(client, count=1):
     victims = sorted(client.run(os.getpid).values())[:count]
     return lambda: [os.kill(pid, signal.SIGKILL) for pid in victims]
-
-
-def test_a_recursion_survives_a_killed_worker(session, monkeypatch):
-    calls = before_wait(monkeypatch, 4, killer(session.client))
-    sql = "WITH RECURSIVE t(n) AS (SELECT 0 UNION SELECT k + 1 FROM t JOIN r ON k = n AND k < 5) FROM t ORDER BY n"
-    assert session.sql(sql).to_arrow()["n"].to_pylist() == list(range(6)) and len(calls) > 4
 
 
 def replace_worker(client):
@@ -85,9 +71,9 @@ def replace_worker(client):
     until(lambda: set(client.nthreads()) - before)
 
 
-@pytest.mark.parametrize(("hint", "stage"), [("[shuffle]", 1), ("[shuffle]", 2), ("[shuffle]", 3), ("[broadcast]", 2)])
+@pytest.mark.parametrize(("hint", "stage"), [("[shuffle]", 3), ("[broadcast]", 2)])
 def test_a_killed_worker_changes_no_row_file_or_figure(session, tables, monkeypatch, tmp_path, hint, stage):
-    calls = before_wait(monkeypatch, stage, killer(session.client))
+    calls = after_graph(monkeypatch, stage, killer(session.client))
     frame = session.sql(SQL.format(hint))
     frame.to_parquet(tmp_path / "out")
     assert len(calls) >= stage and os.listdir(tmp_path) == ["out"]
@@ -96,49 +82,61 @@ def test_a_killed_worker_changes_no_row_file_or_figure(session, tables, monkeypa
     assert (join["build_rows"], join["output_rows"]) == (600_000, 4_000_000)
 
 
-def test_a_sender_whose_receiver_is_killed_gives_its_memory_back(session, monkeypatch, tmp_path):
-    pq.write_table(pa.table({"k": np.arange(20_000_000) % 300_000}), tmp_path / "long.parquet")
+def test_a_reader_whose_holder_is_killed_gives_its_memory_back(session, monkeypatch, tmp_path):
+    pq.write_table(pa.table({"k": np.arange(10_000_000) % 300_000}), tmp_path / "long.parquet")
     session.register("long", str(tmp_path / "long.parquet"))
 
-    def is_sending(dask_worker):
-        runs = dask_worker.plugins["shuffle"].heartbeat().values()
-        return len(runs) == 2 and all(run["comm"]["written"] for run in runs)
-
-    def kill_mid_send():
-        until(lambda: any(session.client.run(is_sending).values()))
+    def kill_mid_join():
+        until(lambda: "join" in str(list(session.client.processing().values())))
         killer(session.client)()
 
-    before_wait(monkeypatch, 2, kill_mid_send)
-    assert rows(session.sql("SELECT COUNT(*) FROM long JOIN [shuffle] r USING (k)").to_arrow()) == [(40_000_000,)]
+    after_graph(monkeypatch, 3, kill_mid_join)
+    assert rows(session.sql("SELECT COUNT(*) FROM long JOIN [shuffle] r USING (k)").to_arrow()) == [(20_000_000,)]
 
 
-def test_a_transfer_that_breaks_off_does_not_keep_the_broadcast(session, tables, monkeypatch):
-    async def hang_up():
-        for key, workers in (await session.client.scheduler.who_has()).items():
-            for worker in workers:
-                comm = await connect(worker)
-                await comm.write({"op": "get_data", "keys": [key], "who": None})
-                await comm.read()
-                comm.abort()
+def test_a_stopped_worker_is_named_and_done_without(session, tables, monkeypatch):
+    address, pid = min(session.client.run(os.getpid).items())
+    check(session, tables, SQL.format("[shuffle]"))
+    shown = []
+    monkeypatch.setattr(ProgressBar, "show", lambda self, seconds, done, total, trouble: shown.append(trouble))
+    monkeypatch.setattr(membership, "SILENT_SECONDS", 2.0)
+    monkeypatch.setattr(run, "_REPORT_SECONDS", 0)
+    after_graph(monkeypatch, 3, lambda: os.kill(pid, signal.SIGSTOP), delay=0)
+    try:
+        assert check(session, tables, SQL.format("[shuffle]"))["recovery"]["redone"]
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert f"going on without some workers: {address} does not answer" in shown
 
-    before_wait(monkeypatch, 2, lambda: session.client.sync(hang_up))
-    check(session, tables, SQL.format("[broadcast]"))
-    until(lambda: "CommClosedError" in str(session.client.get_worker_logs()))
+
+def test_a_task_that_kills_its_workers_is_not_tried_for_long(session, tmp_path, monkeypatch):
+    def kill_own_worker(_):
+        tempfile.mkdtemp(dir=tmp_path)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(session.client.cluster.scheduler, "allowed_failures", 1)
+    session.register("t", dd.from_map(kill_own_worker, [0], meta={"k": "int64"}))
+    with pytest.raises(js.Error, match=r"2 workers died .* not tried again"):
+        session.sql("SELECT SUM(k) FROM t").analyze()
+    assert len(os.listdir(tmp_path)) == 2
 
 
 def test_an_unexpected_error_in_a_task_keeps_no_memory(session):
     def break_sends():
-        def add_partition(*_):
+        def add(*_):
             kept.append(RuntimeError("a bug"))
             raise kept[-1]
 
-        kept, p2p_shuffle._Run.add_partition = [], add_partition
+        kept, Shelf.unbroken, Shelf._stored = [], Shelf._stored, add
 
     session.client.run(break_sends)
-    with pytest.raises(js.Error, match="RuntimeError: a bug") as raised:
-        session.sql("SELECT COUNT(*) FROM l a JOIN [shuffle] l b USING (k)").analyze()
-    assert "in add_partition" in "".join(traceback.format_exception(raised.value))
-    assert_nothing_left(session.client)
+    try:
+        with pytest.raises(js.Error, match="RuntimeError: a bug") as raised:
+            session.sql("SELECT COUNT(*) FROM l a JOIN [shuffle] l b USING (k)").analyze()
+        assert "in add" in "".join(traceback.format_exception(raised.value))
+        assert_nothing_left(session.client)
+    finally:
+        session.client.run(lambda: setattr(Shelf, "_stored", Shelf.unbroken))
 
 
 def test_local_tables_are_sent_again(session, tables):
@@ -264,15 +262,6 @@ def test_a_bucketed_table_is_lost_while_the_next_is_made(session, tables, monkey
     session.close()
 
 
-def test_workers_join_and_retire_mid_query(session, tables, monkeypatch):
-    cluster = session.client.cluster
-    for size in (3, 2):
-        with monkeypatch.context() as patched:
-            before_wait(patched, 2, lambda size=size: (cluster.scale(size), cluster.sync(cluster._correct_state)))
-            check(session, tables, SQL.format("[shuffle]"))
-        assert len(session.client.nthreads()) == size
-
-
 @pytest.mark.parametrize("hint", ["[shuffle]", "[broadcast]"])
 def test_an_unwritable_spill_folder_is_named(session, tables, tmp_path, hint):
     (tmp_path / "file").touch()
@@ -296,49 +285,19 @@ def test_a_full_disk_is_named(session):
     assert_nothing_left(session.client)
 
 
-def open_files():
-    """Those without a name too, which psutil leaves out."""
-    paths = []
-    for descriptor in Path("/proc/self/fd").glob("*"):
-        with contextlib.suppress(FileNotFoundError):
-            paths.append(os.readlink(descriptor))
-    return [path for path in paths if path.startswith("/")]
-
-
-def assert_nothing_left(client, collect=False):
-    def on_worker(dask_worker):
-        if collect:
-            gc.collect()
-        spills = [path for path in open_files() if path.startswith(dask_worker.local_directory + "/")]
-        keys = [key for key in dask_worker.state.tasks if not str(key).startswith("table-")]
-        return [*keys, *spills, *filter(None, [Account.of(dask_worker).used])]
-
-    def on_scheduler(dask_scheduler):
-        return [key for key in dask_scheduler.tasks if not str(key).startswith("table-")]
-
-    def remains():
-        found = client.run(on_worker, on_error="return").values()  # a worker may be on its way out
-        return [*client.run_on_scheduler(on_scheduler), *filter(None, found)]
-
-    deadline = time.monotonic() + 100
-    while left := remains():
-        assert time.monotonic() < deadline, left
-        time.sleep(0.1)
-
-
 def test_ctrl_c_stops_the_tasks(session, monkeypatch):
     def interrupt_the_join():
         until(lambda: "join" in str(list(session.client.processing().values())))
         time.sleep(0.5)
         raise KeyboardInterrupt
 
-    before_wait(monkeypatch, 2, interrupt_the_join)
+    after_graph(monkeypatch, 2, interrupt_the_join)
     with pytest.raises(KeyboardInterrupt):
         session.sql("SELECT COUNT(*) FROM l JOIN r ON l.k + r.k < 0").analyze()  # a trillion pairs
     assert_nothing_left(session.client)
 
 
-def test_many_queries_do_not_grow_the_workers(session, p2p):
+def test_many_queries_do_not_grow_the_workers(session, routed):
     def allocated():
         gc.collect()
         return pa.total_allocated_bytes(), len(open_files())

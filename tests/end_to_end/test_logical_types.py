@@ -188,7 +188,7 @@ def test_uuids_prune_row_groups(session, tmp_path):
         assert [scan["rows_read"] for scan in frame.profile.to_dict()["scans"] if scan["table"] == "t"] == [4]
 
 
-def test_uuids_spill_and_are_shown_as_hot_keys(session, p2p):
+def test_uuids_spill_and_are_shown_as_hot_keys(session, routed):
     ids = uuids([ID] * 20_000 + [uuid.UUID(int=n * 3**70) for n in range(60_000)])
     register(session, {"t": pa.table({"id": ids}), "u": pa.table({"id": ids[19_999:]})}, partitions=2)
     configure(session, {"planner.memory.max_query_memory_per_node": "1MiB", "exec.shuffle_partitions": 2})

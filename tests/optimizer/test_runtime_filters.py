@@ -28,13 +28,13 @@ def facts_scan(profile):
     return next(scan for scan in profile["scans"] if scan["table"] == "facts")
 
 
-@pytest.mark.parametrize("strategy", ["broadcast", "shuffle", "p2p"])
+@pytest.mark.parametrize("strategy", ["broadcast", "shuffle", "routed"])
 @pytest.mark.parametrize("key", ["id", "sparse", "text", "x"])
 def test_absent_keys_are_dropped_before_any_exchange(session, request, tables, strategy, key):
-    if strategy == "p2p":
-        request.getfixturevalue("p2p")
+    if strategy == "routed":
+        request.getfixturevalue("routed")
     register(session, tables, partitions=2)
-    session.set("planner.join_strategy", strategy.replace("p2p", "shuffle"))
+    session.set("planner.join_strategy", strategy.replace("routed", "shuffle"))
     profile = check(session, tables, f"SELECT SUM(facts.id) FROM facts JOIN few USING ({key})")
     assert facts_scan(profile)["rows_out"] < 0.03 * ROWS
     assert max(exchange["rows"] for exchange in profile["exchanges"]) < 0.03 * ROWS

@@ -1,7 +1,5 @@
-import dask.dataframe as dd
-import pandas as pd
 import pytest
-from support.small_clusters import threaded_cluster, until
+from support.small_clusters import threaded_cluster
 
 from joinshuffle.cluster.dask_internals import log_records
 
@@ -14,14 +12,6 @@ def records_of(monkeypatch):
         return records
 
     return watch
-
-
-def test_a_shuffle_logs_its_start_and_its_end(records_of):
-    records = records_of(log_records.SHUFFLE_LOG)
-    with threaded_cluster() as client:
-        frame = dd.from_pandas(pd.DataFrame({"k": range(9)}), npartitions=2)
-        client.gather(client.compute(frame.shuffle("k", shuffle_method="p2p", force=True).to_delayed()))
-        until(lambda: sum(map(log_records.is_shuffle_start_or_end, records)) == 2)
 
 
 def test_a_worker_logs_a_failed_heartbeat(records_of, monkeypatch):

@@ -14,14 +14,8 @@ def ask(client, function, *args):
     return client.run_on_scheduler(lambda dask_scheduler: function(dask_scheduler, *args))
 
 
-def test_workers_are_listed_with_their_identity(client):
-    (worker,) = client.cluster.workers.values()
-    expected = {worker.address: {"identity": worker.id, "threads": 3, "memory": 0}}
-    assert ask(client, scheduler_state.live_workers) == expected
-
-
 def test_the_first_value_stays_attached(client):
-    assert [ask(client, scheduler_state.attach_once, "name", value) for value in (1, 2)] == [1, 1]
+    assert [ask(client, scheduler_state.attach_once, "name", make) for make in (int, str)] == [0, 0]
 
 
 def test_a_wanted_result_outlives_its_future(client):

@@ -1,37 +1,55 @@
 import pytest
-from support.small_clusters import threaded_cluster
+from support.small_clusters import threaded_cluster, until
 
 from joinshuffle.cluster.dask_internals import worker_calls
 from joinshuffle.cluster.dask_internals.scheduler_calls import add_handlers
 from joinshuffle.cluster.interruption import Interrupted
 
-NEVER = {"op": "no"}
-
 
 @pytest.fixture
 def client():
     with threaded_cluster() as connected:
-        add_handlers(connected.cluster.scheduler, no=lambda: False)
+        scheduler = connected.cluster.scheduler
+        add_handlers(scheduler, joinshuffle_answers=lambda address: address in scheduler.workers)
+        add_handlers(scheduler, joinshuffle_has_result=lambda key: key in scheduler.tasks)
         yield connected
 
 
-def test_a_served_function_gets_its_arguments_as_they_were(client):
+def call(client, *arguments):
+    line = worker_calls.Line(client)
+    return line.start(line.call(*arguments)).result()
+
+
+def test_a_served_function_may_return_any_object(client):
+    async def pair(first, second):
+        return {first, second}
+
     (worker,) = client.cluster.workers.values()
-    worker_calls.serve(worker, "pair", lambda first, second: {first, second})
-    assert worker_calls.call_worker(client, worker.address, "pair", (1, 2), None, is_worthwhile=NEVER) == {(1, 2), None}
+    worker_calls.serve(worker, "pair", pair)
+    assert call(client, worker.address, "pair", 1, None) == {1, None}
 
 
-def test_a_worker_that_has_gone_is_given_up():
+def test_a_worker_that_has_gone_is_given_up(client):
     with threaded_cluster() as other:
         (address,) = other.nthreads()
-    with threaded_cluster() as client, pytest.raises(Interrupted):
-        add_handlers(client.cluster.scheduler, no=lambda: False)
-        worker_calls.call_worker(client, address, "anything", is_worthwhile=NEVER)
+    with pytest.raises(Interrupted):
+        call(client, address, "anything")
+
+
+def test_a_worker_hears_the_scheduler_and_repeats_a_function(client):
+    async def tick():
+        heard.append("tick")
+
+    heard, scheduler, (worker,) = [], client.cluster.scheduler, client.cluster.workers.values()
+    worker_calls.listen(worker, "note", heard.append)
+    client.loop.add_callback(worker_calls.notify, scheduler, worker.address, "note", "hello")
+    worker_calls.repeat(worker, "ticking", 0.01, tick)
+    until(lambda: "hello" in heard and heard.count("tick") > 1)
 
 
 def test_a_result_is_fetched_by_its_key(client):
     future = client.submit(abs, -3, key="three")
     future.result()
-    assert worker_calls.result_of(client, "three", NEVER) == 3
+    assert worker_calls.result_of(client, "three") == 3
     with pytest.raises(Interrupted):
-        worker_calls.result_of(client, "unknown", NEVER)
+        worker_calls.result_of(client, "unknown")

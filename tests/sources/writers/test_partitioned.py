@@ -163,7 +163,7 @@ def test_partitions_of_another_kind_are_refused(session, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("JOINSHUFFLE_SEEDS", "3"))))
-def test_rows_keep_their_order_in_few_files(session, tmp_path, p2p, seed):
+def test_rows_keep_their_order_in_few_files(session, tmp_path, routed, seed):
     configure(session, CONFIGURATIONS["tiny tables"][1] | {"exec.shuffle_partitions": 3} if seed % 2 else {})
     rng, count, model = np.random.default_rng(seed), 30_000, {}
     for _ in range(2):
@@ -181,7 +181,7 @@ def test_rows_keep_their_order_in_few_files(session, tmp_path, p2p, seed):
     assert len(list(tmp_path.rglob("*.parquet"))) <= len(model) + 6
 
 
-def test_one_large_value_is_written_by_several_tasks(session, tmp_path, p2p):
+def test_one_large_value_is_written_by_several_tasks(session, tmp_path, routed):
     session.register("source", pa.table({"id": range(10_000)}), partitions=4)
     session.sql("SELECT id, DATE '2026-01-01' AS day FROM source").to_parquet(tmp_path / "t", partition_by="day")
     sizes = [pq.read_metadata(file).num_rows for file in (tmp_path / "t/day=2026-01-01").iterdir()]
