@@ -15,7 +15,13 @@ from distributed import Client, LocalCluster, get_client
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat, is_stray_timeout
 from joinshuffle.cluster.dask_internals.membership import SILENT
-from joinshuffle.cluster.dask_internals.scheduler_calls import call_from_client, check_running, tell
+from joinshuffle.cluster.dask_internals.scheduler_calls import (
+    answer_of,
+    call_from_client,
+    check_synchronous,
+    new_client,
+    tell,
+)
 from joinshuffle.cluster.dask_internals.system_limits import CPU_COUNT
 from joinshuffle.cluster.dask_internals.task_pickling import pickled
 from joinshuffle.cluster.installation import check_scheduler, check_workers
@@ -33,6 +39,7 @@ def current_client() -> Client | None:
 
 def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
     """Return a client of the cluster. Whatever this starts is closed with `started`."""
+    check_synchronous(cluster)
     if isinstance(cluster, Client):
         return cluster
     if cluster is None:
@@ -41,7 +48,7 @@ def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
         _log_only_errors(started)
         cluster = started.enter_context(_embedded_cluster())
     try:
-        client: Client = started.enter_context(Client(cluster, set_as_default=False))
+        client: Client = started.enter_context(new_client(cluster))
     except (OSError, TypeError, ValueError) as problem:
         raise Error(f"Cannot connect to the Dask cluster {cluster!r}: {problem}") from None
     # At exit Dask would stop the workers first, and log the loss of every table that the client still holds.
@@ -92,9 +99,8 @@ class ClusterLink:
         self._fit_workers: set[str] = set()  # by identity
         self._first_deaths: int | None = None
         self.has_lost_a_worker = False  # since this link's first survey
-        check_running(client)
         check_scheduler(client)
-        client.register_plugin(JoinshufflePlugin(pickled(open_depot)))
+        answer_of(client, lambda: client.register_plugin(JoinshufflePlugin(pickled(open_depot))))
 
     def survey(self, query_id: str | None = None) -> Survey:
         survey = Survey(**self.ask("joinshuffle_survey", query=query_id, owner=self._client.id))
@@ -141,7 +147,4 @@ class ClusterLink:
 
     def ask(self, handler: str, **arguments: Any) -> Any:
         """Call one of the plugin's handlers."""
-        try:
-            return call_from_client(self._client, handler, **arguments)
-        except OSError as problem:
-            raise Error(f"The Dask scheduler does not answer: {problem}") from None
+        return call_from_client(self._client, handler, **arguments)

@@ -19,6 +19,7 @@ from distributed import Future
 from pyarrow.fs import FileInfo
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
+from joinshuffle.cluster.dask_internals.lent_futures import LentFuture
 
 SMALL_BYTES = 4 << 20  # Data of up to this size may travel inside a task.
 _WORKED_OUT = ("_meta", "divisions", "_divisions_and_locations")
@@ -210,6 +211,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Future):
             self.data[value.key] = value
+        elif isinstance(value, LentFuture):
+            self.data[value.key] = value
+            return value.future.__reduce__()
         elif type(value) is FromPandas and not is_small_pandas(Step(value)):
             self.data |= value._layer()
             return _stand_in, (value._name, value._meta, value.divisions)

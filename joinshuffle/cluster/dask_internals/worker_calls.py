@@ -14,6 +14,7 @@ from distributed.protocol.serialize import ToPickle
 from distributed.utils_comm import gather_from_workers
 from tornado.ioloop import PeriodicCallback
 
+from joinshuffle.cluster.dask_internals.scheduler_calls import while_connected
 from joinshuffle.cluster.interruption import Interrupted
 
 _FIRST_CHECK_SECONDS, _CHECK_SECONDS = 0.1, 0.5
@@ -85,8 +86,12 @@ class Line:
 
     async def ask(self, handler: str, **arguments: Any) -> Any:
         """Call one of the scheduler's handlers."""
+
+        def call() -> Any:
+            return getattr(self.owner.scheduler, handler)(**arguments)
+
         try:
-            return await getattr(self.owner.scheduler, handler)(**arguments)
+            return await (while_connected(self.owner, call) if isinstance(self.owner, Client) else call())
         except OSError as problem:
             raise Interrupted(f"the scheduler does not answer: {problem}") from None
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from dask.utils import format_bytes
 from distributed import Client
 
-from joinshuffle.cluster.dask_internals.task_clients import running_worker
+from joinshuffle.cluster.dask_internals.task_clients import running_worker_of
 from joinshuffle.cluster.dask_internals.worker_calls import Line
 from joinshuffle.cluster.depots import Label
 from joinshuffle.columns.batch import Batch, concat
@@ -79,7 +79,7 @@ class Dealt:
             first = max(bisect.bisect_right(starts, start) - 1, 0)
             last = min(bisect.bisect_left(starts, stop), len(starts) - 1)
             if first < last:
-                worker = running_worker()
+                worker = running_worker_of(client)
                 fetcher = Depot.of(worker).fetcher(receipt.label) if worker else Fetcher(Line(client), None)
                 parcels, unpacker = fetcher.parcels([receipt], 0, 1, first), Unpacker()
                 for position, (_, parcel) in zip(starts[first:last], parcels, strict=False):

@@ -156,16 +156,16 @@ class Engine:
             table.release()
 
 
-def shared_engine() -> Engine:
+def shared_engine(client: Client | None = None) -> Engine:
     """Return the engine for calls that have no session.
 
-    In a task it runs on that task's cluster. Otherwise it runs on the current Dask client, or else on an embedded
-    cluster that is never stopped.
+    Without a `client`, in a task it runs on that task's cluster. Otherwise it runs on the current Dask client, or else
+    on an embedded cluster that is never stopped.
     """
     with _starting:
-        if worker := running_worker():
+        if client is None and (worker := running_worker()):
             return _engine_on(client_of(worker))
-        return _engine_on(current_client() or _embedded_client())
+        return _engine_on(client or current_client() or _embedded_client())
 
 
 @functools.cache

@@ -7,12 +7,14 @@ import threading
 import uuid
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future
 
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
+from joinshuffle.cluster.dask_internals.scheduler_calls import waited_for
 from joinshuffle.sources.table import Table
 
 _MESSAGE_BYTES = 32 << 20
@@ -60,11 +62,8 @@ class LocalTables:
             # Splits go a few at a time, so that the worker can spill between messages.
             count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
             for start in range(0, len(share), count):
-                futures.update(
-                    self._client.scatter(
-                        dict(share[start : start + count]), workers=[worker] if len(splits) > 1 else None
-                    )
-                )
+                some, to = dict(share[start : start + count]), [worker] if len(splits) > 1 else None
+                futures.update(waited_for(self._client, partial(self._client.scatter, some, workers=to)))
         return [futures[key] for key in keys]
 
     def forget_sent(self) -> None:

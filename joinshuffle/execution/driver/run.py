@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from distributed import Client
 
-from joinshuffle.cluster.dask_internals.task_clients import running_worker
+from joinshuffle.cluster.dask_internals.task_clients import running_worker_of
 from joinshuffle.execution.driver.early_limits import trial_before
 from joinshuffle.execution.driver.graph import Graph, Output
 from joinshuffle.execution.driver.local_tables import LocalTables
@@ -71,7 +71,7 @@ class Run:
         self._has_shuffled = False
         self._tried_limits: set[int] = set()
         # A driver that is itself a task runs a small query on its own thread, which spares the round trips.
-        self._is_small = running_worker() is not None and _reads_little(query.plan)
+        self._is_small = running_worker_of(client) is not None and _reads_little(query.plan)
 
     def __enter__(self) -> Run:
         return self

@@ -14,6 +14,7 @@ from dask.delayed import delayed
 from distributed import Client
 
 from joinshuffle.cluster.dask_internals.frame_metadata import has_unknown_categories, meta_of
+from joinshuffle.cluster.dask_internals.scheduler_calls import waited_for
 from joinshuffle.columns.boundary import categories_of
 from joinshuffle.columns.pandas_io import CONVERSION_ERRORS, named_positions, to_arrow
 from joinshuffle.columns.python_objects import united_type
@@ -56,7 +57,8 @@ def _of_each_partition(frame: Any, function: Callable[[pd.DataFrame], _Found], c
             return problem
 
     try:
-        found: list[Any] = client.compute(list(map(delayed(attempt), frame.to_delayed())), sync=True)
+        futures = client.compute(list(map(delayed(attempt), frame.to_delayed())))
+        found: list[Any] = waited_for(client, lambda: client.gather(futures))
     except Exception as problem:  # The user's own functions may raise anything.
         raise Error(f"cannot compute the Dask DataFrame: {type(problem).__name__}: {problem}") from problem
     if failures := [failure for failure in found if isinstance(failure, Error)]:

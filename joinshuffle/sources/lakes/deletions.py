@@ -13,6 +13,7 @@ from joinshuffle.plan.types import TEXT
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import open_ranges
 from joinshuffle.sources.lakes.snapshot import file_at
+from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer
 from joinshuffle.sources.parquet.parquet_split import Deleted
@@ -27,7 +28,7 @@ class DeletionVector:
     stored: bytes | tuple[File, int, int]  # the vector itself, or its file with the start and the end of its frame
     count: int
 
-    def read(self, location: Location) -> Deleted:
+    def read(self, location: Location, limit: PageLimit) -> Deleted:
         with location.reading(self.data_file if isinstance(self.stored, bytes) else self.stored[0]):
             vector = self.stored if isinstance(self.stored, bytes) else _unframed(location, *self.stored)
             if not vector.startswith(_MAGIC):
@@ -51,14 +52,14 @@ class PositionDeletes:
 
     file: File
 
-    def read(self, location: Location) -> Deleted:
+    def read(self, location: Location, limit: PageLimit) -> Deleted:
         deleted: defaultdict[str, BitMap64] = defaultdict(BitMap64)
         with open_ranges(location, self.file) as stream:
             footer = Footer(stream)
             if not footer.leaves.keys() >= (fields := {"file_path", "pos"}):
                 raise ValueError("a file of position deletes must have the columns file_path and pos")
             stops = {number: group.num_rows for number, group in enumerate(footer.groups) if group.num_rows}
-            reader = GroupReader(stream, footer, fields, stops)
+            reader = GroupReader(stream, footer, fields, stops, limit)
             for chunk in (chunk for group, stop in stops.items() for chunk in reader.read(group, 0, stop)):
                 pairs = pa.table({"path": chunk["file_path"].cast(TEXT), "at": chunk["pos"].cast(pa.uint64())})
                 for path in pairs.group_by("path", use_threads=False).aggregate([("at", "list")]).to_pylist():
