@@ -91,6 +91,7 @@ class TaskMetrics:
     hot_keys: list[HotKey] = field(default_factory=list)  # among the rows that it sent
     operators: dict[int, OperatorMetrics] = field(default_factory=dict)  # by node id
     tally: Tally | None = None
+    file_copies: list[Any] = field(default_factory=list)  # that it read in place of the client's own files
 
 
 @dataclass

@@ -60,10 +60,11 @@ def before_retirement(scheduler: Scheduler, prepare: Callable[[str], Awaitable[N
 
 def on_adapting(scheduler: Scheduler, notice: Callable[[], None]) -> None:
     """Call `notice` whenever a cluster manager asks how many workers there should be."""
-    target = scheduler.handlers["adaptive_target"]
+    target = scheduler.adaptive_target
 
     def noticed(target_duration: Any = None) -> Any:
         notice()
         return target(target_duration)
 
-    scheduler.handlers["adaptive_target"] = noticed
+    # Dask's HTTP API, which the Kubernetes operator uses, calls the method and not the handler.
+    scheduler.handlers["adaptive_target"] = scheduler.adaptive_target = noticed  # type: ignore[method-assign]

@@ -14,6 +14,7 @@ from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.roster import Roster
 from joinshuffle.execution.driver.stages import Stage, tasks_to_run, with_inputs
 from joinshuffle.execution.driver.submissions import Running, Submissions
+from joinshuffle.sources.files.file_copies import check_copies
 
 _FRUITLESS_RECOVERIES = 10
 
@@ -78,6 +79,7 @@ class Runner:
     def _accept(self, running: Running) -> None:
         stage, outcome = running.stage, running.outcome
         assert outcome
+        check_copies(copy for task in outcome.metrics for copy in task.file_copies)
         if running.task not in stage.has_finished:
             self._fruitless, self.first_finishes = 0, self.first_finishes + 1
         stage.accept(running.task, outcome)

@@ -15,6 +15,8 @@ from joinshuffle.expressions import evaluate, mask, without_widening
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import RuntimeFilter
+from joinshuffle.sources.files.file_copies import copies_among
+from joinshuffle.sources.parquet.parquet_split import ParquetSplit
 from joinshuffle.sources.ranges import Range
 
 _LEAST_READER_BYTES = 64 << 20
@@ -67,6 +69,9 @@ def _read(node: Read, ranges: Sequence[Range], task: TaskContext) -> Iterator[Ba
     If there are too many columns to have open at once, groups of them are spilled and then read side by side.
     """
     split, work = task.inputs[node.id], task.workspace(node.scan_id)
+    if isinstance(split, ParquetSplit):
+        files = (piece.file for piece in split.pieces if piece.may_match(ranges))
+        task.metrics.file_copies += copies_among(split.location, files)
     band = max(work.budget // 2, _LEAST_READER_BYTES) // max(node.column_bytes, 1)
     with contextlib.closing(task.account.hold(min(band, len(node.fields)) * node.column_bytes)), work.disk() as spool:
         if len(node.fields) <= band:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -171,4 +172,10 @@ class Location:
             entry = self.filesystem.info(path)
             is_same = (entry["size"], _remote_version(entry)) == (file.size, file.version)
         if not is_same:
-            raise Error(f"{self.shown(file)} changed while it was being read; run the query again")
+            raise self.changed(file)
+
+    def changed(self, file: File) -> Error:
+        message, host = f"{self.shown(file)} changed while it was being read", socket.gethostname()
+        if isinstance(file.version, LocalVersion) and file.version.stamp.disk[0] != host:
+            return Error(f"{message}, or {host} has another file at that path. {SHARED_PATHS}")
+        return Error(f"{message}; run the query again")

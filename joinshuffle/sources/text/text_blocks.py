@@ -98,7 +98,7 @@ class TextFiles:
         """Yields the blocks that a survey found, and checks that each is what it was then."""
         for data, extent in zip(self._texts_at(file, extents), extents, strict=True):
             if xxh3_64_intdigest(data) != extent.digest:
-                raise Error(f"{self.location.shown(file)} changed while it was being read; run the query again")
+                raise self.location.changed(file)
             yield data
 
     def _texts_at(self, file: File, extents: Sequence[Extent]) -> Iterator[bytes]:

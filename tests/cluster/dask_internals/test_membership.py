@@ -36,4 +36,5 @@ def test_a_retirement_waits_and_adapting_is_noticed(client):
     membership.on_adapting(scheduler, lambda: seen.append("adapting"))
     client.retire_workers(list(client.nthreads()))
     assert client.sync(client.scheduler.adaptive_target, target_duration="5s") == 0
-    assert seen == [membership.LEAVING, "adapting"]
+    assert scheduler.adaptive_target() == 0  # as Dask's HTTP API calls it
+    assert seen == [membership.LEAVING, "adapting", "adapting"]
