@@ -54,6 +54,10 @@ class Depots:
     def begin(self, query: str, client: str) -> None:
         self._clients[query] = client
 
+    @property
+    def has_queries(self) -> bool:
+        return bool(self._clients)
+
     def client_left(self, client: str) -> None:
         self._clients = {query: own for query, own in self._clients.items() if own != client}
 

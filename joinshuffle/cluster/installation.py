@@ -1,11 +1,15 @@
 """Check that a cluster's machines run the client's joinshuffle, before sending them anything that needs it."""
 
+import asyncio
+import contextlib
 import pkgutil
 from collections.abc import Sequence
 
 from distributed import Client
 
 from joinshuffle.cluster.dask_internals.scheduler_calls import answer_of
+from joinshuffle.cluster.dask_internals.worker_calls import Line
+from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.errors import Error
 from joinshuffle.version import __version__
 
@@ -27,12 +31,17 @@ def check_scheduler(client: Client) -> None:
 def check_workers(client: Client, addresses: Sequence[str]) -> list[str]:
     """Check the workers' version, and return the addresses of those that answered.
 
-    A worker that did not answer has probably left, which is no fault of its installation.
+    A worker that did not answer has probably left or stopped, which is no fault of its installation.
     """
-    replies = answer_of(
-        client, lambda: client.run(pkgutil.resolve_name, _VERSION, workers=list(addresses), on_error="return")
-    )
-    answers = {address: reply for address, reply in replies.items() if not isinstance(reply, OSError)}
+    answers: dict[str, object] = {}
+
+    async def ask(address: str) -> None:
+        call = client.run(pkgutil.resolve_name, _VERSION, workers=[address], on_error="return")
+        with contextlib.suppress(Interrupted):
+            replies = await Line(client).while_answering(address, call)
+            answers.update({at: reply for at, reply in replies.items() if not isinstance(reply, OSError)})
+
+    answer_of(client, lambda: asyncio.gather(*map(ask, addresses)))
     if unfit := sorted(address for address, answer in answers.items() if answer != __version__):
         others = f" (one of {len(unfit)} that cannot run queries)" if len(unfit) > 1 else ""
         raise _refusal(f"The Dask worker {unfit[0]}{others}", answers[unfit[0]])

@@ -16,6 +16,7 @@ from joinshuffle.cluster.dask_internals.scheduler_calls import add_handlers
 from joinshuffle.cluster.dask_internals.scheduler_state import attach_once
 from joinshuffle.cluster.depots import Depots
 from joinshuffle.cluster.kept_results import LEASE_ENDED, KeptResults
+from joinshuffle.cluster.relief import Relief
 from joinshuffle.dashboard.history import History
 
 _PAGE = "joins"
@@ -64,6 +65,7 @@ class JoinshufflePlugin(SchedulerPlugin):
         )
         self._results = attach_once(scheduler, "joinshuffle_results", partial(KeptResults, scheduler, depots))
         self._turnover = attach_once(scheduler, "joinshuffle_turnover", partial(_Turnover, scheduler, depots))
+        self._relief = attach_once(scheduler, "joinshuffle_relief", partial(Relief, scheduler, depots))
         add_handlers(
             scheduler,
             joinshuffle_survey=self.survey,
@@ -99,6 +101,7 @@ class JoinshufflePlugin(SchedulerPlugin):
 
     def transition(self, key: Key, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         self._results.task_changed(key, finish)
+        self._relief.task_changed(key, finish)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         self._results.worker_left()

@@ -1,6 +1,7 @@
 """Workers are killed or stopped, disks fill, and users interrupt. The rows are the same, and nothing is left behind."""
 
 import contextlib
+import ctypes
 import gc
 import os
 import resource
@@ -8,6 +9,7 @@ import signal
 import tempfile
 import time
 import traceback
+from pathlib import Path
 
 import dask
 import dask.dataframe as dd
@@ -109,16 +111,66 @@ def test_a_stopped_worker_is_named_and_done_without(session, tables, monkeypatch
     assert f"going on without some workers: {address} does not answer" in shown
 
 
+@pytest.mark.parametrize("victim", ["driver", "other"])
+def test_a_merge_does_without_a_stopped_worker(session, tables, monkeypatch, victim):
+    client, pids = session.client, session.client.run(os.getpid)
+
+    def drivers():
+        return [address for address, keys in client.processing().items() if "joinshuffle_driver" in str(keys)]
+
+    with client.as_current():
+        merged, total = merged_tables(tables, 6)
+        future = client.compute(merged.map_partitions(checksum, meta=(None, "int64")).sum())
+    until(lambda: "stage" in str(client.processing()))
+    (pid,) = (pid for address, pid in pids.items() if (address in drivers()) == (victim == "driver"))
+    monkeypatch.setattr(membership, "SILENT_SECONDS", 2.0)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        assert future.result(timeout=100) == total
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    until(lambda: len(client.cluster.scheduler.running) == 2)
+
+
+def test_a_new_session_and_a_csv_table_do_without_a_stopped_worker(session, monkeypatch, tmp_path):
+    for number in range(8):
+        (tmp_path / f"{number}.csv").write_text(f"k\n{number}\n")
+    monkeypatch.setattr(membership, "SILENT_SECONDS", 1.0)
+    os.kill(pid := min(session.client.run(os.getpid).values()), signal.SIGSTOP)
+    try:
+        with js.connect(session.client) as new:
+            assert rows(new.sql("SELECT 1").to_arrow()) == [(1,)]
+            new.register("t", str(tmp_path))
+            assert rows(new.sql("SELECT SUM(k) FROM t").to_arrow()) == [(28,)]
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_tasks_that_silence_their_workers_still_finish(session, monkeypatch):
+    def holding_the_lock(number):
+        ctypes.PyDLL(None).usleep(2_200_000 * is_slow.exists())
+        return pd.DataFrame({"k": np.full(50_000, number)})
+
+    with tempfile.TemporaryDirectory() as folder:
+        is_slow = Path(folder, "slow")
+        session.register("t", dd.from_map(holding_the_lock, range(3), meta={"k": "int64"}))
+        is_slow.touch()
+        monkeypatch.setattr(membership, "SILENT_SECONDS", 0.4)
+        assert rows(session.sql("SELECT COUNT(*) FROM t JOIN [shuffle] r USING (k)").to_arrow()) == [(300_000,)]
+
+
 def test_a_task_that_kills_its_workers_is_not_tried_for_long(session, tmp_path, monkeypatch):
     def kill_own_worker(_):
         tempfile.mkdtemp(dir=tmp_path)
-        os.kill(os.getpid(), signal.SIGKILL)
+        if len(os.listdir(tmp_path)) > 1:  # Registering computes it first.
+            os.kill(os.getpid(), signal.SIGKILL)
+        return pd.DataFrame({"k": [1]})
 
     monkeypatch.setattr(session.client.cluster.scheduler, "allowed_failures", 1)
     session.register("t", dd.from_map(kill_own_worker, [0], meta={"k": "int64"}))
     with pytest.raises(js.Error, match=r"2 workers died .* not tried again"):
         session.sql("SELECT SUM(k) FROM t").analyze()
-    assert len(os.listdir(tmp_path)) == 2
+    assert len(os.listdir(tmp_path)) == 3
 
 
 def test_an_unexpected_error_in_a_task_keeps_no_memory(session):

@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster, Status
+from distributed import Client, LocalCluster, Status, get_worker
 from support.faults import after_graph, assert_nothing_left, pool_of
 from support.harness import assert_same_rows, check, configure, duck, register, rows
 from support.small_clusters import until
 
 import joinshuffle as js
-from joinshuffle.cluster import survey
+from joinshuffle.cluster import relief, survey
 from joinshuffle.execution.driver import roster
 from joinshuffle.execution.driver.runner import Runner
 from joinshuffle.explain.progress import ProgressBar
@@ -154,7 +154,9 @@ def test_the_profile_and_the_page_say_what_was_redone(session, pool, monkeypatch
     after_stage(monkeypatch, 2, pool.crash)
     profile = session.sql(SQL).analyze()
     lines = profile.recovery_lines()
-    assert any("Redone: " in line and "of stage" in line for line in lines) and all(line in str(profile) for line in lines)
+    assert any("Redone: " in line and "of stage" in line for line in lines) and all(
+        line in str(profile) for line in lines
+    )
     assert lines[0] in profile._repr_html_() and latest_entry(pool)["recovery"] == lines
 
 
@@ -210,12 +212,34 @@ def troubles(monkeypatch):
 
 @pytest.mark.parametrize("graph", [0, 1, 3])
 def test_a_paused_worker_holds_up_nothing(session, pool, tables, monkeypatch, graph):
-    monkeypatch.setattr(roster, "LONG_PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(relief, "LONG_PAUSE_SECONDS", 0.1)
     after_graph(monkeypatch, graph, pause := lambda: set_status(pool, pool.workers[0], Status.paused), delay=0)
     if not graph:
         pause()
     assert check(session, tables, SQL)["recovery"]["redone"] == []
     assert pool.workers[0].status == Status.paused
+
+
+def test_a_merge_does_without_a_worker_that_pauses(pool, tables, monkeypatch):
+    monkeypatch.setattr(relief, "LONG_PAUSE_SECONDS", 0.1)
+
+    def pause_at_first(part):
+        if not any(worker.status == Status.paused for worker in pool.workers):
+            set_status(pool, get_worker(), Status.paused)
+        return len(part)
+
+    READERS.append(pause_at_first)
+    with pool.client.as_current():
+        merged = js.merge(dd.read_parquet(tables["l"]), dd.read_parquet(tables["r"]), on="k", npartitions=6)
+        assert merged.map_partitions(read_with_latest, meta=(None, "int64")).compute().sum() == ROWS
+    assert any(worker.status == Status.paused for worker in pool.workers)
+
+
+READERS = []  # The workers share this process, and so need no pickle of the pool.
+
+
+def read_with_latest(part):
+    return pd.Series([READERS[-1](part)])
 
 
 def test_a_query_says_that_it_waits_for_paused_workers(session, pool, tables, monkeypatch, troubles):

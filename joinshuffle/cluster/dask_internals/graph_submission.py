@@ -13,6 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.stalled_tasks import OURS
 from joinshuffle.cluster.dask_internals.task_clients import leave_thread_pool
 
 # Dask's configuration is the process's, so threads that change it for a while must take turns.
@@ -27,5 +28,6 @@ def submit_graph(client: Client, tasks: Mapping[Key, Any], keys: Sequence[Key]) 
     leave_thread_pool()  # A task that waited for these would keep a thread from them.
     layer = f"joinshuffle-{uuid.uuid4().hex}"
     # Users can do nothing about the size of these graphs, so Dask's warning of it is turned off.
-    with _configuration_lock, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+    quiet = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
+    with _configuration_lock, dask.config.set(quiet), dask.annotate(**{OURS: True}):
         return list(client.get(HighLevelGraph({layer: dict(tasks)}, {layer: set()}), list(keys), sync=False))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from dask.typing import Key
 from distributed import Scheduler, Status
 from distributed.metrics import time
 from distributed.scheduler import WorkerState, heartbeat_interval
+
+from joinshuffle.cluster.dask_internals.scheduler_state import attach_once
 
 RUNNING, PAUSED, LEAVING, SILENT = "running", "paused", "leaving", "silent"
 # A task that holds Python's lock delays heartbeats too. If a worker is wrongly taken for silent, only time is lost.
@@ -17,12 +20,23 @@ SILENT_SECONDS = 10.0
 _STATES = {Status.running: RUNNING, Status.paused: PAUSED, Status.closing_gracefully: LEAVING}
 
 
+@dataclass
+class Tolerance:
+    """A worker may be silent for this many times `SILENT_SECONDS`."""
+
+    factor: int = 1
+
+    @staticmethod
+    def of(scheduler: Scheduler) -> Tolerance:
+        return attach_once(scheduler, "joinshuffle_tolerance", Tolerance)
+
+
 def state_of(scheduler: Scheduler, address: str) -> str | None:
     """Return one of the states above, or None if there is no such worker."""
     if (worker := scheduler.workers.get(address)) is None or worker.status not in _STATES:
         return None
-    is_silent = time() - worker.last_seen > SILENT_SECONDS + 2 * heartbeat_interval(len(scheduler.workers))
-    return SILENT if is_silent else _STATES[worker.status]
+    allowed = SILENT_SECONDS * Tolerance.of(scheduler).factor + 2 * heartbeat_interval(len(scheduler.workers))
+    return SILENT if time() - worker.last_seen > allowed else _STATES[worker.status]
 
 
 def workers_of(scheduler: Scheduler) -> dict[str, dict[str, Any]]:

@@ -40,14 +40,14 @@ def notify(scheduler: Scheduler, address: str, name: str, *arguments: Any) -> No
     scheduler.worker_send(address, {"op": name, "arguments": arguments})
 
 
-def repeat(worker: Worker, name: str, seconds: float, function: Callable[[], Awaitable[None]]) -> None:
-    """Call the function on the worker's event loop, for as long as the worker runs."""
+def repeat(server: Scheduler | Worker, name: str, seconds: float, function: Callable[[], Awaitable[None]]) -> None:
+    """Call the function on the server's event loop, for as long as the server runs."""
 
     def start() -> None:
-        worker.periodic_callbacks[name] = PeriodicCallback(function, seconds * 1000)
-        worker.periodic_callbacks[name].start()
+        server.periodic_callbacks[name] = PeriodicCallback(function, seconds * 1000)
+        server.periodic_callbacks[name].start()
 
-    worker.loop.add_callback(start)
+    server.loop.add_callback(start)
 
 
 async def call_worker(caller: Client | Scheduler | Worker, address: str, name: str, *arguments: Any) -> Any:
@@ -97,7 +97,9 @@ class Line:
 
     async def call(self, address: str, name: str, *arguments: Any) -> Any:
         """Call a function that a worker serves, for as long as the scheduler hears from that worker."""
-        call = call_worker(self.owner, address, name, *arguments)
+        return await self.while_answering(address, call_worker(self.owner, address, name, *arguments))
+
+    async def while_answering(self, address: str, call: Awaitable[Any]) -> Any:
         return await while_worthwhile(call, lambda: self.ask("joinshuffle_answers", address=address))
 
 

@@ -15,6 +15,7 @@ from distributed import Client, Future
 
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.cluster.dask_internals.scheduler_calls import waited_for
+from joinshuffle.cluster.dask_internals.stalled_tasks import SENT_TABLE
 from joinshuffle.sources.table import Table
 
 _MESSAGE_BYTES = 32 << 20
@@ -50,12 +51,12 @@ class LocalTables:
         return sent
 
     def _submit(self, split: Any) -> Future[Any]:
-        key = f"table-{uuid.uuid4().hex}"
+        key = f"{SENT_TABLE}{uuid.uuid4().hex}"
         return submit_graph(self._client, {key: DataNode(key, split)}, [key])[0]
 
     def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
         """Send each split to the worker that its task will be placed on."""
-        keys = [f"table-{uuid.uuid4().hex}" for _ in splits]
+        keys = [f"{SENT_TABLE}{uuid.uuid4().hex}" for _ in splits]
         futures = {}
         for first, worker in enumerate(workers[: len(splits)]):
             share = list(zip(keys[first :: len(workers)], splits[first :: len(workers)], strict=True))
@@ -65,10 +66,6 @@ class LocalTables:
                 some, to = dict(share[start : start + count]), [worker] if len(splits) > 1 else None
                 futures.update(waited_for(self._client, partial(self._client.scatter, some, workers=to)))
         return [futures[key] for key in keys]
-
-    def forget_sent(self) -> None:
-        """Have tables sent again when they are next needed, as the workers that have them may not answer."""
-        self._sent.clear()
 
     def clear(self) -> None:
         self._sent.clear()

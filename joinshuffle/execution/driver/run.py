@@ -58,7 +58,7 @@ class Run:
         """`report` is given the run's progress now and then."""
         self.sizing = Sizing(roster.cluster, settings)
         self._id, self._local_tables, self._roster, self._report = query_id, local_tables, roster, report
-        self.runner = Runner(client, roster, local_tables, query_id)
+        self.runner = Runner(client, roster, query_id)
         self._start = self._last_report = time.perf_counter()
         self._observed_bytes: dict[int, float] = {}  # lower bounds for the nodes that overflowed, by id
         self._estimator = Estimator()

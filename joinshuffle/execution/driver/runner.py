@@ -7,10 +7,10 @@ from typing import Any
 
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.membership import SILENT
 from joinshuffle.cluster.depots import Label
 from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.errors import Error
-from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.roster import Roster
 from joinshuffle.execution.driver.stages import Stage, tasks_to_run, with_inputs
 from joinshuffle.execution.driver.submissions import Running, Submissions
@@ -20,8 +20,8 @@ _FRUITLESS_RECOVERIES = 10
 
 
 class Runner:
-    def __init__(self, client: Client, roster: Roster, local_tables: LocalTables, query_id: str) -> None:
-        self._roster, self._link, self._local_tables, self._query_id = roster, roster.link, local_tables, query_id
+    def __init__(self, client: Client, roster: Roster, query_id: str) -> None:
+        self._roster, self._link, self._query_id = roster, roster.link, query_id
         self.submissions = Submissions(client, roster)
         self._labels: set[Label] = set()  # of the exchanges that workers may have
         self._unread: list[Stage] = []  # Later stages will read these.
@@ -90,14 +90,14 @@ class Runner:
         if not (now or self._roster.is_due()):
             return
         running = self.submissions.running.values()
-        change = self._roster.refresh(lambda: [one.key for one in running])
-        if change.has_lost_workers:
+        before, after = self._roster.refresh([one.key for one in running]), self._roster.survey
+        were_silent, are_silent = set(before.in_state(SILENT)), set(after.in_state(SILENT))
+        self._needs_census |= bool(were_silent - are_silent)  # One that answers again has its rows still.
+        if before.answering - after.answering:
             self._needs_census = self._lacks_copies = True
             self.submissions.stop_gathering()
-        if change.must_move_tasks:
-            executing = self._roster.executing([one.key for one in running])
-            self.submissions.cancel([one for one in running if one.key not in executing and not one.outcome])
-            self._local_tables.forget_sent()
+        if are_silent - were_silent:  # Outcomes that have not come in all this time are out of reach.
+            self.submissions.cancel([one for one in running if one.future and one.future.done() and not one.outcome])
         if self._lacks_copies and self._roster.wants_copies and len(self._roster.survey.workers) > 1:
             self._lacks_copies = False
             self._link.tell("joinshuffle_back_up", labels=list(self._in_use))

@@ -84,8 +84,7 @@ class Submissions:
         reports = {running: ("report", *running.key) for running in kept}  # type: ignore[misc]
         graph |= {key: Task(key, without_values, TaskRef(running.key)) for running, key in reports.items()}
         keys = [*(reports.get(running, running.key) for running in started), *(running.key for running in kept)]
-        allowed = self._roster.allowed
-        with annotate(workers=_Lookup({} if allowed else workers, allowed or []), allow_other_workers=not allowed):
+        with annotate(workers=_Lookup(workers, []), allow_other_workers=True):
             futures = submit_graph(self._client, graph, keys)
         for running, future in zip(started, futures, strict=False):
             running.future = future

@@ -1,0 +1,79 @@
+"""Take tasks and results from a worker, by telling the scheduler what that worker could have told it itself."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Collection, Iterable
+
+from dask.typing import Key
+from distributed import Scheduler, Status
+from distributed.scheduler import TaskState
+
+OURS = "joinshuffle"  # Our tasks have this in their names, or as an annotation.
+SENT_TABLE = "table-"  # The keys of the tables that we scatter start so. We send a lost one again.
+
+
+def is_ours(scheduler: Scheduler, key: Key) -> bool:
+    task = scheduler.tasks[key]
+    return OURS in task.prefix.name or OURS in (task.annotations or ())
+
+
+def connected(scheduler: Scheduler, keys: Iterable[Key]) -> set[TaskState]:
+    """Return these tasks, and all others of their graphs."""
+    found, pending = set[TaskState](), [scheduler.tasks[key] for key in keys]
+    while pending:
+        if (task := pending.pop()) not in found:
+            found.add(task)
+            pending += [*task.dependencies, *task.dependents]
+    return found
+
+
+def is_idle(scheduler: Scheduler) -> bool:
+    return not any(worker.processing for worker in scheduler.workers.values())
+
+
+def has_waiting_tasks(scheduler: Scheduler, address: str) -> bool:
+    return len((worker := scheduler.workers[address]).processing) > len(worker.executing)
+
+
+def move_waiting_tasks(scheduler: Scheduler, address: str, among: Collection[TaskState]) -> None:
+    worker = scheduler.workers[address]
+    for task in [task for task in worker.processing if task in among and task not in worker.executing]:
+        scheduler._reschedule(task.key, address, stimulus_id=_stimulus())
+
+
+def do_without(scheduler: Scheduler, address: str, among: Collection[TaskState]) -> bool:
+    """Have others run the worker's tasks, and compute again its results that are awaited.
+
+    If there are any, the scheduler then holds the worker to be paused. This tells whether it did not before.
+    """
+    worker, stimulus = scheduler.workers[address], _stimulus()
+    tasks = [task.key for task in worker.processing if task in among]
+    awaited = [task.key for task in worker.has_what if task in among and task.waiters and _can_be_replaced(task)]
+    if not tasks and not awaited:
+        return False
+    if was_running := worker.status == Status.running:
+        scheduler.handle_worker_status_change(Status.paused, worker, stimulus)
+    for key in tasks:
+        scheduler._reschedule(key, address, stimulus_id=stimulus)
+    for key in awaited:
+        scheduler.release_worker_data(key, address, stimulus)
+    scheduler.worker_send(address, {"op": "free-keys", "keys": awaited, "stimulus_id": stimulus})
+    # Transfers from a stopped process never fail, so their connections must be closed.
+    scheduler.rpc.remove(address)
+    for other in scheduler.workers.keys() - {address}:
+        scheduler.worker_send(other, {"op": "remove-worker", "worker": address, "stimulus_id": stimulus})
+    return was_running
+
+
+def _can_be_replaced(task: TaskState) -> bool:
+    return task.run_spec is not None or len(task.who_has or ()) > 1 or str(task.key).startswith(SENT_TABLE)
+
+
+def resume(scheduler: Scheduler, address: str) -> None:
+    if scheduler.workers[address].status == Status.paused:
+        scheduler.handle_worker_status_change(Status.running, address, _stimulus())
+
+
+def _stimulus() -> str:
+    return f"joinshuffle-{uuid.uuid4().hex}"
