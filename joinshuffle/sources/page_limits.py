@@ -43,13 +43,16 @@ class PageLimit:
         return PageLimit(_PLANNING_BYTES, "planning")
 
     @staticmethod
-    def for_task() -> PageLimit:
-        """Return this thread's share of its worker, up to the 80% at which Dask pauses a worker."""
+    def for_task(alone: bool = False) -> PageLimit:
+        """Return this thread's share of its worker, up to the 80% at which Dask pauses a worker.
+
+        A task that is taken to run `alone` has the shares of all threads.
+        """
         worker = running_worker()
         declared, threads = (memory_limit(worker), thread_count(worker)) if worker else (None, 1)
         memory = worker_limit(declared)
         owner = f"a worker with {format_bytes(memory)} of memory and {threads} thread{'s' * (threads > 1)}"
-        return PageLimit((query_memory(memory) + memory // 5) // threads, owner)
+        return PageLimit((query_memory(memory) + memory // 5) // (1 if alone else threads), owner)
 
     def is_exceeded_by(self, needs: Iterable[int]) -> bool:
         return sum(need for need in needs if need > min(_ORDINARY_BYTES, self.room)) > self.room

@@ -1,5 +1,6 @@
 """A page that a worker has no room for is refused by name, and everything else is read."""
 
+import dask.dataframe as dd
 import deltalake
 import numpy as np
 import pyarrow as pa
@@ -103,3 +104,19 @@ def test_an_object_store_gets_no_request_for_each_header(session, monkeypatch):
         monkeypatch.setattr(page_limits, "_watches", lambda *_: [])
         assert longest(session, "s3://shop/small.parquet", storage_options=server.options, partitions=1) == ANSWER
         assert watched == requests.count("GET") - watched
+
+
+@pytest.mark.parametrize("options", [{}, {"filesystem": "arrow"}])
+def test_files_that_dask_reads_for_us_are_guarded(session, tmp_path, options):
+    nested = pa.table({"k": TEXTS["k"], "s": [[text] for text in TEXTS["s"].to_pylist()]})
+    pq.write_table(nested, tmp_path / "large.parquet")
+    pq.write_table(nested, tmp_path / "small.parquet", **SMALL_PAGES)
+    large, small = (dd.read_parquet(tmp_path / name, **options) for name in ("large.parquet", "small.parquet"))
+    keys = TEXTS.select(["k"]).to_pandas()
+    with session.client.as_current():
+        for call in js.merge(large, keys, on="k").compute, lambda: session.register("t", large):
+            with pytest.raises(js.Error, match=r'large\.parquet: its column "s\.list\.element" has a dictionary page'):
+                call()
+        assert len(js.merge(small, keys, on="k").compute()) == 300
+        session.register("t", large[["k"]])
+        assert session.table("t").to_arrow().num_rows == 300

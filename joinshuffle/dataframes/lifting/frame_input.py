@@ -28,6 +28,7 @@ from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.plan.types import BIGINT, BLOB
+from joinshuffle.sources.dask.dask_pages import page_checks
 from joinshuffle.sources.dask.dask_table import FrameColumn, guessed_statistics, narrowed
 from joinshuffle.sources.memory_table import MemorySplit, MemoryTable
 from joinshuffle.sources.ranges import Range
@@ -69,7 +70,7 @@ class FrameInput:
         elif compute is None:
             return self.guess()
         else:
-            graph, keys = self._graph(list(columns.values()))
+            graph, keys = self._graph(list(columns.values()), compute)
             name = f"survey-{uuid.uuid4().hex}"
             looks = {(name, at): Task((name, at), look, TaskRef(key)) for at, key in enumerate(keys)}
             answers = compute(graph | looks, list(looks), keys)
@@ -84,12 +85,21 @@ class FrameInput:
         table = _PartitionTable(self._columns(found), lambda: lengths, keys, statistics)
         return Survey(table, found, len(lengths))
 
-    def _graph(self, columns: Sequence[FrameColumn]) -> tuple[dict[Key, Any], list[Any]]:
+    def _graph(self, columns: Sequence[FrameColumn], compute: Compute) -> tuple[dict[Key, Any], list[Any]]:
         """Return the tasks that compute these columns, and their keys."""
         if self.step.ndim == 2:
             with contextlib.suppress(KeyError):  # Dask's optimizer drops a column that `nlargest` still sorts by.
-                return Step.of(narrowed(self.step.collection, columns)).graph()
-        return self.step.graph()
+                return _checked_graph(Step.of(narrowed(self.step.collection, columns)), compute)
+        return _checked_graph(self.step, compute)
+
+
+def _checked_graph(step: Step, compute: Compute) -> tuple[dict[Key, Any], list[Any]]:
+    """Return the step's tasks and their keys, or raise if they would read a Parquet page that kills its worker."""
+    tasks = [Task(f"page_check-{uuid.uuid4().hex}", check) for check in page_checks(step)]
+    if checks := {task.key: task for task in tasks}:
+        for refusal in filter(None, compute(checks, list(checks), [])):
+            raise refusal
+    return step.graph()
 
 
 def _schema(columns: _Columns) -> pa.Schema:
