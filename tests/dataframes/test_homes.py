@@ -103,3 +103,36 @@ def test_merges_follow_the_current_client(session, other, ran_on):
         assert ran_on == {current.scheduler.address}
     with other.as_current():
         assert sorted(js.merge(session.table("t").to_dask(), rows, on="k").compute().k) == KEYS[::2]
+
+
+def test_what_is_persisted_on_another_cluster_is_named(session, other):
+    rows = TABLE.to_pandas()
+    persisted = other.persist(dd.from_pandas(rows, 2))
+    with session.client.as_current():
+        merged = js.merge(persisted, rows, on="k")
+        with pytest.raises(js.Error, match="persisted on another Dask cluster"):
+            merged.compute()
+        assert sorted(other.compute(merged).result().k) == KEYS
+    with pytest.raises(js.Error, match="persisted on another cluster"):
+        session.register("t", persisted)
+    with js.connect(other) as abroad:
+        abroad.register("t", TABLE)
+        session.register("t", held := abroad.table("t").persist())
+        with pytest.raises(js.Error, match="persisted or bucketed on another Dask cluster"):
+            session.table("t").to_arrow()
+        session.register("t", held.to_dask())
+        assert sorted(session.table("t").to_arrow()["k"].to_pylist()) == KEYS
+
+
+def test_two_clusters_may_have_the_same_keys(session, other):
+    plain = dd.from_pandas(TABLE.to_pandas(), 2).map_partitions(pd.DataFrame.copy)
+    session.register("t", session.client.persist(plain))
+    both = dd.concat([session.table("t").to_dask(2), plain])
+    for computing in other, session.client:
+        assert list(both.compute(scheduler=computing).k) == KEYS * 2
+
+
+def test_a_large_pandas_frame_under_a_registered_one_is_sent_home(session, other):
+    session.register("t", dd.from_pandas(pd.DataFrame({"k": np.arange(600_000)}), 1))
+    for computing in other, session.client:
+        assert list(session.sql("SELECT MAX(k) AS k FROM t").to_dask().compute(scheduler=computing).k) == [599_999]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from distributed import Client, Worker
+from distributed import Client, Future, Worker
 
 from joinshuffle.cluster.dask_internals.scheduler_calls import new_client
 
@@ -14,6 +14,11 @@ def identity_of(client: Client) -> str | None:
 
 def address_of(client: Client) -> str:
     return str(client.scheduler.address) if client.scheduler else ""
+
+
+def is_foreign(value: object, client: Client) -> bool:
+    """Tell whether the value is a future of another cluster than the client's."""
+    return isinstance(value, Future) and bool(value.client) and identity_of(value.client) != identity_of(client)
 
 
 def visiting_client(address: str, worker: Worker | None, seconds: float) -> Client:

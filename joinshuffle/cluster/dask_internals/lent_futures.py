@@ -8,6 +8,7 @@ from collections.abc import Collection
 from concurrent.futures import CancelledError
 from typing import Any
 
+from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 
@@ -20,26 +21,33 @@ _CHECK_SECONDS = 1
 
 
 class LentFuture(UnfusedTask):
-    """On its own cluster this is the future, which the graph keeps alive. Elsewhere it is a task that gives None."""
+    """This task keeps a future alive until another task has ended, and depends on it only on its own cluster.
 
-    def __init__(self, future: Future[Any]) -> None:
-        super().__init__(future.key, _absent)
+    Elsewhere nothing may stand in for the future, since the user's own tasks there may have the same key.
+    """
+
+    def __init__(self, key: Key, future: Future[Any], until: Key) -> None:
+        super().__init__(key, _absent, TaskRef(until))
         self.future = future
+
+    def without_future(self) -> Any:
+        """Return what `__reduce__` does for another cluster."""
+        return UnfusedTask, (self.key, _absent, *self.args)
 
     def __reduce__(self) -> Any:
         if submission := _submission():
             receiver, keys = submission
             if identity_of(receiver) == identity_of(self.future.client):
-                return self.future.__reduce__()
+                return UnfusedTask, (self.key, _absent, *self.args, TaskRef(self.future.key))
             if not self.future.done() and is_running(self.future.client):
                 # Its own scheduler must have the key before a task of the other cluster asks for it.
                 with contextlib.suppress(TimeoutError, CancelledError):
                     self.future.exception(timeout=_UPLOAD_SECONDS)
             receiver.loop.add_callback(_hold, self.future, receiver, list(keys), is_new=True)  # type: ignore[union-attr]
-        return UnfusedTask, (self.key, _absent)
+        return self.without_future()
 
 
-def _absent() -> None:
+def _absent(*_: object) -> None:
     return None
 
 

@@ -23,6 +23,7 @@ from dask.typing import Key
 from distributed import Client, Future
 
 from joinshuffle.cluster.connection import current_client
+from joinshuffle.cluster.dask_internals.cluster_identity import address_of, identity_of, is_foreign
 from joinshuffle.cluster.dask_internals.default_client import current_on_this_thread
 from joinshuffle.cluster.dask_internals.frame_expressions import layer_step, pickled_without_data
 from joinshuffle.cluster.dask_internals.frame_steps import Step
@@ -90,11 +91,12 @@ class Recipe:
     configuration: Mapping[str, Any]
     lease: str | None
     home: Home | None  # Without one, the job runs on the cluster that computes it.
+    holders: Mapping[str | None, str]  # the address, by identity, of each other cluster that has a persisted input
     original: Callable[[], _Original | None] | None  # It is weak, since the scheduler may be in this process.
 
     def __reduce__(self) -> tuple[Any, ...]:
         sent = self.name, self.pickled, self.partitions, self.keepers, self.configuration, self.lease
-        return Recipe, (*sent, self.home and self.home.as_it_is_now(), None)
+        return Recipe, (*sent, self.home and self.home.as_it_is_now(), self.holders, None)
 
     def __dask_tokenize__(self) -> str:
         return self.name
@@ -169,16 +171,18 @@ def lazy_steps(
     except (pickle.PicklingError, TypeError, AttributeError) as problem:
         raise Error(f"The DataFrame holds something that cannot be pickled: {problem}") from None
     leased = lease.name_on(current_client()) if count > 1 else None
-    if home:
-        lent = {key: LentFuture(value) for key, value in data.items() if isinstance(value, Future)}
-        home, data = replace(home, tables=tuple(lent)), data | lent
-    recipe = Recipe(name, pickled, count, len(data), from_dask_config(), leased, home, weakref.ref(original))
+    lent = [data.pop(key).future for key in list(data) if isinstance(data[key], LentFuture)]
+    own = _taken_from(data, home)
+    holders = {} if home else {identity_of(future.client): address_of(future.client) for future in own}
+    home, lent = home and replace(home, tables=tuple(future.key for future in own)), lent + own
+    keepers = len(data) + len(lent)
+    recipe = Recipe(name, pickled, count, keepers, from_dask_config(), leased, home, holders, weakref.ref(original))
     reader, unread = f"joinshuffle_read-{name}", f"joinshuffle_original-{name}"
     tasks: dict[Key, Any] = {unread: DataNode(unread, original), **data}  # The scheduler drops what no task reads.
-    if count == 1 == len(shapes) and not data:
+    if count == 1 == len(shapes) and not keepers:
         tasks[reader, 0] = Task((reader, 0), _drive_and_read, DataNode(None, recipe))
     else:
-        tasks |= _driver_and_readers(recipe, data, reader, _read if len(shapes) > 1 else _read_one)
+        tasks |= _driver_and_readers(recipe, data, lent, reader, _read if len(shapes) > 1 else _read_one)
     if len(shapes) == 1:
         return [layer_step(reader, *shapes[0], tasks)]
     steps = []
@@ -189,8 +193,20 @@ def lazy_steps(
     return steps
 
 
+def _taken_from(data: dict[Key, Any], home: Home | None) -> list[Future[Any]]:
+    """Remove the data that the cluster which computes the graph may not have, and return its futures."""
+    if home is None:
+        client = None if running_worker() else current_client()
+        return [data.pop(key) for key in list(data) if client and is_foreign(data[key], client)]
+    futures = [data.pop(key) for key in list(data) if isinstance(data[key], Future)]
+    if data and (client := home.client()):  # These are large pandas frames, which the query will look for at home.
+        futures += submit_graph(client, data, list(data))
+        data.clear()
+    return futures
+
+
 def _driver_and_readers(
-    recipe: Recipe, data: Mapping[Key, Any], reader: str, read: Callable[..., Any]
+    recipe: Recipe, data: Mapping[Key, Any], lent: Sequence[Future[Any]], reader: str, read: Callable[..., Any]
 ) -> dict[Key, Any]:
     stored = DataNode(f"joinshuffle_recipe-{recipe.name}", recipe)
     driver = UnfusedTask(
@@ -200,6 +216,7 @@ def _driver_and_readers(
         Task((f"joinshuffle_keep-{recipe.name}", at), _nothing, TaskRef(key), TaskRef(driver.key))
         for at, key in enumerate(data)
     ]
+    keepers += [LentFuture((f"joinshuffle_lend-{recipe.name}", at), one, driver.key) for at, one in enumerate(lent)]
     kept = (
         [Task(f"joinshuffle_kept-{recipe.name}", _nothing, *(TaskRef(task.key) for task in keepers))] if keepers else []
     )
@@ -251,6 +268,12 @@ def _driven(recipe: Recipe, key: Key | None = None, rerun: Key | None = None) ->
 
 
 def _ticket(driver: Driver) -> _Ticket:
+    for identity, address in driver.recipe.holders.items():
+        if identity != identity_of(driver.engine.client):
+            raise Error(
+                f"An input is persisted on another Dask cluster{address and f', at {address}'}. "
+                "Compute the result with the client that persisted it, or pass that input without persisting it."
+            )
     with deep_recursion(), current_on_this_thread(driver.engine.client):
         return _Ticket(driver.recipe.job().run(driver), driver.key, driver.recipe, driver.lease, None)
 
