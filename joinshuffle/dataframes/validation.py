@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from joinshuffle.cluster.connection import current_client
 from joinshuffle.cluster.dask_internals.frame_expressions import step_of
 from joinshuffle.cluster.dask_internals.frame_steps import Step
+from joinshuffle.cluster.dask_internals.scheduler_calls import check_synchronous
 from joinshuffle.cluster.kept_results import Lease
 from joinshuffle.dataframes.merges.merge_layout import SIDES
 from joinshuffle.dataframes.merges.merge_spec import MergeSpec
@@ -48,6 +50,7 @@ class _RepeatedKeys:
 
 def check_unique(merge: MergeSpec, promise: str) -> None:
     for side in UNIQUE_SIDES[promise] if merge.layout.keys else ():
+        check_synchronous(current_client())
         found = step_of(_RepeatedKeys(merge, side)).collection.compute().astype(object)
         rows = found.where(found.notna(), None).itertuples(index=False, name=None)
         if repeated := [f"{key_text(row[:-1])} ({row[-1]:,} rows)" for row in rows]:

@@ -89,6 +89,9 @@ def test_an_asynchronous_client_is_told_to_use_a_thread(client, session):
         async with Client(client.scheduler.address, asynchronous=True, set_as_default=False) as own:
             with pytest.raises(js.Error, match=r"asyncio\.to_thread"):
                 js.connect(own)
+            rows = pa.table({"k": [1]}).to_pandas()
+            with own.as_current(), pytest.raises(js.Error, match="asynchronous Dask client"):
+                js.merge(rows, rows, on="k", validate="1:1")
             opened = await asyncio.to_thread(js.connect, own)
             assert (await asyncio.to_thread(lambda: opened.sql("SELECT 1").to_arrow())).num_rows == 1
 
