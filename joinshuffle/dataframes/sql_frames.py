@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import pyarrow as pa
+from dask.typing import Key
 
 from joinshuffle.cluster.dask_internals.default_client import make_default
 from joinshuffle.cluster.dask_internals.frame_metadata import with_unknown_categories
@@ -34,8 +35,10 @@ from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Query
+from joinshuffle.plan.nodes import Query, Scan
+from joinshuffle.plan.recursion import work_table_of
 from joinshuffle.plan.types import TEXT
+from joinshuffle.sources.table import Table
 
 _MOST_PER_TASK = 64  # partitions for each task of the plan, since an estimate may be absurd
 
@@ -51,7 +54,15 @@ def to_dask(engine: Engine, query: Query, npartitions: int | None) -> Any:
     )
     make_default(engine.client)
     shape = _meta(query.outputs), [None] * (count + 1)
-    return lazy_steps(uuid.uuid4().hex, job, Lease(), [shape], Home.of(engine.client))[0].collection
+    home = replace(Home.of(engine.client), tables=tuple(_table_keys(job.query)))
+    return lazy_steps(uuid.uuid4().hex, job, Lease(), [shape], home)[0].collection
+
+
+def _table_keys(query: Query) -> Iterator[Key]:
+    """Yield the keys of a portable query's local and held tables."""
+    for node in query.plan.walk():
+        if isinstance(node, Scan) and not work_table_of(node):
+            yield from (future.key for future in cast(Table, node.source).scan_inputs((), 0).futures)
 
 
 def _ample_count(engine: Engine, query: Query) -> int:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import uuid
+import weakref
 from collections.abc import Collection
 from concurrent.futures import CancelledError
 from typing import Any
 
-from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed import Client, Future
 
@@ -21,33 +22,49 @@ _CHECK_SECONDS = 1
 
 
 class LentFuture(UnfusedTask):
-    """This task keeps a future alive until another task has ended, and depends on it only on its own cluster.
+    """On its own cluster this is the future, which the graph keeps alive. Elsewhere it is a task that gives None.
 
-    Elsewhere nothing may stand in for the future, since the user's own tasks there may have the same key.
+    So its key must be one that nothing else has.
     """
 
-    def __init__(self, key: Key, future: Future[Any], until: Key) -> None:
-        super().__init__(key, _absent, TaskRef(until))
+    def __init__(self, future: Future[Any]) -> None:
+        super().__init__(future.key, _absent)
         self.future = future
-
-    def without_future(self) -> Any:
-        """Return what `__reduce__` does for another cluster."""
-        return UnfusedTask, (self.key, _absent, *self.args)
 
     def __reduce__(self) -> Any:
         if submission := _submission():
             receiver, keys = submission
             if identity_of(receiver) == identity_of(self.future.client):
-                return UnfusedTask, (self.key, _absent, *self.args, TaskRef(self.future.key))
-            if not self.future.done() and is_running(self.future.client):
-                # Its own scheduler must have the key before a task of the other cluster asks for it.
-                with contextlib.suppress(TimeoutError, CancelledError):
-                    self.future.exception(timeout=_UPLOAD_SECONDS)
-            receiver.loop.add_callback(_hold, self.future, receiver, list(keys), is_new=True)  # type: ignore[union-attr]
-        return self.without_future()
+                return self.future.__reduce__()
+            _lend(self.future, receiver, keys)
+        return UnfusedTask, (self.key, _absent)
 
 
-def _absent(*_: object) -> None:
+class LentUnderAlias(UnfusedTask):
+    """This task has a key of its own, for a future whose key the user's tasks on another cluster may have too.
+
+    It refers to the future weakly, since a scheduler in this process would keep it in its log.
+    """
+
+    def __init__(self, future: Future[Any]) -> None:
+        super().__init__(f"joinshuffle_lent-{uuid.uuid4().hex}", _absent)
+        self._future = weakref.ref(future)
+
+    def __reduce__(self) -> Any:
+        if (future := self._future()) is not None and (submission := _submission()):
+            _lend(future, *submission)
+        return UnfusedTask, (self.key, _absent)
+
+
+def _lend(future: Future[Any], receiver: Client, keys: Collection[Key]) -> None:
+    if not future.done() and identity_of(receiver) != identity_of(future.client) and is_running(future.client):
+        # Its own scheduler must have the key before a task of the other cluster asks for it.
+        with contextlib.suppress(TimeoutError, CancelledError):
+            future.exception(timeout=_UPLOAD_SECONDS)
+    receiver.loop.add_callback(_hold, future, receiver, list(keys), is_new=True)  # type: ignore[union-attr]
+
+
+def _absent() -> None:
     return None
 
 

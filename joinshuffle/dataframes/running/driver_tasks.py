@@ -28,7 +28,7 @@ from joinshuffle.cluster.dask_internals.default_client import current_on_this_th
 from joinshuffle.cluster.dask_internals.frame_expressions import layer_step, pickled_without_data
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
-from joinshuffle.cluster.dask_internals.lent_futures import LentFuture
+from joinshuffle.cluster.dask_internals.lent_futures import LentFuture, LentUnderAlias
 from joinshuffle.cluster.dask_internals.task_clients import (
     UnfusedTask,
     give_up,
@@ -75,6 +75,7 @@ class _Original:
 
     def __init__(self, job: Job | None = None, lease: Lease | None = None) -> None:
         self.job, self.lease = job, lease
+        self.futures: Sequence[Future[Any]] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Original, ()
@@ -164,25 +165,29 @@ class _Ticket:
 def lazy_steps(
     name: str, job: Job, lease: Lease, shapes: Sequence[tuple[Any, Sequence[Any]]], home: Home | None = None
 ) -> list[Step]:
-    """Return a step for each meta and divisions, whose tasks run the job and read that part of its result."""
+    """Return a step for each meta and divisions, whose tasks run the job and read that part of its result.
+
+    A `home` comes with the keys of the tables that joinshuffle itself has put there.
+    """
     count, original = len(shapes[0][1]) - 1, _Original(job, lease)
     try:
         pickled, data = pickled_without_data(job)
     except (pickle.PicklingError, TypeError, AttributeError) as problem:
         raise Error(f"The DataFrame holds something that cannot be pickled: {problem}") from None
     leased = lease.name_on(current_client()) if count > 1 else None
-    lent = [data.pop(key).future for key in list(data) if isinstance(data[key], LentFuture)]
-    own = _taken_from(data, home)
-    holders = {} if home else {identity_of(future.client): address_of(future.client) for future in own}
-    home, lent = home and replace(home, tables=tuple(future.key for future in own)), lent + own
-    keepers = len(data) + len(lent)
-    recipe = Recipe(name, pickled, count, keepers, from_dask_config(), leased, home, holders, weakref.ref(original))
+    original.futures = lent = _taken_from(data, home)
+    for future in lent:
+        task = LentFuture(future) if home and future.key in home.tables else LentUnderAlias(future)
+        data[task.key] = task
+    holders = {} if home else {identity_of(future.client): address_of(future.client) for future in lent}
+    home = home and replace(home, tables=tuple(future.key for future in lent))
+    recipe = Recipe(name, pickled, count, len(data), from_dask_config(), leased, home, holders, weakref.ref(original))
     reader, unread = f"joinshuffle_read-{name}", f"joinshuffle_original-{name}"
     tasks: dict[Key, Any] = {unread: DataNode(unread, original), **data}  # The scheduler drops what no task reads.
-    if count == 1 == len(shapes) and not keepers:
+    if count == 1 == len(shapes) and not data:
         tasks[reader, 0] = Task((reader, 0), _drive_and_read, DataNode(None, recipe))
     else:
-        tasks |= _driver_and_readers(recipe, data, lent, reader, _read if len(shapes) > 1 else _read_one)
+        tasks |= _driver_and_readers(recipe, data, reader, _read if len(shapes) > 1 else _read_one)
     if len(shapes) == 1:
         return [layer_step(reader, *shapes[0], tasks)]
     steps = []
@@ -199,14 +204,14 @@ def _taken_from(data: dict[Key, Any], home: Home | None) -> list[Future[Any]]:
         client = None if running_worker() else current_client()
         return [data.pop(key) for key in list(data) if client and is_foreign(data[key], client)]
     futures = [data.pop(key) for key in list(data) if isinstance(data[key], Future)]
-    if data and (client := home.client()):  # These are large pandas frames, which the query will look for at home.
-        futures += submit_graph(client, data, list(data))
-        data.clear()
+    large = [key for key in data if not isinstance(data[key], LentFuture | LentUnderAlias)]
+    if large and (client := home.client()):  # These are pandas frames, which the query will look for at home.
+        futures += submit_graph(client, {key: data.pop(key) for key in large}, large)
     return futures
 
 
 def _driver_and_readers(
-    recipe: Recipe, data: Mapping[Key, Any], lent: Sequence[Future[Any]], reader: str, read: Callable[..., Any]
+    recipe: Recipe, data: Mapping[Key, Any], reader: str, read: Callable[..., Any]
 ) -> dict[Key, Any]:
     stored = DataNode(f"joinshuffle_recipe-{recipe.name}", recipe)
     driver = UnfusedTask(
@@ -216,7 +221,6 @@ def _driver_and_readers(
         Task((f"joinshuffle_keep-{recipe.name}", at), _nothing, TaskRef(key), TaskRef(driver.key))
         for at, key in enumerate(data)
     ]
-    keepers += [LentFuture((f"joinshuffle_lend-{recipe.name}", at), one, driver.key) for at, one in enumerate(lent)]
     kept = (
         [Task(f"joinshuffle_kept-{recipe.name}", _nothing, *(TaskRef(task.key) for task in keepers))] if keepers else []
     )
