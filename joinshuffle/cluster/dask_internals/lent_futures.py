@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import uuid
+import weakref
 from collections.abc import Collection
 from concurrent.futures import CancelledError
 from typing import Any
@@ -20,7 +22,10 @@ _CHECK_SECONDS = 1
 
 
 class LentFuture(UnfusedTask):
-    """On its own cluster this is the future, which the graph keeps alive. Elsewhere it is a task that gives None."""
+    """On its own cluster this is the future, which the graph keeps alive. Elsewhere it is a task that gives None.
+
+    So its key must be one that nothing else has.
+    """
 
     def __init__(self, future: Future[Any]) -> None:
         super().__init__(future.key, _absent)
@@ -31,12 +36,32 @@ class LentFuture(UnfusedTask):
             receiver, keys = submission
             if identity_of(receiver) == identity_of(self.future.client):
                 return self.future.__reduce__()
-            if not self.future.done() and is_running(self.future.client):
-                # Its own scheduler must have the key before a task of the other cluster asks for it.
-                with contextlib.suppress(TimeoutError, CancelledError):
-                    self.future.exception(timeout=_UPLOAD_SECONDS)
-            receiver.loop.add_callback(_hold, self.future, receiver, list(keys), is_new=True)  # type: ignore[union-attr]
+            _lend(self.future, receiver, keys)
         return UnfusedTask, (self.key, _absent)
+
+
+class LentUnderAlias(UnfusedTask):
+    """This task has a key of its own, for a future whose key the user's tasks on another cluster may have too.
+
+    It refers to the future weakly, since a scheduler in this process would keep it in its log.
+    """
+
+    def __init__(self, future: Future[Any]) -> None:
+        super().__init__(f"joinshuffle_lent-{uuid.uuid4().hex}", _absent)
+        self._future = weakref.ref(future)
+
+    def __reduce__(self) -> Any:
+        if (future := self._future()) is not None and (submission := _submission()):
+            _lend(future, *submission)
+        return UnfusedTask, (self.key, _absent)
+
+
+def _lend(future: Future[Any], receiver: Client, keys: Collection[Key]) -> None:
+    if not future.done() and identity_of(receiver) != identity_of(future.client) and is_running(future.client):
+        # Its own scheduler must have the key before a task of the other cluster asks for it.
+        with contextlib.suppress(TimeoutError, CancelledError):
+            future.exception(timeout=_UPLOAD_SECONDS)
+    receiver.loop.add_callback(_hold, future, receiver, list(keys), is_new=True)  # type: ignore[union-attr]
 
 
 def _absent() -> None:

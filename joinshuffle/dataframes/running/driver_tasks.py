@@ -23,11 +23,12 @@ from dask.typing import Key
 from distributed import Client, Future
 
 from joinshuffle.cluster.connection import current_client
+from joinshuffle.cluster.dask_internals.cluster_identity import address_of, identity_of, is_foreign
 from joinshuffle.cluster.dask_internals.default_client import current_on_this_thread
 from joinshuffle.cluster.dask_internals.frame_expressions import layer_step, pickled_without_data
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
-from joinshuffle.cluster.dask_internals.lent_futures import LentFuture
+from joinshuffle.cluster.dask_internals.lent_futures import LentFuture, LentUnderAlias
 from joinshuffle.cluster.dask_internals.task_clients import (
     UnfusedTask,
     give_up,
@@ -74,6 +75,7 @@ class _Original:
 
     def __init__(self, job: Job | None = None, lease: Lease | None = None) -> None:
         self.job, self.lease = job, lease
+        self.futures: Sequence[Future[Any]] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Original, ()
@@ -90,11 +92,12 @@ class Recipe:
     configuration: Mapping[str, Any]
     lease: str | None
     home: Home | None  # Without one, the job runs on the cluster that computes it.
+    holders: Mapping[str | None, str]  # the address, by identity, of each other cluster that has a persisted input
     original: Callable[[], _Original | None] | None  # It is weak, since the scheduler may be in this process.
 
     def __reduce__(self) -> tuple[Any, ...]:
         sent = self.name, self.pickled, self.partitions, self.keepers, self.configuration, self.lease
-        return Recipe, (*sent, self.home and self.home.as_it_is_now(), None)
+        return Recipe, (*sent, self.home and self.home.as_it_is_now(), self.holders, None)
 
     def __dask_tokenize__(self) -> str:
         return self.name
@@ -162,17 +165,23 @@ class _Ticket:
 def lazy_steps(
     name: str, job: Job, lease: Lease, shapes: Sequence[tuple[Any, Sequence[Any]]], home: Home | None = None
 ) -> list[Step]:
-    """Return a step for each meta and divisions, whose tasks run the job and read that part of its result."""
+    """Return a step for each meta and divisions, whose tasks run the job and read that part of its result.
+
+    A `home` comes with the keys of the tables that joinshuffle itself has put there.
+    """
     count, original = len(shapes[0][1]) - 1, _Original(job, lease)
     try:
         pickled, data = pickled_without_data(job)
     except (pickle.PicklingError, TypeError, AttributeError) as problem:
         raise Error(f"The DataFrame holds something that cannot be pickled: {problem}") from None
     leased = lease.name_on(current_client()) if count > 1 else None
-    if home:
-        lent = {key: LentFuture(value) for key, value in data.items() if isinstance(value, Future)}
-        home, data = replace(home, tables=tuple(lent)), data | lent
-    recipe = Recipe(name, pickled, count, len(data), from_dask_config(), leased, home, weakref.ref(original))
+    original.futures = lent = _taken_from(data, home)
+    for future in lent:
+        task = LentFuture(future) if home and future.key in home.tables else LentUnderAlias(future)
+        data[task.key] = task
+    holders = {} if home else {identity_of(future.client): address_of(future.client) for future in lent}
+    home = home and replace(home, tables=tuple(future.key for future in lent))
+    recipe = Recipe(name, pickled, count, len(data), from_dask_config(), leased, home, holders, weakref.ref(original))
     reader, unread = f"joinshuffle_read-{name}", f"joinshuffle_original-{name}"
     tasks: dict[Key, Any] = {unread: DataNode(unread, original), **data}  # The scheduler drops what no task reads.
     if count == 1 == len(shapes) and not data:
@@ -187,6 +196,18 @@ def lazy_steps(
         picks = {(pick, at): Task((pick, at), operator.getitem, TaskRef((reader, at)), number) for at in range(count)}
         steps.append(layer_step(pick, *shape, tasks | picks))
     return steps
+
+
+def _taken_from(data: dict[Key, Any], home: Home | None) -> list[Future[Any]]:
+    """Remove the data that the cluster which computes the graph may not have, and return its futures."""
+    if home is None:
+        client = None if running_worker() else current_client()
+        return [data.pop(key) for key in list(data) if client and is_foreign(data[key], client)]
+    futures = [data.pop(key) for key in list(data) if isinstance(data[key], Future)]
+    large = [key for key in data if not isinstance(data[key], LentFuture | LentUnderAlias)]
+    if large and (client := home.client()):  # These are pandas frames, which the query will look for at home.
+        futures += submit_graph(client, {key: data.pop(key) for key in large}, large)
+    return futures
 
 
 def _driver_and_readers(
@@ -251,6 +272,12 @@ def _driven(recipe: Recipe, key: Key | None = None, rerun: Key | None = None) ->
 
 
 def _ticket(driver: Driver) -> _Ticket:
+    for identity, address in driver.recipe.holders.items():
+        if identity != identity_of(driver.engine.client):
+            raise Error(
+                f"An input is persisted on another Dask cluster{address and f', at {address}'}. "
+                "Compute the result with the client that persisted it, or pass that input without persisting it."
+            )
     with deep_recursion(), current_on_this_thread(driver.engine.client):
         return _Ticket(driver.recipe.job().run(driver), driver.key, driver.recipe, driver.lease, None)
 
