@@ -19,7 +19,7 @@ from distributed import Future
 from pyarrow.fs import FileInfo
 
 from joinshuffle.cluster.dask_internals.frame_steps import Step
-from joinshuffle.cluster.dask_internals.lent_futures import LentFuture
+from joinshuffle.cluster.dask_internals.lent_futures import LentFuture, LentUnderAlias
 
 SMALL_BYTES = 4 << 20  # Data of up to this size may travel inside a task.
 _WORKED_OUT = ("_meta", "divisions", "_divisions_and_locations")
@@ -214,6 +214,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(value, LentFuture):
             self.data[value.key] = value
             return value.future.__reduce__()
+        elif isinstance(value, LentUnderAlias):
+            self.data[value.key] = value
         elif type(value) is FromPandas and not is_small_pandas(Step(value)):
             self.data |= value._layer()
             return _stand_in, (value._name, value._meta, value.divisions)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from joinshuffle.cluster.connection import ClusterLink, current_client, open_client
+from joinshuffle.cluster.dask_internals.cluster_identity import address_of, is_foreign
 from joinshuffle.cluster.dask_internals.task_clients import client_of, running_worker
 from joinshuffle.cluster.interruption import Cancelled, Interrupted
 from joinshuffle.cluster.survey import Survey
@@ -125,7 +126,12 @@ class Engine:
         """Compute those of the query's held tables that the cluster does not have."""
         for scan in query.plan.walk():
             if isinstance(scan, Scan) and isinstance(scan.source, HeldTable):
-                self.own(scan.source).ensure()
+                futures = self.own(scan.source).ensure().futures
+                if futures and is_foreign(futures[0], self.client):
+                    raise Error(
+                        "The query reads a table that is persisted or bucketed on another Dask cluster, at "
+                        f"{address_of(futures[0].client)}. Register that Frame's to_dask() in this session instead."
+                    )
 
     def own(self, table: HeldTable) -> HeldTable:
         """Return the table, after noting that closing the session must release it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,12 +15,15 @@ from dask.delayed import delayed
 from distributed import Client
 
 from joinshuffle.cluster.dask_internals.frame_metadata import has_unknown_categories, meta_of
+from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.cluster.dask_internals.scheduler_calls import waited_for
+from joinshuffle.cluster.errands import results_of
 from joinshuffle.columns.boundary import categories_of
 from joinshuffle.columns.pandas_io import CONVERSION_ERRORS, named_positions, to_arrow
 from joinshuffle.columns.python_objects import united_type
 from joinshuffle.errors import Error
 from joinshuffle.plan.types import logical_type
+from joinshuffle.sources.dask.dask_pages import page_checks
 from joinshuffle.sources.dask.dask_table import DaskTable, FrameColumn
 from joinshuffle.sources.schemas import checked_schema
 
@@ -34,6 +38,8 @@ def open_dask_frame(frame: Any, partitions: int | None, client: Client) -> DaskT
     checked_schema(pa.schema([(name, pa.null()) for name, _ in named]), "the DataFrame")
     columns = {name: FrameColumn.at(meta, position) for name, position in named}
     expected = {name: _expected(name, column.of(meta)) for name, column in columns.items()}
+    for refusal in filter(None, results_of(client, page_checks(Step.of(frame)), "page_check")):
+        raise refusal
     surveys = _of_each_partition(frame, functools.partial(_survey, columns, expected), client)
     fields, categories = {}, {}
     for name, column in columns.items():
@@ -59,6 +65,11 @@ def _of_each_partition(frame: Any, function: Callable[[pd.DataFrame], _Found], c
     try:
         futures = client.compute(list(map(delayed(attempt), frame.to_delayed())))
         found: list[Any] = waited_for(client, lambda: client.gather(futures))
+    except CancelledError as problem:
+        raise Error(
+            "cannot compute the Dask DataFrame: the session's cluster does not have all of its partitions. "
+            "They were persisted on another cluster, or have been lost or cancelled."
+        ) from problem
     except Exception as problem:  # The user's own functions may raise anything.
         raise Error(f"cannot compute the Dask DataFrame: {type(problem).__name__}: {problem}") from problem
     if failures := [failure for failure in found if isinstance(failure, Error)]:
