@@ -57,7 +57,10 @@ def do_without(scheduler: Scheduler, address: str, among: Collection[TaskState])
     for key in tasks:
         scheduler._reschedule(key, address, stimulus_id=stimulus)
     for key in awaited:
-        scheduler.release_worker_data(key, address, stimulus)
+        if (task := scheduler.tasks.get(key)) and task.run_spec is None and task.who_has == {worker}:
+            scheduler.transitions({key: "forgotten"}, stimulus)  # This cancels its readers, as a death would.
+        else:
+            scheduler.release_worker_data(key, address, stimulus)
     scheduler.worker_send(address, {"op": "free-keys", "keys": awaited, "stimulus_id": stimulus})
     # Transfers from a stopped process never fail, so their connections must be closed.
     scheduler.rpc.remove(address)
