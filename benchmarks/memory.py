@@ -1,4 +1,9 @@
-"""What spilling costs, and how time and memory grow with the data."""
+"""What spilling, a lost worker and fallback cost, and how time and memory grow with the data."""
+
+import os
+import signal
+import threading
+import time
 
 from common import MIB, MILLION, best_seconds, cluster, generated, peak_memory, sparse, worker_pids
 
@@ -53,6 +58,39 @@ def ten_times_the_data():
     print(f"ten times the data takes {seconds[50] / seconds[5]:.1f} x the time")
 
 
+def one_loss():
+    """One of three workers goes two thirds of the way through, when much of the shuffle has been written."""
+    with cluster(workers=3) as client, js.connect(client) as session:
+        register(session, 20)
+
+        def timed(fallback, event=None, after=0.0):
+            client.cluster.scale(3)
+            client.wait_for_workers(3)
+            session.set("exec.fallback", fallback)
+            session.sql(SQL).analyze()  # A new worker must first load its kernels.
+            address, pid = min(client.run(os.getpid).items())
+            events = {
+                "is killed": lambda: os.kill(pid, signal.SIGKILL),
+                "retires": lambda: client.retire_workers([address], close_workers=False, remove=True),
+                None: lambda: None,
+            }
+            (timer := threading.Timer(after, events[event])).start()
+            start = time.perf_counter()
+            profile = session.sql(SQL).analyze().to_dict()
+            seconds = time.perf_counter() - start
+            timer.join()
+            return seconds, sum(stage["tasks"] for stage in profile["recovery"]["redone"]), profile["tasks"]
+
+        quiet = {fallback: min(timed(fallback) for _ in range(2)) for fallback in (False, True)}
+        runs = {(fallback, "no loss"): figures for fallback, figures in quiet.items()}
+        for fallback, event in (False, "is killed"), (True, "is killed"), (False, "retires"):
+            runs[fallback, f"a worker {event}"] = timed(fallback, event, after=quiet[fallback][0] * 2 / 3)
+    for (fallback, event), (seconds, redone, tasks) in runs.items():
+        ratio = seconds / quiet[False][0]
+        print(f"fallback {fallback!s:5}  {event:18} {seconds:5.1f} s  {ratio:.2f} x  {redone} of {tasks} tasks redone")
+
+
 if __name__ == "__main__":
     a_tenth_of_the_memory()
     ten_times_the_data()
+    one_loss()

@@ -1,4 +1,4 @@
-"""This package moves rows between tasks: it routes them, sends them, and keeps them until they are read.
+"""This package moves rows between tasks: it routes them, keeps them on the sender's worker, and fetches them.
 
 It may import `memory`.
 """
