@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask
+from dask.base import annotate
 from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 from distributed import Client, Future
@@ -29,5 +30,5 @@ def submit_graph(client: Client, tasks: Mapping[Key, Any], keys: Sequence[Key]) 
     layer = f"joinshuffle-{uuid.uuid4().hex}"
     # Users can do nothing about the size of these graphs, so Dask's warning of it is turned off.
     quiet = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
-    with _configuration_lock, dask.config.set(quiet), dask.annotate(**{OURS: True}):
+    with _configuration_lock, dask.config.set(quiet), annotate(**{OURS: True}):
         return list(client.get(HighLevelGraph({layer: dict(tasks)}, {layer: set()}), list(keys), sync=False))
