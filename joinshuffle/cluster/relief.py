@@ -43,7 +43,7 @@ class Relief:
             if now - since > LONG_PAUSE_SECONDS and stalled_tasks.has_waiting_tasks(scheduler, address)
         ]
         if (blocked or self._silent) and RUNNING in states.values():
-            graphs = stalled_tasks.connected(scheduler, self._ours)
+            graphs = stalled_tasks.graphs_of(scheduler, self._ours)
             self._benched |= {one for one in self._silent if stalled_tasks.do_without(scheduler, one, graphs)}
             for address in blocked:
                 stalled_tasks.move_waiting_tasks(scheduler, address, graphs)

@@ -38,6 +38,7 @@ class Ranged:
 
     partitions: int
     keys: tuple[SortKey, ...]
+    parts_ties: bool = False  # Rows that tie may be in neighbouring partitions. That suits a sort, and no window.
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from support.small_clusters import until
 import joinshuffle as js
 from joinshuffle.cluster import relief, survey
 from joinshuffle.execution.driver import roster
+from joinshuffle.execution.driver.run import Run
 from joinshuffle.execution.driver.runner import Runner
 from joinshuffle.explain.progress import ProgressBar
 
@@ -310,6 +311,32 @@ def test_a_limit_stops_the_probe_side_early(session, tables, condition, is_enoug
     got, every = rows(frame.to_arrow()), duck(tables).sql(sql.replace("[shuffle]", "")).fetchall()
     assert len(got) == min(50, len(every)) and set(got) <= set(every)
     assert (frame.profile.to_dict()["joins"][0]["probe_rows"] < ROWS / 5) == is_enough
+
+
+def test_a_limit_that_has_stopped_early_never_comes_short(session, pool, tmp_path, monkeypatch):
+    def matches_first_at_first(part):
+        keys = np.r_[np.arange(50_000), np.full(50_000, -1)]
+        return pd.DataFrame({"k": keys[::-1] if (tmp_path / "again").exists() else keys})
+
+    def try_and_lose_all(*arguments):
+        if (is_enough := try_limit(*arguments)) and not (tmp_path / "again").exists():
+            (tmp_path / "again").touch()
+            pool.add()
+            for _ in range(3):
+                pool.crash()
+        return is_enough
+
+    try_limit = Run._try_limit
+    monkeypatch.setattr(Run, "_try_limit", try_and_lose_all)
+    session.register("c", dd.from_map(matches_first_at_first, range(6), meta={"k": "int64"}))
+    session.set("planner.enable_runtime_filter", False)
+    assert len(session.sql("SELECT * FROM c JOIN [shuffle] r USING (k) LIMIT 5000").to_arrow()) == 5000
+    assert (tmp_path / "again").exists()
+
+
+def test_a_window_over_a_sort_sees_all_rows_that_tie(session, tables):
+    ranks = "SELECT RANK() OVER (ORDER BY k) AS n, COUNT(*) OVER (ORDER BY k) AS m FROM (FROM hot ORDER BY k)"
+    check(session, tables, f"SELECT COUNT(DISTINCT n), SUM(n), SUM(m) FROM ({ranks})")
 
 
 def test_a_sort_spreads_equal_values(session, tables, tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from dask.typing import Key
 from distributed import Scheduler, Status
@@ -18,13 +18,18 @@ def is_ours(scheduler: Scheduler, key: Key) -> bool:
     return OURS in task.prefix.name or OURS in (task.annotations or ())
 
 
-def connected(scheduler: Scheduler, keys: Iterable[Key]) -> set[TaskState]:
-    """Return these tasks, and all others of their graphs."""
-    found, pending = set[TaskState](), [scheduler.tasks[key] for key in keys]
+def graphs_of(scheduler: Scheduler, keys: Iterable[Key]) -> set[TaskState]:
+    """Return these tasks, those that wait for them, and all that any of them is computed from."""
+    readers = _reached([scheduler.tasks[key] for key in keys], lambda task: task.dependents)
+    return _reached(list(readers), lambda task: task.dependencies)
+
+
+def _reached(pending: list[TaskState], step: Callable[[TaskState], Iterable[TaskState]]) -> set[TaskState]:
+    found = set[TaskState]()
     while pending:
         if (task := pending.pop()) not in found:
             found.add(task)
-            pending += [*task.dependencies, *task.dependents]
+            pending += step(task)
     return found
 
 

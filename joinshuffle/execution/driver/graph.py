@@ -37,7 +37,7 @@ from joinshuffle.plan.asof_terms import TimeRanged
 from joinshuffle.plan.distribution import Distribution, Gathered, Hashed, Ranged, Replicated, Scattered
 from joinshuffle.plan.metrics import first_stage_id
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Sort, Staged, tables_under
+from joinshuffle.plan.nodes import Exchange, Join, Project, RuntimeFilter, Scan, Staged, tables_under
 from joinshuffle.plan.variation import varies
 from joinshuffle.plan.windows import Window
 from joinshuffle.sources.partitioning import even_cuts
@@ -77,7 +77,6 @@ class Graph:
         self._stage_numbers = stage_numbers
         self.transport = transport
         self._build_sides = {node.id: node.right for node in plan.walk() if isinstance(node, Join)}
-        self._sorted = {node.child.id for node in plan.walk() if isinstance(node, Sort)}
         self._outputs: dict[Any, Output] = {}  # of the stages added so far, by exchange id or runtime filter
         self._sizing = transport.sizing
         self._staged = dict(staged)
@@ -108,8 +107,7 @@ class Graph:
             return self._add_shuffle(child, Send(target, watch=exchange.watch, expected_rows=expected))
         child = self._materialized(child)  # The rows are read twice.
         bounds = self._add_combining(partial(range_bounds.bounds, target), self.add_stage(child, TakeSample(target)))
-        # A window needs the rows that tie in one task, and a sort does not.
-        return self._add_shuffle(child, Send(target, senders=senders * (exchange.id in self._sorted)), bounds)
+        return self._add_shuffle(child, Send(target, senders=senders * target.parts_ties), bounds)
 
     def _add_time_shuffles(self, join: Join) -> None:
         """Add stages that choose one set of ranges for both sides of an ASOF join, and send each row to its range."""

@@ -201,6 +201,7 @@ class Run:
         self._tried_limits.add(limit.id)
         if (computed := self.compute_apart(trial, None)).rows.rows != limit.count:
             return False
+        computed.output.stage.forget_inputs()  # A second run of the trial might find too few rows.
         self.record(computed)
         self._substitute(limit, computed.rows, computed.output)
         return True

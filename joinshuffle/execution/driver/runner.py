@@ -41,7 +41,7 @@ class Runner:
                 if not (wanted := tasks_to_run(stages)):
                     return
                 if not all(stage.can_run_again for stage in wanted):
-                    raise Interrupted("a worker left with rows of a recursive CTE")
+                    raise Interrupted("a worker left with rows that cannot be made again by themselves")
                 self._in_use.update(_labels_of(one for stage in wanted for one in (stage, *stage.inputs)))
                 self.submissions.end(
                     one for one in self.submissions.running.values() if one.task not in wanted.get(one.stage, ())

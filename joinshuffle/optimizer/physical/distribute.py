@@ -117,12 +117,13 @@ class _Planner:
 
     def _sort(self, node: Sort) -> Node:
         placed, size = self._distributions.of(node.child), self._estimator.of(node.child)
-        if placed == Ranged(placed.partitions, node.keys):
+        if isinstance(placed, Ranged) and placed.keys == node.keys:
             return node
         partitions = self._sizing.partitions(table_bytes(size))
         if size.nbytes <= _GATHERED_SORT_BYTES or partitions == 1:
             return self._in_one_task(node)
-        return replace(node, child=Exchange(node.child, Ranged(partitions, node.keys)), phase=Phase.GLOBAL)
+        ranges = Ranged(partitions, node.keys, parts_ties=True)
+        return replace(node, child=Exchange(node.child, ranges), phase=Phase.GLOBAL)
 
     def _in_one_task(self, node: Sort | Limit) -> Node:
         if self._distributions.of(node.child).partitions == 1:

@@ -49,7 +49,7 @@ def _problem(node: Node, distributions: Distributions) -> str | None:
         return None if _matches_meet(node, *placed) else "has sides whose matching rows may not meet"
     if any(isinstance(distribution, Replicated) for distribution in placed):
         return "would repeat replicated rows"
-    if isinstance(node, Sort) and node.limit is None and placed[0] == Ranged(placed[0].partitions, node.keys):
+    if isinstance(node, Sort) and node.limit is None and isinstance(placed[0], Ranged) and placed[0].keys == node.keys:
         return None
     if isinstance(node, Window) and node.is_spread:
         return None if ranges_suit(placed[0], node) else "is not given its ranges"
