@@ -19,8 +19,9 @@ from dask.utils import format_bytes
 from joinshuffle.cluster.dask_internals.task_clients import running_worker
 from joinshuffle.cluster.dask_internals.worker_state import memory_limit, thread_count
 from joinshuffle.cluster.worker_memory import worker_limit
+from joinshuffle.kernels.thrift import DICTIONARY_PAGE, ROW_LENGTH
 from joinshuffle.plan.resources import query_memory
-from joinshuffle.sources.page_headers import DICTIONARY_PAGE, PageHeader, parse_page_header
+from joinshuffle.sources.page_headers import PageHeader, parse_page_header
 
 _PLANNING_BYTES = 64 << 20
 _ORDINARY_BYTES = 8 << 20  # A scan plans for columns that need less, and reads them in groups if they are many.
@@ -73,7 +74,7 @@ class _ChunkWatch:
         self._limit, self._neighbours = limit, neighbours
         self._partial = b""  # of a header that the last read cut short
         self._dictionary = self._stored = 0
-        self._largest = PageHeader(0, 0, 0, 0, 0, {})
+        self._largest = PageHeader._make([0] * ROW_LENGTH)
 
     @property
     def need(self) -> int:
@@ -93,7 +94,7 @@ class _ChunkWatch:
                 self._partial = bytes(head)
                 return
             self._partial = b""
-            self._next_header += page.header_bytes + page.stored_bytes
+            self._next_header += page.start + page.stored_bytes
             self._admit(page)
 
     def _admit(self, page: PageHeader) -> None:

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from joinshuffle.sources.page_headers import DICTIONARY_PAGE, parse_page_header
+from joinshuffle.kernels.thrift import DICTIONARY_PAGE
+from joinshuffle.sources.page_headers import parse_page_header
 from joinshuffle.sources.page_limits import chunk_start
 
 
@@ -26,19 +27,19 @@ def test_the_pages_add_up_to_the_footer(version, dictionary):
     pages = []
     while data:
         pages.append(page := parse_page_header(data))
-        assert all(parse_page_header(data[:cut]) is None for cut in range(page.header_bytes))
-        data = data[page.header_bytes + page.stored_bytes :]
+        assert all(parse_page_header(data[:cut]) is None for cut in range(page.start))
+        data = data[page.start + page.stored_bytes :]
     assert (pages[0].kind == DICTIONARY_PAGE) == dictionary
     assert sum(page.values for page in pages[dictionary:]) == 2000
-    assert sum(page.header_bytes + page.decoded_bytes for page in pages) == chunk.total_uncompressed_size
+    assert sum(page.start + page.decoded_bytes for page in pages) == chunk.total_uncompressed_size
 
 
 def test_fields_of_later_versions_are_skipped():
     data, _ = written()
     page = parse_page_header(data)
     booleans, mapping, double = b"\x09\x28\x21\x01\x02", b"\x1b\x01\x85\x01a\x02", b"\x17" + bytes(8)
-    longer = data[: page.header_bytes - 1] + booleans + mapping + double + b"\0"
-    assert parse_page_header(longer) == page._replace(header_bytes=len(longer))
+    longer = data[: page.start - 1] + booleans + mapping + double + b"\0"
+    assert parse_page_header(longer) == page._replace(start=len(longer))
 
 
 @pytest.mark.parametrize(
@@ -57,4 +58,4 @@ def test_changed_bytes_give_a_header_in_bounds_or_a_refusal():
         changed[rng.randrange(40)] = rng.randrange(256)
         with contextlib.suppress(ValueError):
             page = parse_page_header(bytes(changed))
-            assert page is None or (page.header_bytes <= 200 and min(page[:5]) >= 0)
+            assert page is None or (page.start <= 200 and min(*page[:4], page.values) >= 0)

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_BYTES, Batch, side_by_side
-from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Read
-from joinshuffle.expressions import evaluate, mask, without_widening
+from joinshuffle.execution.worker.sieves import ScanSieve
+from joinshuffle.expressions import evaluate, without_widening
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
-from joinshuffle.plan.expressions import Column, columns_of
+from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import RuntimeFilter
 from joinshuffle.sources.files.file_copies import copies_among
 from joinshuffle.sources.parquet.parquet_split import ParquetSplit
 from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.slabs import Sieve, Slab
 
 _LEAST_READER_BYTES = 64 << 20
-_USELESS_SHARE = 0.9  # A runtime filter that passes more of a batch than this is skipped for a while.
-_RESTING_BATCHES = 15  # It is tried again after this many batches, since sorted data changes as it goes.
 
 
 def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
@@ -33,38 +32,17 @@ def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     fields = dict(node.fields)
     ranges = node.ranges + [bounds for wanted, keys in found if (bounds := _range(wanted, keys, fields))]
     active = [(wanted, keys) for wanted, keys in found if keys.members is not None]
-    rests = [0] * len(active)
-    metrics = task.metrics_of(node.scan_id)
-    # A selective runtime filter is the cheapest test there is, so it goes before the conditions.
-    early = sum(wanted.passing < 0.2 for wanted, _ in active)
+    sieve = ScanSieve(node.conditions, active, needed, task.metrics_of(node.scan_id))
 
-    def thinned(batch: Batch, positions: Iterable[int], kept: Set[Column]) -> Batch:
-        for position in positions:
-            wanted, keys = active[position]
-            rests[position] -= 1
-            if rests[position] >= 0 or not batch.rows:
-                continue
-            rows = keys.passing_rows(evaluate(wanted.probe_key, batch))
-            if len(rows) > _USELESS_SHARE * batch.rows:
-                rests[position] = _RESTING_BATCHES
-            else:
-                metrics.removed_rows += batch.rows - len(rows)
-                later = columns_of(other.probe_key for other, _ in active[position + 1 :])
-                batch = batch.select(kept | later).take(row_numbers(rows))
-        return batch
-
-    tested, late = columns_of(node.conditions), columns_of(wanted.probe_key for wanted, _ in active[early:])
-    for batch in _read(node, ranges, task):
+    def sifted(slab: Slab) -> Batch:
         task.checkpoint()
-        metrics.read_rows += batch.rows
-        batch = thinned(batch, range(early), needed | tested)
-        if node.conditions and batch.rows:
-            batch = batch.select(needed | late).filter(mask(node.conditions, batch))
-        yield thinned(batch, range(early, len(active)), needed).select(needed)
+        return sieve(slab)
+
+    yield from _read(node, ranges, sifted, task)
 
 
-def _read(node: Read, ranges: Sequence[Range], task: TaskContext) -> Iterator[Batch]:
-    """Yields the batches of the task's split.
+def _read(node: Read, ranges: Sequence[Range], sieve: Sieve, task: TaskContext) -> Iterator[Batch]:
+    """Yields what the sieve leaves of the task's split.
 
     If there are too many columns to have open at once, groups of them are spilled and then read side by side.
     """
@@ -75,12 +53,15 @@ def _read(node: Read, ranges: Sequence[Range], task: TaskContext) -> Iterator[Ba
     band = max(work.budget // 2, _LEAST_READER_BYTES) // max(node.column_bytes, 1)
     with contextlib.closing(task.account.hold(min(band, len(node.fields)) * node.column_bytes)), work.disk() as spool:
         if len(node.fields) <= band:
-            yield from split.read(node.fields, ranges)
+            if isinstance(split, ParquetSplit):
+                yield from split.sifted(node.fields, ranges, sieve)
+            else:
+                yield from map(sieve, map(Slab, split.read(node.fields, ranges)))
             return
         bands = [node.fields[start : start + band] for start in range(0, len(node.fields), band)]
         size = BATCH_BYTES // len(bands)
         spools = [spool(piece for batch in split.read(part, ranges) for piece in batch.pieces(size)) for part in bands]
-        yield from side_by_side(spools)
+        yield from map(sieve, map(Slab, side_by_side(spools)))
 
 
 def _filter_for(wanted: RuntimeFilter, task: TaskContext) -> KeyFilter | None:

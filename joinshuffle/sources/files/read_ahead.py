@@ -48,6 +48,7 @@ class ReadAhead(io.RawIOBase):
     def __init__(self, location: Location, file: File, pool: ThreadPoolExecutor) -> None:
         self._location, self._file, self._pool = location, file, pool
         self._position = self._turn = 0
+        self.is_expecting = False
         self._tail = _Block(max(file.size - _TAIL_BYTES, 0), file.size, 0)
         self._blocks: list[_Block] = []  # by their starts
         self._waiting: deque[_Block] = deque()  # in the order in which they will be needed
@@ -66,7 +67,7 @@ class ReadAhead(io.RawIOBase):
 
     def expect(self, ranges: Iterable[Wanted]) -> None:
         """Starts to fetch the first of these ranges. The others follow once reading has begun."""
-        ranges = sorted(ranges)
+        ranges, self.is_expecting = sorted(ranges), True
         self._blocks = list(_blocks(ranges, self._tail.start))
         self._waiting = deque(sorted(self._blocks, key=lambda block: (block.turn, block.progress)))
         self._fetch_ahead(_FIRST_BYTES)

@@ -19,6 +19,14 @@ _TRIAL_ROWS = 32
 _WARY_ROWS = 256
 
 
+def expect_groups(stream: Any, footer: Footer, fields: set[str], stops: Mapping[int, int]) -> None:
+    """Have a remote file start to fetch these fields, unless it has been told of any before."""
+    if isinstance(stream, ReadAhead) and not stream.is_expecting:
+        columns = [StoredColumn(footer, field) for field in fields]
+        shares = [(group, stop / footer.groups[group].num_rows) for group, stop in stops.items() if stop]
+        stream.expect(part for column in columns for share in shares for part in column.byte_ranges(*share))
+
+
 class GroupReader:
     """Decodes some fields of a file's row groups, a bounded number of bytes at a time."""
 
@@ -27,13 +35,11 @@ class GroupReader:
     ) -> None:
         """`stops` has the row groups that will be read, each with the row at which its reading ends."""
         self._footer = footer
+        expect_groups(stream, footer, fields, stops)
         columns = sorted((StoredColumn(footer, field) for field in fields), key=lambda column: column.leaves)
         self._names = [column.name for column in columns]
         self._leaves = [leaf for column in columns for leaf in column.leaves]
         self._converters = [column.converter() for column in columns]
-        if isinstance(stream, ReadAhead):
-            shares = [(group, stop / footer.groups[group].num_rows) for group, stop in stops.items() if stop]
-            stream.expect(part for column in columns for share in shares for part in column.byte_ranges(*share))
         self._fixed_width = 0.0
         self._varying = []
         dictionaries = []
@@ -58,10 +64,6 @@ class GroupReader:
 
     def read(self, group: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         """Yield rows `start` to `stop` of the row group. Arrow cannot seek, so it decodes the rows before them too."""
-        if not self._leaves:
-            for first in range(start, stop, BATCH_ROWS):
-                yield pa.RecordBatch.from_struct_array(pa.nulls(min(BATCH_ROWS, stop - first), pa.struct([])))
-            return
         encoded_bytes = sum(column.encoded_bytes(group) for column in self._varying)
         encoded_width = encoded_bytes / self._footer.groups[group].num_rows + OFFSET_BYTES * len(self._varying)
         chunks = self._reader.iter_batches(self._step(stop, encoded_width), [group], self._leaves, use_threads=False)

@@ -24,7 +24,7 @@ from joinshuffle.sources.parquet.field_mapping import Converter, MappedField, co
 from joinshuffle.sources.parquet.parquet_annotations import annotated
 from joinshuffle.sources.ranges import Range
 
-_TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 _DICTIONARY_AND_PAGE_BYTES = 2 << 20
 # These writers compared the bytes of decimals in the wrong order.
 _MISORDERS_DECIMALS = re.compile(r"parquet-cpp(-arrow)? version [0-3]\.|parquet-mr(?! version (1\.\d\d|[2-9]))")
@@ -202,7 +202,7 @@ class StoredColumn:
                 return None
             return lambda raw: Decimal(f"{int.from_bytes(raw, 'big', signed=True)}e{-kind.scale}")
         if logical.type in ("TIMESTAMP", "TIME") and not pa.types.is_nested(kind):
-            factor = nanoseconds_in(_TIME_UNITS[json.loads(logical.to_json())["timeUnit"]])
+            factor = nanoseconds_in(TIME_UNITS[json.loads(logical.to_json())["timeUnit"]])
             return None if pa.types.is_date(kind) else lambda raw: raw * factor
         if pa.types.is_duration(kind):
             return lambda raw: raw * nanoseconds_in(kind.unit)

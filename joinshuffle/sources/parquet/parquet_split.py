@@ -6,7 +6,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -15,18 +15,19 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from joinshuffle.columns.batch import Batch, coalesced
+from joinshuffle.kernels.compiler import frozen
 from joinshuffle.plan.expressions import Column
-from joinshuffle.sources.batching import engine_batches
 from joinshuffle.sources.bounds import Bound
 from joinshuffle.sources.files.hive import Constants, rules_out, unstored
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import open_ranges
 from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.parquet.field_mapping import MappedField
-from joinshuffle.sources.parquet.group_reader import GroupReader
 from joinshuffle.sources.parquet.parquet_footer import Footer
+from joinshuffle.sources.parquet.slab_reader import SlabReader
 from joinshuffle.sources.partitioning import aligned, spans_between
 from joinshuffle.sources.ranges import Range
+from joinshuffle.sources.slabs import Sieve, Slab
 from joinshuffle.sources.table import ROW_NUMBER
 
 _FILES_AHEAD = 8
@@ -65,13 +66,18 @@ class ParquetSplit:
     reach: float = 0
 
     def read(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range]) -> Iterator[Batch]:
+        columns = [column for column, _ in fields]
+        return self.sifted(fields, ranges, lambda slab: slab.take(columns, slab.present))
+
+    def sifted(self, fields: Sequence[tuple[Column, str]], ranges: Sequence[Range], sieve: Sieve) -> Iterator[Batch]:
+        """Do what `read` does, but decode only what the sieve takes."""
         limit = PageLimit.for_task()  # Other threads open the files, and they do not know their worker.
         # One file of deletions may serve many pieces.
         deleted: Callable[[Any], Deleted] = functools.lru_cache(_KEPT_DELETIONS)(
             lambda deletions: deletions.read(self.location, limit)
         )
         wanted = (piece for piece in self.pieces if piece.may_match(ranges))
-        readings = (self._read_piece(piece, fields, ranges, deleted, limit) for piece in wanted)
+        readings = (self._read_piece(piece, fields, ranges, sieve, deleted, limit) for piece in wanted)
         opened = _opened_ahead(readings) if self.location.is_object_store else readings
         return coalesced(batch for reading in opened for batch in reading)
 
@@ -80,6 +86,7 @@ class ParquetSplit:
         piece: Piece,
         fields: Sequence[tuple[Column, str]],
         ranges: Sequence[Range],
+        sieve: Sieve,
         deleted_by: Callable[[Deletions], Deleted],
         limit: PageLimit,
     ) -> _Reading:
@@ -89,22 +96,16 @@ class ParquetSplit:
             spans = {} if rules_out(constants, ranges) else self._spans(piece, footer)
             groups = footer.groups_within(spans, [one for one in ranges if one.field not in (*constants, ROW_NUMBER)])
             stored = {name for _, name in fields if name in footer.leaves and name not in constants}
-            reader = GroupReader(stream, footer, stored, {group: spans[group][1] for group in groups}, limit)
+            made_up = functools.partial(_made_up, constants, piece.file_start)
+            stops = {group: spans[group][1] for group in groups}
+            reader = SlabReader(stream, footer, fields, stored, made_up, stops, limit)
             deleted = BitMap64()
             for deletions in piece.deletions if groups else ():
                 deleted |= deleted_by(deletions).get(piece.file.name, BitMap64())
             yield Batch({}, 0)
             for group in groups:
-                position = footer.starts[group] + spans[group][0]
-                for chunk in reader.read(group, *spans[group]):
-                    rows, number = chunk.num_rows, piece.file_start + position
-                    arrays = {
-                        column: chunk.column(name) if name in stored else _made_up(constants, name, number, rows)
-                        for column, name in fields
-                    }
-                    for batch in engine_batches(arrays, rows):
-                        yield _without(deleted, batch, position) if deleted else batch
-                        position += batch.rows
+                for batch in reader.sifted(group, *spans[group], functools.partial(_sifted, sieve, deleted)):
+                    yield from batch.pieces()
 
     def _spans(self, piece: Piece, footer: Footer) -> dict[int, tuple[int, int]]:
         """Return the row groups that the piece has rows of, each with the first and the end of those rows."""
@@ -129,15 +130,17 @@ def _opened_ahead(readings: Iterable[_Reading]) -> Iterator[_Reading]:
             reading.close()
 
 
-def _without(deleted: BitMap64, batch: Batch, position: int) -> Batch:
-    gone = np.asarray((deleted & BitMap64(range(position, position + batch.rows))).to_array(), np.int64)
-    is_kept = np.ones(batch.rows, np.bool_)
-    is_kept[gone - position] = False
-    return batch.filter(pa.array(is_kept)) if len(gone) else batch
+def _sifted(sieve: Sieve, deleted: BitMap64, slab: Slab, position: int) -> Batch:
+    if not deleted or not (gone := deleted & BitMap64(range(position, position + slab.rows))):
+        return sieve(slab)
+    is_kept = np.ones(slab.rows, np.bool_)
+    is_kept[np.asarray(gone.to_array(), np.int64) - position] = False
+    present = frozen(np.flatnonzero(is_kept).astype(np.int32))
+    return sieve(replace(slab, present=present)) if len(present) else Batch({}, 0)
 
 
-def _made_up(constants: Constants, field: str, first_row: int, rows: int) -> pa.Array:
+def _made_up(constants: Constants, file_start: int, field: str, first_row: int, rows: int) -> pa.Array:
     """Return the values of a field that the file does not store."""
     if field == ROW_NUMBER:
-        return pa.array(np.arange(first_row, first_row + rows))
+        return pa.array(np.arange(rows) + (file_start + first_row))
     return unstored(constants, field, rows)
