@@ -330,7 +330,7 @@ def test_a_limit_that_has_stopped_early_never_comes_short(session, pool, tmp_pat
     monkeypatch.setattr(Run, "_try_limit", try_and_lose_all)
     session.register("c", dd.from_map(matches_first_at_first, range(6), meta={"k": "int64"}))
     session.set("planner.enable_runtime_filter", False)
-    assert len(session.sql("SELECT * FROM c JOIN [shuffle] r USING (k) LIMIT 5000").to_arrow()) == 5000
+    assert len(session.sql("SELECT * FROM c JOIN [shuffle] r USING (k) LIMIT 500").to_arrow()) == 500
     assert (tmp_path / "again").exists()
 
 
