@@ -19,7 +19,8 @@ LONG_PAUSE_SECONDS = 2.0  # Most pauses end sooner, once the worker has spilled.
 class Relief:
     def __init__(self, scheduler: Scheduler, depots: Depots) -> None:
         self._scheduler, self._depots = scheduler, depots
-        self._ours: set[Key] = set()
+        # A merge's own task may be the first to bring joinshuffle to a scheduler.
+        self._ours = {key for key in scheduler.tasks if stalled_tasks.is_ours(scheduler, key)}
         self._paused_since: dict[str, float] = {}
         self._silent: set[str] = set()
         self._benched: set[str] = set()  # The scheduler holds these to be paused, though they never said so.
@@ -35,6 +36,7 @@ class Relief:
         scheduler, now = self._scheduler, time.monotonic()
         states = {address: worker["state"] for address, worker in workers_of(scheduler).items()}
         self._note_silence(states)
+        stalled_tasks.place_stranded_tasks(scheduler, self._ours)
         paused = [address for address, state in states.items() if state == PAUSED]
         self._paused_since = {address: self._paused_since.get(address, now) for address in paused}
         blocked = [

@@ -35,6 +35,11 @@ class ScanInputs:
     tasks: Mapping[Key, Any] = field(default_factory=dict)  # The splits depend on these tasks,
     futures: Sequence[Future[Any]] = ()  # and on these results, which are on the cluster already.
 
+    @property
+    def may_differ(self) -> bool:
+        """Tell whether a user's tasks make the splits. Dask repeats those after a loss, and they may be random."""
+        return not self.futures and any(isinstance(split, Task) for split in self.splits)
+
 
 class Table(Source, Protocol):
     @property

@@ -22,7 +22,7 @@ from support import ROOT
 from support.harness import local_cluster
 
 import joinshuffle as js
-from joinshuffle.cluster import connection
+from joinshuffle.cluster import connection, survey
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 PROGRAMS = Path(sys.executable).parent
@@ -75,7 +75,7 @@ def test_a_scheduler_without_joinshuffle(start):
 
 
 def test_no_workers_and_then_unfit_ones(start, monkeypatch):
-    monkeypatch.setattr(connection, "_FIRST_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(survey, "FIRST_WORKER_SECONDS", 0.2)
     with local_cluster(workers=0) as client, js.connect(client) as session:
         with pytest.raises(js.Error, match="no workers"):
             session.sql("SELECT 1").to_arrow()

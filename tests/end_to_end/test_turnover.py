@@ -1,9 +1,13 @@
 """Workers come, go, pause and differ. The rows are the same, and only what was lost is made again."""
 
+import collections
+import itertools
 import os
 import random
 import threading
+import time
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -20,6 +24,7 @@ from joinshuffle.cluster import relief, survey
 from joinshuffle.execution.driver import roster
 from joinshuffle.execution.driver.run import Run
 from joinshuffle.execution.driver.runner import Runner
+from joinshuffle.execution.exchange.inboxes import Inbox, Reading
 from joinshuffle.explain.progress import ProgressBar
 
 SEEDS = int(os.environ.get("JOINSHUFFLE_SEEDS", "6"))
@@ -101,6 +106,22 @@ def test_random_losses_change_no_row(session, pool, tables, monkeypatch, seed):
     assert_nothing_left(pool.client, collect=True)
 
 
+def crash_in_mid_join(monkeypatch, pool):
+    """Has a worker die when most of the join's tasks have finished, and one has yet to read."""
+    events, turns, parcels = [], itertools.count(), Inbox._parcels
+    started = collections.defaultdict(lambda: next(turns))
+
+    def crash_once(self, *arguments):
+        if self._reading is Reading.PIECE and started[self._partitions.start] == 4 and not events:
+            events.append(get_worker())
+            time.sleep(0.5)  # The others' outcomes reach the driver meanwhile.
+            pool.crash(next(at for at, worker in enumerate(pool.workers) if worker is not events[0]))
+        return parcels(self, *arguments)
+
+    monkeypatch.setattr(Inbox, "_parcels", crash_once)
+    return events
+
+
 def other_keys_each_time(part):
     ids = np.arange(part * 20_000, (part + 1) * 20_000)
     return pd.DataFrame({"id": ids, "k": np.random.default_rng().integers(0, ROWS // 2, len(ids))})
@@ -112,7 +133,7 @@ def test_two_runs_that_differ_never_mix(session, pool, tables, monkeypatch, tmp_
     """Each id has one partner, in whichever partition. A mix of two runs would have some ids twice and lack others."""
     changing = dd.from_map(other_keys_each_time, range(6), meta={"id": "int64", "k": "int64"})
     session.register("c", changing)
-    events = disturb(monkeypatch, pool, session, f"{door} {seed}")
+    events = disturb(monkeypatch, pool, session, f"{door} {seed}") if seed else crash_in_mid_join(monkeypatch, pool)
     frame = session.sql("SELECT id FROM c JOIN [shuffle] r USING (k)")
     if door == "sql":
         ids = frame.to_pandas().id
@@ -121,7 +142,7 @@ def test_two_runs_that_differ_never_mix(session, pool, tables, monkeypatch, tmp_
         ids = pd.read_parquet(tmp_path / "out").id
         assert os.listdir(tmp_path) == ["out"]
     else:
-        with pool.client.as_current():
+        with pool.client.as_current(), dask.config.set({"joinshuffle.exec.shuffle_partitions": 6}):
             ids = js.merge(changing, dd.read_parquet(tables["r"]), on="k", broadcast=False).compute().id
     assert events and np.array_equal(np.sort(ids), np.arange(120_000))
 
@@ -224,8 +245,10 @@ def test_a_paused_worker_holds_up_nothing(session, pool, tables, monkeypatch, gr
 def test_a_merge_does_without_a_worker_that_pauses(pool, tables, monkeypatch):
     monkeypatch.setattr(relief, "LONG_PAUSE_SECONDS", 0.1)
 
+    turns = itertools.count()
+
     def pause_at_first(part):
-        if not any(worker.status == Status.paused for worker in pool.workers):
+        if next(turns) == 0:
             set_status(pool, get_worker(), Status.paused)
         return len(part)
 
@@ -266,6 +289,11 @@ def test_a_query_gives_up_on_workers_that_stay_paused(session, pool, monkeypatch
     with pytest.raises(js.Error, match=r"gave up after .* are paused"):
         session.sql(SQL).analyze()
     assert latest_entry(pool)["state"] == "failed"
+
+
+def test_a_query_goes_on_when_all_its_workers_have_been_replaced(session, pool, tables, monkeypatch):
+    after_graph(monkeypatch, 2, lambda: [pool.crash(), pool.crash(), pool.crash(), pool.add()], delay=0)
+    check(session, tables, SQL)
 
 
 def test_later_stages_use_a_worker_that_arrives(session, pool, monkeypatch):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dask.typing import Key
@@ -25,6 +25,7 @@ class Tolerance:
     """A worker may be silent for this many times `SILENT_SECONDS`."""
 
     factor: int = 1
+    last_words: dict[str, float] = field(default_factory=dict)  # when each silent worker was last heard
 
     @staticmethod
     def of(scheduler: Scheduler) -> Tolerance:
@@ -35,8 +36,13 @@ def state_of(scheduler: Scheduler, address: str) -> str | None:
     """Return one of the states above, or None if there is no such worker."""
     if (worker := scheduler.workers.get(address)) is None or worker.status not in _STATES:
         return None
-    allowed = SILENT_SECONDS * Tolerance.of(scheduler).factor + 2 * heartbeat_interval(len(scheduler.workers))
-    return SILENT if time() - worker.last_seen > allowed else _STATES[worker.status]
+    tolerance = Tolerance.of(scheduler)
+    allowed = SILENT_SECONDS * tolerance.factor + 2 * heartbeat_interval(len(scheduler.workers))
+    # A worker stays silent until it is heard, even if the tolerance grows meanwhile.
+    if tolerance.last_words.pop(address, None) == worker.last_seen or time() - worker.last_seen > allowed:
+        tolerance.last_words[address] = worker.last_seen
+        return SILENT
+    return _STATES[worker.status]
 
 
 def workers_of(scheduler: Scheduler) -> dict[str, dict[str, Any]]:

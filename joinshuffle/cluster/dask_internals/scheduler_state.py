@@ -56,6 +56,7 @@ def replace_lineage(scheduler: Scheduler, keys: Iterable[Key], function: Callabl
         for before in task.dependencies:
             before.dependents.remove(task)
         task.run_spec, task.dependencies, task.worker_restrictions = Task(task.key, function), set(), None
+        task.annotations = None  # Ours would let it be given up when its worker is only silent.
     unused = [before.key for before in inputs if not before.dependents and not before.who_wants]
     scheduler.transitions(dict.fromkeys(unused, "forgotten"), f"joinshuffle-{uuid.uuid4().hex}")
 

@@ -47,6 +47,13 @@ def move_waiting_tasks(scheduler: Scheduler, address: str, among: Collection[Tas
         scheduler._reschedule(task.key, address, stimulus_id=_stimulus())
 
 
+def place_stranded_tasks(scheduler: Scheduler, among: Collection[Key]) -> None:
+    """A task that found no worker stays without one in Dask until the very worker that it prefers takes tasks."""
+    stranded = [task.key for task in scheduler.unrunnable if task.key in among and task.loose_restrictions]
+    if stranded and scheduler.running:
+        scheduler.transitions(dict.fromkeys(stranded, "processing"), _stimulus())
+
+
 def do_without(scheduler: Scheduler, address: str, among: Collection[TaskState]) -> bool:
     """Have others run the worker's tasks, and compute again its results that are awaited.
 
@@ -54,7 +61,7 @@ def do_without(scheduler: Scheduler, address: str, among: Collection[TaskState])
     """
     worker, stimulus = scheduler.workers[address], _stimulus()
     tasks = [task.key for task in worker.processing if task in among]
-    awaited = [task.key for task in worker.has_what if task in among and task.waiters and _can_be_replaced(task)]
+    awaited = [task.key for task in worker.has_what if task in among and _is_awaited(task) and _can_be_replaced(task)]
     if not tasks and not awaited:
         return False
     if was_running := worker.status == Status.running:
@@ -72,6 +79,11 @@ def do_without(scheduler: Scheduler, address: str, among: Collection[TaskState])
     for other in scheduler.workers.keys() - {address}:
         scheduler.worker_send(other, {"op": "remove-worker", "worker": address, "stimulus_id": stimulus})
     return was_running
+
+
+def _is_awaited(task: TaskState) -> bool:
+    """A driver gathers the results that it wants at once. Users, and our persisted tables, hold theirs for long."""
+    return bool(task.waiters or (task.who_wants and OURS in (task.annotations or ())))
 
 
 def _can_be_replaced(task: TaskState) -> bool:

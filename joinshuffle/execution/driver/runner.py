@@ -91,13 +91,11 @@ class Runner:
             return
         running = self.submissions.running.values()
         before, after = self._roster.refresh([one.key for one in running]), self._roster.survey
-        were_silent, are_silent = set(before.in_state(SILENT)), set(after.in_state(SILENT))
-        self._needs_census |= bool(were_silent - are_silent)  # One that answers again has its rows still.
+        # A worker that answers again has its rows still.
+        self._needs_census |= not set(before.in_state(SILENT)) <= set(after.in_state(SILENT))
         if before.answering - after.answering:
             self._needs_census = self._lacks_copies = True
             self.submissions.stop_gathering()
-        if are_silent - were_silent:  # Outcomes that have not come in all this time are out of reach.
-            self.submissions.cancel([one for one in running if one.future and one.future.done() and not one.outcome])
         if self._lacks_copies and self._roster.wants_copies and len(self._roster.survey.workers) > 1:
             self._lacks_copies = False
             self._link.tell("joinshuffle_back_up", labels=list(self._in_use))

@@ -39,8 +39,7 @@ class FragmentStage(Stage):
             (table := cast(Table, scan.source), table.scan_inputs([field for _, field in scan.fields], scan.partitions))
             for scan in scans
         ]
-        # The tasks of a Dask DataFrame may be random.
-        self.is_repeatable = is_repeatable and not any(found.tasks for _, found in self._tables)
+        self.is_repeatable = is_repeatable and not any(found.may_differ for _, found in self._tables)
         self._spread: dict[int, frozenset[int]] = {}
 
     @cached_property
