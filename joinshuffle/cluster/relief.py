@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 
 from dask.typing import Key
 from distributed import Scheduler
@@ -23,6 +24,7 @@ class Relief:
         self._ours = {key for key in scheduler.tasks if stalled_tasks.is_ours(scheduler, key)}
         self._paused_since: dict[str, float] = {}
         self._silent: set[str] = set()
+        self._relieved: set[str] = set()  # at the last check
         self._benched: set[str] = set()  # The scheduler holds these to be paused, though they never said so.
         repeat(scheduler, "joinshuffle_relief", _CHECK_SECONDS, self._check)
 
@@ -44,17 +46,25 @@ class Relief:
             for address, since in self._paused_since.items()
             if now - since > LONG_PAUSE_SECONDS and stalled_tasks.has_waiting_tasks(scheduler, address)
         ]
+        while self._relieved:  # This comes a moment after the move, by when any last transfer has begun.
+            stalled_tasks.close_connections(scheduler, self._relieved.pop())
         if (blocked or self._silent) and RUNNING in states.values():
             graphs = stalled_tasks.graphs_of(scheduler, self._ours)
-            self._benched |= {one for one in self._silent if stalled_tasks.do_without(scheduler, one, graphs)}
+            for address in self._silent:
+                stalled_tasks.do_without(scheduler, address, graphs, partial(self._bench, address))
             for address in blocked:
                 stalled_tasks.move_waiting_tasks(scheduler, address, graphs)
+
+    def _bench(self, address: str) -> None:
+        self._relieved.add(address)
+        if stalled_tasks.set_paused(self._scheduler, address, True):
+            self._benched.add(address)
 
     def _note_silence(self, states: dict[str, str]) -> None:
         silent = {address for address, state in states.items() if state == SILENT}
         returned, tolerance = (self._silent - silent) & states.keys(), Tolerance.of(self._scheduler)
         for address in returned & self._benched:
-            stalled_tasks.resume(self._scheduler, address)
+            stalled_tasks.set_paused(self._scheduler, address, False)
         self._silent, self._benched = silent, self._benched & silent
         # A task that holds Python's lock silences any worker that it is moved to, so each false alarm must cost more.
         if not self._depots.has_queries and stalled_tasks.is_idle(self._scheduler):

@@ -54,31 +54,32 @@ def place_stranded_tasks(scheduler: Scheduler, among: Collection[Key]) -> None:
         scheduler.transitions(dict.fromkeys(stranded, "processing"), _stimulus())
 
 
-def do_without(scheduler: Scheduler, address: str, among: Collection[TaskState]) -> bool:
+def do_without(scheduler: Scheduler, address: str, among: Collection[TaskState], pause: Callable[[], None]) -> None:
     """Have others run the worker's tasks, and compute again its results that are awaited.
 
-    If there are any, the scheduler then holds the worker to be paused. This tells whether it did not before.
+    If there are any, `pause` is called first, to keep them from coming back to it.
     """
     worker, stimulus = scheduler.workers[address], _stimulus()
     tasks = [task.key for task in worker.processing if task in among]
     awaited = [task.key for task in worker.has_what if task in among and _is_awaited(task) and _can_be_replaced(task)]
     if not tasks and not awaited:
-        return False
-    if was_running := worker.status == Status.running:
-        scheduler.handle_worker_status_change(Status.paused, worker, stimulus)
-    for key in tasks:
-        scheduler._reschedule(key, address, stimulus_id=stimulus)
+        return
+    pause()
     for key in awaited:
         if (task := scheduler.tasks.get(key)) and task.run_spec is None and task.who_has == {worker}:
             scheduler.transitions({key: "forgotten"}, stimulus)  # This cancels its readers, as a death would.
         else:
             scheduler.release_worker_data(key, address, stimulus)
     scheduler.worker_send(address, {"op": "free-keys", "keys": awaited, "stimulus_id": stimulus})
-    # Transfers from a stopped process never fail, so their connections must be closed.
+    for key in filter(scheduler.tasks.__contains__, tasks):
+        scheduler._reschedule(key, address, stimulus_id=stimulus)
+
+
+def close_connections(scheduler: Scheduler, address: str) -> None:
+    """End the transfers from a worker. Those from a stopped process would never fail."""
     scheduler.rpc.remove(address)
     for other in scheduler.workers.keys() - {address}:
-        scheduler.worker_send(other, {"op": "remove-worker", "worker": address, "stimulus_id": stimulus})
-    return was_running
+        scheduler.worker_send(other, {"op": "remove-worker", "worker": address, "stimulus_id": _stimulus()})
 
 
 def _is_awaited(task: TaskState) -> bool:
@@ -90,9 +91,12 @@ def _can_be_replaced(task: TaskState) -> bool:
     return task.run_spec is not None or len(task.who_has or ()) > 1 or str(task.key).startswith(SENT_TABLE)
 
 
-def resume(scheduler: Scheduler, address: str) -> None:
-    if scheduler.workers[address].status == Status.paused:
-        scheduler.handle_worker_status_change(Status.running, address, _stimulus())
+def set_paused(scheduler: Scheduler, address: str, is_paused: bool) -> bool:
+    """Change what the scheduler holds the worker to be, and tell whether that was the other state."""
+    old, new = (Status.running, Status.paused) if is_paused else (Status.paused, Status.running)
+    if is_change := scheduler.workers[address].status == old:
+        scheduler.handle_worker_status_change(new, address, _stimulus())
+    return is_change
 
 
 def _stimulus() -> str:

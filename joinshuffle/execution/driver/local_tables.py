@@ -63,7 +63,7 @@ class LocalTables:
             # Splits go a few at a time, so that the worker can spill between messages.
             count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
             for start in range(0, len(share), count):
-                some, to = dict(share[start : start + count]), [worker] if len(splits) > 1 else None
+                some, to = dict(share[start : start + count]), [worker] if len(splits) > 1 else list(workers)
                 futures.update(waited_for(self._client, partial(self._client.scatter, some, workers=to)))
         return [futures[key] for key in keys]
 
