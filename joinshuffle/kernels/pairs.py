@@ -67,21 +67,6 @@ def expand(
 
 
 @kernel
-def set_flags(flags: Array, rows: Array) -> None:
-    for i in range(len(rows)):
-        flags[U(rows[i])] = True
-
-
-@kernel
-def set_ranges(flags: Array, begins: Array, ends: Array) -> None:
-    """Sets the flags in each range. Ranges are equal or disjoint, so one whose first flag is set can be skipped."""
-    for i in range(len(begins)):
-        if not flags[U(begins[i])]:
-            for row in range(begins[i], ends[i]):
-                flags[U(row)] = True
-
-
-@kernel
 def partitions_of(hashes: Array, partitions: int, ids: Array) -> None:
     """Writes each hash's partition to `ids`.
 

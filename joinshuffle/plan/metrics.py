@@ -21,16 +21,51 @@ class Mode(enum.IntEnum):
     BAILOUT = 3
 
 
+@dataclass(frozen=True)
+class Matches:
+    """This says how many of a join's probe rows matched at all, and how many more than once. None is not known."""
+
+    matched: int | None = 0
+    multiple: int | None = 0
+    # If a hot key of the build side was split, every task has copies of its probe rows. They are not counted above,
+    # but here: a byte for each copy with its matches in this task, up to 2, compressed with zlib.
+    of_copies: bytes = b""
+    sharing_tasks: int = 0  # the tasks that have those copies
+
+    def __add__(self, other: Matches) -> Matches:
+        return Matches(
+            None if self.matched is None or other.matched is None else self.matched + other.matched,
+            None if self.multiple is None or other.multiple is None else self.multiple + other.multiple,
+            self.of_copies or other.of_copies,
+        )
+
+
+@dataclass(frozen=True)
+class KeyOutput:
+    """This says about how many rows the most productive keys of a join gave."""
+
+    rows: Counter[int] = field(default_factory=Counter)  # by the key's hash
+    values: Mapping[int, tuple[Any, ...]] = field(default_factory=dict)  # of the first few
+    matched_keys: int = 0  # At least so many keys gave rows.
+
+    def __add__(self, other: KeyOutput) -> KeyOutput:
+        matched_keys = max(self.matched_keys, other.matched_keys)
+        return KeyOutput(self.rows + other.rows, {**self.values, **other.values}, matched_keys)
+
+
 @dataclass
 class OperatorMetrics:
     """These are the measurements of one node in one task."""
 
     rows: int = 0
-    seconds: float = 0.0  # its own, without its inputs'
+    seconds: float = 0.0  # its own, without its inputs' and without compiling
+    compile_seconds: float = 0.0
     read_rows: int = 0  # of a scan, before its filters
-    removed_rows: int = 0  # by runtime filters
+    removed_rows: Counter[int] = field(default_factory=Counter)  # by the id of the join whose runtime filter did it
     build_rows: int = 0
     probe_rows: int = 0
+    skipped_probe: bool = False  # The build side alone showed that the join would give no rows.
+    matches: Matches | None = None  # of a join that ran to its end
     copied_rows: int = 0  # extra copies of the rows that match a hot key
     hot_keys: list[tuple[str, HotKey]] = field(default_factory=list)  # of a join's sides that no exchange watched
     peak_bytes: int = 0
@@ -38,23 +73,25 @@ class OperatorMetrics:
     mode: Mode = Mode.IN_MEMORY
     depth: int = 0  # rounds of partitioning
     reversals: int = 0  # spilled pairs whose probe side built
-    duplicated_keys: Counter[tuple[Any, ...]] | None = None  # of an exploding join: about how many rows each key gave
+    key_output: KeyOutput | None = None
 
     def absorb(self, part: OperatorMetrics) -> None:
         """Adds the costs of an operator that did part of this one's work."""
         self.seconds += part.seconds
+        self.compile_seconds += part.compile_seconds
         self.spilled_bytes += part.spilled_bytes
         self.reversals += part.reversals
         self.peak_bytes, self.depth = max(self.peak_bytes, part.peak_bytes), max(self.depth, part.depth)
         self.mode = max(self.mode, part.mode)
-        if part.duplicated_keys:
-            self.duplicated_keys = part.duplicated_keys + (self.duplicated_keys or Counter())
+        if part.key_output:
+            self.key_output = part.key_output + (self.key_output or KeyOutput())
 
     def after(self, earlier: OperatorMetrics) -> OperatorMetrics:
         """Returns these metrics with the costs of an earlier stage of the same operator."""
         return replace(
             self,
             seconds=self.seconds + earlier.seconds,
+            compile_seconds=self.compile_seconds + earlier.compile_seconds,
             spilled_bytes=self.spilled_bytes + earlier.spilled_bytes,
             peak_bytes=max(self.peak_bytes, earlier.peak_bytes),
             mode=max(self.mode, earlier.mode),
@@ -91,6 +128,7 @@ class TaskMetrics:
     hot_keys: list[HotKey] = field(default_factory=list)  # among the rows that it sent
     operators: dict[int, OperatorMetrics] = field(default_factory=dict)  # by node id
     tally: Tally | None = None
+    compile_spans: list[tuple[float, float]] = field(default_factory=list)  # when compiling held it up, by the clock
     file_copies: list[Any] = field(default_factory=list)  # that it read in place of the client's own files
 
 

@@ -15,6 +15,7 @@ from support.harness import assert_same_rows
 from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.memory.account import Account
 from joinshuffle.execution.memory.workspace import Workspace
+from joinshuffle.execution.operators.join.match_counter import MatchCounter
 from joinshuffle.execution.operators.join.matching import JoinSpec
 from joinshuffle.execution.operators.join.merge_join import merge_join
 from joinshuffle.execution.operators.join.spilling_join import join
@@ -82,17 +83,22 @@ def test_the_rows_are_those_of_a_nested_loop(kind, keys, tmp_path):
             return same_key(a[0], b[0]) and (not spec.residual or (None not in (a[1], b[1]) and a[1] < b[1]))
 
         expected = by_loop(kind, left, right, matches)
+        counts = [sum(matches(a, b) for b in right) for a in left]
+        matched, multiple = sum(count > 0 for count in counts), sum(count > 1 for count in counts)
         for budget, entries in [(1 << 20, 1000), (1 << 20, 35), (1 << 20, 4), (1500, 1000)]:
-            metrics = OperatorMetrics()
+            metrics, counter = OperatorMetrics(), MatchCounter()
             work = Workspace(
                 metrics, Account(budget), ("query", budget), budget, str(tmp_path), lambda: None, entries, 4
             )
             got = [
                 row
-                for batch in algorithm(spec, batches(LEFT, left), batches(RIGHT, right), work)
+                for batch in algorithm(spec.counting(counter), batches(LEFT, left), batches(RIGHT, right), work)
                 for row in zip(*(batch[column].to_pylist() for column in shown), strict=True)
             ]
             assert_same_rows(got, expected, note=f"{algorithm.__name__} {spec} {sizes} {budget} {entries}")
+            counted, may_stop_early = counter.result(), spec.residual and not spec.emits_pairs
+            assert counted.matched == matched or (counted.matched is None and may_stop_early and not kind.emits_left)
+            assert counted.multiple == multiple or (counted.multiple is None and may_stop_early)
             assert work.account.used == 0
             modes.add(metrics.mode)
     assert modes == (set(Mode) if join_keys else {Mode.IN_MEMORY, Mode.BAILOUT})

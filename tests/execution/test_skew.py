@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support.harness import check, configure, register, rows
+from support.match_counts import assert_matches_counted
 
 KINDS = ["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI"]
 HOT = 777
@@ -60,6 +61,7 @@ def test_hot_keys_are_split(shuffling, shape, kind):
     (join,) = profile["joins"]
     assert max(join["partition_rows"]) <= 1.5 * np.mean(join["partition_rows"])
     assert (join["probe_rows"], join["build_rows"]) == (len(tables["l"]), len(tables["r"]))
+    assert_matches_counted(join, tables, "l.k = r.k AND v < w", may_stop_early=kind in ("SEMI", "ANTI"))
     assert (str(HOT), True) in [(key["key"], key["split"]) for key in join["hot_keys"]]
     assert "skew" not in [finding["kind"] for finding in profile["findings"]]
 

@@ -15,6 +15,7 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.execution.exchange.outboxes import Outbox
 from joinshuffle.execution.memory.account import Account
 from joinshuffle.execution.memory.workspace import Workspace
+from joinshuffle.kernels import compile_clock
 from joinshuffle.keys.membership import KeyFilter
 from joinshuffle.plan.metrics import OperatorMetrics, TaskMetrics
 from joinshuffle.plan.resources import OPERATOR_SHARE
@@ -57,7 +58,7 @@ class TaskContext:
         self._neighbours = math.ceil(min(tasks_per_thread, 1) * thread_count(worker))
         self.filters: dict[Any, KeyFilter] = {}  # from this task's joins
         self.filter_bytes = self._quota[1] // (8 * self._neighbours)
-        self._timed = 0.0  # seconds that some operator has been charged for
+        self._timed = self._compiled = 0.0  # seconds that some operator has been charged for
 
     def workspace(self, node_id: int, shared: bool = False) -> Workspace:
         """Return an operator's workspace. A `shared` one serves all the worker's tasks, so its budget is undivided."""
@@ -78,15 +79,18 @@ class TaskContext:
         return self.metrics.operators.setdefault(node_id, OperatorMetrics())
 
     def measured(self, node_id: int, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Count and time a node's output, and drop empty batches."""
+        """Count and time a node's output, and drop empty batches. Compiling is timed apart."""
         metrics, source = self.metrics_of(node_id), iter(batches)
         while True:
             self.checkpoint()
             start, timed = time.perf_counter(), self._timed
+            compile_start, compiled = compile_clock.thread_seconds(), self._compiled
             batch = next(source, None)
-            elapsed = time.perf_counter() - start
-            metrics.seconds += elapsed - (self._timed - timed)
-            self._timed = timed + elapsed
+            compiling = compile_clock.thread_seconds() - compile_start
+            working = time.perf_counter() - start - compiling
+            metrics.seconds += max(working - (self._timed - timed), 0.0)
+            metrics.compile_seconds += max(compiling - (self._compiled - compiled), 0.0)
+            self._timed, self._compiled = timed + working, compiled + compiling
             if batch is None:
                 return
             if batch.rows:

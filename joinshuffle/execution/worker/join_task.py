@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from joinshuffle.columns.batch import Batch, coalesced
@@ -12,13 +12,15 @@ from joinshuffle.execution.memory.account import Reservation
 from joinshuffle.execution.operators.join.asof_join import AsofJoin
 from joinshuffle.execution.operators.join.asof_matcher import AsofMatcher
 from joinshuffle.execution.operators.join.build_side import BuildSide
-from joinshuffle.execution.operators.join.duplicates import DuplicateWatch, KeySample
+from joinshuffle.execution.operators.join.duplicates import DuplicateWatch
+from joinshuffle.execution.operators.join.match_counter import COPY_NUMBER, MatchCounter, numbered
 from joinshuffle.execution.operators.join.matching import JoinSpec, Matcher, probe_all
 from joinshuffle.execution.operators.join.merge_join import merge_join
 from joinshuffle.execution.operators.join.spilling_join import join
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Read, Receive
 from joinshuffle.expressions import evaluate
+from joinshuffle.kernels import compile_clock
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
 from joinshuffle.optimizer.asof_conditions import asof_terms
 from joinshuffle.plan.distribution import Hashed, Replicated
@@ -39,22 +41,32 @@ class _Built:
     rows: int = 0
     has_null_key: bool = False
     filters: dict[Any, KeyFilter] = field(default_factory=dict)
-    sample: KeySample = field(default_factory=KeySample)
     table: tuple[Matcher | AsofMatcher, Reservation] | None = None  # if it is shared
 
 
 class JoinTask:
-    def __init__(self, node: Join, needed: Set[Column], task: TaskContext, stream: Stream) -> None:
+    def __init__(
+        self, node: Join, needed: Set[Column], task: TaskContext, stream: Stream, is_mirrored: bool = False
+    ) -> None:
+        """A mirrored join is a part of a split one. It builds on copies of that join's probe rows."""
         self._node, self._task, self._stream = node, task, stream
-        self._spec = JoinSpec.of(node, needed)
+        self._counter = MatchCounter(COPY_NUMBER if is_mirrored else None)
+        spec = JoinSpec.of(node, needed).counting(self._counter)
+        may_explode = spec.keys and spec.emits_pairs and spec.kind.is_pairwise
+        self._spec = replace(spec, duplicates=DuplicateWatch(spec.keys)) if may_explode else spec
         self._asof = AsofJoin(self._spec, asof_terms(node)) if node.kind.is_asof else None
         self._work = task.workspace(node.id)
         self._built = _Built()
-        self._duplicates = DuplicateWatch(self._spec, self._work.metrics)
 
     def run(self) -> Iterator[Batch]:
-        yield from coalesced(self._joined())
-        self._duplicates.finish(self._built.sample)
+        return coalesced(self._counted())
+
+    def _counted(self) -> Iterator[Batch]:
+        yield from self._joined()
+        metrics = self._work.metrics
+        metrics.matches = self._counter.result()
+        if self._spec.duplicates:
+            metrics.key_output = self._spec.duplicates.result(metrics.probe_rows)
 
     def _joined(self) -> Iterator[Batch]:
         node, spec, work = self._node, self._spec, self._work
@@ -63,7 +75,8 @@ class JoinTask:
             yield from merge_join(spec, self._probe(), self._build(), work)
             return
         if isinstance(node.right, Receive) and isinstance(node.right.target, Replicated):
-            shared: _Built = self._task.inputs[node.right.id].once_per_worker(node.id, self._build_for_all)
+            once = self._task.inputs[node.right.id].once_per_worker
+            shared: _Built = compile_clock.shared(once, node.id, self._build_for_all)
             if shared.table:
                 self._built, (matcher, memory) = shared, shared.table
                 work.metrics.build_rows, work.metrics.peak_bytes = shared.rows, memory.peak
@@ -113,9 +126,8 @@ class JoinTask:
         reads = [node for node in self._node.left.walk() if isinstance(node, Read)]
         wanted = {one.name: one.build_key for read in reads for one in read.filters if one.join_id == self._node.id}
         collectors = {name: KeyCollector(key.type, self._task.filter_bytes) for name, key in wanted.items()}
-        for batch in self._side("build"):
+        for batch in numbered(self._side("build")) if self._counter.number else self._side("build"):
             built.rows += batch.rows
-            self._duplicates.sample(batch, built.sample)
             for name, collector in collectors.items():
                 collector.add(evaluate(wanted[name], batch))
             if self._node.kind is JoinKind.LEFT_NULL_AWARE_ANTI:
@@ -131,6 +143,7 @@ class JoinTask:
         scans = any(isinstance(node, Read) for node in self._node.left.walk())
         is_futile = scans and not (built.rows or kind.keeps_unmatched_left)
         if built.has_null_key or is_futile:
+            self._work.metrics.skipped_probe = True
             return
         self._task.filters.update(built.filters)
         for batch in self._side("probe"):
@@ -139,4 +152,3 @@ class JoinTask:
                 batch = batch.filter(evaluate(self._spec.keys[0].left, batch).is_valid())
             if batch.rows:
                 yield batch
-                self._duplicates.probed(batch, built.sample)

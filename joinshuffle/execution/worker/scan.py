@@ -12,6 +12,7 @@ from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Read
 from joinshuffle.expressions import evaluate, mask, without_widening
+from joinshuffle.kernels import compile_clock
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
 from joinshuffle.plan.expressions import Column, columns_of
 from joinshuffle.plan.nodes import RuntimeFilter
@@ -48,7 +49,7 @@ def scan(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
             if len(rows) > _USELESS_SHARE * batch.rows:
                 rests[position] = _RESTING_BATCHES
             else:
-                metrics.removed_rows += batch.rows - len(rows)
+                metrics.removed_rows[wanted.join_id] += batch.rows - len(rows)
                 later = columns_of(other.probe_key for other, _ in active[position + 1 :])
                 batch = batch.select(kept | later).take(row_numbers(rows))
         return batch
@@ -99,7 +100,7 @@ def _filter_for(wanted: RuntimeFilter, task: TaskContext) -> KeyFilter | None:
             collector.add(evaluate(wanted.build_key, batch))
         return collector.finish()
 
-    made: KeyFilter = inbox.once_per_worker(wanted.name, make)
+    made: KeyFilter = compile_clock.shared(inbox.once_per_worker, wanted.name, make)
     return made
 
 

@@ -29,22 +29,23 @@ import pyarrow as pa
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import values
 from joinshuffle.common.caching import cached_property
+from joinshuffle.execution.operators.join.match_counter import COPY_NUMBER, MatchCounter, numbered
 from joinshuffle.execution.operators.join.matching import JoinSpec
 from joinshuffle.execution.operators.join.spilling_join import join as join_streams
 from joinshuffle.execution.worker.context import TaskContext
-from joinshuffle.execution.worker.join_task import Stream
+from joinshuffle.execution.worker.join_task import JoinTask, Stream
 from joinshuffle.execution.worker.self_running import SelfRunning
 from joinshuffle.expressions import call, literal
 from joinshuffle.plan.distribution import Replicated
 from joinshuffle.plan.expressions import FALSE, TRUE, Column, Expr
 from joinshuffle.plan.join_terms import JoinKind
+from joinshuffle.plan.metrics import Matches
 from joinshuffle.plan.node_base import Node, new_node_id
 from joinshuffle.plan.nodes import Exchange, Filter, Join, Project
 from joinshuffle.plan.types import BIGINT, BOOLEAN
 
 # These columns have fixed ids, which are negative so that no column of a plan has them.
 _BITS = Column("matched", pa.uint8(), id=-1000)
-_NUMBER = Column("copy", BIGINT, id=-1001)
 _IS_COPY = Column("is a copy", BOOLEAN, id=-1002)
 _WITHOUT_UNMATCHED_BUILD = {JoinKind.FULL: JoinKind.LEFT, JoinKind.RIGHT: JoinKind.INNER}
 
@@ -58,15 +59,22 @@ class SplitJoin(SelfRunning):
 
     outputs: tuple[Column, ...]
     mirrored: frozenset[int]  # the ids of the parts whose probe side is that join's build side
+    partitions: int
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.outputs
 
     def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
+        matches = Matches()
         for position, part in enumerate(self.inputs):
-            yield from stream(part, needed, task)
+            if isinstance(part, Join) and part.id in self.mirrored:
+                yield from task.measured(part.id, JoinTask(part, needed, task, stream, is_mirrored=True).run())
+            else:
+                yield from stream(part, needed, task)
             self._add_metrics(part, builds_on_copies=position > 0, task=task)
+            matches += task.metrics_of(part.id).matches or Matches()
+        task.metrics_of(self.id).matches = replace(matches, sharing_tasks=self.partitions if matches.of_copies else 0)
 
     def _add_metrics(self, part: Node, builds_on_copies: bool, task: TaskContext) -> None:
         """Adds a part's metrics to the join's.
@@ -110,21 +118,18 @@ class MatchedCopies(SelfRunning):
 
     def run(self, needed: Set[Column], task: TaskContext, stream: Stream) -> Iterator[Batch]:
         hot, copies = self.inputs
-        spec = replace(self.spec, kind=JoinKind.RIGHT_SEMI, probe_output=(), build_output=(_NUMBER,), mark=None)
-        spec = replace(spec, build_input=(*spec.build_input, _NUMBER))
+        spec = replace(self.spec, kind=JoinKind.RIGHT_SEMI, probe_output=(), build_output=(COPY_NUMBER,), mark=None)
+        spec = replace(spec, build_input=(*spec.build_input, COPY_NUMBER))
 
-        def numbered() -> Iterator[Batch]:
-            start = 0
-            for batch in stream(copies, frozenset(spec.build_input), task):
-                yield batch.beside(Batch({_NUMBER.id: pa.array(np.arange(start, start + batch.rows))}, batch.rows))
-                start += batch.rows
+        def built() -> Iterator[Batch]:
+            return numbered(stream(copies, frozenset(spec.build_input), task))
 
-        matched = np.zeros(sum(batch.rows for batch in numbered()), np.bool_)
+        matched = np.zeros(sum(batch.rows for batch in built()), np.bool_)
         probe = stream(hot, frozenset(spec.probe_input), task)
         for rows in (itertools.islice(probe, 1), probe):  # the first batch nearly always matches every copy
             if not matched.all():
-                for batch in join_streams(spec, rows, numbered(), task.workspace(self.id)):
-                    matched[values(batch[_NUMBER], np.int64)] = True
+                for batch in join_streams(spec, rows, built(), task.workspace(self.id)):
+                    matched[values(batch[COPY_NUMBER], np.int64)] = True
         bits = np.packbits(matched)
         yield Batch({_BITS.id: pa.array(bits)}, len(bits))
 
@@ -137,6 +142,7 @@ class SettledCopies(SelfRunning):
     """
 
     spec: JoinSpec
+    is_mirrored: bool
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -147,7 +153,7 @@ class SettledCopies(SelfRunning):
         metrics = task.metrics_of(self.id)
         is_alone = not self.spec.kind.emits_left  # then there is no part 2 to count the hot rows and the copies
         if is_alone:
-            metrics.probe_rows = sum(batch.rows for batch in stream(hot, frozenset(), task))
+            self._count(hot, copies, task, stream)
         if task.partition:
             return
         answers = [values(batch[_BITS], np.uint8) for batch in task.inputs[bits.id].batches(None, 0)]
@@ -157,6 +163,28 @@ class SettledCopies(SelfRunning):
             yield from self.spec.settle_build(batch, matched[start : start + batch.rows])
             start += batch.rows
         metrics.build_rows = start if is_alone else 0
+        if is_alone and self.is_mirrored and self.spec.residual:
+            metrics.matches = Matches(int(np.count_nonzero(matched)), None)
+
+    def _count(self, hot: Node, copies: Node, task: TaskContext, stream: Stream) -> None:
+        """Counts the hot rows, and the matches too if that takes just a look-up of each row's key."""
+        metrics = task.metrics_of(self.id)
+        if self.spec.residual:
+            metrics.probe_rows = sum(batch.rows for batch in stream(hot, frozenset(), task))
+            metrics.matches = Matches(0 if self.is_mirrored else None, None)
+            return
+
+        def probed() -> Iterator[Batch]:
+            for batch in stream(hot, frozenset(spec.probe_input), task):
+                metrics.probe_rows += batch.rows
+                yield batch
+
+        counter = MatchCounter(COPY_NUMBER if self.is_mirrored else None)
+        spec = replace(self.spec, kind=JoinKind.RIGHT_SEMI, build_output=(), mark=None).counting(counter)
+        built = numbered(stream(copies, frozenset(spec.build_input), task))
+        for _ in join_streams(spec, probed(), (b.select(spec.build_input) for b in built), task.workspace(self.id)):
+            pass
+        metrics.matches = counter.result()
 
 
 def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> SplitJoin:
@@ -190,10 +218,10 @@ def expand(join: Join, partitions: int, run_first: Callable[[Node], Node]) -> Sp
             kind = _WITHOUT_UNMATCHED_BUILD.get(oriented.kind, oriented.kind)
             parts.append(replace(oriented, left=hot, right=copies, kind=kind, id=new_node_id()))
         if spec.tracks_build:  # part 3
-            parts.append(SettledCopies((copies, run_first(MatchedCopies((hot, copies), spec)), hot), spec))
+            parts.append(SettledCopies((copies, run_first(MatchedCopies((hot, copies), spec)), hot), spec, is_mirrored))
         if is_mirrored:
             mirrored.update(part.id for part in parts[earlier:])
-    return SplitJoin(tuple(parts), join.columns, frozenset(mirrored), id=join.id)
+    return SplitJoin(tuple(parts), join.columns, frozenset(mirrored), partitions, id=join.id)
 
 
 def _with_copies(join: Join, cold: Node, copies: Node) -> Join:

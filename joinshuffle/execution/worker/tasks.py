@@ -36,6 +36,7 @@ from joinshuffle.execution.worker.context import TaskContext, checkpoint_of
 from joinshuffle.execution.worker.pipeline import stream
 from joinshuffle.execution.worker.sinks import Overflow, Sink
 from joinshuffle.execution.worker.tracebacks import drop_frames
+from joinshuffle.kernels import compile_clock
 from joinshuffle.plan.metrics import TaskMetrics
 from joinshuffle.plan.node_base import Node
 from joinshuffle.settings import Settings
@@ -141,7 +142,8 @@ def run_fragment(
         own = {**inputs, **dict(zip(fragment.scan_ids, splits[at], strict=True))}
         return context(own, metrics[at], outbox, assignment.spread)
 
-    with closing(account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * thread_count(worker))))):
+    in_flight = account.hold(min(_IN_FLIGHT_BYTES, account.limit // (4 * thread_count(worker))))
+    with closing(in_flight), compile_clock.recording(metrics[0].compile_spans):
         if fragment.label and fragment.label.is_routed:  # The rows of all its partitions then share their parcels.
             groups = [range(len(partitions))]
         else:

@@ -45,7 +45,7 @@ class AsofJoin:
         for batch in probe:
             matched = np.zeros(batch.rows, np.bool_)
             yield from self._matched(batch, None, matcher, matched, is_used, work)
-            yield from self._spec.settle_probe(batch, matched) if self._spec.tracks_probe else ()
+            yield from self._spec.finish_probe(batch, matched)
         yield from self._spec.settle_build(matcher.rows, is_used) if self._spec.tracks_build else ()
 
     def joined(self, probe: Iterable[Batch], build: Iterable[Batch], work: Workspace) -> Iterator[Batch]:
@@ -75,7 +75,7 @@ class AsofJoin:
                     matched = np.zeros(batch.rows, np.bool_)
                     unfinished = yield from self._matched(batch, None, matcher, matched, is_used, work)
                     yield from self._looked_back(batch, unfinished, earlier, used, matched, work)
-                    yield from spec.settle_probe(batch, matched) if spec.tracks_probe else ()
+                    yield from spec.finish_probe(batch, matched)
                 if terms.others:
                     earlier.append(window)
                     used.append(np.packbits(is_used))
@@ -108,7 +108,8 @@ class AsofJoin:
             is_used[theirs] = True
         if self._spec.emits_pairs:
             found = _Found(matcher.rows, matcher.sizes, matcher.nbytes, Candidates(ours, theirs, None))
-            yield from Prober(replace(self._spec, kind=JoinKind.INNER), found, work.checkpoint).match(some, None)
+            inner = replace(self._spec, kind=JoinKind.INNER, probe_counter=None)
+            yield from Prober(inner, found, work.checkpoint).match(some, None)
         return unfinished if rows is None else np.asarray(rows[unfinished])
 
 

@@ -95,13 +95,14 @@ def _block_by_block(
 ) -> Iterator[Batch]:
     """Joins each block of the build side that fits in memory with the probe side, or with what `envelopes` picks of it.
 
-    Whether a build row matched is known when its block is done. A probe row keeps one bit until all blocks are done.
+    Whether a build row matched is known when its block is done. A probe row keeps two bits until all blocks are done.
     """
     work.note(Mode.BAILOUT)
     packed: dict[int, Array] = {}
 
-    def matched(position: int, batch: Batch) -> Array:
-        return np.unpackbits(packed.get(position, np.zeros(1, np.uint8)), count=batch.rows).view(np.bool_)
+    def counts_of(position: int, batch: Batch) -> Array:
+        bits = np.unpackbits(packed.get(position, np.zeros((2, 1), np.uint8)), axis=1, count=batch.rows)
+        return np.asarray(bits[0] + bits[1])
 
     pieces: Iterator[Batch] = iter(build)
     excess = next(pieces, None)
@@ -110,13 +111,14 @@ def _block_by_block(
             side = BuildSide(spec, memory, work.max_entries)
             excess = side.fill(itertools.chain([excess], pieces))
             matcher = side.matcher()
-            prober, met = Prober(spec, matcher, work.checkpoint), envelopes.met_by(matcher.rows) if envelopes else None
+            prober = Prober(spec, matcher, work.checkpoint, is_block=True)
+            met = envelopes.met_by(matcher.rows) if envelopes else None
             for position, batch in enumerate(probe) if met is None else ((at, probe.read(at)) for at in met):
-                flags = matched(position, batch) if spec.tracks_probe else None
-                yield from prober.match(batch, flags)
-                if flags is not None:
-                    packed[position] = np.packbits(flags)
+                counts = counts_of(position, batch) if spec.counts_probe else None
+                yield from prober.match(batch, counts)
+                if counts is not None:
+                    packed[position] = np.packbits([counts > 0, counts > 1], axis=1)
             yield from prober.finish()
             del prober, matcher
-    for position, batch in enumerate(probe if spec.tracks_probe else ()):
-        yield from spec.settle_probe(batch, matched(position, batch))
+    for position, batch in enumerate(probe if spec.counts_probe else ()):
+        yield from spec.finish_probe(batch, counts_of(position, batch))
