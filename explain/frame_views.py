@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from joinshuffle.common.templating import render
 from joinshuffle.explain.advice.findings import Finding
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
+from joinshuffle.explain.profile_file import write_profile
 from joinshuffle.plan.nodes import Query, Values
 
 _NO_QUERY = "No step runs on joinshuffle."
@@ -67,6 +69,10 @@ class FrameProfile(Profile):
         return sum(query.seconds for query in self.queries)
 
     @property
+    def compile_seconds(self) -> float:
+        return sum(query.compile_seconds for query in self.queries)
+
+    @property
     def result_rows(self) -> int:
         return self.queries[0].result_rows if self.queries else 0
 
@@ -78,10 +84,16 @@ class FrameProfile(Profile):
         each = [query.to_dict() for query in self.queries]
         lists = ("operators", "scans", "exchanges", "joins", "findings")
         return {
-            **{name: sum(figures[name] for figures in each) for name in ("seconds", "tasks")},
+            **{name: sum(figures[name] for figures in each) for name in ("seconds", "compile_seconds", "tasks")},
             **{name: [item for figures in each for item in figures[name]] for name in lists},
             "left_to_dask": [entry._asdict() for entry in self.left_to_dask],
         }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_profile(path, [query._record for query in self.queries], [step._asdict() for step in self.left_to_dask])
+
+    def recovery_lines(self) -> list[str]:
+        return [line for query in self.queries for line in query.recovery_lines()]
 
     def __str__(self) -> str:
         return _text(self.queries, str, self.left_to_dask)
