@@ -5,7 +5,7 @@ from dask.utils import format_bytes
 from joinshuffle.common.templating import render
 from joinshuffle.explain.advice.hint_cost import costly_hints
 from joinshuffle.explain.plan_view import Line
-from joinshuffle.explain.shape import RESULT_SINK, Reused, labelled, shape_lines
+from joinshuffle.explain.shape import RESULT_SINK, Reused, exchange_kind, labelled, shape_lines
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.node_base import Node
@@ -68,7 +68,8 @@ class Explanation:
         lines, estimator = [], Estimator()
         for depth, node, label in labelled(self._query.plan):
             reason = node.method.reason if isinstance(node, Join) and node.method else ""
-            lines.append(Line(depth, node, label, reason, _size(node, estimator), _bytes_handled(node, estimator)))
+            badge = exchange_kind(node) if isinstance(node, Exchange) else ""
+            lines.append(Line(depth, badge, label, reason, _size(node, estimator), _bytes_handled(node, estimator)))
         return lines
 
 

@@ -8,6 +8,7 @@ from joinshuffle.api.session import Session, connect
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
+from joinshuffle.explain.profile_loading import load_profile
 from joinshuffle.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __all__ = [
     "analyze_frame",
     "connect",
     "explain_frame",
+    "load_profile",
     "merge",
     "merge_asof",
 ]
