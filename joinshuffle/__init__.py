@@ -3,9 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from joinshuffle.api.diagnosing.entry_point import diagnose
 from joinshuffle.api.frame import Frame
 from joinshuffle.api.session import Session, connect
 from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.explain.diagnosis import Diagnosis
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.version import __version__ as __version__
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from joinshuffle.dataframes.merge import merge, merge_asof
 
 __all__ = [
+    "Diagnosis",
     "Error",
     "Explanation",
     "Frame",
@@ -25,6 +28,7 @@ __all__ = [
     "accelerate",
     "analyze_frame",
     "connect",
+    "diagnose",
     "explain_frame",
     "merge",
     "merge_asof",

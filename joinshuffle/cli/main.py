@@ -11,11 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from joinshuffle.api.diagnosing.entry_point import diagnose
 from joinshuffle.api.frame import Frame
-from joinshuffle.api.session import connect
+from joinshuffle.api.session import Session, connect
 from joinshuffle.cli.demo import run_demo
 from joinshuffle.cli.destination import TEXT_WRITERS, add_output_options, output_format, rows_of, save
-from joinshuffle.cli.terminal import boxed_plan, boxed_rows, printable
+from joinshuffle.cli.terminal import boxed_plan, boxed_rows, diagnosis_text, printable_lines
 from joinshuffle.errors import Error
 from joinshuffle.expressions.values.untyped import guessed
 from joinshuffle.sql import Explain
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.run(options)
         sys.stdout.flush()
     except Error as refusal:
-        print("joinshuffle:", "\n".join(map(printable, str(refusal).split("\n"))), file=sys.stderr)
+        print("joinshuffle:", printable_lines(str(refusal)), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -65,13 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     source = sql.add_mutually_exclusive_group()
     source.add_argument("query", nargs="?", help="the statement; without it, or with -, standard input is read")
     source.add_argument("-f", "--file", type=Path, help="read the statement from this file")
-    for flags, form, meaning in [
-        (("-t", "--table"), "NAME=PATH", "a file, folder, glob or URL to use as a table"),
-        (("--table-version",), "NAME=NUMBER", "a Delta table's version, or an Iceberg table's snapshot"),
-        (("--csv",), "NAME=JSON", """a table's CSV options, as in 'orders={"delimiter": ";"}'"""),
-        (("--set",), "NAME=VALUE", 'a setting; "SHOW SETTINGS" lists them'),
-    ]:
-        sql.add_argument(*flags, action="append", default=[], type=_pair, metavar=form, help=f"{meaning} (repeatable)")
+    _add_pairs(sql, ("-t", "--table"), "NAME=PATH", "a file, folder, glob or URL to use as a table")
+    _add_session_options(sql, "orders")
     sql.add_argument(
         "--param",
         action="append",
@@ -80,9 +76,37 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="the value of $NAME in the statement (repeatable)",
     )
-    sql.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler; without it, the query runs here")
     add_output_options(sql)
+    diagnosing = commands.add_parser(
+        "diagnose",
+        help="say which rows a join of two tables would drop or repeat, and why",
+        description="Count the keys of a join, without running it. In options, the tables are named left and right.",
+        epilog="example: joinshuffle diagnose orders/ customers.csv --left-on customer_id --right-on id",
+    )
+    _add_diagnose_options(diagnosing)
     return parser
+
+
+def _add_diagnose_options(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=_run_diagnose)
+    command.add_argument("--on", action="append", metavar="COLUMN", help="a key column of both tables (repeatable)")
+    for side in ("left", "right"):
+        command.add_argument(side, metavar=side.upper(), help=f"the {side} table: a file, folder, glob or URL")
+        meaning = f"a key of the {side} table: a column or an SQL expression (repeatable)"
+        command.add_argument(f"--{side}-on", action="append", metavar="KEY", help=meaning)
+    _add_session_options(command, "left")
+
+
+def _add_session_options(command: argparse.ArgumentParser, table: str) -> None:
+    """Adds the options that `_session` reads. The help's example is about `table`."""
+    _add_pairs(command, ["--table-version"], "NAME=NUMBER", "a Delta table's version, or an Iceberg table's snapshot")
+    _add_pairs(command, ["--csv"], "NAME=JSON", f"""a table's CSV options, as in '{table}={{"delimiter": ";"}}'""")
+    _add_pairs(command, ["--set"], "NAME=VALUE", 'a setting; "SHOW SETTINGS" lists them')
+    command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler; without it, the query runs here")
+
+
+def _add_pairs(command: argparse.ArgumentParser, flags: Sequence[str], form: str, meaning: str) -> None:
+    command.add_argument(*flags, action="append", default=[], type=_pair, metavar=form, help=f"{meaning} (repeatable)")
 
 
 def _pair(text: str, may_be_empty: bool = False) -> tuple[str, str]:
@@ -123,13 +147,36 @@ def _statement(query: str | None, file: Path | None) -> str:
 
 @contextlib.contextmanager
 def _query(text: str, options: argparse.Namespace) -> Iterator[Frame]:
-    csv, versions = _csv_options(options), _versions(options)
+    with _session(options.table, options) as session:
+        yield session.sql(text, _params(options))
+
+
+def _run_diagnose(options: argparse.Namespace) -> None:
+    left_on, right_on = options.left_on or [], options.right_on or []
+    if len(left_on) != len(right_on) or bool(options.on) == bool(left_on):
+        raise Error("Name the keys: give either --on, or --left-on and --right-on as many times each.")
+    with _session([("left", options.left), ("right", options.right)], options) as session:
+        report = diagnose(session.table("left"), session.table("right"), options.on, left_on=left_on, right_on=right_on)
+    _show(diagnosis_text(report))
+
+
+@contextlib.contextmanager
+def _session(tables: Sequence[tuple[str, str]], options: argparse.Namespace) -> Iterator[Session]:
+    """Opens a session that has the tables, each of which is a name and a path."""
+    names = [name.lower() for name, _ in tables]
+    csv, versions = _csv_options(options, names), _versions(options, names)
     with connect(options.scheduler) as session:
         for name, value in options.set:
             session.set(name, value)
-        for name, path in options.table:
+        for name, path in tables:
             session.register(name, path, csv=csv.get(name.lower()), **versions.get(name.lower(), {}))
-        yield session.sql(text, _params(options))
+        yield session
+
+
+def _check_table(flag: str, name: str, options: argparse.Namespace, tables: Sequence[str]) -> None:
+    if name.lower() not in tables:
+        others = "no --table does" if "table" in options else f"the tables are named {' and '.join(tables)}"
+        raise Error(f"{flag} names {name}, but {others}.")
 
 
 def _params(options: argparse.Namespace) -> dict[str, Any]:
@@ -138,12 +185,11 @@ def _params(options: argparse.Namespace) -> dict[str, Any]:
     return {name: guessed(value) for name, value in options.param}
 
 
-def _versions(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+def _versions(options: argparse.Namespace, tables: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Returns the argument of `register` that --table-version stands for, by the table's name in lower case."""
     by_table: dict[str, dict[str, Any]] = {}
     for name, text in options.table_version:
-        if name.lower() not in (table.lower() for table, _ in options.table):
-            raise Error(f"--table-version names {name}, but no --table does.")
+        _check_table("--table-version", name, options, tables)
         if name.lower() in by_table:
             raise Error(f"--table-version names {name} twice.")
         try:
@@ -153,12 +199,11 @@ def _versions(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     return by_table
 
 
-def _csv_options(options: argparse.Namespace) -> dict[str, Any]:
+def _csv_options(options: argparse.Namespace, tables: Sequence[str]) -> dict[str, Any]:
     """Returns the options given with --csv, by the table's name in lower case."""
     by_table: dict[str, Any] = {}
     for name, text in options.csv:
-        if name.lower() not in (table.lower() for table, _ in options.table):
-            raise Error(f"--csv names {name}, but no --table does.")
+        _check_table("--csv", name, options, tables)
         try:
             by_table[name.lower()] = by_table.get(name.lower(), {}) | json.loads(text)
         except (TypeError, ValueError):

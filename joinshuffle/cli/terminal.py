@@ -1,4 +1,4 @@
-"""Draw results and plans in a box, for people to read."""
+"""Draw results, plans and diagnoses for people to read."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import pyarrow as pa
 from prettytable import PrettyTable
 
 from joinshuffle.cli.cell_text import as_text
+from joinshuffle.explain.diagnosis import Diagnosis, Mend
 from joinshuffle.plan.types import is_numeric
 
 _MOST_ROWS = 100
@@ -15,6 +16,20 @@ _MOST_CHARACTERS = 80
 def printable(text: str) -> str:
     """Returns the text with control characters escaped, since a terminal would obey them."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def diagnosis_text(report: Diagnosis) -> str:
+    """Returns the report with its mends as plain SQL, which suits both a statement and --left-on."""
+
+    def as_sql(mend: Mend) -> str:
+        pairs = zip(mend.left_on, mend.right_on, strict=True)
+        return "\n".join(f"left:  {printable(left)}\nright: {printable(right)}" for left, right in pairs)
+
+    return printable_lines(report.text(as_sql))
 
 
 def boxed_plan(plan: pa.Table) -> str:
