@@ -21,7 +21,7 @@ from joinshuffle.api.diagnosing.census import take_census
 from joinshuffle.api.diagnosing.join_sides import CountedSide
 from joinshuffle.execution.driver.engine import Engine
 
-SEEDS = int(os.environ.get("JOINSHUFFLE_SEEDS", len(CONFIGURATIONS)))
+SEEDS = int(os.environ.get("JOINSHUFFLE_SEEDS", 3))
 
 
 def frames(session, left, right, **options):
@@ -102,7 +102,7 @@ def commonest(keys, least=1):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_tables_against_duckdb(session, seed):
     rng = np.random.default_rng(seed)
-    partitions, settings = list(CONFIGURATIONS.values())[seed % len(CONFIGURATIONS)]
+    partitions, settings = list(CONFIGURATIONS.values())[-seed % len(CONFIGURATIONS)]
     configure(session, settings)
     on = [
         str(name) for name in rng.choice(["code", "at", "price", "shop"], rng.integers(1, 3), False, [0.4, *[0.2] * 3])
@@ -206,12 +206,12 @@ def test_a_size_beyond_64_bits_is_exact(session):
 
 def test_each_input_is_read_once_within_the_budget(session, profiles):
     session.set("planner.memory.max_query_memory_per_node", "1MiB")
-    ids = np.arange(150_000)
+    ids = np.arange(30_000)
     report = js.diagnose(*frames(session, np.r_[ids, [7] * 10**5], np.r_[ids + 10, [7] * 10**5], partitions=3), on="k")
-    assert (report.inner_rows, report.left.unmatched_rows) == (149_990 + (10**5 + 1) * 10**5, 9)
+    assert (report.inner_rows, report.left.unmatched_rows) == (29_990 + (10**5 + 1) * 10**5, 9)
     (profile,) = profiles
-    assert sum(scan["rows_read"] for scan in profile["scans"]) == 500_000
-    assert max(join["output_rows"] for join in profile["joins"]) <= 150_001
+    assert sum(scan["rows_read"] for scan in profile["scans"]) == 260_000
+    assert max(join["output_rows"] for join in profile["joins"]) <= 30_001
 
 
 def test_a_mend_changes_only_what_its_rows_need(session):

@@ -104,6 +104,11 @@ def _census_sql(width: int, trials: Sequence[_Trial]) -> str:
         f"{side}_counts ({', '.join(_names(side, width))}, n) AS MATERIALIZED (FROM {side}_input)" for side in _OTHER
     ]
     tables += [f"{side}_keys AS MATERIALIZED ({_partners_sql(side, width)})" for side in _OTHER]
+    tables += ["unmatched AS (FROM left_keys WHERE partners = 0 AND NOT has_null)"]
+    if trials:
+        # The last trial has every repair, so it passes any right key that another could match. Usually few do.
+        is_near = _equal(trials[-1].keys("left"), trials[-1].keys("right"))
+        tables += [f"near AS MATERIALIZED (FROM right_counts SEMI JOIN unmatched ON {is_near})"]
     parts = [part for side in _OTHER for part in _side_sql(side, width)] + [_trial_sql(trial) for trial in trials]
     union = " UNION ALL BY NAME ".join(f"({part})" for part in parts)
     order = ", ".join(["n DESC", *_names("left", width), *_names("right", width)])
@@ -145,14 +150,9 @@ def _trial_sql(trial: _Trial) -> str:
     """
     width = len(trial.repairs)
     left, right, mended = _names("left", width), _names("right", width), _names("mended", width)
-    unmatched = "(FROM left_keys WHERE partners = 0 AND NOT has_null)"
     items = [f"{key} AS {name}" for key, name in zip(trial.keys("right"), mended, strict=True)]
     firsts = [f"first({key} ORDER BY {', '.join(right)}) AS {key}" for key in right]
-    candidates = f"""
-        SELECT {", ".join(mended + firsts)}
-        FROM (SELECT {", ".join(right + items)} FROM right_counts)
-            SEMI JOIN {unmatched} ON {_equal(trial.keys("left"), mended)}
-        GROUP BY {", ".join(mended)}"""
+    candidates = f"SELECT {', '.join(items + firsts)} FROM near GROUP BY ALL"
     examples = [f"first({key} ORDER BY n DESC, {', '.join(left)}) AS {key}" for key in left + right]
     tests = [
         f"bool_and({repaired(repairs, 'left', left[at])} = {repaired(repairs, 'right', right[at])}) AS {name}"
@@ -161,7 +161,7 @@ def _trial_sql(trial: _Trial) -> str:
     ]
     return f"""
         SELECT '{trial.name}' AS part, SUM(n) AS total, {", ".join(examples + tests)}
-        FROM {unmatched} JOIN ({candidates}) ON {_equal(trial.keys("left"), mended)}"""
+        FROM unmatched JOIN ({candidates}) ON {_equal(trial.keys("left"), mended)}"""
 
 
 def _by_part(table: pa.Table) -> dict[str, list[_Row]]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from joinshuffle.api.frame import Frame
-from joinshuffle.explain.advice.suggestions import quoted
+from joinshuffle.common.quoting import quoted_name
 from joinshuffle.expressions import cast
 from joinshuffle.expressions.casts.conversion import seconds_type
 from joinshuffle.plan.expressions import Column, Expr
 from joinshuffle.plan.nodes import Aggregate, Measure, Project, Query
 from joinshuffle.plan.types import BIGINT, INTERVAL
 from joinshuffle.sql.bind.row_order import without_sort
+from joinshuffle.sql.parse.lexer import RESERVED
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ def _column_named(frame: Frame, key: str) -> str | None:
     return next((name for name in frame.columns if name.lower() == key.lower() and "'" not in key), None)
 
 
+def _operand(frame: Frame, key: str) -> str:
+    if (name := _column_named(frame, key)) is None:
+        return key
+    return name if name.isascii() and name.isidentifier() and name.upper() not in RESERVED else quoted_name(name)
+
+
 def _key_rows(frame: Frame, keys: Sequence[str]) -> Query:
     return frame.select(**{f"key {at}": _column_named(frame, key) or key for at, key in enumerate(keys)}).view.bind()
 
@@ -57,5 +64,4 @@ def _counted(frame: Frame, keys: Sequence[str], rows: Query, values: Sequence[Ex
     projected = Project(without_sort(rows.plan), tuple(zip(columns, values, strict=True)))
     groups = Aggregate(projected, columns, (Measure(count, "count", None),))
     outputs = tuple((f"column {at}", column) for at, column in enumerate((*columns, count)))
-    operands = [key if (name := _column_named(frame, key)) is None else quoted(name) for key in keys]
-    return CountedSide(keys, operands, replace(rows, plan=groups, outputs=outputs))
+    return CountedSide(keys, [_operand(frame, key) for key in keys], replace(rows, plan=groups, outputs=outputs))
