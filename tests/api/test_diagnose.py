@@ -215,10 +215,16 @@ def test_each_input_is_read_once_within_the_budget(session, profiles):
 
 
 def test_a_mend_changes_only_what_its_rows_need(session):
-    left, right = frames(session, {"a": [" X"], "b": ["p"], "c": ["Q"]}, {"a": ["x"], "b": ["p"], "c": ["q"]})
+    left, right = frames(
+        session, {"a": [" X", "X", "X"], "b": ["p"] * 3, "c": ["Q"] * 3}, {"a": ["x"], "b": ["p"], "c": ["q"]}
+    )
     report = js.diagnose(left, right, on=["a", "b", "c"])
     mend = report.combined_mend
-    assert (report.near_misses, mend.causes, mend.left_on[1:]) == ({}, ["whitespace", "case"], ["b", "lower(c)"])
+    assert (report.near_misses, mend.causes, mend.left_on[1:]) == (
+        {"case": 2},
+        ["whitespace", "case"],
+        ["b", "lower(c)"],
+    )
     assert mend.example == ((" X", "p", "Q"), ("x", "p", "q"))
     check_mends(report, left, right)
 

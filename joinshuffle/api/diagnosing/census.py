@@ -44,6 +44,16 @@ class _Trial:
     def keys(self, side: str) -> list[str]:
         return [repaired(repairs, side, f"{side}_{at}") for at, repairs in enumerate(self.repairs)]
 
+    def condition(self) -> str:
+        return _equal(self.keys("left"), self.keys("right"))
+
+    def by_cause(self) -> list[_Trial]:
+        """Returns a trial for each cause of this one's."""
+        alone = (
+            _Trial(cause, [[one for one in own if one.cause == cause] for own in self.repairs]) for cause in CAUSES
+        )
+        return [trial for trial in alone if any(trial.repairs)]
+
     def lesser_repairs(self, at: int) -> Iterator[tuple[str, Sequence[Repair]]]:
         """Yields each smaller set of a column's repairs, least first, with the result's column that says if it does."""
         repairs = self.repairs[at]
@@ -85,10 +95,9 @@ def _copied(query: Query) -> Query:
 def _trials(left: Query, right: Query) -> list[_Trial]:
     """Returns a trial for each cause that the keys' types allow, and one for all of them together."""
     pairs = zip(left.outputs[:-1], right.outputs[:-1], strict=True)
-    every = [repairs_for(a.type, b.type) for (_, a), (_, b) in pairs]
-    alone = [_Trial(cause, [[one for one in repairs if one.cause == cause] for repairs in every]) for cause in CAUSES]
-    alone = [trial for trial in alone if any(trial.repairs)]
-    return [*alone, _Trial(_TOGETHER, every)] if len(alone) > 1 else alone
+    together = _Trial(_TOGETHER, [repairs_for(a.type, b.type) for (_, a), (_, b) in pairs])
+    alone = together.by_cause()
+    return [*alone, together] if len(alone) > 1 else alone
 
 
 def _names(prefix: str, width: int) -> list[str]:
@@ -107,8 +116,7 @@ def _census_sql(width: int, trials: Sequence[_Trial]) -> str:
     tables += ["unmatched AS (FROM left_keys WHERE partners = 0 AND NOT has_null)"]
     if trials:
         # The last trial has every repair, so it passes any right key that another could match. Usually few do.
-        is_near = _equal(trials[-1].keys("left"), trials[-1].keys("right"))
-        tables += [f"near AS MATERIALIZED (FROM right_counts SEMI JOIN unmatched ON {is_near})"]
+        tables += [f"near AS MATERIALIZED (FROM right_counts SEMI JOIN unmatched ON {trials[-1].condition()})"]
     parts = [part for side in _OTHER for part in _side_sql(side, width)] + [_trial_sql(trial) for trial in trials]
     union = " UNION ALL BY NAME ".join(f"({part})" for part in parts)
     order = ", ".join(["n DESC", *_names("left", width), *_names("right", width)])
@@ -153,7 +161,10 @@ def _trial_sql(trial: _Trial) -> str:
     items = [f"{key} AS {name}" for key, name in zip(trial.keys("right"), mended, strict=True)]
     firsts = [f"first({key} ORDER BY {', '.join(right)}) AS {key}" for key in right]
     candidates = f"SELECT {', '.join(items + firsts)} FROM near GROUP BY ALL"
-    examples = [f"first({key} ORDER BY n DESC, {', '.join(left)}) AS {key}" for key in left + right]
+    # The best example of several causes is a key that no single one mends.
+    has_one_cause = [" OR ".join(one.condition() for one in trial.by_cause())] if trial.name == _TOGETHER else []
+    order = ", ".join([*has_one_cause, "n DESC", *left])
+    examples = [f"first({key} ORDER BY {order}) AS {key}" for key in left + right]
     tests = [
         f"bool_and({repaired(repairs, 'left', left[at])} = {repaired(repairs, 'right', right[at])}) AS {name}"
         for at in range(width)
