@@ -3,9 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from joinshuffle.api.diagnosing.entry_point import diagnose
 from joinshuffle.api.frame import Frame
 from joinshuffle.api.session import Session, connect
 from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.explain.diagnosis import Diagnosis
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.profile_loading import load_profile
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from joinshuffle.dataframes.merge import merge, merge_asof
 
 __all__ = [
+    "Diagnosis",
     "Error",
     "Explanation",
     "Frame",
@@ -26,6 +29,7 @@ __all__ = [
     "accelerate",
     "analyze_frame",
     "connect",
+    "diagnose",
     "explain_frame",
     "load_profile",
     "merge",
