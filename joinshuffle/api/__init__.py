@@ -1,4 +1,4 @@
-"""This folder holds what users call: sessions, Frames and the cell magic.
+"""This folder holds what users call: sessions, Frames, `diagnose` and the cell magic.
 
 It may import any folder but `cli`.
 """

@@ -429,6 +429,7 @@ class Shared(Unary):
     key: int
     name: str
     outputs: tuple[Column, ...]
+    is_requested: bool = False  # AS MATERIALIZED asks for one computation, whatever it costs.
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

@@ -6,6 +6,7 @@
 Each use holds a copy of the plan, so either choice gives the same rows. Sharing stores the rows, and keeps each use's
 filters out, so it is for an aggregate or a join whose output is small beside its input. Copies that could disagree
 (in which rows a limit or an ASOF join takes, or in the last digits of a floating-point sum) are shared at any size.
+So is a CTE that is written AS MATERIALIZED.
 """
 
 from collections import Counter
@@ -26,7 +27,7 @@ def choose_shared_ctes(query: Query) -> Node:
     if not uses:
         return plan
     repeated = _repeated(plan, skip=set())
-    paying = {key for key in repeated if _pays(uses[key])}
+    paying = {key for key in repeated if uses[key].is_requested or _pays(uses[key])}
     return _keeping(plan, paying & _repeated(plan, skip=paying))
 
 

@@ -135,7 +135,6 @@ class _QueryBinder:
         binder = self
         defined = set()
         for cte in node.expressions:
-            # MATERIALIZED is ignored, since it cannot change an answer.
             expect_only(cte, "this", "alias", "materialized")
             name = cte.alias.lower()
             if name in defined:
@@ -155,7 +154,7 @@ class _QueryBinder:
         is_shared_already = isinstance(plan, Recursion) and plan.key == self.cte_keys[id(node)]
         if not is_shared_already and (self.outer is None or not parameters_in(plan)):
             columns = tuple(dict.fromkeys(column for _, column in query.outputs))
-            plan = Shared(plan, self.cte_keys[id(node)], node.alias, columns)
+            plan = Shared(plan, self.cte_keys[id(node)], node.alias, columns, bool(node.args.get("materialized")))
         return Query(plan, tuple(renamed(name, column_names, query.outputs)))
 
     def _recursive(self, node: exp.CTE) -> Query:
