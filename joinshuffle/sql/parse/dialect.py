@@ -268,8 +268,9 @@ class _Respeller:
 
     def _follows_star(self) -> bool:
         """Tells whether the previous token is a star that stands for columns, and not for multiplication."""
+        follows_distinct_on = (self._word(-2), self.last_closed) == (")", "ON")
         return self._word(-1) == "*" and (
-            self.index == 1 or self._word(-2) in ("SELECT", "DISTINCT", "ALL", ",", ".", "(")
+            self.index == 1 or follows_distinct_on or self._word(-2) in ("SELECT", "DISTINCT", "ALL", ",", ".", "(")
         )
 
     def _call(self) -> int:

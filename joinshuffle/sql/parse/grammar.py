@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from sqlglot.tokenizer_core import Token, TokenType
 
 from joinshuffle.errors import UnsupportedError
-from joinshuffle.sql.parse.lexer import place, unexpected, word
+from joinshuffle.sql.parse.lexer import closing, place, unexpected, word
 from joinshuffle.sql.parse.type_names import TYPE_TOKENS
 
 
@@ -132,6 +132,7 @@ class _Checker:
         self.tokens = tokens
         self.levels = [_Level(clause)]
         self.is_expression = is_expression
+        self.select_list_at: int | None = None  # after the latest DISTINCT ON (...)
 
     def run(self) -> list[Token]:
         kept = []
@@ -158,7 +159,8 @@ class _Checker:
 
     def _check_follower(self, index: int) -> None:
         kind, following = self.tokens[index].token_type, self._kind(index + 1)
-        if self._is_between_arguments(index) or (kind == TokenType.STAR and self._kind(index - 1) in ENDS_OPERAND):
+        is_product = kind == TokenType.STAR and self._kind(index - 1) in ENDS_OPERAND and index != self.select_list_at
+        if self._is_between_arguments(index) or is_product:
             allowed = following in _STARTS_OPERAND
         elif kind == TokenType.L_PAREN and self.levels[-1].call:
             allowed = following in _STARTS_OPERAND or (self.levels[-1].call == "TRIM" and following in _OPENS_TRIM)
@@ -185,6 +187,8 @@ class _Checker:
         if previous == TokenType.DISTINCT and kind in (TokenType.ON, TokenType.FROM):
             if (kind == TokenType.ON) != (self._kind(index - 2) == TokenType.SELECT):
                 raise unexpected(self.text, token)
+            if kind == TokenType.ON and self._kind(index + 1) == TokenType.L_PAREN:
+                self.select_list_at = (closing(self.tokens, index + 1) or index) + 1
             return
         if level.in_row_count and kind in (TokenType.SELECT, TokenType.VALUES):
             # sqlglot parses these values twice, so each level of nesting would double its time.
