@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from joinshuffle.plan.nodes import Query
+from joinshuffle.sql import BoundQuery
 
 
 @dataclass(frozen=True, eq=False)
-class FrameQuery(Query):
+class FrameQuery(BoundQuery):
     """Represents a query that Frame methods made. Its `text` is Python."""
 
     calls: tuple[str, ...] = ()

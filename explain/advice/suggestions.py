@@ -1,70 +1,78 @@
 """Write text for a user to paste: SQL for a statement, and Python for a chain of Frame methods."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from joinshuffle.common.quoting import quoted_name, quoted_text
+from joinshuffle.common.quoting import quoted_text
 from joinshuffle.explain.advice.calls import DataFrameQuery, FrameQuery, call_text, chain_text
-from joinshuffle.explain.measurements import unstaged
-from joinshuffle.explain.shape import outline
-from joinshuffle.plan.expressions import Column, Expr, columns_of
+from joinshuffle.explain.advice.sides import Pin, leading_pin, nodes_under, pin_for, scan_ids
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Exchange, Filter, Join, Project, Query, Scan
-from joinshuffle.sql import with_block_hint, without_hint_text
-from joinshuffle.sql.parse.lexer import RESERVED, tokenize
-from joinshuffle.strategies import REQUESTABLE
-
-_RELATION_HINTS = {None: "BUILD", "broadcast": "BROADCAST", "shuffle": "SHUFFLE_HASH"}
-_DISTRIBUTION_WORDS = ("broadcast", "shuffle")
-_KEYWORDS_IN_PLACES = {*REQUESTABLE, "directed", "hash", "merge", "loop"}
+from joinshuffle.plan.nodes import Join, Query
+from joinshuffle.sql import BoundQuery, ViewText
+from joinshuffle.sql.hints.hint_text import with_block_hint, with_only_hint, without_settings
+from joinshuffle.sql.hints.view_hints import JOIN_SETTINGS
+from joinshuffle.sql.parse.block_hints import IGNORE_VIEW_HINTS
 
 
-def quoted(name: str) -> str:
-    """Returns the name, in quotes only if a query or a hint needs them."""
-    is_keyword = name.upper() in RESERVED or name.lower() in _KEYWORDS_IN_PLACES
-    is_plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not is_keyword
-    return name if is_plain else quoted_name(name)
+class Remedy(NamedTuple):
+    suggestion: str
+    advice: str = ""  # This sentence says what to do with a suggestion that does not speak for itself.
 
 
 def hint(query: Query, text: str) -> str:
+    """Returns the hint alone, as a comment or a call."""
     return f".{call_text('hint', text)}" if isinstance(query, FrameQuery) else f"/*+ {text} */"
 
 
-def set_var(name: str, value: object) -> str:
-    return f"SET_VAR({name}={_constant(value)})"
+def set_vars(settings: Mapping[str, object]) -> str:
+    return " ".join(f"SET_VAR({name}={_constant(value)})" for name, value in settings.items())
 
 
-def setting(query: Query, name: str, value: object) -> str:
-    """Returns the text that changes a setting.
+def setting(query: Query, changes: Mapping[str, object]) -> str:
+    """Returns the text that changes these settings.
 
-    If the query's own SET_VAR would override that, it returns the whole query with one more SET_VAR.
+    It is the whole query if there are several, or if the query's own SET_VAR would override the session.
     """
     if isinstance(query, DataFrameQuery):
-        return f"dask.config.set({ {f'joinshuffle.{name}': value} })"
-    if name in query.settings and query.text:
-        return _whole(query, set_var(name, value), keeps_hints=True)
+        return f"dask.config.set({ {f'joinshuffle.{name}': value for name, value in changes.items()} })"
+    (name, value), *others = changes.items()
+    if (others or name in query.settings) and isinstance(query, BoundQuery):
+        return with_settings(query, changes)
     if isinstance(query, FrameQuery):
         return call_text("session.set", name, value)
     return f"SET {name} = {_constant(value)}"
 
 
-def without_join_hints(query: Query, new_hint: str | None = None) -> str:
-    """Returns the query's text without its join hints, and with `new_hint` if one is given.
+def with_settings(query: Query, changes: Mapping[str, object]) -> str:
+    """Returns the query's text with all its hints, and with these settings in place of those of the same names."""
+    if isinstance(query, FrameQuery):
+        return _chain(query.calls, set_vars(changes))
+    return with_block_hint(without_settings(query.text, changes), set_vars(changes))
 
-    The query keeps its settings other than the join strategy, since they may be what bounds its memory.
-    """
+
+def in_place_of_join_hints(query: Query, new_hint: str = "") -> str:
+    """Returns the hints for the query's bare text that leave `new_hint` as its only join hint."""
+    reads_hints = isinstance(query, BoundQuery) and query.view_hints
+    return " ".join(filter(None, [IGNORE_VIEW_HINTS if reads_hints else "", _limits(query), new_hint]))
+
+
+def _limits(query: Query) -> str:
+    """Returns the query's SET_VAR hints that are not join hints."""
+    return set_vars({name: value for name, value in query.settings.items() if name not in JOIN_SETTINGS})
+
+
+def without_join_hints(query: Query, pin: Pin | None = None) -> str:
+    """Returns the query's text with no join hint in effect but `pin`, if one is given."""
     if isinstance(query, DataFrameQuery):
         return "broadcast=None"
-    kept = [set_var(name, value) for name, value in query.settings.items() if name != "planner.join_strategy"]
-    return _whole(query, " ".join(filter(None, [*kept, new_hint])), keeps_hints=False)
-
-
-def _whole(query: Query, new_hint: str, *, keeps_hints: bool) -> str:
+    hints = in_place_of_join_hints(query, pin.hint if pin else "")
     if isinstance(query, FrameQuery):
-        calls = query.calls if keeps_hints else query.unhinted_calls
-        return chain_text([*calls, call_text("hint", new_hint)] if new_hint else calls)
-    text = query.text if keeps_hints else without_hint_text(query.text)
-    return with_block_hint(text, new_hint) if new_hint else text
+        return _chain(query.unhinted_calls, hints)
+    return with_only_hint(query.text, hints, pin.block if pin else None)
+
+
+def _chain(calls: tuple[str, ...], new_hint: str) -> str:
+    return chain_text([*calls, call_text("hint", new_hint)] if new_hint else calls)
 
 
 def _constant(value: object) -> str:
@@ -73,81 +81,54 @@ def _constant(value: object) -> str:
     return quoted_text(str(value))
 
 
-def pinning(query: Query, join: Join, build: Node, strategy: str | None) -> str | None:
-    """Returns text that makes `build` the build side of `join`, or None if nothing can name that side.
+def pinning(query: Query, unhinted: Query | None, join: Join, build: Node, strategy: str | None) -> Remedy | None:
+    """Returns how to make `build` the build side of `join`, with `strategy` if one is given.
 
-    The text also sets `strategy`, if one is given.
-
-    A new hint would lose to one that the join has, so then the text is the whole query, without the old hints.
+    A new hint would lose to one that the join has, so then the old hints go. `unhinted` is the plan that the query has
+    without them. The result is None if nothing can name the side.
     """
-    joins, pin = [node for _, node in outline(query.plan) if isinstance(node, Join)], None
     if isinstance(query, DataFrameQuery):
-        is_possible = strategy in _DISTRIBUTION_WORDS
-        return f"broadcast={strategy == 'broadcast'}" if is_possible else "broadcast=None" if join.hints else None
-    if isinstance(table := _operand(build), Scan):
-        pin = f"{_RELATION_HINTS[strategy]}({quoted(table.alias)})"
-    elif len(joins) > 1 and (order := _order(joins[0], {join.id: (build, strategy)})):
-        pin = f"LEADING({order})"
-    if join.hints and query.text:
-        return without_join_hints(query, strategy and pin)
-    if pin is None and len(joins) == 1:
-        return strategy and setting(query, "planner.join_strategy", strategy)
-    return pin and hint(query, pin)
-
-
-def leading(plan: Node) -> str | None:
-    """Returns a LEADING hint for the plan's joins, sides and strategies, or None unless they join only tables."""
-    joins = [node for _, node in outline(plan) if isinstance(node, Join)]
-    order = joins and _order(joins[0], {join.id: (join.right, join.method.strategy) for join in joins if join.method})
-    return f"LEADING({order})" if order else None
-
-
-def _order(node: Node, wanted: dict[int, tuple[Node, str | None]]) -> str | None:
-    node = _operand(node)
-    if not isinstance(node, Join):
-        return quoted(node.alias) if isinstance(node, Scan) else None
-    build, strategy = wanted.get(node.id, (node.right, None))
-    left, right = _order(node.left if build is node.right else node.right, wanted), _order(build, wanted)
-    if left is None or right is None:
+        text = f"broadcast={strategy == 'broadcast'}" if strategy else "broadcast=None"
+        return Remedy(text) if strategy or join.hints else None
+    if not isinstance(query, BoundQuery):
         return None
-    word = f"{strategy} " if strategy in _DISTRIBUTION_WORDS else ""
-    return f"{left} {word}{{{right}}}" if isinstance(_operand(build), Join) else f"{left} {word}{right}"
+    pin = pin_for(query.from_items, query.plan, join, build, strategy)
+    if join.hints and not strategy and not (unhinted and _builds(unhinted.plan, join.right)):
+        return Remedy(without_join_hints(query))
+    if pin and (join.hints or (pin.is_leading and query.hint_log)):  # Two LEADING hints would clash.
+        return Remedy(without_join_hints(query, pin))
+    if pin:
+        return Remedy(hint(query, pin.hint) if isinstance(query, FrameQuery) else with_block_hint(query.text, *pin))
+    for view in query.views:
+        is_inside = scan_ids(join) <= frozenset[int]().union(*(item.scan_ids for item in view.from_items))
+        if is_inside and (pin := pin_for(view.from_items, query.plan, join, build, strategy)):
+            if join.hints or pin.is_leading:
+                return in_view(query, view, with_only_hint(view.text, f"{_limits(query)} {pin.hint}", pin.block))
+            return in_view(query, view, with_block_hint(view.text, *pin))
+    if join.hints:
+        return Remedy(without_join_hints(query))
+    is_alone = sum(isinstance(node, Join) for node in nodes_under(query.plan)) == 1
+    return Remedy(setting(query, {"planner.join_strategy": strategy})) if strategy and is_alone else None
 
 
-def _operand(node: Node) -> Node:
-    """Returns the node under a side's exchanges, filters and projections, which is usually a table or a join."""
-    while isinstance(node := unstaged(node), Exchange | Filter | Project):
-        node = node.child
-    return node
-
-
-def one_row_per_key(query: Query, side: Node, keys: Sequence[Expr]) -> tuple[str, str] | None:
-    """Returns the alias of the table that `keys` come from, and a replacement for it with one row per key.
-
-    The replacement is the text of a subquery or a Frame. The result is None if no table has the keys.
-    """
-    nodes = [node for _, node in outline(side)]
-    wanted: frozenset[Column] = columns_of(keys)
-    for node in nodes:
-        if isinstance(node, Project):
-            items = dict(node.items)
-            wanted = columns_of(items.get(column, column) for column in wanted)
-    scan = next((node for node in nodes if isinstance(node, Scan) and wanted.intersection(node.columns)), None)
-    if scan is None:
-        return None
-    if isinstance(query, DataFrameQuery):
-        return scan.alias, f".{call_text('drop_duplicates', [c.name for c in scan.columns if c in wanted])}"
-    read = {name: column for column, name in scan.fields}
-    grouped = [name for name, column in read.items() if column in wanted]
-    # The text may name columns that the plan has no use for.
-    names = [name for name in scan.source.schema.names if name not in grouped]
+def in_view(query: Query, view: ViewText, text: str) -> Remedy:
+    """Returns how to run the query with `text` in place of the SQL of one of its views."""
+    if view.name:
+        return Remedy(text, f"Register the suggested statement as the view {view.name}.")
     if isinstance(query, FrameQuery):
-        values = {
-            name: f"ANY_VALUE({quoted(name)})" for name in names if name in read or name.lower() in query.text.lower()
-        }
-        calls = [call_text("session.table", scan.table), call_text("group_by", *grouped), call_text("agg", **values)]
-        return scan.alias, ".".join(calls if scan.alias == scan.table else [*calls, call_text("alias", scan.alias)])
-    words = {token.text.lower() for token in tokenize(query.text)}
-    others = "".join(f", ANY_VALUE({quoted(n)}) AS {quoted(n)}" for n in names if n in read or n.lower() in words)
-    by = ", ".join(map(quoted, grouped))
-    return scan.alias, f"(SELECT {by}{others} FROM {quoted(scan.table)} GROUP BY {by}) {quoted(scan.alias)}"
+        old, new = (call_text("session.sql", sql).removesuffix(")") for sql in (view.text, text))
+        return Remedy(query.text.replace(old, new))
+    return Remedy(text)
+
+
+def _builds(plan: Node, side: Node) -> bool:
+    ids = scan_ids(side)
+    return any(isinstance(node, Join) and scan_ids(node.right) == ids for node in nodes_under(plan))
+
+
+def leading(query: Query, plan: Node) -> str | None:
+    """Returns a LEADING hint for the plan's joins, sides and strategies, or None if none can spell them all."""
+    joins = [node for node in nodes_under(plan) if isinstance(node, Join)]
+    items = query.from_items if isinstance(query, BoundQuery) else ()
+    pin = leading_pin(items, plan, {join.id: (join.right, join.method.strategy) for join in joins if join.method})
+    return pin.hint if pin else None

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 
 from joinshuffle.execution.driver.engine import Engine
-from joinshuffle.plan.hints import HintLog
+from joinshuffle.explain.advice.calls import FrameQuery
+from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sources.table import Table
-from joinshuffle.sql import Resolver, Select, View, with_block_hint, without_hint_text
+from joinshuffle.sql import BoundQuery, Resolver, Select, View, ViewText
 from joinshuffle.sql.bind.binder import bind
 from joinshuffle.sql.catalog import Catalog, Entry
+from joinshuffle.sql.hints.hint_text import with_only_hint
+from joinshuffle.sql.hints.view_hints import is_join_hint, without_view_hints
+from joinshuffle.sql.parse.block_hints import IGNORE_VIEW_HINTS
 from joinshuffle.sql.parse.parameters import Params
 from joinshuffle.sql.parse.parser import parse
 
@@ -29,6 +33,8 @@ class Inputs:
         enclosing = _reading_a_view.get()
         self._fresh: dict[object, Table] = enclosing._fresh if enclosing else {}  # by lineage
         self._views: list[Query] = []
+        self._texts: list[ViewText] = []
+        self._view_hints: dict[Hint, str] = {}
 
     def resolver(self, kept: dict[str, Entry]) -> Resolver:
         """Returns a function that finds tables by name.
@@ -42,7 +48,7 @@ class Inputs:
             registered, table = found
             if isinstance(table, View):
                 kept[name.lower()] = found
-                return registered, View(functools.partial(self.view, table.bind))
+                return registered, View(functools.partial(self.view, table.bind, registered))
             kept[name.lower()] = registered, self._refreshed(registered, table)
             return kept[name.lower()]
 
@@ -54,24 +60,38 @@ class Inputs:
             self._fresh[lineage] = self._catalog.refresh(name, table)
         return self._fresh[lineage]
 
-    def view(self, bind_view: Callable[[], Query]) -> Query:
+    def view(self, bind_view: Callable[[], Query], name: str | None = None) -> Query:
+        """Binds a view. The query that a chain of methods starts from has no `name`."""
         token = _reading_a_view.set(self)
         try:
             self._views.append(query := bind_view())
         finally:
             _reading_a_view.reset(token)
+        if isinstance(query, BoundQuery):
+            own = [] if isinstance(query, FrameQuery) else [ViewText(name, query.text, query.from_items)]
+            self._texts += [*own, *(inner for inner in query.views if inner.name or not name)]
+            self._view_hints |= query.view_hints
+        if name:
+            self.note_view_hints(query.hint_log.hints, f"the view {name}")
         return query
 
-    def with_hints_of_views(self, query: Query) -> Query:
-        if not self._views:
-            return query
+    def note_view_hints(self, hints: Iterable[Hint], place: str) -> None:
+        for hint in filter(is_join_hint, hints):
+            self._view_hints.setdefault(hint, place)
+
+    def with_hints_of_views(self, query: BoundQuery) -> BoundQuery:
         log, settings = HintLog(), dict[str, object]()
         for part in (*self._views, query):
             log.extend(part.hint_log)
             settings.update(part.settings)
-        log.hints, log.syntax_error = list(dict.fromkeys(log.hints)), list(dict.fromkeys(log.syntax_error))
+        if self._views:  # A view may be read twice.
+            log.hints, log.syntax_error = list(dict.fromkeys(log.hints)), list(dict.fromkeys(log.syntax_error))
         checks = tuple(check for part in (*self._views, query) for check in part.checks)
-        return replace(query, hint_log=log, settings=settings, checks=checks)
+        whole = replace(
+            query, hint_log=log, settings=settings, checks=checks, views=tuple(self._texts), view_hints=self._view_hints
+        )
+        asking = [hint for hint in query.hint_log.hints if hint.entry == IGNORE_VIEW_HINTS]
+        return without_view_hints(whole, asking, query.settings) if asking else whole
 
 
 class Binding:
@@ -84,7 +104,7 @@ class Binding:
         self._engine, self._select, self.text = engine, select, text
         self.tables: dict[str, Entry] = dict(given or {})  # by name in lower case
 
-    def __call__(self) -> Query:
+    def __call__(self) -> BoundQuery:
         catalog = self._engine.catalog
         inputs = Inputs(catalog)
         partitions = functools.partial(self._engine.placement_partitions, self._select.hints.settings)
@@ -97,8 +117,7 @@ class Binding:
 
     def with_only_hint(self, hint: str) -> Binding:
         """Returns the statement with this hint, which may be empty, in place of its own hints."""
-        text = without_hint_text(self.text)
-        text = with_block_hint(text, hint) if hint else text
+        text = with_only_hint(self.text, hint)
         statement = parse(text, self.params)
         assert isinstance(statement, Select)
         return Binding(self._engine, statement, text, self.tables)

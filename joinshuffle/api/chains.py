@@ -19,18 +19,21 @@ from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.execution.driver.engine import Engine
 from joinshuffle.explain.advice.calls import Code, FrameQuery, call_text, chain_text
 from joinshuffle.optimizer import without_hints
+from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Query
-from joinshuffle.sql import without_hint_text
+from joinshuffle.sql import BoundQuery, FromItem, Resolver, without_hint_text
 from joinshuffle.sql.bind import methods
 from joinshuffle.sql.bind.asof_method import AsofSpec, joined_asof
 from joinshuffle.sql.bind.binder import PlanBinder
 from joinshuffle.sql.bind.from_clause import find_table, read_table
 from joinshuffle.sql.bind.methods import JoinSpec, Reader, Rows
 from joinshuffle.sql.catalog import Entry
+from joinshuffle.sql.decorrelate.correlation import Context
 from joinshuffle.sql.hints.hint_binding import HintBinder
 from joinshuffle.sql.limits import check_plan, check_table_count
 from joinshuffle.sql.parse.block_hints import BlockHints
 from joinshuffle.sql.parse.hint_lifting import Hints
+from joinshuffle.sql.parse.parser import Parsed
 
 _STEPS_BETWEEN_CHECKS = 500  # These checks refuse a plan before it is too deep to walk.
 
@@ -156,6 +159,9 @@ class Chain:
             text=text,
             settings=query.settings,
             checks=query.checks,
+            from_items=query.from_items,
+            views=query.views,
+            view_hints=query.view_hints,
             calls=calls,
             unhinted_calls=unhinted,
         )
@@ -204,11 +210,13 @@ class _ChainBinder:
         self._join_hints = Hints()  # All joins share this, so that the log numbers them in turn.
         self._joins, self._steps = itertools.count(), itertools.count(1)
         self._checks: list[tuple[str, Query]] = []
+        self._sides: list[tuple[str, Node]] = []  # of the last run of joins, to which a further hint would apply
 
-    def query(self, chain: Chain) -> Query:
+    def query(self, chain: Chain) -> BoundQuery:
         query = replace(self._rows(chain, None).query(), checks=tuple(self._checks))
         self._plan.add_hints(self._join_hints)
-        return self._inputs.with_hints_of_views(self._plan.finished(query))
+        sides = tuple(FromItem.of(name, plan) for name, plan in self._sides)
+        return self._inputs.with_hints_of_views(replace(self._plan.finished(query), from_items=sides))
 
     def start(self, start: _Start, alias: str | None) -> Rows:
         """Binds the table or query that starts a chain. `alias` is what plans and hints call a table."""
@@ -239,12 +247,13 @@ class _ChainBinder:
         end = max((at + 1 for at, step in enumerate(steps) if isinstance(step, JoinStep)), default=0)
         rows = self._run(rows, steps[:end], hints)
         rows = self._run(replace(rows, plan=hints.ordered(rows.plan)), steps[end:], hints)
+        self._sides = hints.tables
         self._plan.settings |= written.settings  # They override the settings of the joins' sides.
         return replace(rows, plan=hints.finished(rows.plan))
 
     def _run(self, rows: Rows, steps: Sequence[_AnyStep], hints: HintBinder) -> Rows:
         for step in steps:
-            read = functools.partial(self._plan.context, resolve=self._inputs.resolver(step.tables))
+            read = functools.partial(self._context, resolve=self._inputs.resolver(step.tables))
             if isinstance(step, JoinStep):
                 rows = self._joined(rows, step, hints, read)
             elif isinstance(step, Step):
@@ -252,6 +261,10 @@ class _ChainBinder:
             if next(self._steps) % _STEPS_BETWEEN_CHECKS == 0:
                 check_plan(rows.plan)
         return rows
+
+    def _context(self, parsed: Parsed, resolve: Resolver) -> Context:
+        self._inputs.note_view_hints(parsed.hints.new_log().hints, "a subquery")
+        return self._plan.context(parsed, resolve)
 
     def _joined(self, left: Rows, step: JoinStep, hints: HintBinder, read: Reader) -> Rows:
         name = methods.right_name(left, step.other.outline)

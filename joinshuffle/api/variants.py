@@ -64,11 +64,10 @@ class _VariantMaker:
 
     def strategies(self) -> tuple[dict[str, _Variant], dict[str, str]]:
         """Returns the variants that have a plan of their own, and the reason why each other one is left out."""
-        plain = self._chain.with_only_hint("") if self._is_hinted else self._query
-        plain = replace(plain, settings=self._query.settings)
-        candidates = {_AS_WRITTEN: self._as_it_is(self._query)}
+        plain = self._with_only_hint("") if self._is_hinted else self._query
+        candidates = {_AS_WRITTEN: self._as_written()}
         if self._is_hinted:
-            candidates[_UNHINTED] = self._as_it_is(plain)
+            candidates[_UNHINTED] = _Variant(plain, plain.text)
         candidates |= {strategy: self._under(plain, {_STRATEGY: strategy}) for strategy in _STRATEGIES}
         variants: dict[str, _Variant] = {}
         skipped: dict[str, str] = {}
@@ -90,7 +89,7 @@ class _VariantMaker:
     def of_all(self, given: Variants) -> dict[str, _Variant]:
         if isinstance(given, str) or not isinstance(given, Sequence | Mapping) or not given:
             raise Error("compare takes a list or a dict of variants: SQL texts, hints, Frames or dicts of settings.")
-        variants = {_AS_WRITTEN: self._as_it_is(self._query)}
+        variants = {_AS_WRITTEN: self._as_written()}
         if isinstance(given, Mapping):
             if _AS_WRITTEN in given:
                 raise Error(f"{_AS_WRITTEN!r} names the query itself. Give the variant another name.")
@@ -112,32 +111,40 @@ class _VariantMaker:
         if _STATEMENT.match(value):
             return _Variant(self._bound(value), value)
         text = bare_hint(value)
-        query = self._chain.with_only_hint(text)
-        log = self._engine.explain(query).hint_log
-        if problems := [*log.syntax_error, *(f"{entry}: {why}" for entry, why in log.reasons.items())]:
+        query = self._with_only_hint(text)
+        known = self._problems(self._with_only_hint(""))  # Those of a view's hints are not the variant's fault.
+        if problems := [problem for problem in self._problems(query) if problem not in known]:
             raise Error(f"The variant {value!r} would not be used. {'; '.join(problems)}")
-        return _Variant(query, suggestions.hint(query, text), text)
+        return _Variant(query, query.text if self._is_hinted else suggestions.hint(query, text), text)
 
-    def _as_it_is(self, query: Query) -> _Variant:
+    def _with_only_hint(self, hint: str) -> Query:
+        return self._chain.with_only_hint(suggestions.in_place_of_join_hints(self._query, hint))
+
+    def _problems(self, query: Query) -> list[str]:
+        log = self._engine.explain(query).hint_log
+        return [*log.syntax_error, *(f"{entry}: {why}" for entry, why in log.reasons.items())]
+
+    def _as_written(self) -> _Variant:
         """Returns the unchanged query as a variant.
 
         Its hint text is the query itself if that has hints, or else a LEADING that gives the same plan, if there is
         one.
         """
-        if query.hint_log:
+        query = self._query
+        if self._is_hinted:
             return _Variant(query, query.text)
         explanation = self._engine.explain(query)
-        leading = suggestions.leading(explanation.plan) if query.text else None
-        if leading is None:
+        if (leading := suggestions.leading(query, explanation.plan)) is None:
             return _Variant(query, "")
-        pinned = self._engine.explain(replace(self._chain.with_only_hint(leading), settings=query.settings))
+        pinned = self._engine.explain(self._with_only_hint(leading))
         pins = pinned.hint_log.used and pinned.shape == explanation.shape
         return _Variant(query, suggestions.hint(query, leading) if pins else "")
 
     def _under(self, query: Query, changes: Mapping[str, Any]) -> _Variant:
-        settings = {**query.settings, **changes}
-        hint = " ".join(suggestions.set_var(name, value) for name, value in settings.items())
-        return _Variant(replace(query, settings=settings), suggestions.hint(query, hint) if hint else "", hint)
+        name = suggestions.set_vars(changes)
+        # A hint alone would not say which of the query's own hints stay.
+        hint = suggestions.with_settings(query, changes) if self._is_hinted else name and suggestions.hint(query, name)
+        return _Variant(replace(query, settings={**query.settings, **changes}), hint, name)
 
     def _bound(self, text: str) -> Query:
         """Binds SQL text against the query's own parameters and tables, whatever has been registered since."""

@@ -8,6 +8,7 @@
 `limits` bounds the size of all this. It may import `strategies`, `sources` and the layers below them.
 """
 
+from joinshuffle.sql.bound_query import BoundQuery, FromItem, ViewText
 from joinshuffle.sql.hints.hint_text import bare_hint, with_block_hint, without_hint_text
 from joinshuffle.sql.parse.commands import Alter, ShowSettings
 from joinshuffle.sql.parse.parser import Explain, Select, Statement
@@ -15,12 +16,15 @@ from joinshuffle.sql.scope import Resolver, View
 
 __all__ = [
     "Alter",
+    "BoundQuery",
     "Explain",
+    "FromItem",
     "Resolver",
     "Select",
     "ShowSettings",
     "Statement",
     "View",
+    "ViewText",
     "bare_hint",
     "with_block_hint",
     "without_hint_text",

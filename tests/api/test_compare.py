@@ -99,8 +99,7 @@ def test_a_chain_of_methods_is_compared_and_pinned_in_python(shop_session):
     table = chain("gather").compare().to_pandas()
     assert set(table["strategies"]) == {"broadcast", "gather", "shuffle"}
     for variant in table.itertuples():
-        text = f"frame{variant.hint}" if variant.hint.startswith(".hint(") else variant.hint
-        pinned = eval(text, {"frame": chain(), "session": shop_session})
+        pinned = eval(variant.hint, {"session": shop_session})
         assert pinned.analyze().to_dict()["joins"][0]["strategy"] == variant.strategies
     table = chain("gather").compare(["SHUFFLE_HASH(customers)", "LEADING(customers broadcast orders)"]).to_pandas()
     assert list(table["strategies"]) == ["gather", "shuffle", "broadcast"]

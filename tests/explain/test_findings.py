@@ -8,8 +8,7 @@ import pyarrow as pa
 import pytest
 from support.harness import configure, register
 
-from joinshuffle.explain.advice.suggestions import quoted
-from joinshuffle.sql import with_block_hint
+from joinshuffle.explain.advice.sides import quoted
 
 ROWS = 400_000
 KEYS = np.arange(ROWS)
@@ -52,7 +51,7 @@ def follow(session, run):
         if suggestion.startswith("SET "):
             session.sql(suggestion)
         else:
-            sql = with_block_hint(sql, suggestion) if suggestion.startswith("/*+") else suggestion
+            sql = suggestion
         after = run(sql)
         assert kind not in kinds(after) and "costly_hint" not in kinds(after)
         return found["message"], before, after
@@ -110,12 +109,11 @@ def test_flipped_join(follow, sql):
 )
 def test_explosion(session, run, settings):
     configure(session, settings)
-    sql = 'SELECT SUM(a."a ""b""" + b."a ""b""") FROM {a} JOIN {b} ON a."select" + 1 = b."select" + 1'
-    sides = {"a": '"odd name" a', "b": '"odd name" b'}
-    before = run(sql.format(**sides))
+    source = '"odd name" a JOIN "odd name" b ON a."select" + 1 = b."select" + 1'
+    before = run(f'SELECT SUM(a."a ""b""" + b."a ""b""") FROM {source}')
     found, worst = finding(before, "explosion"), before["joins"][0]["duplicated_keys"][0]
     assert "keys: 43 (gave about" in found["message"] and worst["rows"] == pytest.approx(1_000_000, rel=0.3)
-    after = run(sql.format(**sides | {found["suggestion"][-1]: found["suggestion"]}))
+    after = run(found["suggestion"])
     assert after["joins"][0]["output_rows"] == 3000 and "explosion" not in kinds(after)
 
 
@@ -154,9 +152,7 @@ def test_one_row_per_key_keeps_a_column_that_is_named_but_never_read(session):
     session.register("pairs", pa.table({"k": ids % 2, "v": ids, "w": ids}), partitions=2)
     sql = "SELECT COUNT(*) FROM (SELECT a.v, b.v AS other FROM pairs a JOIN pairs b USING (k)) x"
     (finding,) = session.sql(sql).analyze().findings
-    assert "ANY_VALUE(w)" not in finding.suggestion
-    pasted = sql.replace(f"pairs {finding.suggestion.split()[-1]} ", f"{finding.suggestion} ")
-    assert session.sql(pasted).analyze().findings == []
+    assert session.sql(finding.suggestion).analyze().findings == []
 
 
 def test_suggestions_for_a_chain_of_methods_are_python(session, run):

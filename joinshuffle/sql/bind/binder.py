@@ -23,6 +23,7 @@ from joinshuffle.sql.bind.block import bind_block, bind_modifiers
 from joinshuffle.sql.bind.from_clause import FromBinder, renamed, table_alias
 from joinshuffle.sql.bind.recursive_ctes import bind_recursion, misplaced_reference, recursive_union
 from joinshuffle.sql.bind.scalars import ScalarBinder
+from joinshuffle.sql.bound_query import BoundQuery, FromItem
 from joinshuffle.sql.decorrelate.correlation import Context, Outer, parameters_in
 from joinshuffle.sql.decorrelate.sharing import new_key
 from joinshuffle.sql.hints.hint_binding import HintBinder
@@ -39,7 +40,7 @@ _CLAUSES = ("distinct", "expressions", "from_", "joins", "where", "group", "havi
 
 def bind(
     select: Select, resolve: Resolver, table_names: Iterable[str] = (), partitions: Callable[[], int] = lambda: 1
-) -> Query:
+) -> BoundQuery:
     """Returns a plan with fresh nodes and columns. An unknown table's error suggests the nearest of `table_names`.
 
     `partitions` gives the number that HASHAMP counts with.
@@ -57,6 +58,7 @@ class PlanBinder:
         self.settings: dict[str, Any] = {}
         self._table_names, self._partitions, self._tables = tuple(table_names), partitions, TableCount()
         self._hinted: list[_QueryBinder] = []
+        self._from_items: list[FromItem] = []
 
     def add_hints(self, hints: Hints) -> None:
         self.hint_log.extend(hints.new_log())
@@ -65,16 +67,25 @@ class PlanBinder:
     def context(self, parsed: Parsed, resolve: Resolver) -> Context:
         """Records the hints of a parsed text, and returns the context that binds its queries."""
         self.add_hints(parsed.hints)
-        binder = _QueryBinder(parsed, resolve, self._table_names, self._partitions, self.hint_log, tables=self._tables)
+        binder = _QueryBinder(
+            parsed, resolve, self._table_names, self._partitions, self.hint_log, self._from_items, tables=self._tables
+        )
         if parsed.hints.of_block or parsed.hints.modifiers or parsed.hints.brackets:
             self._hinted.append(binder)
         return Context(lambda node, outer: replace(binder, outer=outer).bind(node), None, self._partitions)
 
-    def finished(self, query: Query) -> Query:
+    def finished(self, query: Query) -> BoundQuery:
         for binder in self._hinted:
             _refuse_unread_hints(binder.statement, binder.bound_blocks, self.hint_log)
         check_plan(query.plan)
-        return replace(query, hint_log=self.hint_log, settings=self.settings)
+        return BoundQuery(
+            query.plan,
+            query.outputs,
+            self.hint_log,
+            settings=self.settings,
+            checks=query.checks,
+            from_items=tuple(self._from_items),
+        )
 
 
 def _refuse_unread_hints(select: Parsed, bound_blocks: Set[int | None], log: HintLog) -> None:
@@ -96,6 +107,7 @@ class _QueryBinder:
     table_names: tuple[str, ...]
     partitions: Callable[[], int]
     hint_log: HintLog
+    from_items: list[FromItem]
     bound_blocks: set[int | None] = field(default_factory=set)  # by the offset of their SELECT
     # Each function takes the nesting depth at which its CTE is used.
     ctes: Mapping[str, Callable[[int], Query]] = field(default_factory=dict)
@@ -205,10 +217,13 @@ class _QueryBinder:
             return Relation(sets.no_table(), Scope())
         expect_only(source, "this")
         ctes = {name: partial(bind_cte, self.depth) for name, bind_cte in self.ctes.items()}
+        items: list[FromItem] = []
         tables = FromBinder(
-            self.resolve, self.table_names, ctes, self._context, self.tables, hints, self.statement.hints
+            self.resolve, self.table_names, ctes, self._context, self.tables, hints, self.statement.hints, items
         )
-        return tables.bind(source.this, joins)
+        relation = tables.bind(source.this, joins)
+        self.from_items.extend(replace(item, block=offset(node)) for item in items)
+        return relation
 
     def _values(self, node: exp.Values) -> Query:
         scalars = ScalarBinder(Scope(), "VALUES", self._context)

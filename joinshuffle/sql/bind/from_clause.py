@@ -21,6 +21,7 @@ from joinshuffle.plan.source import Source
 from joinshuffle.sql.bind.join_conditions import common_names, joined_on, kind_of, using_keys
 from joinshuffle.sql.bind.scalars import ScalarBinder
 from joinshuffle.sql.bind.table_functions import table_function
+from joinshuffle.sql.bound_query import FromItem
 from joinshuffle.sql.decorrelate.correlation import Context, Outer
 from joinshuffle.sql.decorrelate.domain import follows_left
 from joinshuffle.sql.decorrelate.flattening import flatten
@@ -47,6 +48,7 @@ class FromBinder:
     tables: TableCount
     hints: HintBinder
     written_hints: Hints
+    items: list[FromItem]  # Each item is added once it is bound.
 
     def bind(self, first: exp.Expr, joins: Sequence[exp.Join]) -> Relation:
         return self._join_all(self._item(first), joins)
@@ -100,6 +102,7 @@ class FromBinder:
         else:
             query = self.context.bind_query(_query_of(node), self.context.outer)
             relation = Relation(query.plan, _named(alias, names, query.outputs))
+        self.items.append(_from_item(node, alias, relation))
         relation = replace(relation, plan=self.hints.table(alias, relation.plan))
         return self._join_all(relation, node.args.get("joins") or ())
 
@@ -148,6 +151,15 @@ class FromBinder:
             return using_keys(kind, [name_of(name) for name in using], left, right)
         scope, on = left + right, node.args.get("on")
         return ScalarBinder(scope, "ON", self.context).condition(on) if on else TRUE, scope
+
+
+def _from_item(node: exp.Expr, name: str | None, relation: Relation) -> FromItem:
+    alias = node.args.get("alias")
+    written = alias.this if alias else node.this
+    is_function = isinstance(node.this, exp.Anonymous)
+    name_at = written.meta.get("start") if isinstance(written, exp.Identifier) and not is_function else None
+    columns = tuple((field.name, field.value) for field in relation.scope.fields)
+    return replace(FromItem.of(name, relation.plan, columns), name_at=name_at, has_alias=alias is not None)
 
 
 def find_table(resolve: Resolver, name: str, known: Sequence[str]) -> tuple[str, Source | View]:

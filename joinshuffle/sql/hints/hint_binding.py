@@ -24,6 +24,11 @@ class HintBinder:
         self._written: list[Hint] = []  # These hints are written on the joins themselves.
         self._found: set[Hint] = set()  # These hints name a table that is in FROM.
 
+    @property
+    def tables(self) -> list[tuple[str, Node]]:
+        """Returns the name and the plan of each table that has been recorded."""
+        return self._tables
+
     def table(self, name: str | None, plan: Node) -> Node:
         """Records a table of FROM, and returns its plan with the hints that name it.
 

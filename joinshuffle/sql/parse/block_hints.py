@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,7 +26,8 @@ _TABLE_HINTS: dict[str, Callable[[str], Hint]] = {
     **dict.fromkeys(("MERGE", "SHUFFLE_MERGE", "MERGEJOIN"), partial(Hint, strategy="shuffle", algorithm="merge")),
     "SHUFFLE_HASH": partial(Hint, strategy="shuffle", algorithm="hash", builds="right"),
 }
-_KNOWN = ("ORDERED", "LEADING", "SET_VAR", *_TABLE_HINTS)
+IGNORE_VIEW_HINTS = "IGNORE_VIEW_HINTS"
+_KNOWN = ("ORDERED", "LEADING", "SET_VAR", IGNORE_VIEW_HINTS, *_TABLE_HINTS)
 _BEFORE_JOIN = ("DIRECTED", "HASH", "LOOP")
 _ONE_LEADING = "one query block can only have one leading clause"
 
@@ -78,8 +79,12 @@ class BlockHints:
             raise _MalformedError(f"this hint goes directly before JOIN, as in a INNER {name} JOIN b")
         if name not in _KNOWN:
             raise _MalformedError(f"unknown hint{suggestion(name, _KNOWN)}")
+        if name in ("ORDERED", IGNORE_VIEW_HINTS) and opening:
+            raise _MalformedError(f"{name} takes no arguments")
         if name == "ORDERED":
-            self._read_ordered(has_arguments=bool(opening))
+            self._read_ordered()
+        elif name == IGNORE_VIEW_HINTS:
+            self._logged(Hint(name))
         elif not rest.endswith(")") or not rest[:-1].strip():
             raise _MalformedError(f"{name} takes its arguments in parentheses")
         elif name == "LEADING":
@@ -93,9 +98,7 @@ class BlockHints:
         self.log.hints.append(hint)
         return hint
 
-    def _read_ordered(self, has_arguments: bool) -> None:
-        if has_arguments:
-            raise _MalformedError("ORDERED takes no arguments")
+    def _read_ordered(self) -> None:
         if self.ordered:
             raise _MalformedError("one query block can only have one ordered clause")
         self.ordered = self._logged(Hint("ORDERED", builds="right"))
@@ -127,6 +130,17 @@ class BlockHints:
         for name, value in assignments:
             bare = unquoted(value) if value.startswith(("'", '"')) else value
             self.settings.append((self._logged(Hint(f"SET_VAR({name}={value})")), *checked(name, bare)))
+
+
+def without_assignments(comment: str, names: Collection[str]) -> str:
+    """Returns the content of a hint comment with no SET_VAR of these settings."""
+
+    def rest(found: re.Match[str]) -> str:
+        (one := BlockHints()).read(found[0])
+        kept = [hint.entry for hint, name, _ in one.settings if name not in names]
+        return found[0] if len(kept) == len(one.settings) else " ".join(kept)
+
+    return _HINT.sub(rest, comment)
 
 
 def _tokens(arguments: str) -> list[Token]:
