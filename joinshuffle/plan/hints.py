@@ -53,6 +53,11 @@ class HintLog:
     def refuse(self, hint: Hint, why: str) -> None:
         self._refused.setdefault(hint, why)
 
+    def withdraw(self, hint: Hint, why: str) -> None:
+        """Reports the hint as unused for this reason, whatever had become of it."""
+        self._used.discard(hint)
+        self._refused[hint] = why
+
     def reject(self, hint: Hint, why: str) -> None:
         """Reports the hint as a syntax error rather than as used or unused."""
         if hint in self.hints:

@@ -20,7 +20,7 @@ from joinshuffle.plan.distribution import Distribution, Hashed, Ranged
 from joinshuffle.plan.expressions import Column, Expr, SortKey, substitute
 from joinshuffle.plan.hints import Hint, HintLog
 from joinshuffle.plan.join_terms import JoinKind, JoinMethod
-from joinshuffle.plan.node_base import Nary, Node, Renaming, Traits, Unary
+from joinshuffle.plan.node_base import Nary, Node, Renaming, Traits, Unary, new_node_id
 from joinshuffle.plan.skew import HotKey, SkewWatch
 from joinshuffle.plan.source import Source
 from joinshuffle.plan.types import is_ordered, logical_type
@@ -67,6 +67,7 @@ class Scan(Node):
     fields: tuple[tuple[Column, str], ...]  # each column, and its name in the source
     partitions: int = 1
     filters: tuple[RuntimeFilter, ...] = ()
+    written_id: int = field(default_factory=new_node_id)  # Copies keep it, so it leads back to the query's text.
 
     @staticmethod
     def of(table: str, alias: str, source: Source) -> Scan:

@@ -37,6 +37,7 @@ from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.nodes import Query, Scan
 from joinshuffle.settings import Settings, from_dask_config
 from joinshuffle.sql.catalog import Catalog
+from joinshuffle.sql.hints.view_hints import JOIN_SETTINGS
 
 _Result = TypeVar("_Result")
 _NOTICE_SECONDS = 1.0  # A peer may see a worker die before the scheduler does.
@@ -68,7 +69,8 @@ class Engine:
         optimized = optimize(query)
         if not optimized.hint_log.used:
             return optimized
-        unhinted = distribute(optimize(without_hints(query)), self._sizing(survey), Estimator())
+        limits = {name: value for name, value in query.settings.items() if name not in JOIN_SETTINGS}
+        unhinted = distribute(optimize(without_hints(query)), self._sizing(survey, limits), Estimator())
         return replace(optimized, unhinted=unhinted)
 
     @deep_recursion()
