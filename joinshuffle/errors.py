@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import traceback
 from collections.abc import Iterator
 
 _RECURSION_LIMIT = 10_000
@@ -9,6 +10,15 @@ _RECURSION_LIMIT = 10_000
 
 class Error(Exception):
     """Every refusal and failure that joinshuffle raises derives from this class."""
+
+    _was_shown = False
+
+    def _render_traceback_(self) -> list[str]:
+        """Returns what IPython shows: the message when the error is raised, and the traceback when `%tb` asks again."""
+        if self._was_shown:
+            return "".join(traceback.format_exception(self)).splitlines()
+        self._was_shown = True
+        return [f"{type(self).__name__}: {self}", *getattr(self, "__notes__", ())]
 
 
 class UnsupportedError(Error):

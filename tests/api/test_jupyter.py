@@ -1,34 +1,27 @@
-"""The cell magic, the progress bar and the notebooks."""
+"""The cell magic, errors in IPython, and the progress bar."""
 
 import io
+import pickle
 import sys
 
 import dask.dataframe as dd
-import nbclient
-import nbformat
 import pandas as pd
 import pyarrow as pa
 import pytest
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
-from support import ROOT
-from traitlets.config import Config
+from support.notebooks import ipython_shell
 
 import joinshuffle as js
 from joinshuffle.execution.driver import run
 from joinshuffle.explain import progress
 
-NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-
 
 @pytest.fixture
-def shell(session, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # which IPython replaces
-    shell = InteractiveShell.instance(ipython_dir=str(tmp_path), config=Config(HistoryManager={"enabled": False}))
-    shell.run_line_magic("load_ext", "joinshuffle")
-    shell.user_ns.update(session=session, t=pd.DataFrame({"k": [1, 2]}))
-    yield shell
-    InteractiveShell.clear_instance()
+def shell(session, tmp_path):
+    with ipython_shell(tmp_path) as shell:
+        shell.run_line_magic("load_ext", "joinshuffle")
+        shell.user_ns.update(session=session, t=pd.DataFrame({"k": [1, 2]}))
+        yield shell
 
 
 def joinsql(shell, cell, line=""):
@@ -130,15 +123,97 @@ def test_progress_bar(shell, session, monkeypatch, place, is_long, shown_on):
         assert ("tasks" in text and text.endswith(" \r")) if name == shown_on else not text
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook(path, client, tmp_path, monkeypatch):
-    """On a cluster, as under docker-compose.yml, except for the first, which starts its own."""
-    monkeypatch.delenv("DASK_SCHEDULER_ADDRESS", raising=False)
-    if path != NOTEBOOKS[0]:
-        monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", client.scheduler.address)
-    notebook = nbformat.read(path, as_version=4)
-    nbformat.validate(notebook)
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
-    nbclient.execute(notebook, cwd=tmp_path)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+def notices(shell, capsys, cell, line=""):
+    capsys.readouterr()
+    joinsql(shell, cell, line)
+    return capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", ["", ", distributed_by='k', buckets=2"])
+@pytest.mark.parametrize(
+    ("change", "notice"),
+    [
+        ("pass", ""),
+        ("t = t.copy()", ""),
+        ("t = t[:1]", "the variable t has changed"),
+        ("t.loc[1, 'k'] = 2**60", "the variable t has changed"),
+        ("t['v'] = 0", "the variable t has changed"),
+        ("del t", "no variable of that name"),
+        ("t = None", "no variable of that name"),
+        ("t = t[:1]; session.register('t', t)", ""),
+    ],
+)
+def test_a_stale_copy_gets_a_notice(shell, capsys, options, change, notice):
+    nan = pd.arrays.ArrowExtensionArray(pa.array([float("nan"), None]))
+    shell.user_ns["t"] = pd.DataFrame({"k": [1, 2**60 + 1], "x": nan})
+    shell.run_cell(f"session.register('T', t{options}); {change}").raise_error()
+    said = notices(shell, capsys, "SELECT * FROM t", "result --lazy")
+    assert notice in said and said.count("\n") == bool(notice)
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "cell"),
+    [
+        ("session.register('u', t)", "t.loc[0, 'k'] = 5", "FROM u"),
+        ("session.register('t', t)", "t = t[:1]", "EXPLAIN SELECT * FROM t"),
+        ("session.register('t', t)", "t = t[:1]", "SELECT 1 FROM range(3) r(n) WHERE n IN (SELECT k FROM t)"),
+        ("session.register('t', t); session.register('v', session.table('t'))", "t['k'] += 1", "FROM v"),
+        ("%%joinsql v --lazy\nFROM t", "t['k'] += 1", "FROM v"),
+        ("%%joinsql v --lazy\nFROM t", "del t", "FROM v"),
+        ("%%joinsql t --lazy\nFROM t WHERE k > 1", "session.register('t', pa.table({'k': [1]}))", "FROM t"),
+        ("t = dd.from_pandas(t, 1); session.register('t', t)", "t['k'] = t.k + 1", "FROM t"),
+        ("t = pa.table(t); session.register('t', t)", "t = t.slice(1)", "FROM t"),
+        ("t = pa.table(t).to_reader(); session.register('t', t)", "del t", "FROM t"),
+        ("v = session.sql('SELECT 1'); session.register('v', v)", "v = session.sql('SELECT 2')", "FROM v"),
+        ("t.to_parquet('t.parquet'); session.register('u', 't.parquet')", "u = t", "FROM u"),
+    ],
+)
+def test_every_way_to_an_old_table_gets_a_notice(shell, capsys, tmp_path, monkeypatch, before, change, cell):
+    monkeypatch.chdir(tmp_path)
+    shell.user_ns.update(dd=dd, pa=pa)
+    shell.run_cell(before).raise_error()
+    assert notices(shell, capsys, cell, "result --lazy") == ""
+    shell.run_cell(change).raise_error()
+    assert " again" in notices(shell, capsys, cell, "result --lazy")
+
+
+def test_hints_that_do_nothing_get_a_notice(shell, capsys):
+    assert notices(shell, capsys, "SELECT * FROM t a JOIN [broadcast] t b USING (k)") == ""
+    said = notices(shell, capsys, "SELECT /*+ orderd */ * FROM t a FULL JOIN [broadcast] t b USING (k)")
+    assert 'orderd was not understood: unknown hint; did you mean "ORDERED"' in said
+    assert "[broadcast]_1 was not used: every task" in said
+
+
+def test_the_magic_gives_its_own_session(shell, client, capsys):
+    del shell.user_ns["session"]
+    with client.as_current():
+        joinsql(shell, "SET exec.shuffle_partitions = 3")
+        shell.run_cell("own = %joinsql").raise_error()
+        own = shell.user_ns.pop("own")
+        assert own.settings["exec.shuffle_partitions"] == 3
+        assert own.dashboard_link in capsys.readouterr().out and own.dashboard_link in own._repr_html_()
+        own.close()
+        assert "closed" in own._repr_html_() and len(joinsql(shell, "FROM t")) == 2
+    with pytest.raises(UsageError, match="start a cell with"):
+        shell.run_line_magic("joinsql", "SELECT 1")
+
+
+def test_a_result_is_a_plain_dataframe(shell):
+    result = joinsql(shell, "SELECT '<td>' AS v")
+    assert type(result) is pd.DataFrame and pickle.loads(pickle.dumps(result)).equals(result)
+    assert "&lt;td&gt;" in result._repr_html_()
+
+
+def test_an_error_shows_its_message_and_tb_shows_the_rest(shell, capsys):
+    error = shell.run_cell("session.sql('SELECT nope')").error_in_exec
+    assert capsys.readouterr().out == f"{type(error).__name__}: {error}\n"
+    shell.run_cell("%tb")
+    assert "session.py" in capsys.readouterr().out
+
+
+def test_details_display_as_they_print(shell, session):
+    frame = pd.DataFrame({"k": [1]})
+    with session.client.as_current():
+        for explanation in (session.sql("SELECT 1").explain(), js.explain_frame(js.merge(frame, frame))):
+            shown, _ = shell.display_formatter.format(details := explanation.details())
+            assert shown == {"text/plain": details}
