@@ -3,17 +3,15 @@
 import atexit
 import contextlib
 import json
-import logging
 import time
 import uuid
 from collections.abc import Callable
 from typing import Any
 
 from dask.task_spec import Task
-from distributed import Client, LocalCluster, get_client
+from distributed import Client, get_client
 
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
-from joinshuffle.cluster.dask_internals.log_records import CLUSTER_LOG, is_failed_heartbeat, is_stray_timeout
 from joinshuffle.cluster.dask_internals.membership import SILENT
 from joinshuffle.cluster.dask_internals.scheduler_calls import (
     answer_of,
@@ -22,8 +20,8 @@ from joinshuffle.cluster.dask_internals.scheduler_calls import (
     new_client,
     tell,
 )
-from joinshuffle.cluster.dask_internals.system_limits import CPU_COUNT
 from joinshuffle.cluster.dask_internals.task_pickling import pickled
+from joinshuffle.cluster.embedded import embedded_cluster, is_on_embedded_cluster
 from joinshuffle.cluster.installation import check_scheduler, check_workers
 from joinshuffle.cluster.scheduler_plugin import JoinshufflePlugin
 from joinshuffle.cluster.survey import Patience, Survey
@@ -43,10 +41,10 @@ def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
     if isinstance(cluster, Client):
         return cluster
     if cluster is None:
-        if current := current_client():
+        # `to_dask` makes a session's client the current one, and that client closes with its session.
+        if (current := current_client()) and not is_on_embedded_cluster(current):
             return current
-        _log_only_errors(started)
-        cluster = started.enter_context(_embedded_cluster())
+        cluster = embedded_cluster(started)
     try:
         client: Client = started.enter_context(new_client(cluster))
     except (OSError, TypeError, ValueError) as problem:
@@ -55,40 +53,6 @@ def open_client(cluster: Any, started: contextlib.ExitStack) -> Client:
     atexit.register(client.close)
     started.callback(atexit.unregister, client.close)
     return client
-
-
-def _log_only_errors(until_closed: contextlib.ExitStack) -> None:
-    """Hide Dask's warnings. Its own `silence_logs` restores the wrong level if two clusters close out of order."""
-
-    def is_error(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR and not is_failed_heartbeat(record)
-
-    for handler in CLUSTER_LOG.handlers:
-        handler.addFilter(is_error)
-        until_closed.callback(handler.removeFilter, is_error)
-    logging.getLogger("asyncio").addFilter(_is_no_stray_timeout)  # It stays, since that is logged after the close.
-
-
-def _is_no_stray_timeout(record: logging.LogRecord) -> bool:
-    return not is_stray_timeout(record)
-
-
-def _embedded_cluster() -> LocalCluster:
-    """One worker in this process, since starting another would run a script without a `__main__` guard again.
-
-    The kernels release the GIL, so its threads use every core. Dask is given no memory limit, because it would count
-    the user's own data against it.
-    """
-    return LocalCluster(
-        n_workers=1,
-        threads_per_worker=CPU_COUNT,
-        processes=False,
-        memory_limit=0,
-        protocol="tcp://",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        silence_logs=False,
-    )
 
 
 class ClusterLink:
