@@ -12,6 +12,13 @@ from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Join, Query
 
 
+class PlanText(str):
+    """This text is displayed as it prints, and not as one quoted line."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 class Explanation:
     """Describes the plan of a query. `str()` gives the shape plan and the hint log."""
 
@@ -45,7 +52,7 @@ class Explanation:
             lines.append("--" * line.depth + line.label + figures)
             if line.note:
                 lines.append("  " * line.depth + f"| {line.note}")
-        return "\n".join(lines + self._hint_lines())
+        return PlanText("\n".join(lines + self._hint_lines()))
 
     def _hint_lines(self) -> list[str]:
         return hint_log_lines(self.hint_log) + [f"Warning: {warning}" for warning in self._warnings()]

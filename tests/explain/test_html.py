@@ -1,5 +1,6 @@
 """The views for notebooks."""
 
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 from joinshuffle.explain.key_distribution import KeyDistribution
 
 TEXT = "<img src=x onerror=alert(1)>"
-TAGS = {"div", "style", "p", "b", "span", "code", "table", "thead", "tbody", "tr", "th", "td", "svg", "rect", "title"}
+TAGS = {"div", "style", "p", "b", "span", "code", "table", "thead", "tbody", "tr", "th", "td"}
 
 
 def parsed(shown):
@@ -41,6 +42,6 @@ def test_the_tree_marks_exchanges_and_heavy_operators(session):
 def test_one_tall_bar_shows_among_thousands():
     rows = [10] * 2000
     rows[1234] = 500
-    bars = parsed(KeyDistribution(["k"], rows, [])).findall(".//rect[title]")
-    tallest = max(bars, key=lambda bar: float(bar.get("height")))
-    assert len(bars) <= 300 and tallest[0].text.startswith("partition 1234: 500 rows")
+    bars = parsed(KeyDistribution(["k"], rows, [])).findall(".//div[@title]")
+    tallest = max(bars, key=lambda bar: float(re.search(r"height: ([\d.]+)", bar.get("style"))[1]))
+    assert len(bars) <= 300 and tallest.get("title").startswith("partition 1234: 500 rows")
