@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from joinshuffle.api.bound_statement import Binding
 from joinshuffle.api.frame import Frame
 from joinshuffle.api.origins import is_table, origin_of, variables_named
 from joinshuffle.api.session import Session
@@ -66,11 +67,13 @@ class NotebookCatalog(Catalog):
         notices += [self._of_inner(table) for table in _scanned(query) if all(table is not own for _, own in named)]
         return [notice for notice in dict.fromkeys(notices) if notice]
 
-    def _of_registered(self, name: str, table: object) -> str | None:
+    def _of_registered(self, name: str, table: Table | View) -> str | None:
         variables = variables_named(name, self._namespace)
+        frames = [value for variable in variables if isinstance(value := self._namespace[variable], Frame)]
+        if any(self._is_frame_of(frame, table) for frame in frames):
+            return None
         if isinstance(table, View) or origin_of(table) is None:
-            values = [self._namespace[variable] for variable in variables]
-            if not values or any(isinstance(value, Frame) and value.view == table for value in values):
+            if not variables:
                 return None
             problem = f"{name} is the registered table, and not the variable {variables[0]}"
         elif change := self._change(table):
@@ -78,6 +81,20 @@ class NotebookCatalog(Catalog):
         else:
             return None
         return f"{problem}. Register it again, or call session.unregister({name!r})."
+
+    def _is_frame_of(self, frame: Frame, table: Table | View) -> bool:
+        """Tells whether the Frame was registered as this table, or is what `session.table` gave for it."""
+        chain = frame._chain
+        if frame.view == table:
+            return True
+        if chain.steps or isinstance(chain.start, Binding):
+            return False
+        return any(
+            own == table
+            if isinstance(own, View) or isinstance(table, View)
+            else self.lineage_of(own) is self.lineage_of(table)
+            for _, own in chain.tables.values()
+        )
 
     def _of_inner(self, table: object) -> str | None:
         """Returns the notice for a table that the statement reads through a view or a lazy Frame."""

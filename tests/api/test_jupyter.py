@@ -165,6 +165,7 @@ def test_a_stale_copy_gets_a_notice(shell, capsys, options, change, notice):
         ("t = pa.table(t); session.register('t', t)", "t = t.slice(1)", "FROM t"),
         ("t = pa.table(t).to_reader(); session.register('t', t)", "del t", "FROM t"),
         ("v = session.sql('SELECT 1'); session.register('v', v)", "v = session.sql('SELECT 2')", "FROM v"),
+        ("session.register('t', t); t = session.table('t')", "t = t.limit(1)", "FROM t"),
         ("t.to_parquet('t.parquet'); session.register('u', 't.parquet')", "u = t", "FROM u"),
     ],
 )
