@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from joinshuffle.common.caching import cached_property
 from joinshuffle.common.templating import render
 from joinshuffle.explain.advice.findings import Finding
-from joinshuffle.explain.explanation import Explanation
+from joinshuffle.explain.explanation import Explanation, PlanText
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.profile_file import write_profile
 from joinshuffle.plan.nodes import Query, Values
@@ -52,7 +52,7 @@ class FrameExplanation(Explanation):
     __repr__ = __str__
 
     def details(self) -> str:
-        return _text(self.queries, Explanation.details, self.left_to_dask)
+        return PlanText(_text(self.queries, Explanation.details, self.left_to_dask))
 
     def _repr_html_(self) -> str:
         return _html(self.queries, self.left_to_dask)

@@ -50,7 +50,7 @@ def load_ipython_extension(shell: Any) -> None:
     """IPython calls this for `%load_ext joinshuffle`."""
     from joinshuffle.api.magic import JoinSql  # here, since IPython is optional
 
-    shell.register_magic_function(JoinSql(shell), "cell", "joinsql")
+    shell.register_magic_function(JoinSql(shell), "line_cell", "joinsql")
 
 
 def __getattr__(name: str) -> Any:

@@ -12,8 +12,10 @@ from distributed import Client
 from joinshuffle.api.bound_statement import Binding
 from joinshuffle.api.chains import Chain
 from joinshuffle.api.frame import Frame
+from joinshuffle.api.origins import note_origin
 from joinshuffle.api.table_queries import held_in_buckets, held_result
 from joinshuffle.cluster.connection import open_client
+from joinshuffle.common.templating import render
 from joinshuffle.errors import Error
 from joinshuffle.execution.driver.engine import Engine
 from joinshuffle.explain.advice.calls import call_text
@@ -98,9 +100,10 @@ class Session:
             bucketing = Bucketing.checked(source.schema, distributed_by, buckets, count)
             if bucketing is None:
                 raise Error("A Frame has the partitions of its plan. To choose them, pass distributed_by too.")
-            self._engine.catalog.register(name, held_result(self._engine, source.view.bind, bucketing))
+            self._engine.catalog.register(name, held := held_result(self._engine, source.view.bind, bucketing))
+            note_origin(held, name, source, held)
             return
-        table = open_table(
+        table = opened = open_table(
             source, partitions=partitions, storage_options=storage_options, csv=csv, client=self.client, version=version
         )
         if distributed_by is not None or buckets is not None:
@@ -108,6 +111,7 @@ class Session:
             bucketing = Bucketing.checked(table.schema, distributed_by, buckets, default)
             table = held_in_buckets(self._engine, name, table, bucketing) if bucketing else table
         self._engine.catalog.register(name, table)
+        note_origin(table, name, source, opened)
 
     def table(self, name: str) -> Frame:
         return Frame(Chain.of_table(self._engine, name))
@@ -174,6 +178,11 @@ class Session:
     def close(self) -> None:
         self._engine.close()
         self._started.close()
+
+    def _repr_html_(self) -> str:
+        is_open = self._engine.is_open
+        link = self.dashboard_link if is_open else None
+        return render("joinshuffle.api", "session.html", is_open=is_open, link=link, tables=self._engine.catalog.names)
 
     def __enter__(self) -> Session:
         return self

@@ -51,6 +51,10 @@ class MemoryTable(ClientTable):
         self._distinct: dict[str, float | None] = {}
         self._samples: dict[str, pa.Array | None] = {}
 
+    @property
+    def data(self) -> pa.Table:
+        return self._data
+
     def statistics(self, field: str) -> ColumnStatistics:
         if field not in self._statistics:
             self._statistics[field] = _measured(self._data.column(field))

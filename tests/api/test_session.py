@@ -125,7 +125,7 @@ session.register("t", pa.table({"k": np.arange(3_000_000)}))
 assert session.sql("SELECT COUNT(*) AS n FROM t a JOIN [shuffle] t b USING (k)").to_pandas().n[0] == 3_000_000
 assert {c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
 frame = session.sql("SELECT 1 AS k").to_pandas()
-merged = js.merge(frame, frame)  # on a second embedded cluster, which outlives the first
+merged = js.merge(frame, frame)  # which outlives the session
 session.close()
 assert len(merged.compute()) == 1
 """)

@@ -16,6 +16,7 @@ from distributed import Client
 
 from joinshuffle.cluster.connection import ClusterLink, current_client, open_client
 from joinshuffle.cluster.dask_internals.cluster_identity import address_of, is_foreign
+from joinshuffle.cluster.dask_internals.scheduler_calls import is_running
 from joinshuffle.cluster.dask_internals.task_clients import client_of, running_worker
 from joinshuffle.cluster.interruption import Cancelled, Interrupted
 from joinshuffle.cluster.survey import Survey
@@ -156,6 +157,10 @@ class Engine:
     def _sizing(self, survey: Survey, of_statement: Mapping[str, Any] | None = None) -> Sizing:
         return Sizing(survey.cluster, self.settings(survey, of_statement))
 
+    @property
+    def is_open(self) -> bool:
+        return not self._closed and is_running(self.client)
+
     def close(self) -> None:
         self._closed = True
         self.catalog.clear()
@@ -168,7 +173,7 @@ def shared_engine(client: Client | None = None) -> Engine:
     """Return the engine for calls that have no session.
 
     Without a `client`, in a task it runs on that task's cluster. Otherwise it runs on the current Dask client, or else
-    on an embedded cluster that is never stopped.
+    on the embedded cluster, which then runs until the process ends, since a lazy DataFrame may need it at any time.
     """
     with _starting:
         if client is None and (worker := running_worker()):
@@ -176,11 +181,15 @@ def shared_engine(client: Client | None = None) -> Engine:
         return _engine_on(client or current_client() or _embedded_client())
 
 
-@functools.cache
 def _embedded_client() -> Client:
-    return open_client(None, _started_for_good)
+    """Return a client that is never closed. It is replaced if the user shuts the cluster down through a session's."""
+    global _lasting_client
+    if _lasting_client is None or not is_running(_lasting_client):
+        _lasting_client = open_client(None, _started_for_good)
+    return _lasting_client
 
 
 _starting = threading.Lock()  # Without it, each of several threads would start a cluster.
+_lasting_client: Client | None = None
 _started_for_good = contextlib.ExitStack()
 _engine_on = functools.lru_cache(maxsize=16)(Engine)
