@@ -5,11 +5,18 @@ from dask.utils import format_bytes
 from joinshuffle.common.templating import render
 from joinshuffle.explain.advice.hint_cost import costly_hints
 from joinshuffle.explain.plan_view import Line
-from joinshuffle.explain.shape import RESULT_SINK, Reused, labelled, shape_lines
+from joinshuffle.explain.shape import RESULT_SINK, Reused, exchange_kind, labelled, shape_lines
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Exchange, Join, Query
+
+
+class PlanText(str):
+    """This text is displayed as it prints, and not as one quoted line."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 class Explanation:
@@ -45,7 +52,7 @@ class Explanation:
             lines.append("--" * line.depth + line.label + figures)
             if line.note:
                 lines.append("  " * line.depth + f"| {line.note}")
-        return "\n".join(lines + self._hint_lines())
+        return PlanText("\n".join(lines + self._hint_lines()))
 
     def _hint_lines(self) -> list[str]:
         return hint_log_lines(self.hint_log) + [f"Warning: {warning}" for warning in self._warnings()]
@@ -68,7 +75,8 @@ class Explanation:
         lines, estimator = [], Estimator()
         for depth, node, label in labelled(self._query.plan):
             reason = node.method.reason if isinstance(node, Join) and node.method else ""
-            lines.append(Line(depth, node, label, reason, _size(node, estimator), _bytes_handled(node, estimator)))
+            badge = exchange_kind(node) if isinstance(node, Exchange) else ""
+            lines.append(Line(depth, badge, label, reason, _size(node, estimator), _bytes_handled(node, estimator)))
         return lines
 
 

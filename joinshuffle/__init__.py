@@ -3,11 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from joinshuffle.api.diagnosing.entry_point import diagnose
 from joinshuffle.api.frame import Frame
 from joinshuffle.api.session import Session, connect
 from joinshuffle.errors import Error, UnsupportedError
+from joinshuffle.explain.diagnosis import Diagnosis
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
+from joinshuffle.explain.profile_loading import load_profile
 from joinshuffle.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from joinshuffle.dataframes.merge import merge, merge_asof
 
 __all__ = [
+    "Diagnosis",
     "Error",
     "Explanation",
     "Frame",
@@ -25,7 +29,9 @@ __all__ = [
     "accelerate",
     "analyze_frame",
     "connect",
+    "diagnose",
     "explain_frame",
+    "load_profile",
     "merge",
     "merge_asof",
 ]
@@ -44,7 +50,7 @@ def load_ipython_extension(shell: Any) -> None:
     """IPython calls this for `%load_ext joinshuffle`."""
     from joinshuffle.api.magic import JoinSql  # here, since IPython is optional
 
-    shell.register_magic_function(JoinSql(shell), "cell", "joinsql")
+    shell.register_magic_function(JoinSql(shell), "line_cell", "joinsql")
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import concatenated, nulls
+from joinshuffle.columns.encodings import concatenated, nulls, row_numbers, true_rows
 from joinshuffle.plan.expressions import Column
 
 BATCH_ROWS = 1 << 17  # a few columns of this many rows stay in the processor's cache
@@ -52,7 +52,7 @@ class Batch:
         count = mask.true_count
         if count == self.rows:
             return self
-        return self.take(pc.indices_nonzero(mask)) if self.arrays else Batch({}, count)
+        return self.take(row_numbers(true_rows(mask))) if self.arrays else Batch({}, count)
 
     def slice(self, start: int, count: int | None = None) -> Batch:
         start = min(start, self.rows)

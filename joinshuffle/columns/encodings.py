@@ -12,6 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.kernels import bitmap
 from joinshuffle.kernels.compiler import Array, empty, frozen
 from joinshuffle.plan.types import stored
 
@@ -46,6 +47,15 @@ def flags(array: pa.Array) -> Array:
     bits = np.frombuffer(array.buffers()[1], np.uint8)[array.offset // 8 :]
     start = array.offset % 8
     return np.unpackbits(bits, count=start + len(array), bitorder="little")[start:].view(np.bool_)
+
+
+def true_rows(mask: pa.Array) -> Array:
+    """Returns the int32 numbers of the rows where a boolean array is true."""
+    mask = mask.fill_null(False) if mask.null_count else mask
+    rows = empty(mask.true_count + 3, np.int32)
+    if len(mask):
+        bitmap.list_set_bits(frozen(np.frombuffer(mask.buffers()[1], np.uint8)), mask.offset, len(mask), rows)
+    return frozen(rows[:-3])
 
 
 def valid_flags(array: pa.Array) -> Array | None:
@@ -100,10 +110,22 @@ def alike(arrays: Sequence[pa.Array]) -> Sequence[pa.Array]:
     return [plain(array, kind) for array in arrays]
 
 
+def is_same(one: pa.Array, other: pa.Array) -> bool:
+    """Tells whether two arrays are the very same memory."""
+
+    def addresses(array: pa.Array) -> list[int]:
+        return [0 if buffer is None else buffer.address for buffer in array.buffers()]
+
+    return (one.offset, len(one)) == (other.offset, len(other)) and addresses(one) == addresses(other)
+
+
 def concatenated(arrays: Sequence[pa.Array]) -> pa.Array:
     if len(arrays) == 1:
         return arrays[0]
     if all(isinstance(array, pa.DictionaryArray) for array in arrays):
+        if all(is_same(array.dictionary, arrays[0].dictionary) for array in arrays[1:]):
+            codes = pa.concat_arrays([array.indices for array in arrays])
+            return pa.DictionaryArray.from_arrays(codes, arrays[0].dictionary, safe=False)
         entries = sum(len(array.dictionary) for array in arrays)
         if entries > sum(map(len, arrays)) + _FEW_ENTRIES:  # Uniting the dictionaries would cost more than they save.
             arrays = [decoded(array) for array in arrays]

@@ -16,6 +16,12 @@ def count_rows(ids: Array, counts: Array) -> None:
 
 
 @kernel
+def mark(ids: Array, seen: Array) -> None:
+    for i in range(len(ids)):
+        seen[U(ids[i])] = True
+
+
+@kernel
 def add(ids: Array, values: Array, sums: Array) -> None:
     for i in range(len(ids)):
         sums[U(ids[i])] += values[i]

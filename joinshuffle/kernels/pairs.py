@@ -28,6 +28,12 @@ def group_rows(ids: Array, starts: Array, order: Array) -> None:
 
 
 @kernel
+def take(source: Array, rows: Array, taken: Array) -> None:
+    for i in range(len(rows)):
+        taken[i] = source[U(rows[i])]
+
+
+@kernel
 def is_sequence(ids: Array) -> bool:
     differ = 0
     for i in range(len(ids)):
@@ -64,21 +70,6 @@ def expand(
             return count, at, done + size
         at, done = at + 1, 0
     return count, at, 0
-
-
-@kernel
-def set_flags(flags: Array, rows: Array) -> None:
-    for i in range(len(rows)):
-        flags[U(rows[i])] = True
-
-
-@kernel
-def set_ranges(flags: Array, begins: Array, ends: Array) -> None:
-    """Sets the flags in each range. Ranges are equal or disjoint, so one whose first flag is set can be skipped."""
-    for i in range(len(begins)):
-        if not flags[U(begins[i])]:
-            for row in range(begins[i], ends[i]):
-                flags[U(row)] = True
 
 
 @kernel

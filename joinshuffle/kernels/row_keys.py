@@ -20,6 +20,40 @@ def pack_words(packed: Array, words: Array, low: int, span: int) -> None:
 
 
 @kernel
+def pack_bits(packed: Array, step: int, integers: Array, valid: Array, low: int, shift: int) -> int:
+    """Puts each valid integer's distance from `low` into every `step`-th word, and returns all the distances ORed."""
+    seen = 0
+    if len(valid):
+        for i in range(len(integers)):
+            distance = (np.int64(integers[i]) - low) & -np.int64(valid[i])
+            packed[U(i * step)] |= distance << shift
+            seen |= distance
+    else:
+        for i in range(len(integers)):
+            distance = np.int64(integers[i]) - low
+            packed[U(i * step)] |= distance << shift
+            seen |= distance
+    return seen
+
+
+@kernel
+def flag_nulls(packed: Array, step: int, valid: Array, shift: int) -> None:
+    for i in range(len(valid)):
+        packed[U(i * step)] |= np.int64(not valid[i]) << shift
+
+
+@kernel
+def list_unknown(known: Array, codes: Array, new: Array) -> int:
+    """Lists, once each, the codes for which `known` has -1, and returns how many there are."""
+    count = 0
+    for i in range(len(codes)):
+        if known[U(codes[i])] == -1:
+            known[U(codes[i])], new[U(count)] = 0, codes[i]
+            count += 1
+    return count
+
+
+@kernel
 def append_words(data: Array, cursors: Array, words: Array) -> None:
     for i in range(len(words)):
         store64(data, cursors[i], words[i])

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import row_numbers, values
-from joinshuffle.kernels import hash_tables, xxh64
+from joinshuffle.kernels import hash_tables, pairs, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
 from joinshuffle.keys.key_encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
 from joinshuffle.keys.words import NO_NULLS, is_word, words_of
@@ -19,7 +18,9 @@ _NO_ROWS = np.empty(0, np.int32)
 
 def gather(source: Array, rows: Array) -> Array:
     """Returns `source[rows]` for int32 arrays, without NumPy's copy of the row numbers."""
-    return values(pc.take(row_numbers(source), row_numbers(rows), boundscheck=False), np.int32)
+    taken = empty(len(rows), np.int32)
+    pairs.take(frozen(source), frozen(rows), taken)
+    return frozen(taken)
 
 
 class HashTable:
@@ -157,52 +158,3 @@ class KeyIndex:
         if len(keys.valid):
             np.putmask(ids, ~keys.valid, self._null_id)
         return ids
-
-
-class GroupNumbers:
-    """Numbers the groups of a stream of batches. NULL is a key like any other."""
-
-    def __init__(self, types: Sequence[pa.DataType], slots: int) -> None:
-        self._types = [KeyType(kind, null_safe=True) for kind in types]
-        self._table = HashTable(slots)
-        self._null_id: int | None = None
-
-    @property
-    def count(self) -> int:
-        return self._table.count
-
-    @property
-    def nbytes(self) -> int:
-        return self._table.nbytes
-
-    def add(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array]:
-        """Adds a batch's keys. Returns each row's group, and the row that brought each new group."""
-        codes = self._small_codes(arrays)
-        if codes is None:
-            return self._insert(arrays)
-        # With few distinct keys in the batch, only one row of each needs to be encoded.
-        local_ids, distinct = HashTable(1 << 12).insert(WordKeys(codes, NO_NULLS))
-        ids, firsts = self._insert([array.take(row_numbers(distinct)) for array in arrays])
-        return gather(ids, local_ids), distinct[firsts]
-
-    def _small_codes(self, arrays: Sequence[pa.Array]) -> Array | None:
-        """Returns one word per row if the batch's keys can take far fewer values than it has rows, or else None."""
-        columns = [array.indices if pa.types.is_dictionary(array.type) else array for array in arrays]
-        if len(arrays) == 1 and columns[0] is arrays[0]:
-            return None
-        if any(column.null_count or not is_word(column.type) for column in columns):
-            return None
-        words = [words_of(column) for column in columns]
-        packing = Packing.fitting(words, limit=len(words[0]) // 2)
-        return packing.pack(words) if packing else None
-
-    def _insert(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array]:
-        keys = encoded(arrays, self._types)
-        ids, firsts = self._table.insert(keys)
-        if len(keys.valid):
-            if self._null_id is None:
-                self._null_id = self._table.count
-                self._table.count += 1
-                firsts = np.append(firsts, np.int32(np.argmin(keys.valid)))
-            np.putmask(ids, ~keys.valid, self._null_id)
-        return frozen(ids), firsts

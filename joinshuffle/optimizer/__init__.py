@@ -10,6 +10,7 @@ from joinshuffle.optimizer.join_order.enumeration import order_joins
 from joinshuffle.optimizer.rules.anti_joins import find_anti_joins
 from joinshuffle.optimizer.rules.empty_relations import propagate_empty_relations
 from joinshuffle.optimizer.rules.factor_ors import factor_ors
+from joinshuffle.optimizer.rules.filter_shared_ctes import filter_shared_ctes
 from joinshuffle.optimizer.rules.guard_keys import guard_keys
 from joinshuffle.optimizer.rules.implied_keys import imply_keys
 from joinshuffle.optimizer.rules.infer_filters import infer_filters
@@ -44,6 +45,7 @@ RULES = (
     imply_keys,
     judge_join_hints,  # It runs once kinds and keys are final, and before an unused hint could hold a rule back.
     infer_filters,
+    filter_shared_ctes,  # Each reader has all its filters by now.
     narrow_scans,  # It follows the last new filter, and comes before the estimates that order the joins.
     propagate_empty_relations,
     join_through_links,

@@ -11,7 +11,7 @@ from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.sort import sort
 from joinshuffle.kernels import accumulate
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
-from joinshuffle.keys.numbering import GroupNumbers
+from joinshuffle.keys.group_keys import GroupNumbers
 from joinshuffle.keys.ordering import leading_words, run_starts, sort_order
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.expressions import Column, SortKey

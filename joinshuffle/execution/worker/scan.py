@@ -12,6 +12,7 @@ from joinshuffle.execution.worker.context import TaskContext
 from joinshuffle.execution.worker.fragments import Read
 from joinshuffle.execution.worker.sieves import ScanSieve
 from joinshuffle.expressions import evaluate, without_widening
+from joinshuffle.kernels import compile_clock
 from joinshuffle.keys.membership import KeyCollector, KeyFilter
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.nodes import RuntimeFilter
@@ -80,7 +81,7 @@ def _filter_for(wanted: RuntimeFilter, task: TaskContext) -> KeyFilter | None:
             collector.add(evaluate(wanted.build_key, batch))
         return collector.finish()
 
-    made: KeyFilter = inbox.once_per_worker(wanted.name, make)
+    made: KeyFilter = compile_clock.shared(inbox.once_per_worker, wanted.name, make)
     return made
 
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.encodings import true_rows
 from joinshuffle.expressions import can_fail, evaluate, mask
 from joinshuffle.expressions.analysis import is_costly
 from joinshuffle.kernels.compiler import Array
@@ -34,7 +30,7 @@ class _Test:
     positions: Callable[[Batch], Array]  # of the rows that pass
     work: float
     share: float  # of the rows that have lately passed
-    is_optional: bool = False
+    join_id: int | None = None  # of a runtime filter, which need not be tested
     rest: int = 0
 
     def cost(self, slab: Slab) -> float:
@@ -43,7 +39,7 @@ class _Test:
 
 
 def _true_positions(conditions: Sequence[Expr], batch: Batch) -> Array:
-    return values(pc.indices_nonzero(mask(conditions, batch)).cast(pa.int32(), safe=False), np.int32)
+    return true_rows(mask(conditions, batch))
 
 
 def _member_positions(key: Expr, keys: KeyFilter, batch: Batch) -> Array:
@@ -71,23 +67,29 @@ class ScanSieve:
         ]
         self._tests += [
             _Test(
-                frozenset(one.probe_key.columns), partial(_member_positions, one.probe_key, keys), 1, one.passing, True
+                frozenset(one.probe_key.columns),
+                partial(_member_positions, one.probe_key, keys),
+                1,
+                one.passing,
+                one.join_id,
             )
             for one, keys in filters
         ]
 
     def __call__(self, slab: Slab) -> Batch:
-        rows, removed = slab.present, 0
+        rows, removed = slab.present, Counter[int]()
         for test in sorted(self._tests, key=lambda test: test.cost(slab)):
             test.rest -= 1
             if test.rest >= 0 or not (count := slab.count(rows)):
                 continue
             found = slab.passing(test.columns, test.positions, rows)
             test.share = (test.share + 3 * len(found) / count) / 4
-            if test.is_optional and len(found) > _USELESS_SHARE * count:
+            if test.join_id is not None and len(found) > _USELESS_SHARE * count:
                 test.rest = _RESTING_SLABS
             elif len(found) < count:
-                rows, removed = found, removed + (count - len(found)) * test.is_optional
+                rows = found
+                if test.join_id is not None:
+                    removed[test.join_id] += count - len(found)
         batch = Batch({}, 0)
         if slab.count(rows):
             batch = slab.take(self._needed | columns_of(self._fallible), rows)
@@ -95,5 +97,5 @@ class ScanSieve:
                 batch = batch.select(self._needed).filter(mask(self._fallible, batch))
         # A slab whose pages prove irregular is sifted again, so nothing is counted until here.
         self._metrics.read_rows += slab.count(slab.present)
-        self._metrics.removed_rows += removed
+        self._metrics.removed_rows.update(removed)
         return batch

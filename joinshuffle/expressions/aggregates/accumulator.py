@@ -6,12 +6,16 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import (
-    valid_flags,
+    row_numbers,
+    true_rows,
 )
 from joinshuffle.columns.library_versions import if_else
-from joinshuffle.kernels.compiler import Array, frozen, full, grown
+from joinshuffle.kernels import accumulate
+from joinshuffle.kernels.compiler import Array, full, grown
+from joinshuffle.keys.numbering import gather
 
 
 class Accumulator(ABC):
@@ -25,12 +29,13 @@ class Accumulator(ABC):
         """Adds each value to the group that `ids` gives for its row. `groups` is the number of groups so far."""
         if array.null_count and self._seen is None:
             self._seen = full(self._groups, True, np.bool_)
-        if (valid := valid_flags(array)) is not None:
-            ids, array = frozen(ids[valid]), array.drop_null()
+        if array.null_count:
+            rows = true_rows(array.is_valid())
+            ids, array = gather(ids, rows), pc.take(array, row_numbers(rows), boundscheck=False)
         self._groups = groups
         if self._seen is not None:
             self._seen = grown(self._seen, groups)
-            self._seen[ids] = True
+            accumulate.mark(ids, self._seen)
         self._add(ids, array)
 
     def result(self) -> pa.Array:

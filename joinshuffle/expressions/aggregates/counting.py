@@ -7,14 +7,15 @@ import pyarrow as pa
 
 from joinshuffle.columns.encodings import (
     from_values,
-    valid_flags,
+    true_rows,
 )
 from joinshuffle.expressions import call, cast
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction
 from joinshuffle.expressions.aggregates.summing import PlainSum, summand
 from joinshuffle.kernels import accumulate
-from joinshuffle.kernels.compiler import Array, empty, frozen, grown
+from joinshuffle.kernels.compiler import Array, empty, grown
+from joinshuffle.keys.numbering import gather
 from joinshuffle.plan import types
 from joinshuffle.plan.expressions import Expr, Literal
 
@@ -28,9 +29,8 @@ class Count(Accumulator):
 
     def add(self, ids: Array, groups: int, array: pa.Array) -> None:
         """Counts each group's values that are not NULL, or its rows if `array` is None."""
-        valid = None if array is None else valid_flags(array)
         self._groups = groups
-        self._add(ids if valid is None else frozen(ids[valid]), array)
+        self._add(gather(ids, true_rows(array.is_valid())) if array is not None and array.null_count else ids, array)
 
     def _add(self, ids: Array, array: pa.Array) -> None:
         self._counts = grown(self._counts, self._groups)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
+
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
-from joinshuffle.optimizer.estimates.sampled_filters import scan_selectivity
+from joinshuffle.optimizer.estimates.sampled_filters import range_share, scan_selectivity
 from joinshuffle.optimizer.estimates.selectivity import as_number, describe, selectivity
 from joinshuffle.optimizer.estimates.unnest_rows import of_unnest
 from joinshuffle.optimizer.join_keys import keys_and_residual
@@ -120,9 +122,13 @@ def _of_filter(node: Filter, child: Estimate) -> Estimate:
             tests[next(iter(condition.columns))].append(condition)
 
     def count_domain(column: Column) -> float:
-        return child.columns[column].domain * share(tests[column])
+        if column in tests:
+            return child.columns[column].domain * share(tests[column])
+        assert isinstance(node.child, Scan)
+        return child.columns[column].domain * range_share(node.child, node.conditions, column)
 
-    narrowed = {c: replace(child.columns[c], count_domain=partial(count_domain, c)) for c in tests}
+    integers = [c for c in node.columns if pa.types.is_integer(c.type)] if isinstance(node.child, Scan) else []
+    narrowed = {c: replace(child.columns[c], count_domain=partial(count_domain, c)) for c in (*tests, *integers)}
     return Estimate(child.rows * share(node.conditions), {**child.columns, **narrowed})
 
 

@@ -4,11 +4,13 @@ That serves for patterns, functions and correlated columns alike. The formulas o
 sample cannot tell: for a range of a sorted column, when no sampled row passes, and when a condition fails.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
+import pyarrow.compute as pc
+
 from joinshuffle.columns.batch import Batch
-from joinshuffle.expressions import mask, without_widening
+from joinshuffle.expressions import can_fail, mask, without_widening
 from joinshuffle.optimizer.estimates.selectivity import Columns, bound_of, describe, selectivity
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal, columns_of, substitute
 from joinshuffle.plan.nodes import Scan
@@ -16,6 +18,7 @@ from joinshuffle.plan.source import Source
 
 _REMEMBERED = 256  # filters for each table
 _FEW_VALUES = 16  # A sample has most of this many distinct values, however they are stored.
+_CHANCE = 0.01
 
 _shares: WeakKeyDictionary[Source, dict[tuple[Expr, ...], float]] = WeakKeyDictionary()
 
@@ -34,15 +37,41 @@ def sample_of(scan: Scan, columns: Iterable[Column]) -> tuple[Batch, frozenset[C
 
 
 def scan_selectivity(scan: Scan, conditions: Sequence[Expr], columns: Columns) -> float:
+    return _remembered(scan, conditions, lambda: _measured(scan, conditions, columns))
+
+
+def range_share(scan: Scan, conditions: Sequence[Expr], key: Column) -> float:
+    """Returns the share of an integer column's range that lies between its least and greatest value in passing rows.
+
+    A calendar has far more days than its facts do. A filter on the year keeps a stretch of its keys, and that stretch
+    is most likely among the facts' own. It is 1 unless chance is a poor explanation.
+    """
+
+    def measured() -> float:
+        sampled = sample_of(scan, columns_of([*conditions, key]))
+        if sampled is None or key in sampled[1] or any(map(can_fail, conditions)):
+            return 1.0
+        whole = sampled[0][key].drop_null()
+        passing = sampled[0][key].filter(mask(conditions, sampled[0])).drop_null()
+        if (count := len(passing)) < 2:
+            return 1.0
+        kept, every = (pc.max(array).as_py() - pc.min(array).as_py() + 1 for array in (passing, whole))
+        is_chance = count * (kept / every) ** (count - 1) > _CHANCE
+        return 1.0 if is_chance else float(min(kept / every * (count + 1) / (count - 1), 1.0))
+
+    return _remembered(scan, [*conditions, key], measured)
+
+
+def _remembered(scan: Scan, expressions: Sequence[Expr], measure: Callable[[], float]) -> float:
     # Each binding of a query has new column ids, so the key names columns by their position in the table.
     position = scan.source.schema.get_field_index
     neutral = {column: Column(field, column.type, id=-1 - position(field)) for column, field in scan.fields}
-    key = tuple(substitute(condition, neutral) for condition in conditions)
+    key = tuple(substitute(expression, neutral) for expression in expressions)
     known = _shares.setdefault(scan.source, {})
     if (share := known.get(key)) is None:
         if len(known) >= _REMEMBERED:
             known.clear()
-        share = known[key] = _measured(scan, conditions, columns)
+        share = known[key] = measure()
     return share
 
 

@@ -12,7 +12,7 @@ from joinshuffle.columns.encodings import decoded, nulls, row_numbers
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.kernels.compiler import Array, frozen, full
-from joinshuffle.keys.numbering import GroupNumbers
+from joinshuffle.keys.group_keys import GroupNumbers
 from joinshuffle.plan.nodes import Aggregate, Measure
 from joinshuffle.plan.types import stored
 

@@ -11,7 +11,8 @@ from joinshuffle.execution.operators.aggregate.groups import Groups, Totals, of_
 from joinshuffle.keys.placement import partitions_of, row_hashes, split
 from joinshuffle.plan.nodes import Aggregate, Phase
 
-_LOCAL_GROUPS = 1 << 18  # a table of more groups misses the cache on every row
+_TRIAL_GROUPS = 1 << 18  # A table grows past this only if it has been reducing the rows.
+_LOCAL_GROUPS = 1 << 20
 _WORTHWHILE_REDUCTION = 1.3
 _HEADROOM = 3  # growing a table, like reading it out, holds the old and the new at once
 _PARTS = 16
@@ -25,9 +26,10 @@ def aggregate_locally(node: Aggregate, batches: Iterable[Batch], work: Workspace
         for batch in source:
             groups.add(batch)
             rows += batch.rows
-            if groups.count >= min(_LOCAL_GROUPS, work.max_entries) or not memory.resize(_HEADROOM * groups.nbytes):
+            reduces = not node.keys or rows >= _WORTHWHILE_REDUCTION * groups.count
+            most = min(_LOCAL_GROUPS if reduces else _TRIAL_GROUPS, work.max_entries)
+            if groups.count >= most or not memory.resize(_HEADROOM * groups.nbytes):
                 yield from groups.result().pieces()
-                reduces = not node.keys or rows >= _WORTHWHILE_REDUCTION * groups.count
                 groups, rows = Groups(node, merging=False, slots=2 * groups.count * reduces), 0
                 if not reduces:
                     memory.release()

@@ -2,38 +2,25 @@
 
 from collections.abc import Iterator
 
-import pyarrow as pa
-
 from joinshuffle.columns.batch import Batch, concat, null_batch
 from joinshuffle.execution.memory.account import Reservation
 from joinshuffle.execution.operators.join.matchers import HashMatcher, LoopMatcher
 from joinshuffle.execution.operators.join.matching import JoinSpec, Matcher
+from joinshuffle.execution.operators.join.payload import coded_bytes
 from joinshuffle.execution.operators.join.range_matcher import MOST_ROWS_TO_TEST, RangeMatcher
 from joinshuffle.plan.estimate import needed_bytes
-from joinshuffle.plan.types import is_bytes
-
-_FEW_ROWS = 1024
-_FEW_BYTES = 64 << 10
 
 
 def matcher_of(spec: JoinSpec, batches: list[Batch]) -> Matcher:
     """Returns a matcher of these build rows. It empties `batches`, to free their memory as soon as they are copied."""
     build = concat(batches) if batches else null_batch(spec.build_input, 0)
     batches.clear()
-    if build.rows <= _FEW_ROWS:
-        build = build.beside(Batch({c.id: _coded(build[c]) for c in spec.build_output if is_bytes(c.type)}, build.rows))
     if spec.keys:
         hashed = HashMatcher(build, spec.keys, spec.build_kept)
         if not spec.bounds or hashed.most_rows_of_a_key <= MOST_ROWS_TO_TEST:
             return hashed
         del hashed
     return RangeMatcher(build, spec) if spec.bounds and build.rows else LoopMatcher(build.select(spec.build_kept))
-
-
-def _coded(text: pa.Array) -> pa.Array:
-    """Returns short text as a dictionary, so that the rows joined to it carry codes and are grouped by them."""
-    is_worthwhile = not pa.types.is_dictionary(text.type) and text.null_count < len(text) and text.nbytes <= _FEW_BYTES
-    return text.dictionary_encode() if is_worthwhile else text
 
 
 class BuildSide:
@@ -59,7 +46,7 @@ class BuildSide:
 
     def matcher(self) -> Matcher:
         made = matcher_of(self._spec, self._batches)
-        self._memory.resize(min(made.nbytes, self._memory.size))
+        self._memory.resize(min(made.nbytes + coded_bytes(made.rows), self._memory.size))
         return made
 
     def drain(self) -> Iterator[Batch]:

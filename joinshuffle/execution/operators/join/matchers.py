@@ -17,6 +17,8 @@ from joinshuffle.keys.placement import grouped
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKey
 
+_FEW_ROWS, _MANY_ROWS = 32, 4096
+
 
 class HashMatcher:
     """This matcher looks keys up in a hash table. It stores rows grouped by key, so a key's rows are one range."""
@@ -66,5 +68,8 @@ class LoopMatcher:
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
         rows = np.arange(probe.rows, dtype=np.int32)
-        ends = full(probe.rows, self.rows.rows, np.int32) if self.rows.rows > 1 else None
-        yield Candidates(rows, full(probe.rows, 0, np.int32), ends)
+        if self.rows.rows == 1 or (self.rows.rows <= _FEW_ROWS and probe.rows >= _MANY_ROWS):
+            # Each build row then meets the whole batch, which is not copied.
+            yield from (Candidates(rows, full(probe.rows, row, np.int32), None) for row in range(self.rows.rows))
+        else:
+            yield Candidates(rows, full(probe.rows, 0, np.int32), full(probe.rows, self.rows.rows, np.int32))
