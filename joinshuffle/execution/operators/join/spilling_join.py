@@ -55,7 +55,7 @@ def _join(
         excess = side.fill(pieces)
         if excess is None:
             matcher = side.matcher()
-            yield from probe_all(spec, matcher, probe, work.checkpoint, Payload(matcher.rows, is_whole=not depth))
+            yield from probe_all(spec, matcher, probe, work.checkpoint, Payload(matcher.rows, is_whole=depth == 1))
             return
         everything = itertools.chain(side.drain(), [excess], pieces)
     if not may_split:
