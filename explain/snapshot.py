@@ -1,59 +1,45 @@
 """Describe a query's state as plain data for the dashboard, bounded in size and with no credentials."""
 
-import math
 from collections import Counter
 from typing import Any
 
 from joinshuffle.common.redaction import redacted
-from joinshuffle.explain.advice.findings import describe
+from joinshuffle.explain.advice.expectations import Estimates
+from joinshuffle.explain.advice.findings import Finding, findings
+from joinshuffle.explain.join_snapshot import join_snapshot
 from joinshuffle.explain.measurements import Measurements
 from joinshuffle.explain.profile import Profile
 from joinshuffle.explain.shape import shape_lines
+from joinshuffle.explain.underway import Underway
 from joinshuffle.plan.metrics import RunMetrics
 
-_MOST_BARS = 125
 _MOST_ITEMS = {"joins": 30, "stages": 100, "findings": 5, "workers": 100}
+_LONGEST_SUGGESTION = 100_000
 _MOST_CHARACTERS = {
     "sql": 10_000,
     "plan": 20_000,
     "error": 2_000,
     "message": 1_000,
+    "suggestion": _LONGEST_SUGGESTION,
     "trouble": 1_000,
     "recovery": 1_000,
 }
 _MOST_OTHER_CHARACTERS = 200
 
 
-def snapshot(run: RunMetrics, state: str, error: str = "") -> dict[str, Any]:
-    """Returns the dashboard's data for a run, which counts only the tasks that have finished.
+def snapshot(heading: dict[str, Any], run: RunMetrics | None, underway: Underway) -> dict[str, Any]:
+    """Returns the dashboard's data for a query, which has no `run` until it has been planned.
 
-    `state` is running, finished, failed or cancelled.
+    `heading` has its id, client, sql, state, seconds, error and trouble.
     """
-    whole = Profile(run)
-    measured, profile = whole._measured, whole.to_dict()
-    joins = [
-        {"number": number, "title": describe(node), **_join(figures, measured.partitions(node))}
-        for number, (node, figures) in enumerate(zip(measured.joins, profile["joins"], strict=True), start=1)
-    ]
-    # Each list has its most telling items first, since only the first ones are kept.
-    lists = {
-        "joins": sorted(joins, key=lambda join: -join["excess_rows"]),
-        "stages": [{"name": stage.name, "tasks": stage.tasks, "done": stage.done} for stage in reversed(run.stages)],
-        "findings": profile["findings"],
-        "workers": _workers(measured),
-    }
+    lists = _lists(run, underway) if run else {name: [] for name in _MOST_ITEMS}
     kept = {name: items[: _MOST_ITEMS[name]] for name, items in lists.items()}
-    query = {
-        "id": run.query_id,
-        "sql": run.query.text,
-        "state": state,
-        "error": error,
-        "trouble": run.recovery.trouble if state == "running" else "",
-        "recovery": whole.recovery_lines(),
-        "seconds": run.seconds,
-        "plan": "\n".join(shape_lines(run.query.plan)),
+    query = heading | {
+        "is_waiting": underway.is_waiting,
+        "recovery": Profile(run).recovery_lines() if run else [],
+        "plan": "\n".join(shape_lines(run.query.plan)) if run else "",
         "joins": sorted(kept["joins"], key=lambda join: join["number"]),
-        "stages": kept["stages"][::-1],
+        "stages": sorted(kept["stages"], key=lambda stage: (_urgency(stage), stage["number"])),
         "findings": kept["findings"],
         "workers": sorted(kept["workers"], key=lambda worker: worker["address"]),
         "omitted": {name: len(lists[name]) - len(kept[name]) for name in lists},
@@ -61,49 +47,48 @@ def snapshot(run: RunMetrics, state: str, error: str = "") -> dict[str, Any]:
     return {name: _publishable(value, name) for name, value in query.items()}
 
 
-def waiting_snapshot(
-    query_id: str, sql: str, seconds: float, state: str, trouble: str = "", error: str = ""
-) -> dict[str, Any]:
-    """Returns the dashboard's data for a query that has no plan yet, since the cluster has no worker to plan for."""
-    query = {"id": query_id, "sql": sql, "state": state, "error": error, "trouble": trouble, "seconds": seconds}
-    nothing = {
-        "plan": "",
-        "recovery": [],
-        "omitted": dict.fromkeys(_MOST_ITEMS, 0),
-        **{name: [] for name in _MOST_ITEMS},
-    }
-    return {name: _publishable(value, name) for name, value in (query | nothing).items()}
-
-
-def _join(figures: dict[str, Any], partitions: list[int]) -> dict[str, Any]:
-    rows, seconds = figures["partition_rows"], figures["partition_seconds"]
-    mean_rows = sum(rows) / max(len(rows), 1)
-    copied = ("probe_rows", "build_rows", "output_rows", "spilled_bytes", "skew", "hot_keys", "changes")
-    return {name: figures[name] for name in copied} | {
-        "method": f"{figures['type']}, {figures['strategy']}, {figures['algorithm']}".lower().replace("_", " "),
-        "partitions": len(partitions),
-        "mean_rows": mean_rows,
-        "mean_seconds": sum(seconds) / max(len(seconds), 1),
-        # Skew that was dealt with is of interest too.
-        "excess_rows": max([max(rows, default=0) - mean_rows, *(key["rows"] for key in figures["hot_keys"])]),
-        "bars": bars(partitions, rows, seconds),
-    }
-
-
-def bars(partitions: list[int], rows: list[int], seconds: list[float]) -> dict[str, list[float]]:
-    """Returns the bars of a join's charts.
-
-    If there are many partitions, neighbours share a bar. It is as high as the largest of them, since a mean would hide
-    the skew.
-    """
-    width = max(math.ceil(len(partitions) / _MOST_BARS), 1)
-    groups = [slice(start, start + width) for start in range(0, len(partitions), width)]
+def _lists(run: RunMetrics, underway: Underway) -> dict[str, list[dict[str, Any]]]:
+    """Returns the query's lists. Each has its most telling items first, since only the first ones are kept."""
+    measured = Measurements(run)
+    foreseen = underway.foreseen(measured, measured.joins)
+    joins = [
+        {"number": number, **join_snapshot(join, measured, foreseen, underway)}
+        for number, join in enumerate(measured.joins, start=1)
+    ]
+    running = {stage.name: len(stage.running) for stage in underway.stages}
+    stages = [
+        {"number": number, "running": running.get(stage.name, 0), **vars(stage)}
+        for number, stage in enumerate(run.stages)
+    ]
+    # Until a join has its stage, half of its input may be missing and its plan may change, so it is not judged.
+    judged = underway.foreseen(measured, filter(underway.stage_of, measured.joins))
     return {
-        "first": [partitions[group][0] for group in groups],
-        "last": [partitions[group][-1] for group in groups],
-        "rows": [max(rows[group]) for group in groups],
-        "seconds": [round(max(seconds[group]), 6) for group in groups],
+        "joins": sorted(joins, key=lambda join: -join["excess_rows"]),
+        "stages": sorted(stages, key=lambda stage: (_urgency(stage), -stage["number"])),
+        "findings": [_finding(finding) for finding in findings(judged, Estimates(judged))],
+        "workers": _workers(measured),
     }
+
+
+def _urgency(stage: dict[str, Any]) -> int:
+    return 0 if stage["running"] else 1 if stage["done"] < stage["tasks"] else 2
+
+
+def _finding(finding: Finding) -> dict[str, str]:
+    """Returns a finding with its suggestion whole or not at all, since a changed one might give another answer."""
+    text, withheld = finding.suggestion, ""
+    if len(text) > _LONGEST_SUGGESTION:
+        withheld = "is too long for this page"
+    elif redacted(text) != text:
+        withheld = "holds what may be a credential"
+    elif _printable(text) != text:
+        withheld = "holds characters that a page cannot show"
+    return {"message": finding.message, "suggestion": "" if withheld else text, "withheld": withheld}
+
+
+def _printable(text: str) -> str:
+    """Returns the text without what HTML cannot carry, which is NUL and lone surrogates."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
 
 
 def _workers(measured: Measurements) -> list[dict[str, Any]]:
@@ -127,5 +112,5 @@ def _publishable(value: Any, name: str) -> Any:
         return [_publishable(item, name) for item in value]
     if not isinstance(value, str):
         return value
-    text, most = redacted(value), _MOST_CHARACTERS.get(name, _MOST_OTHER_CHARACTERS)
+    text, most = _printable(redacted(value)), _MOST_CHARACTERS.get(name, _MOST_OTHER_CHARACTERS)
     return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +17,10 @@ from joinshuffle.api.table_queries import held_in_buckets, held_result
 from joinshuffle.cluster.connection import open_client
 from joinshuffle.errors import Error
 from joinshuffle.execution.driver.engine import Engine
+from joinshuffle.execution.driver.page_entries import Reply
 from joinshuffle.explain.advice.calls import call_text
 from joinshuffle.plan.expressions import Column
-from joinshuffle.plan.nodes import Query, Values
+from joinshuffle.plan.nodes import Query
 from joinshuffle.plan.types import TEXT
 from joinshuffle.settings import SETTINGS, Settings, checked, known_name
 from joinshuffle.sources import open_table
@@ -109,6 +111,11 @@ class Session:
             table = held_in_buckets(self._engine, name, table, bucketing) if bucketing else table
         self._engine.catalog.register(name, table)
 
+    def unregister(self, name: str) -> None:
+        """Remove a table or a view. The cluster lets go of its rows once no Frame that reads them is left."""
+        self._engine.catalog.unregister(name)
+        gc.collect()  # The plans of past queries have cycles, which an idle process would not collect.
+
     def table(self, name: str) -> Frame:
         return Frame(Chain.of_table(self._engine, name))
 
@@ -117,14 +124,13 @@ class Session:
 
         `params` is a list for `?` and `$1`, or a dict for `$name`. They are bound as values, and never read as SQL.
         """
-        statement = parse(text, params)
-        if isinstance(statement, Explain):
-            return self._explained(statement.mode, self._query(statement.select, text), text)
-        if isinstance(statement, Alter):
-            return self._settings_table(self._alter(statement), text)
-        if isinstance(statement, ShowSettings):
-            return self._settings_table(list(SETTINGS), text)
-        return self._query(statement, text)
+        with self._engine.history.listing_refusal(lambda: text if isinstance(text, str) else None):
+            statement = parse(text, params)
+            if isinstance(statement, Explain):
+                return self._explained(statement.mode, self._query(statement.select, text), text)
+            if not isinstance(statement, Alter | ShowSettings):
+                return self._query(statement, text)
+        return self._settings_table(self._alter(statement) if isinstance(statement, Alter) else list(SETTINGS), text)
 
     def _alter(self, command: Alter) -> list[str]:
         """Apply an ALTER statement, and return the names of the settings that it touched."""
@@ -184,4 +190,4 @@ class Session:
 
 def _text_table(columns: dict[str, list[str]]) -> Query:
     arrays = tuple((Column(name, TEXT), pa.array(lines, TEXT)) for name, lines in columns.items())
-    return Query(Values(arrays, len(arrays[0][1])), tuple((column.name, column) for column, _ in arrays))
+    return Query(Reply(arrays, len(arrays[0][1])), tuple((column.name, column) for column, _ in arrays))

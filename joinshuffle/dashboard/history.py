@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 MOST_QUERIES = 50
@@ -16,15 +16,19 @@ class Entry:
     snapshot: dict[str, Any]
     nbytes: int
     heard: float
+    has_client: bool = True
 
     @property
     def state(self) -> str:
-        """Returns the query's state, which is "lost" if a running query has been silent for too long.
+        """Returns the query's state, which is "lost" if it was running when its client left or fell silent.
 
         Nobody reports the end of a query whose client has vanished.
         """
-        state: str = self.snapshot["state"]
-        return "lost" if state == "running" and time.monotonic() - self.heard > SILENT_SECONDS else state
+        if (state := str(self.snapshot["state"])) != "running":
+            return state
+        if not self.has_client or time.monotonic() - self.heard > SILENT_SECONDS:
+            return "lost"
+        return "waiting" if self.snapshot["is_waiting"] else state
 
 
 class History:
@@ -41,6 +45,11 @@ class History:
         self._entries[snapshot["id"]] = Entry(number, snapshot, len(text), time.monotonic())
         while len(self._entries) > MOST_QUERIES or sum(entry.nbytes for entry in self._entries.values()) > MOST_BYTES:
             del self._entries[next(iter(self._entries))]
+
+    def client_left(self, client: str) -> None:
+        for key, entry in self._entries.items():
+            if entry.snapshot["client"] == client:
+                self._entries[key] = replace(entry, has_client=False)
 
     def latest_first(self) -> list[Entry]:
         return sorted(self._entries.values(), key=lambda entry: -entry.number)

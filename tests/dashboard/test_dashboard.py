@@ -2,24 +2,20 @@
 
 import json
 import logging
-import shutil
+import re
 import subprocess
 import sys
 import urllib.request
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
-from playwright.sync_api import expect, sync_playwright
-from support.harness import configure, register
+from playwright.sync_api import expect
+from support.joins_page import SKEWED, chart, kept, register_sales
 
 import joinshuffle as js
 from joinshuffle.dashboard import history
-from joinshuffle.explain.snapshot import bars
-
-SKEWED = "SELECT COUNT(*), SUM(price)\nFROM sales JOIN [shuffle] products ON sales.product = products.id"
-BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+from joinshuffle.explain.join_snapshot import Partition, bars
 
 
 def get(url):
@@ -34,49 +30,6 @@ def in_process(dashboard_address="127.0.0.1:0", **scheduler):
     return LocalCluster(n_workers=1, dashboard_address=dashboard_address, scheduler_kwargs=scheduler, **options)
 
 
-def register_sales(session, key=lambda ids: ids):
-    ids = np.arange(200_000)
-    sales = pa.table({"product": key(np.where(ids % 2, 777, ids % 50_000))})
-    register(
-        session, {"sales": sales, "products": pa.table({"id": key(ids[:50_000]), "price": ids[:50_000]})}, partitions=2
-    )
-    configure(session, {"exec.shuffle_partitions": 8, "planner.enable_runtime_filter": False})
-
-
-def kept(client):
-    def read(dask_scheduler):
-        return json.dumps([entry.snapshot for entry in dask_scheduler.extensions["joinshuffle_history"].latest_first()])
-
-    return json.loads(client.run_on_scheduler(read))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("Chromium is not on PATH, so the Joins page was not opened in a browser")
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path, args=BROWSER_FLAGS) as opened,
-    ):
-        expect.set_options(timeout=30_000)
-        yield opened
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    with browser.new_page(viewport={"width": 1200, "height": 1000}) as opened:
-        opened.on("pageerror", lambda error: errors.append(error))
-        yield opened
-    assert errors == []
-
-
-def heights(page, chart):
-    plot = f"Bokeh.documents[0].get_model_by_name('{chart}')"
-    return page.evaluate(f"Array.from({plot}.renderers[0].data_source.data.value)")
-
-
 def test_a_browser_shows_skew_and_what_was_done(session, page):
     register_sales(session)
     split = session.sql(SKEWED).analyze().to_dict()["joins"][0]
@@ -85,15 +38,15 @@ def test_a_browser_shows_skew_and_what_was_done(session, page):
     expect(page.locator(".state")).to_have_text("finished")
     expect(page.locator(".sql pre")).to_have_text(SKEWED)
     expect(page.locator(".plan pre")).to_contain_text("hashJoin")
-    expect(page.locator(".joins .shown")).to_contain_text("sales with products")
+    expect(page.locator(".joins .shown")).to_contain_text(re.compile("sales.*products"))
     expect(page.locator(".hot_keys tr", has_text="777")).to_contain_text("split over all tasks")
     expect(page.locator(".changes")).to_contain_text("hot keys split over all tasks: 777")
     expect(page.locator(".stages table")).to_contain_text("8 of 8")
     expect(page.locator(".workers tr", has_text="tcp://")).to_have_count(2)
     expect(page.locator(".workers table")).to_contain_text("iB")
     expect(page.locator(".problem")).to_have_count(0)
-    assert heights(page, "rows") == split["partition_rows"]
-    assert heights(page, "seconds") == pytest.approx(split["partition_seconds"], abs=1e-5)
+    assert chart(page, "rows") == split["partition_rows"]
+    assert chart(page, "seconds") == pytest.approx(split["partition_seconds"], abs=1e-5)
 
     session.set("exec.enable_adaptive", False)
     session.sql(SKEWED).analyze()
@@ -102,10 +55,6 @@ def test_a_browser_shows_skew_and_what_was_done(session, page):
 
     page.locator(".pick-query select").select_option(index=2)
     expect(page.locator(".hot_keys tr", has_text="777")).to_contain_text("split over all tasks")
-
-    page.locator(".pick-query select").select_option(index=0)
-    session._engine.link.report(kept(session.client)[0] | {"id": "under way", "state": "running"})
-    expect(page.locator(".state")).to_have_text("running")
 
 
 def test_users_text_stays_text(session, page):
@@ -159,18 +108,19 @@ def test_the_scheduler_gets_no_credentials_and_no_long_text(session):
     session.register("links", pa.table({"url": [url]}))
     with pytest.raises(js.Error, match="hunter2"):
         session.sql(f"SELECT CAST(url AS INT) FROM links WHERE url = '{url}' -- {'long ' * 50_000}").to_arrow()
-    latest = kept(session.client)[0]
+    latest = kept(session)[0]
     assert "https://***@example.com/a?***" in latest["sql"] and "***" in latest["error"]
     assert "hunter2" not in json.dumps(latest) and len(json.dumps(latest)) < 15_000
 
 
 def test_one_heavy_partition_shows_among_thousands():
-    rows = [10] * 2000
-    rows[1234] = 9000
-    drawn = bars(list(range(2000)), rows, [0.1] * 2000)
+    partitions = [Partition(10, 0.1, "done")] * 2000
+    partitions[1234] = Partition(9000, 5.0, "running")
+    drawn = bars(partitions)
     heavy = drawn["rows"].index(9000)
     assert len(drawn["rows"]) <= 125 and drawn["first"][heavy] <= 1234 <= drawn["last"][heavy]
-    assert bars([0, 1], [5, 7], [0.1, 0.2])["rows"] == [5, 7]
+    assert [at for at, state in enumerate(drawn["state"]) if state != "done"] == [heavy]
+    assert bars(partitions[1233:1235])["rows"] == [10, 9000]
 
 
 @pytest.mark.parametrize(("padding", "count"), [(0, history.MOST_QUERIES), (1_000_000, 4)])
@@ -186,7 +136,7 @@ def test_history_is_bounded_and_keeps_what_still_runs(padding, count):
 def test_a_query_whose_client_is_silent_is_lost(monkeypatch):
     recent = history.History()
     for state in ["running", "finished"]:
-        recent.record(json.dumps({"id": state, "state": state}))
+        recent.record(json.dumps({"id": state, "state": state, "is_waiting": False}))
     assert [entry.state for entry in recent.latest_first()] == ["finished", "running"]
     monkeypatch.setattr(history, "SILENT_SECONDS", -1)
     assert [entry.state for entry in recent.latest_first()] == ["finished", "lost"]

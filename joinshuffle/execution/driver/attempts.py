@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from joinshuffle.cluster.connection import ClusterLink
 from joinshuffle.errors import Error
+from joinshuffle.execution.driver.page_entries import PageEntry
 from joinshuffle.explain.progress import ProgressBar
-from joinshuffle.explain.snapshot import snapshot, waiting_snapshot
+from joinshuffle.explain.underway import Underway
 from joinshuffle.plan.metrics import RunMetrics
-from joinshuffle.plan.nodes import Query
 
 _FRUITLESS_ATTEMPTS = 5
 
 
 class Attempts:
-    def __init__(self, query: Query, link: ClusterLink, checkpoint: Callable[[], None] | None) -> None:
+    def __init__(self, entry: PageEntry, link: ClusterLink, checkpoint: Callable[[], None] | None) -> None:
         """With a `checkpoint`, the query runs in a task. That is then called in place of drawing a bar."""
-        self._text, self._link, self._checkpoint = query.text, link, checkpoint
+        self._entry, self._link, self._checkpoint = entry, link, checkpoint
         self._causes: list[str] = []
-        self._id, self._start, self._bar = "", time.perf_counter(), ProgressBar()
-        self._is_waiting = False
+        self._bar = ProgressBar()
         self.progress = self._furthest = self._fruitless = 0  # Progress is the tasks that an attempt has finished.
 
     @contextlib.contextmanager
     def next(self) -> Iterator[str]:
         """Give the id of a new attempt."""
-        self._id = uuid.uuid4().hex[:12]
+        attempt = uuid.uuid4().hex[:12]
         try:
-            yield self._id
-        except BaseException as problem:
-            self._link.tell("joinshuffle_release", dropped=[], ended=self._id)
-            if self._is_waiting:
-                with contextlib.suppress(Error):
-                    state = "failed" if isinstance(problem, Error) else "cancelled"
-                    self._link.report(waiting_snapshot(self._id, self._text, self._seconds, state, error=str(problem)))
+            yield attempt
+        except BaseException:
+            self._link.tell("joinshuffle_release", dropped=[], ended=attempt)
             raise
         finally:
             self._bar.close()
@@ -50,29 +44,28 @@ class Attempts:
         self._furthest = max(self._furthest, self.progress)
         if self._fruitless >= _FRUITLESS_ATTEMPTS:
             raise Error(f"The query made no progress in {self._fruitless} attempts, the last because {cause}.")
-
-    @property
-    def _seconds(self) -> float:
-        return time.perf_counter() - self._start
+        self._entry.report(f"starting again because {cause}")
 
     def report_waiting(self, trouble: str) -> None:
         """Say why the query cannot be planned yet."""
-        self._is_waiting = True
-        self._show(self._seconds, 0, 0, trouble)
-        self._link.report(waiting_snapshot(self._id, self._text, self._seconds, "running", trouble))
+        self._entry.underway = replace(self._entry.underway, is_waiting=True)
+        self._show(0, 0, trouble)
 
-    def report(self, metrics: RunMetrics, state: str = "running", error: str = "") -> RunMetrics:
-        """Publish a run's measurements, and return them with the causes of the earlier attempts."""
-        self._is_waiting = False
+    def record(self, metrics: RunMetrics, underway: Underway) -> RunMetrics:
+        """Keep a run's measurements as the query's latest, and return them with the causes of the earlier attempts."""
         metrics = replace(metrics, recovery=replace(metrics.recovery, restarts=tuple(self._causes)))
-        if state == "running":
-            done, tasks = sum(one.done for one in metrics.stages), sum(one.tasks for one in metrics.stages)
-            self._show(self._seconds, done, tasks, metrics.recovery.trouble)
-        self._link.report(snapshot(metrics, state, error))
+        self._entry.run, self._entry.underway = metrics, underway
         return metrics
 
-    def _show(self, seconds: float, done: int, tasks: int, trouble: str) -> None:
+    def report(self, metrics: RunMetrics, underway: Underway) -> None:
+        """Show the progress of a run that goes on."""
+        self.record(metrics, underway)
+        done, tasks = sum(one.done for one in metrics.stages), sum(one.tasks for one in metrics.stages)
+        self._show(done, tasks, metrics.recovery.trouble)
+
+    def _show(self, done: int, tasks: int, trouble: str) -> None:
         if self._checkpoint:
             self._checkpoint()
         else:
-            self._bar.show(seconds, done, tasks, trouble)
+            self._bar.show(self._entry.seconds, done, tasks, trouble)
+        self._entry.report(trouble)

@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from distributed import Client
 
 from joinshuffle.cluster.connection import ClusterLink, current_client, open_client
@@ -25,11 +26,13 @@ from joinshuffle.execution.driver.checks import run_checks
 from joinshuffle.execution.driver.collect import collect
 from joinshuffle.execution.driver.held_tables import HeldTable
 from joinshuffle.execution.driver.local_tables import LocalTables
+from joinshuffle.execution.driver.page_entries import HistoryLink, PageEntry, title_of
 from joinshuffle.execution.driver.roster import Roster
 from joinshuffle.execution.driver.run import Run
 from joinshuffle.execution.exchange.depot import open_depot
 from joinshuffle.explain.explanation import Explanation
 from joinshuffle.explain.profile import Profile
+from joinshuffle.explain.underway import Underway
 from joinshuffle.optimizer import optimize, without_hints
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.distribute import distribute
@@ -46,6 +49,7 @@ class Engine:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.link = ClusterLink(client, open_depot)
+        self.history = HistoryLink(client)
         self.catalog = Catalog()
         self.session_settings: dict[str, Any] = {}
         self.local_tables = LocalTables(client)
@@ -80,14 +84,24 @@ class Engine:
         A caller that is itself a task passes a `checkpoint`, which raises `Cancelled` to stop the query.
         If what a worker took with it cannot be made again by itself, the query starts again, while that gets further.
         """
-        run_checks(query, lambda check: self.run(check, lambda run: collect(run, check), checkpoint)[0])
-        attempts = Attempts(query, self.link, checkpoint)
-        while True:
-            self.hold_tables(query)
-            try:
-                return self._attempt(query, finish, attempts)
-            except Interrupted as interruption:
-                attempts.note(str(interruption))
+        return self._run(query, finish, checkpoint, self.history.entry(title_of(query)))
+
+    def _run(
+        self, query: Query, finish: Callable[[Run], _Result], checkpoint: Callable[[], None] | None, entry: PageEntry
+    ) -> tuple[_Result, Profile]:
+        def rows_of(check: Query) -> pa.Table:
+            own = self.history.entry(f"A check of the keys of: {title_of(query)}")
+            return self._run(check, lambda run: collect(run, check), checkpoint, own)[0]
+
+        with entry:
+            run_checks(query, rows_of)
+            attempts = Attempts(entry, self.link, checkpoint)
+            while True:
+                self.hold_tables(query)
+                try:
+                    return self._attempt(query, finish, attempts)
+                except Interrupted as interruption:
+                    attempts.note(str(interruption))
 
     def _attempt(self, query: Query, finish: Callable[[Run], _Result], attempts: Attempts) -> tuple[_Result, Profile]:
         with attempts.next() as query_id:
@@ -98,18 +112,18 @@ class Engine:
                 try:
                     result = finish(run)
                 except (KeyboardInterrupt, Cancelled):
-                    attempts.report(run.metrics(), "cancelled")
+                    attempts.record(run.metrics(), run.underway())
                     raise
                 except Exception as problem:
                     attempts.progress = run.runner.first_finishes
+                    attempts.record(run.metrics(), run.underway())
                     explained = self._explained(problem, roster)
-                    attempts.report(run.metrics(), "failed", str(explained))
                     try:
                         raise explained from (None if isinstance(problem, Error | Interrupted) else problem)
                     finally:
                         # Otherwise this frame and the exception would keep each other alive, and the query's tables.
                         del explained
-                return result, Profile(attempts.report(run.metrics(), "finished"))
+                return result, Profile(attempts.record(run.metrics(), Underway()))
 
     def _explained(self, problem: Exception, roster: Roster) -> Error | Interrupted:
         if isinstance(problem, Interrupted | TableLostError | CancelledError):
@@ -156,6 +170,7 @@ class Engine:
 
     def close(self) -> None:
         self._closed = True
+        self.history.flush()
         self.catalog.clear()
         self.local_tables.clear()
         for table in self._held:

@@ -44,6 +44,7 @@ from joinshuffle.sources.partitioning import even_cuts
 
 _TASKS_PER_THREAD = 4  # Beyond this many, small partitions share a task.
 _TASK_BYTES = 8 << 20
+_FEWEST_COUNTED_ROWS = 5_000  # Even small inputs can hold a join up, but fewer rows than this make no skew finding.
 _serial_numbers = itertools.count()
 
 _Input = tuple[Any, Reading | None, Stage]  # its key among a task's inputs, how it is read, and what gives it
@@ -99,12 +100,16 @@ class Graph:
     def _add_exchange(self, exchange: Exchange) -> Output:
         child, target = exchange.child, exchange.target
         senders = self._distributions.of(child).partitions
+        expected = self.transport.estimator.of(child).rows / senders
         if not self.transport.uses_shuffle(exchange):
             if isinstance(child, Staged) and self._staged[child.id].target is None:
                 return self._staged[child.id]
-            return self.add_blocks(child, self.transport.block_limit(exchange, senders))
+            send = Send(None, self.transport.block_limit(exchange, senders))
+            if exchange.watch and isinstance(target, Hashed) and expected * senders >= _FEWEST_COUNTED_ROWS:
+                watch = replace(exchange.watch, spreads=False)
+                send = replace(send, watch=watch, expected_rows=expected, hashed_by_readers=target)
+            return Output(self.add_stage(child, send))
         if not isinstance(target, Ranged):
-            expected = self.transport.estimator.of(child).rows / senders
             return self._add_shuffle(child, Send(target, watch=exchange.watch, expected_rows=expected))
         child = self._materialized(child)  # The rows are read twice.
         bounds = self._add_combining(partial(range_bounds.bounds, target), self.add_stage(child, TakeSample(target)))
@@ -146,8 +151,8 @@ class Graph:
         label = None
         if isinstance(sink, Send):
             label = Label(self._query_id, next(_serial_numbers), settings.spill_directory, sink.is_routed)
-            # Hot keys are found by task, and not by partition.
-            sink = replace(sink, expected_rows=sink.expected_rows * count / len(spans))
+            if sink.is_routed:  # Its hot keys are found by task, and not by partition.
+                sink = replace(sink, expected_rows=sink.expected_rows * count / len(spans))
         name, readings = self.name(self._label(body, leaves.values())), tuple(one[:2] for one in inputs)
         load = len(spans) / cluster.threads
         fragment = Fragment(self._query_id, name, body, tuple(scans), readings, sink, label, settings, count, load)

@@ -6,7 +6,7 @@ import sys
 import threading
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,10 @@ from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future
 
 from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
-from joinshuffle.cluster.dask_internals.scheduler_calls import waited_for
+from joinshuffle.cluster.dask_internals.scheduler_calls import while_connected
 from joinshuffle.cluster.dask_internals.stalled_tasks import SENT_TABLE
+from joinshuffle.cluster.dask_internals.worker_calls import Line
+from joinshuffle.execution.exchange.fetching import wait_for
 from joinshuffle.sources.table import Table
 
 _MESSAGE_BYTES = 32 << 20
@@ -29,15 +31,18 @@ class LocalTables:
         self._sent: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
         self._lasting: weakref.WeakKeyDictionary[Table, list[Future[Any]]] = weakref.WeakKeyDictionary()
 
-    def scatter(self, table: Table, splits: Sequence[Any], workers: Sequence[str]) -> list[TaskRef]:
+    def scatter(
+        self, table: Table, splits: Sequence[Any], workers: Sequence[str], watch: Callable[[], None]
+    ) -> list[TaskRef]:
         """Send the splits unless the cluster has them, and return their keys. The `workers` take them in turn.
 
         Tasks refer to them by key, because a future in a task would live on in the scheduler's log.
+        `watch` is called now and then, since a large table or a paused worker can make this slow.
         """
         with self._lock:
             sent = self._sent.get(table, [])
             if len(sent) != len(splits) or any(future.status != "finished" for future in sent):
-                sent = self._sent[table] = self._send(splits, workers)
+                sent = self._sent[table] = self._send(splits, workers, watch)
         return [TaskRef(future.key) for future in sent]
 
     def lasting(self, table: Table, splits: Sequence[Any]) -> list[Future[Any]]:
@@ -54,7 +59,7 @@ class LocalTables:
         key = f"{SENT_TABLE}{uuid.uuid4().hex}"
         return submit_graph(self._client, {key: DataNode(key, split)}, [key])[0]
 
-    def _send(self, splits: Sequence[Any], workers: Sequence[str]) -> list[Future[Any]]:
+    def _send(self, splits: Sequence[Any], workers: Sequence[str], watch: Callable[[], None]) -> list[Future[Any]]:
         """Send each split to the worker that its task will be placed on."""
         keys = [f"{SENT_TABLE}{uuid.uuid4().hex}" for _ in splits]
         futures = {}
@@ -64,7 +69,9 @@ class LocalTables:
             count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
             for start in range(0, len(share), count):
                 some, to = dict(share[start : start + count]), [worker] if len(splits) > 1 else None
-                futures.update(waited_for(self._client, partial(self._client.scatter, some, workers=to)))
+                sending = while_connected(self._client, partial(self._client.scatter, some, to, asynchronous=True))
+                futures.update(wait_for(Line(self._client).start(sending), watch))
+                watch()
         return [futures[key] for key in keys]
 
     def clear(self) -> None:

@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from distributed import Client
@@ -22,9 +23,11 @@ from joinshuffle.execution.driver.local_tables import LocalTables
 from joinshuffle.execution.driver.roster import Roster
 from joinshuffle.execution.driver.rounds import Computed, Rounds, next_step
 from joinshuffle.execution.driver.runner import Runner
+from joinshuffle.execution.driver.stage_kinds import FragmentStage
 from joinshuffle.execution.driver.stages import Stage
 from joinshuffle.execution.driver.transport import Transport
 from joinshuffle.execution.worker.sinks import Overflow, Sink
+from joinshuffle.explain.underway import Underway
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.physical.distribute import distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
@@ -53,7 +56,7 @@ class Run:
         roster: Roster,
         settings: Settings,
         query: Query,
-        report: Callable[[RunMetrics], object],
+        report: Callable[[RunMetrics, Underway], object],
     ) -> None:
         """`report` is given the run's progress now and then."""
         self.sizing = Sizing(roster.cluster, settings)
@@ -86,6 +89,16 @@ class Run:
         recovery = Recovery(roster.losses, (), roster.wants_copies, roster.survey.trouble)
         query = self._waiting or self._query
         return RunMetrics(self._id, self.sizing.settings, self._first_plan, query, tasks, progress, seconds, recovery)
+
+    def underway(self) -> Underway:
+        """Describe the work that is not done. If any tasks are submitted, this asks the scheduler about them."""
+        executing = self.runner.submissions.executing()
+        stages = [stage for stage in self._stages if isinstance(stage, FragmentStage)]
+        return Underway(
+            [stage.opened(executing.get(stage, {})) for stage in stages if not stage.is_complete],
+            {node: rows for stage in stages for node, rows in stage.routed_rows.items()},
+            is_waiting=not (executing or self._roster.survey.usable),
+        )
 
     def finish(self, sink: Sink) -> list[Any]:
         """Run the whole query into `sink`, and return the sink's value for each partition."""
@@ -123,7 +136,7 @@ class Run:
 
     def new_graph(self) -> Graph:
         """Return an empty graph, whose stages may read those that have run."""
-        scatter = None if self._is_small else self._local_tables.scatter
+        scatter = None if self._is_small else partial(self._local_tables.scatter, watch=self._watch_sending)
         transport = Transport(self.sizing, self._estimator)
         return Graph(self._id, self._stage_numbers, self._query.plan, transport, self._outputs, scatter)
 
@@ -137,13 +150,20 @@ class Run:
         def watch() -> None:
             if root and most < math.inf and (sent := sum(task.sent_bytes for task in stage.metrics)) > most:
                 raise Overflow(root.id, sent)
-            if time.perf_counter() - self._last_report > _REPORT_SECONDS:
-                self._last_report = time.perf_counter()
-                self._report(self.metrics())
+            self._report_if_due()
 
         self._has_shuffled |= graph.has_shuffle
         self.runner.complete(stage, watch, here=self._is_small and not self._has_shuffled)
         return stage
+
+    def _watch_sending(self) -> None:
+        self.runner.look_at_workers()
+        self._report_if_due()
+
+    def _report_if_due(self) -> None:
+        if time.perf_counter() - self._last_report > _REPORT_SECONDS:
+            self._last_report = time.perf_counter()
+            self._report(self.metrics(), self.underway())
 
     def go_on_from(self, root: Node, output: Output, rest: Callable[[Node], Node]) -> None:
         """Make the rows of the whole plan, which have been left in place, the input of `rest`, for `drive` to run."""

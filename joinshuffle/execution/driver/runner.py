@@ -59,18 +59,21 @@ class Runner:
     def _take_outcomes(self, stages: Sequence[Stage]) -> None:
         order = {stage: position for position, stage in enumerate(stages)}
         ended = [running for running in self.submissions.running.values() if running.outcome]
-        cause = None
+        cause = fatal = None
         for running in sorted(ended, key=lambda running: order[running.stage]):
             assert running.outcome
             if isinstance(failure := running.outcome.failure, Interrupted):
                 cause = failure
             elif failure:
-                raise type(failure)(*failure.args)
+                fatal = fatal or failure
+                continue  # The tasks that ended with it still count in the figures.
             elif any(stage is other for other, _ in self.submissions.running for stage in running.stage.inputs):
                 continue  # It was submitted along with its inputs, whose outcomes must be taken first.
             elif running.stage.is_current(running.outcome):
                 self._accept(running)
             self.submissions.end([running])
+        if fatal:
+            raise type(fatal)(*fatal.args)
         if cause:
             self._needs_census, self._fruitless = True, self._fruitless + 1
             if self._fruitless > _FRUITLESS_RECOVERIES + len(self.submissions.running):

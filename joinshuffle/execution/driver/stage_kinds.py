@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 from dask.task_spec import DataNode, List, Task
 from dask.typing import Key
 
@@ -12,7 +14,10 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.execution.driver.stages import Launch, Stage
 from joinshuffle.execution.exchange.inboxes import Reading
 from joinshuffle.execution.worker import tasks as work
+from joinshuffle.execution.worker.fragments import Receive
 from joinshuffle.execution.worker.tasks import Assignment, Fragment, Outcome, Part
+from joinshuffle.explain.underway import OpenStage
+from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.metrics import StageProgress
 from joinshuffle.plan.nodes import Scan
 from joinshuffle.plan.resources import Cluster
@@ -42,6 +47,7 @@ class FragmentStage(Stage):
         # The tasks of a Dask DataFrame may be random.
         self.is_repeatable = is_repeatable and not any(found.tasks for _, found in self._tables)
         self._spread: dict[int, frozenset[int]] = {}
+        self._routed_rows: Array | None = None
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -52,7 +58,25 @@ class FragmentStage(Stage):
         done = sum(len(span) for task, span in enumerate(self._spans) if self.outcomes[task])
         return StageProgress(self.name.partition("-")[0], self._fragment.partitions, done, self.redone)
 
+    @property
+    def routed_rows(self) -> dict[int, list[int]]:
+        """Return the rows that it has sent to each partition, under its top node's id, once it has counted them all."""
+        is_known = self._routed_rows is not None and self.is_complete
+        return {self._fragment.root.id: cast(Array, self._routed_rows).tolist()} if is_known else {}
+
+    def opened(self, running: Mapping[int, float]) -> OpenStage:
+        """Describe the stage, given the seconds so far of each task that a worker is busy with."""
+        ids = frozenset(node.id for node in self._fragment.root.walk() if not isinstance(node, Receive))
+        shares = {at: seconds / len(self._spans[task]) for task, seconds in running.items() for at in self._spans[task]}
+        return OpenStage(self.progress.name, ids, self._fragment.partitions, shares)
+
     def accept(self, task: int, outcome: Outcome) -> None:
+        counts = [one.partition_rows for one in outcome.values if one.partition_rows is not None] if self.label else []
+        if counts and task not in self.has_finished:
+            before = 0 if self._routed_rows is None else self._routed_rows
+            self._routed_rows = before + np.sum(counts, axis=0, dtype=np.int64)
+        if counts:  # Only the sum is kept, since every reader is handed every receipt.
+            outcome = replace(outcome, values=[receipt._replace(partition_rows=None) for receipt in outcome.values])
         # The join will be planned for the keys that were spread, so a later run must not choose others.
         spread = (key.hash for metrics in outcome.metrics for key in metrics.hot_keys if key.is_spread)
         self._spread[task] = frozenset(word for word in spread if word is not None)

@@ -34,6 +34,7 @@ class Running:
     key: Key
     future: Future[Any] | None = None
     outcome: Outcome | None = None
+    began: float | None = None  # when a worker was first seen to be busy with it
 
 
 class Submissions:
@@ -120,6 +121,16 @@ class Submissions:
                 return await self._client.gather([running.future for running in finished], asynchronous=True)
 
             self._gathering = finished, Line(self._client).start(gather())
+
+    def executing(self) -> dict[Stage, dict[int, float]]:
+        """Ask the scheduler which tasks the workers are busy with, and return about the seconds of each so far."""
+        pending = {one.key: one for one in self.running.values() if one.future and not one.future.done()}
+        keys = self._roster.link.ask("joinshuffle_executing", keys=list(pending)) if pending else ()
+        now, seconds = time.monotonic(), dict[Stage, dict[int, float]]()
+        for running in map(pending.__getitem__, keys):
+            running.began = running.began or now
+            seconds.setdefault(running.stage, {})[running.task] = now - running.began
+        return seconds
 
     def stop_gathering(self) -> None:
         """Give up on outcomes that are on their way, since Dask would long wait for a worker that is gone."""

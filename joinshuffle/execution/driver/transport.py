@@ -66,7 +66,7 @@ class Transport:
         """Returns the estimated bytes above which the exchange is too large for blocks."""
         if isinstance(exchange.target, Replicated):
             return self.sizing.block_bytes
-        if exchange.watch:  # Only a shuffle finds hot keys.
+        if exchange.watch:  # Only a shuffle spreads hot keys.
             return _TINY_BYTES
         if isinstance(exchange.target, Hashed):
             return min(self.sizing.block_bytes, _HASHED_BLOCK_BYTES / exchange.target.partitions)

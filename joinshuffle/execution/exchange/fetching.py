@@ -15,6 +15,7 @@ from joinshuffle.cluster.depots import READ, Label
 from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.columns.parcels import Parcel
 from joinshuffle.execution.exchange.shelves import Place, Shelf, Span
+from joinshuffle.kernels.compiler import Array
 
 AHEAD_BYTES = 8 << 20  # A reader asks all its holders together for this much at a time.
 _LEAST_PAGE_BYTES = 256 << 10
@@ -34,6 +35,7 @@ class Receipt(NamedTuple):
     parcels: int = 0
     carried: Sequence[Parcel] = ()
     is_copied: bool = False
+    partition_rows: Array | None = None  # for each reading partition, until the driver has added them up
 
 
 def page_of(shelf: Shelf, span: Span, most_bytes: int) -> Page:

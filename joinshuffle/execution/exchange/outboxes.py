@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+
 from joinshuffle.cluster.depots import Label
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import row_numbers
@@ -17,14 +19,27 @@ from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.placement import grouped
 
 
+@dataclass(frozen=True, eq=False)
+class _CountedParcel(Parcel):
+    rows: Array  # that each partition will take
+
+
 def routed(batch: Batch, ids: Array, partitions: int) -> Parcel:
     """Return a parcel with a piece for each partition, in which the rows keep their order."""
     order, starts = grouped(ids, partitions)
-    return packed(batch.take(row_numbers(order)), starts[: partitions + 1].tolist())
+    starts = starts[: partitions + 1]
+    parcel = packed(batch.take(row_numbers(order)), starts.tolist())
+    return _CountedParcel(parcel.header, parcel.offsets, parcel.body, np.diff(starts).astype(np.int64))
 
 
 def unrouted(batch: Batch) -> Parcel:
     return packed(batch, [0, batch.rows])
+
+
+def counted(batch: Batch, ids: Array, partitions: int) -> Parcel:
+    """Return a parcel in one piece, from which each reader will pick the rows that have its partition's id."""
+    parcel = unrouted(batch)
+    return _CountedParcel(parcel.header, parcel.offsets, parcel.body, np.bincount(ids, minlength=partitions))
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,20 @@ class Outbox:
     checkpoint: Callable[[], None]
 
     def ship(self, parcels: Iterable[Parcel]) -> Receipt:
+        """Store the parcels, and return a receipt that counts the rows for each partition, if they do."""
+        rows: Array | None = None
+
+        def plain(parcel: Parcel) -> Parcel:
+            nonlocal rows
+            if isinstance(parcel, _CountedParcel):
+                rows = parcel.rows if rows is None else rows + parcel.rows
+            return Parcel(parcel.header, parcel.offsets, parcel.body)
+
+        receipt = self._stored(map(plain, parcels))
+        # With thousands of partitions the counts are small, and each then takes a byte or two.
+        return receipt if rows is None else receipt._replace(partition_rows=rows.astype(np.min_scalar_type(rows.max())))
+
+    def _stored(self, parcels: Iterable[Parcel]) -> Receipt:
         receipt, first, size = Receipt(self.label, secrets.randbits(62)), [], 0
         rest: Iterator[Parcel] = iter(parcels)
         for parcel in rest:

@@ -13,7 +13,7 @@ from joinshuffle.columns.wire import Block
 from joinshuffle.execution.exchange import range_bounds
 from joinshuffle.execution.exchange.fetching import Receipt
 from joinshuffle.execution.exchange.hot_key_finder import HotKeyFinder
-from joinshuffle.execution.exchange.outboxes import routed, unrouted
+from joinshuffle.execution.exchange.outboxes import counted, routed, unrouted
 from joinshuffle.execution.exchange.range_bounds import range_partitions
 from joinshuffle.execution.exchange.routing import hash_partitions
 from joinshuffle.execution.worker.context import TaskContext
@@ -88,6 +88,7 @@ class Send:
     expected_rows: float = 0.0  # of one task
     tallying: Tallying | None = None  # of rows that are not routed
     senders: int = 0  # If it is set, these many senders spread the rows of a value that fills several ranges.
+    hashed_by_readers: Hashed | None = None  # Rows that are not routed are then counted and watched as if they were.
 
     @property
     def is_routed(self) -> bool:
@@ -100,11 +101,12 @@ class Send:
         return task.outbox.ship(self._parcels(_at_most(self.max_bytes, batches, task), task))
 
     def _parcels(self, batches: Iterator[Batch], task: TaskContext) -> Iterator[Parcel]:
-        if not isinstance(target := self.target, Hashed | Ranged):
+        target = self.hashed_by_readers or self.target
+        if not isinstance(target, Hashed | Ranged):
             yield from map(unrouted, batches)
             return
         count = target.partitions
-        chunks = coalesced(batches, 2 * BATCH_BYTES, rows=count * _PIECE_ROWS)
+        chunks = coalesced(batches, 2 * BATCH_BYTES, rows=count * _PIECE_ROWS) if self.is_routed else batches
         if isinstance(target, Ranged):
             share = task.partition / self.senders if self.senders else None
             for batch in chunks:
@@ -114,5 +116,6 @@ class Send:
             self.watch if task.spread is None else self.watch and replace(self.watch, spreads=False, named=task.spread)
         )
         finder = HotKeyFinder(watch, target, self.expected_rows, task.partition) if watch else None
-        yield from (routed(batch, hash_partitions(batch, target, finder), count) for batch in chunks)
+        pack = routed if self.is_routed else counted
+        yield from (pack(batch, hash_partitions(batch, target, finder), count) for batch in chunks)
         task.metrics.hot_keys = finder.found() if finder else []
