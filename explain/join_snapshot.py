@@ -27,9 +27,10 @@ def join_snapshot(join: Join, measured: Measurements, foreseen: Measurements, un
     """Returns the data for a join. `foreseen` adds to `measured` the counted inputs of the unfinished partitions."""
     assert join.method is not None
     partitions, rows = _partitions(join, measured, foreseen, underway), foreseen.partition_rows(join)
-    done = [one.seconds for one in partitions if one.state == "done"]
+    done = sum(one.state == "done" for one in partitions)
+    begun = [one.seconds for one in partitions if one.state != "unfinished"]
     running = [number for number, one in enumerate(partitions) if one.state == "running"]
-    is_whole, mean_rows = len(done) == len(partitions) > 0, sum(rows) / max(len(rows), 1)
+    is_whole, mean_rows = done == len(partitions) > 0, sum(rows) / max(len(rows), 1)
     hot_keys = [
         {"key": key_text(key.values), "rows": key.rows, "side": side, "split": key.is_spread}
         for side, key in measured.hot_keys(join)[:_MOST_HOT_KEYS]
@@ -49,7 +50,7 @@ def join_snapshot(join: Join, measured: Measurements, foreseen: Measurements, un
         "hot_keys": hot_keys,
         "changes": measured.changes(join),
         "partitions": len(partitions),
-        "done": len(done),
+        "done": done,
         "running": len(running),
         "first_running": running[:_MOST_NAMED_PARTITIONS],
         "counted_sides": [
@@ -58,7 +59,7 @@ def join_snapshot(join: Join, measured: Measurements, foreseen: Measurements, un
         "heaviest": max(range(len(partitions)), key=lambda number: partitions[number].rows, default=None),
         "most_rows": max(rows, default=0),
         "mean_rows": mean_rows,
-        "mean_seconds": sum(done) / max(len(done), 1),
+        "mean_seconds": sum(begun) / max(len(begun), 1),
         # Skew that was dealt with is of interest too.
         "excess_rows": max([max(rows, default=0) - mean_rows, *(key["rows"] for key in hot_keys)]),
         "bars": bars(partitions),

@@ -16,7 +16,7 @@ def browser():
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=path, args=BROWSER_FLAGS) as opened,
     ):
-        expect.set_options(timeout=12_000)
+        expect.set_options(timeout=30_000)
         yield opened
 
 

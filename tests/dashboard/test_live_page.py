@@ -47,7 +47,7 @@ def session(pool, monkeypatch):
     monkeypatch.setattr(run, "_REPORT_SECONDS", 0.1)
     monkeypatch.setattr(submissions, "_POLL_SECONDS", 0.05)
     monkeypatch.setattr(roster, "SURVEY_SECONDS", 0.05)
-    monkeypatch.setattr(document, "_REFRESH_MILLISECONDS", 150)
+    monkeypatch.setattr(document, "_REFRESH_MILLISECONDS", 300)
     with js.connect(pool.client) as opened:
         yield opened
 
@@ -67,7 +67,9 @@ def test_a_stuck_join_names_its_partition_and_its_key(session, page, monkeypatch
     page.goto(session.dashboard_link)
     for ending in ["cancelled", "failed"]:
         with monkeypatch.context() as patch, Stuck(patch, heavy).running(session.sql(SKEWED)) as query:
-            expect(page.locator(".partitions")).to_contain_text(re.compile(rf"7 of 8\.\s+Running: {heavy}\."))
+            expect(page.locator(".partitions")).to_contain_text(
+                re.compile(rf"7 of 8\.\s+Now running: partition {heavy}\.")
+            )
             expect(page.locator(".state")).to_have_text("running")
             expect(page.locator(".now")).to_contain_text("sales_products: 7 of 8 done, 1 running")
             expect(page.locator(".stages tr").nth(1)).to_contain_text("1 running")
@@ -81,7 +83,7 @@ def test_a_stuck_join_names_its_partition_and_its_key(session, page, monkeypatch
                 expect(page.locator(".findings")).to_contain_text(re.compile("777.*SET exec.enable_adaptive", re.S))
                 expect(page.locator(".joins .shown")).to_contain_text(re.compile(r"7 of 8\s*200,000\s*50,000"))
                 assert chart(page, "rows") == rows
-        expect(page.locator(".partitions")).not_to_contain_text("Running")
+        expect(page.locator(".partitions")).not_to_contain_text("running")
     expect(page.locator(".error")).to_have_text("The disk is full.")
     screenshot("failed")
 
@@ -218,6 +220,19 @@ def test_a_suggestion_is_copied_exactly_or_not_offered(session, page, monkeypatc
     page.evaluate("document.addEventListener('paste', event => window.pasted = event.clipboardData.getData('text'))")
     page.keyboard.press("ControlOrMeta+V")
     assert page.wait_for_function("window.pasted").json_value() == whole
+
+
+def test_a_suggestion_from_the_page_gives_the_same_rows_and_clears_its_finding(session, page):
+    register_sales(session)
+    sql = "SELECT SUM(price) -- of cheap ones\nFROM products JOIN [broadcast] sales ON product = id -- all\n"
+    frame = session.sql(f"{sql}WHERE price < 9000 AND '{'long  ' * 60}' <> ''")
+    expected = frame.to_arrow()
+    page.goto(session.dashboard_link)
+    expect(page.locator(".suggestion")).to_have_count(len(frame.profile.findings))
+    assert "flipped_join" in [finding.kind for finding in frame.profile.findings]
+    for finding, text in zip(frame.profile.findings, page.locator(".suggestion code").all_inner_texts(), strict=True):
+        assert (pasted := session.sql(text)).to_arrow() == expected
+        assert finding.kind not in [left.kind for left in pasted.profile.findings]
 
 
 def set_status(pool, status):

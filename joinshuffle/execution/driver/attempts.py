@@ -64,8 +64,8 @@ class Attempts:
         self._show(done, tasks, metrics.recovery.trouble)
 
     def _show(self, done: int, tasks: int, trouble: str) -> None:
+        self._entry.report(trouble)
         if self._checkpoint:
             self._checkpoint()
         else:
             self._bar.show(self._entry.seconds, done, tasks, trouble)
-        self._entry.report(trouble)

@@ -252,7 +252,7 @@ class Graph:
     def _label(self, fragment: Node, leaves: Iterable[Node]) -> str:
         """Return the stage's name in Dask's task stream, such as stage2_join_lineitem_orders."""
         kinds = " ".join(type(node).__name__.lower() for node in fragment.walk())
-        work = [kind for kind in ("join", "aggregate", "sort", "window") if kind in kinds] or [
+        work = [kind for kind in ("join", "match", "aggregate", "sort", "window") if kind in kinds] or [
             "scan" if "read" in kinds else "move"
         ]
         tables = list(dict.fromkeys(table for leaf in leaves for table in tables_under(leaf)))

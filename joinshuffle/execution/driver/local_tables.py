@@ -69,8 +69,8 @@ class LocalTables:
             count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
             for start in range(0, len(share), count):
                 some, to = dict(share[start : start + count]), [worker] if len(splits) > 1 else None
-                sending = while_connected(self._client, partial(self._client.scatter, some, to, asynchronous=True))
-                futures.update(wait_for(Line(self._client).start(sending), watch))
+                send = partial(self._client.scatter, some, workers=to, asynchronous=True)
+                futures.update(wait_for(Line(self._client).start(while_connected(self._client, send)), watch))
                 watch()
         return [futures[key] for key in keys]
 

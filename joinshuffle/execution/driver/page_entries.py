@@ -102,6 +102,7 @@ class PageEntry:
         """Say that the query goes on, and what holds it up."""
         self._send("running", trouble=trouble)
         self._is_listed = True
+        self._history.flush()  # Reports would pile up before a busy scheduler.
 
     def end(self, problem: BaseException | None) -> None:
         if problem is None:
