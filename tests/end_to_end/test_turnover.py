@@ -242,6 +242,13 @@ def test_a_paused_worker_holds_up_nothing(session, pool, tables, monkeypatch, gr
     assert pool.workers[0].status == Status.paused
 
 
+def test_a_local_table_is_not_sent_to_a_worker_that_has_just_paused(session, pool, tables, monkeypatch):
+    local = tables | {"l": pq.read_table(tables["l"])}
+    session.register("l", local["l"], partitions=3)
+    after_stage(monkeypatch, 1, lambda: set_status(pool, pool.workers[0], Status.paused))
+    check(session, local, SQL)
+
+
 def test_a_merge_does_without_a_worker_that_pauses(pool, tables, monkeypatch):
     monkeypatch.setattr(relief, "LONG_PAUSE_SECONDS", 0.1)
 
