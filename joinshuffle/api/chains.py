@@ -130,6 +130,13 @@ class Chain:
         return self.outline.query().schema
 
     @property
+    def text(self) -> str:
+        """Returns the chain's SQL, or else its calls."""
+        if self.last is None and isinstance(self.start, Binding):
+            return self.start.text
+        return chain_text(tuple(self._calls(hinted=True)))
+
+    @property
     def steps(self) -> list[_AnyStep]:
         steps, chain = [], self
         while chain.last:

@@ -50,9 +50,13 @@ class Frame:
 
     def __init__(self, chain: Chain) -> None:
         self._chain, self._engine = chain, chain.engine
-        self._bind = chain.bind  # This makes the plan afresh, so that each run sees the files as they are then.
         self.schema: pa.Schema = chain.schema
         self.profile: Profile | None = None  # of the last run
+
+    def _bind(self) -> Query:
+        """Makes the plan afresh, so that each run sees the files as they are then."""
+        with self._engine.history.listing_refusal(lambda: self._chain.text):
+            return self._chain.bind()
 
     @property
     def columns(self) -> list[str]:
@@ -61,7 +65,7 @@ class Frame:
 
     @property
     def view(self) -> View:
-        return View(self._bind)
+        return View(self._chain.bind)
 
     def alias(self, name: str) -> Frame:
         """Returns the same rows under a name that a join's condition can use."""

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import json
 import time
 import uuid
 from collections.abc import Callable
@@ -96,10 +95,6 @@ class ClusterLink:
     def tell(self, handler: str, **arguments: Any) -> None:
         """Call one of the plugin's handlers, and do not wait for it."""
         tell(self._client, handler, **arguments)
-
-    def report(self, snapshot: dict[str, Any]) -> None:
-        """Send a query's state to the dashboard. It goes as JSON, since Dask's encoding turns lists into tuples."""
-        self.ask("joinshuffle_report", snapshot=json.dumps(snapshot))
 
     def dashboard_prefix(self) -> str | None:
         """Return what comes before the path of each dashboard page, or None if there is no dashboard."""

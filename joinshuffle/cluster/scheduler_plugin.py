@@ -111,6 +111,7 @@ class JoinshufflePlugin(SchedulerPlugin):
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self._results.client_left(client)
         self._depots.client_left(client)
+        self._history.client_left(client)
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == LEASE_ENDED:

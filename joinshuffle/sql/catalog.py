@@ -22,6 +22,13 @@ class Catalog:
         with self._lock:
             self._tables[name.lower()] = (name, table)
 
+    def unregister(self, name: str) -> None:
+        with self._lock:
+            if not isinstance(name, str) or self._tables.pop(name.lower(), None) is None:
+                raise Error(
+                    f"Cannot unregister the unknown table {name!r}. Registered: {', '.join(self.names) or 'none'}."
+                )
+
     def find(self, name: str) -> Entry | None:
         """Returns the table or view of this name, in any letter case, or None."""
         return self._tables.get(name.lower())

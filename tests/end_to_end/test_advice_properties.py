@@ -1,21 +1,26 @@
 """Every suggestion, copied and run, gives the same rows unless it mends an explosion, and clears its finding."""
 
+import html
 import os
 import re
 
 import pytest
 from support.harness import assert_same_rows, configure, duck, register, rows
+from support.joins_page import kept
 from support.troubled_queries import KINDS, TABLES, troubled_query
 
 import joinshuffle as js
+from joinshuffle.common.templating import render
 from joinshuffle.explain.advice import findings, hint_cost
 
 SEEDS = int(os.environ.get("JOINSHUFFLE_SEEDS", 18))
 
 
-def copied_suggestions(session, profile):
-    """Returns the text that a user would copy for each finding of the session's latest query."""
-    return [finding.suggestion for finding in profile.findings]
+def copied_suggestions(session):
+    """Returns the text that a user would copy from the Joins page for each finding of the latest query."""
+    page = render("joinshuffle.dashboard", "findings.html", **kept(session)[0])
+    page = re.sub(r"\r\n?", "\n", page)  # A browser does this before it parses.
+    return [html.unescape(text) for text in re.findall(r"<pre><code>([^<]*)</code></pre>", page)]
 
 
 def prepared(session, case):
@@ -55,7 +60,7 @@ def test_a_suggestion_keeps_the_rows_and_clears_its_finding(session, monkeypatch
         case = troubled_query(seed)
         frame, want = prepared(session, case), oracle.sql(case.plain_sql).fetchall()
         assert_same_rows(rows(frame.to_arrow()), want, note=f"seed {seed}: {case}")
-        for finding, text in zip(frame.profile.findings, copied_suggestions(session, frame.profile), strict=True):
+        for finding, text in zip(frame.profile.findings, copied_suggestions(session), strict=True):
             seen.add(finding.kind)
             mended, note = followed(session, case, finding, text), f"seed {seed}: {case}\n{finding.message}\n{text}"
             got = mended.to_arrow()

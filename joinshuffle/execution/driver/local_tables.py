@@ -18,6 +18,7 @@ from joinshuffle.cluster.dask_internals.graph_submission import submit_graph
 from joinshuffle.cluster.dask_internals.scheduler_calls import while_connected
 from joinshuffle.cluster.dask_internals.stalled_tasks import SENT_TABLE
 from joinshuffle.cluster.dask_internals.worker_calls import Line
+from joinshuffle.cluster.interruption import Interrupted
 from joinshuffle.execution.exchange.fetching import wait_for
 from joinshuffle.sources.table import Table
 
@@ -70,18 +71,19 @@ class LocalTables:
             # Splits go a few at a time, so that the worker can spill between messages.
             count = max(_MESSAGE_BYTES // (sys.getsizeof(splits[first]) + 1), 1)
             for start in range(0, len(share), count):
-                send = partial(self._scatter, dict(share[start : start + count]), [worker] if len(splits) > 1 else workers)
+                send = partial(
+                    self._scatter, dict(share[start : start + count]), [worker] if len(splits) > 1 else workers
+                )
                 futures.update(wait_for(Line(self._client).start(while_connected(self._client, send)), watch))
                 watch()
         return [futures[key] for key in keys]
 
-    async def _scatter(self, splits: dict[str, Any], workers: Sequence[str] | None) -> Any:
+    async def _scatter(self, splits: dict[str, Any], workers: Sequence[str]) -> Any:
         """Dask sends nothing to a worker that has paused or left, so any other then takes the splits."""
-        while True:
+        for to in list(workers), None:
             with contextlib.suppress(TimeoutError):
-                to = workers and list(workers)
                 return await self._client.scatter(splits, workers=to, timeout=_PATIENCE_SECONDS, asynchronous=True)
-            workers = None
+        raise Interrupted("no worker could take a table")
 
     def clear(self) -> None:
         self._sent.clear()
