@@ -50,6 +50,24 @@ def sliding_sums(values: Array, starts: Array, ends: Array, suffixes: Array, sum
 
 
 @kernel
+def sliding_largest(values: Array, starts: Array, ends: Array, suffixes: Array, largest: Array) -> None:
+    """Finds the largest int64 from each start to its end, in the way of `sliding_sums`."""
+    least = np.int64(-(2**63))
+    middle, at, tail = 0, 0, least
+    for i in range(len(starts)):
+        start, end = starts[i], ends[i]
+        if start >= middle:
+            middle, at, tail = end, end, least
+            suffixes[U(end)] = least
+            for row in range(end - 1, start - 1, -1):
+                suffixes[U(row)] = max(values[U(row)], suffixes[U(row + 1)])
+        while at < end:
+            tail = max(tail, values[U(at)])
+            at += 1
+        largest[i] = max(suffixes[U(start)], tail)
+
+
+@kernel
 def add_with_carry(ids: Array, values: Array, sums: Array, carries: Array) -> bool:
     """Adds each value to its group's 128-bit total, and tells whether anything carried.
 

@@ -53,6 +53,7 @@ class RuntimeFilter:
     build_key: Expr
     probe_key: Expr
     passing: float  # the share of rows that is expected to pass
+    expected: tuple[int, int] | None = None  # about the least and the greatest key; it may be wrong
 
     @property
     def name(self) -> tuple[int, int]:

@@ -1,10 +1,11 @@
 """Choose how many splits a table has, and where they are cut."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 
 SMALL_TABLE_ROWS = 250_000  # Below this, a second task costs more than it saves.
-_SPLIT_ROWS = 1_000_000
+_SPLIT_ROWS = 4_000_000
 _MAX_SPLIT_ROWS = 16_000_000  # This limit keeps a lost or slow task cheap.
 _FILES_PER_SPLIT = 64
 _SPLITS_PER_THREAD = 4  # This is enough to even out the threads' work.
@@ -36,6 +37,16 @@ def aligned_cuts(boundaries: Sequence[int], partitions: int, slack: float) -> li
     """
     rows = boundaries[-1]
     return [aligned(cut, boundaries, slack * rows / partitions) for cut in even_cuts(rows, partitions)]
+
+
+def cuts_among(boundaries: Sequence[int], is_read: Iterable[bool], partitions: int, slack: float) -> list[int]:
+    """Return cuts that share out evenly the rows of the parts that are read. The splits still have all the rows."""
+    parts = [(start, stop) for (start, stop), read in zip(pairwise(boundaries), is_read, strict=True) if read]
+    if not (starts := list(accumulate((stop - start for start, stop in parts), initial=0)))[-1]:
+        return aligned_cuts(boundaries, partitions, slack)
+    inner = aligned_cuts(starts, partitions, slack)[1:-1]
+    places = (bisect.bisect_right(starts, cut, hi=len(parts)) - 1 for cut in inner)
+    return [0, *(parts[at][0] + cut - starts[at] for at, cut in zip(places, inner, strict=True)), boundaries[-1]]
 
 
 def aligned(cut: int, boundaries: Sequence[int], reach: float) -> int:

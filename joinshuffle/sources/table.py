@@ -59,6 +59,12 @@ class Narrowable(Protocol):
         """Return the table without the files that cannot have a row that passes. The caller still filters."""
 
 
+@runtime_checkable
+class Focusable(Protocol):
+    def focused_inputs(self, partitions: int, ranges: Sequence[Range]) -> ScanInputs:
+        """Cut the whole table as `scan_inputs` does, but share out evenly the parts that have rows in these ranges."""
+
+
 class ClientTable(ABC):
     """This is the base of the tables that the client counts and cuts into splits by itself."""
 

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from joinshuffle.cluster.dask_internals.task_clients import running_worker_of
+from joinshuffle.execution.driver.companions import companions
 from joinshuffle.execution.driver.early_limits import trial_before
 from joinshuffle.execution.driver.graph import Graph, Output
 from joinshuffle.execution.driver.local_tables import LocalTables
@@ -122,7 +123,7 @@ class Run:
                 elif node is None:
                     return last_stage(graph, self._query.plan)
                 elif not self._try_limit(graph, node):
-                    self._run_stage(graph, node)
+                    self._run_stages(graph, [node, *companions(node, self._query.plan, graph.transport)])
             except Overflow as overflow:
                 known = self._observed_bytes.get(overflow.node_id, self.sizing.block_bytes)
                 self._observed_bytes[overflow.node_id] = 2 * max(known, overflow.nbytes)
@@ -145,16 +146,19 @@ class Run:
 
         If it runs the fragment of `root`, this raises `Overflow` as soon as it has given more than `most` bytes.
         """
-        self._stages += graph.stages
 
         def watch() -> None:
             if root and most < math.inf and (sent := sum(task.sent_bytes for task in stage.metrics)) > most:
                 raise Overflow(root.id, sent)
             self._report_if_due()
 
-        self._has_shuffled |= graph.has_shuffle
-        self.runner.complete(stage, watch, here=self._is_small and not self._has_shuffled)
+        self._complete_all(graph, [stage], watch)
         return stage
+
+    def _complete_all(self, graph: Graph, stages: Sequence[Stage], watch: Callable[[], None]) -> None:
+        self._stages += graph.stages
+        self._has_shuffled |= graph.has_shuffle
+        self.runner.complete(stages, watch, here=self._is_small and not self._has_shuffled)
 
     def _watch_sending(self) -> None:
         self.runner.look_at_workers()
@@ -226,14 +230,15 @@ class Run:
         self._substitute(limit, computed.rows, computed.output)
         return True
 
-    def _run_stage(self, graph: Graph, node: Node) -> None:
-        """Run a node, or the input of an exchange, and replace it in the plan with what was measured."""
-        output = graph.add_exchange(node) if isinstance(node, Exchange) else graph.add_blocks(node)
-        sent = self.complete(graph, output.stage).metrics
-        # A shuffle has already routed the rows, so its exchange is done too. Blocks can still go anywhere.
-        done = node.child if isinstance(node, Exchange) and output.target is None else node
-        hot_keys = merged_hot_keys(key for task in sent for key in task.hot_keys)
-        self._substitute(done, replace(_measured(done, output), hot_keys=hot_keys), output)
+    def _run_stages(self, graph: Graph, nodes: Sequence[Node]) -> None:
+        """Run nodes, or the inputs of exchanges, and replace each in the plan with what was measured."""
+        outputs = [graph.add_exchange(node) if isinstance(node, Exchange) else graph.add_blocks(node) for node in nodes]
+        self._complete_all(graph, [output.stage for output in outputs], self._report_if_due)
+        for node, output in zip(nodes, outputs, strict=True):
+            # A shuffle has already routed the rows, so its exchange is done too. Blocks can still go anywhere.
+            done = node.child if isinstance(node, Exchange) and output.target is None else node
+            hot_keys = merged_hot_keys(key for task in output.stage.metrics for key in task.hot_keys)
+            self._substitute(done, replace(_measured(done, output), hot_keys=hot_keys), output)
 
     def _substitute(self, done: Node, staged: Staged, output: Output) -> None:
         """Put `staged` in the place of `done`. If that is a shared subquery, its other uses read the same rows."""

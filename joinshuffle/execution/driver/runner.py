@@ -30,15 +30,15 @@ class Runner:
         self._needs_census = self._lacks_copies = False
         self.first_finishes = 0
 
-    def complete(self, target: Stage, watch: Callable[[], None], here: bool = False) -> None:
-        """Run tasks until all the stage's rows can be read. `watch` is called whenever some may have finished."""
-        stages, self._losses_before = with_inputs([target]), self._roster.losses
+    def complete(self, targets: Sequence[Stage], watch: Callable[[], None], here: bool = False) -> None:
+        """Run tasks until all the stages' rows can be read. `watch` is called whenever some may have finished."""
+        stages, self._losses_before = with_inputs(targets), self._roster.losses
         self._labels.update(_labels_of(stages))
         self._in_use.update(_labels_of(stage for stage in stages if not stage.is_complete))
         try:
             while True:
                 self._recover(stages)
-                if not (wanted := tasks_to_run(stages)):
+                if not (wanted := tasks_to_run(stages, targets)):
                     return
                 if not all(stage.can_run_again for stage in wanted):
                     raise Interrupted("a worker left with rows that cannot be made again by themselves")

@@ -14,14 +14,14 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.execution.driver.stages import Launch, Stage
 from joinshuffle.execution.exchange.inboxes import Reading
 from joinshuffle.execution.worker import tasks as work
-from joinshuffle.execution.worker.fragments import Receive
+from joinshuffle.execution.worker.fragments import Read, Receive
 from joinshuffle.execution.worker.tasks import Assignment, Fragment, Outcome, Part
 from joinshuffle.explain.underway import OpenStage
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.metrics import StageProgress
 from joinshuffle.plan.nodes import Scan
 from joinshuffle.plan.resources import Cluster
-from joinshuffle.sources.table import ScanInputs, Table
+from joinshuffle.sources.table import Focusable, ScanInputs, Table
 
 Scatter = Callable[[Table, Sequence[Any], Sequence[str]], Sequence[Any]]
 _Launches = tuple[list[Launch], Mapping[Key, Any]]
@@ -40,10 +40,8 @@ class FragmentStage(Stage):
         """Each task runs one of the `spans` of partitions. Without `scatter`, the tasks carry a table's rows."""
         super().__init__(fragment.stage, len(spans), inputs, fragment.label)
         self._fragment, self._spans, self._scatter = fragment, spans, scatter
-        self._tables: list[tuple[Table, ScanInputs]] = [
-            (table := cast(Table, scan.source), table.scan_inputs([field for _, field in scan.fields], scan.partitions))
-            for scan in scans
-        ]
+        reads = {node.scan_id: node for node in fragment.root.walk() if isinstance(node, Read)}
+        self._tables = [(cast(Table, scan.source), _inputs_of(scan, reads[scan.id])) for scan in scans]
         self.is_repeatable = is_repeatable and not any(found.may_differ for _, found in self._tables)
         self._spread: dict[int, frozenset[int]] = {}
         self._routed_rows: Array | None = None
@@ -107,6 +105,12 @@ class FragmentStage(Stage):
             if reading is Reading.IN_PLACE and (holder := stage.holder_of(span.start)) in cluster.workers:
                 return holder
         return None
+
+
+def _inputs_of(scan: Scan, read: Read) -> ScanInputs:
+    if isinstance(scan.source, Focusable) and (ranges := read.expected_ranges):
+        return scan.source.focused_inputs(scan.partitions, ranges)
+    return cast(Table, scan.source).scan_inputs([field for _, field in scan.fields], scan.partitions)
 
 
 class CombiningStage(Stage):

@@ -147,14 +147,14 @@ def with_inputs(stages: Iterable[Stage]) -> list[Stage]:
     return list(found)
 
 
-def tasks_to_run(stages: Sequence[Stage]) -> dict[Stage, list[int]]:
+def tasks_to_run(stages: Sequence[Stage], targets: Iterable[Stage]) -> dict[Stage, list[int]]:
     """Return the tasks with no outcome, and those whose rows are lost and are needed by any of the others.
 
-    The last of the stages is the one that is wanted, and the others are as `with_inputs` gives them.
+    The `targets` are wanted, and the stages are what `with_inputs` gives for them.
     """
     for stage in stages:
         stage.discard_stale()
-    wanted, read = {}, {stages[-1]}
+    wanted, read = {}, set(targets)
     for stage in reversed(stages):
         missing = [task for task, outcome in enumerate(stage.outcomes) if not outcome]
         if tasks := sorted([*missing, *(stage.lost if stage in read else ())]):

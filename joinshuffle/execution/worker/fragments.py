@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import cast
 
+import pyarrow as pa
+
 from joinshuffle.common.caching import cached_property
+from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.physical.bucket_pruning import wanted_buckets
 from joinshuffle.optimizer.physical.derived_distributions import Distributions
 from joinshuffle.plan.distribution import Distribution
@@ -34,6 +38,15 @@ class Read(Node):
     @property
     def ranges(self) -> list[Range]:
         return ranges_of(self.conditions, dict(self.fields))
+
+    @property
+    def expected_ranges(self) -> list[Range]:
+        """Returns the ranges that the rows which pass will probably lie in, by the runtime filters too."""
+        fields = {column: field for column, field in self.fields if pa.types.is_integer(column.type)}
+        keys = ((without_widening(one.probe_key), one.expected) for one in self.filters)
+        return self.ranges + [
+            Range(fields[key], *map(pa.scalar, map(Decimal, ends))) for key, ends in keys if ends and key in fields
+        ]
 
 
 @dataclass(frozen=True, eq=False)

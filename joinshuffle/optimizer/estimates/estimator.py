@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
-from joinshuffle.optimizer.estimates.sampled_filters import range_share, scan_selectivity
+from joinshuffle.optimizer.estimates.sampled_filters import scan_selectivity, stretch_of
 from joinshuffle.optimizer.estimates.selectivity import as_number, describe, selectivity
 from joinshuffle.optimizer.estimates.unnest_rows import of_unnest
 from joinshuffle.optimizer.join_keys import keys_and_residual
@@ -125,7 +125,8 @@ def _of_filter(node: Filter, child: Estimate) -> Estimate:
         if column in tests:
             return child.columns[column].domain * share(tests[column])
         assert isinstance(node.child, Scan)
-        return child.columns[column].domain * range_share(node.child, node.conditions, column)
+        stretch = stretch_of(node.child, node.conditions, column)
+        return child.columns[column].domain * (stretch.share if stretch else 1)
 
     integers = [c for c in node.columns if pa.types.is_integer(c.type)] if isinstance(node.child, Scan) else []
     narrowed = {c: replace(child.columns[c], count_domain=partial(count_domain, c)) for c in (*tests, *integers)}

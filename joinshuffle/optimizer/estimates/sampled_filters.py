@@ -5,6 +5,7 @@ sample cannot tell: for a range of a sorted column, when no sampled row passes, 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import pyarrow.compute as pc
@@ -20,7 +21,8 @@ _REMEMBERED = 256  # filters for each table
 _FEW_VALUES = 16  # A sample has most of this many distinct values, however they are stored.
 _CHANCE = 0.01
 
-_shares: WeakKeyDictionary[Source, dict[tuple[Expr, ...], float]] = WeakKeyDictionary()
+_shares: WeakKeyDictionary[Source, dict[tuple[Expr, ...], Any]] = WeakKeyDictionary()
+_Found = TypeVar("_Found")
 
 
 def sample_of(scan: Scan, columns: Iterable[Column]) -> tuple[Batch, frozenset[Column]] | None:
@@ -40,39 +42,47 @@ def scan_selectivity(scan: Scan, conditions: Sequence[Expr], columns: Columns) -
     return _remembered(scan, conditions, lambda: _measured(scan, conditions, columns))
 
 
-def range_share(scan: Scan, conditions: Sequence[Expr], key: Column) -> float:
-    """Returns the share of an integer column's range that lies between its least and greatest value in passing rows.
+class Stretch(NamedTuple):
+    low: int
+    high: int
+    share: float  # of the column's whole range
+
+
+def stretch_of(scan: Scan, conditions: Sequence[Expr], key: Column) -> Stretch | None:
+    """Returns about the least and the greatest value of an integer column in the rows that pass.
 
     A calendar has far more days than its facts do. A filter on the year keeps a stretch of its keys, and that stretch
-    is most likely among the facts' own. It is 1 unless chance is a poor explanation.
+    is most likely among the facts' own. This returns None if chance could explain what the sample shows.
     """
 
-    def measured() -> float:
+    def measured() -> Stretch | None:
         sampled = sample_of(scan, columns_of([*conditions, key]))
         if sampled is None or key in sampled[1] or any(map(can_fail, conditions)):
-            return 1.0
+            return None
         whole = sampled[0][key].drop_null()
         passing = sampled[0][key].filter(mask(conditions, sampled[0])).drop_null()
         if (count := len(passing)) < 2:
-            return 1.0
-        kept, every = (pc.max(array).as_py() - pc.min(array).as_py() + 1 for array in (passing, whole))
-        is_chance = count * (kept / every) ** (count - 1) > _CHANCE
-        return 1.0 if is_chance else float(min(kept / every * (count + 1) / (count - 1), 1.0))
+            return None
+        (low, high), (least, most) = (pc.min_max(array).as_py().values() for array in (passing, whole))
+        share = (high - low + 1) / (most - least + 1)
+        is_chance = count * share ** (count - 1) > _CHANCE
+        return None if is_chance else Stretch(low, high, min(share * (count + 1) / (count - 1), 1.0))
 
     return _remembered(scan, [*conditions, key], measured)
 
 
-def _remembered(scan: Scan, expressions: Sequence[Expr], measure: Callable[[], float]) -> float:
+def _remembered(scan: Scan, expressions: Sequence[Expr], measure: Callable[[], _Found]) -> _Found:
     # Each binding of a query has new column ids, so the key names columns by their position in the table.
     position = scan.source.schema.get_field_index
     neutral = {column: Column(field, column.type, id=-1 - position(field)) for column, field in scan.fields}
     key = tuple(substitute(expression, neutral) for expression in expressions)
     known = _shares.setdefault(scan.source, {})
-    if (share := known.get(key)) is None:
+    found: _Found = known.get(key, known)
+    if found is known:
         if len(known) >= _REMEMBERED:
             known.clear()
-        share = known[key] = measure()
-    return share
+        found = known[key] = measure()
+    return found
 
 
 def _measured(scan: Scan, conditions: Sequence[Expr], columns: Columns) -> float:

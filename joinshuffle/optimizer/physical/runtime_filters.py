@@ -11,13 +11,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+import pyarrow as pa
+
 from joinshuffle.expressions import can_fail, without_widening
 from joinshuffle.optimizer.estimates.estimator import Estimator
+from joinshuffle.optimizer.estimates.sampled_filters import stretch_of
 from joinshuffle.optimizer.estimates.selectivity import describe
 from joinshuffle.plan.expressions import Column, Expr, stays_small, substitute
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node, Unary
-from joinshuffle.plan.nodes import Join, Project, RuntimeFilter, Scan, Union
+from joinshuffle.plan.nodes import Filter, Join, Project, RuntimeFilter, Scan, Staged, Union
 
 _FEWEST_SCANNED_ROWS = 100
 _CHEAP_BUILD_ROWS = 20_000  # a filter of so few keys is worth trying, whatever is expected of it
@@ -54,7 +57,22 @@ def _filters_of(join: Join, estimator: Estimator) -> Iterator[tuple[Scan, Runtim
             passing = min(values / describe(probe_key, estimator.of(scan).columns).domain, 1.0)
             is_promising = passing <= _MOST_PASSING and build.rows <= 4 * scan.source.rows
             if scan.source.rows >= _FEWEST_SCANNED_ROWS and (is_promising or build.rows <= _CHEAP_BUILD_ROWS):
-                yield scan, RuntimeFilter(join.id, position, key.right, probe_key, passing)
+                yield (
+                    scan,
+                    RuntimeFilter(join.id, position, key.right, probe_key, passing, _expected(join.right, key.right)),
+                )
+
+
+def _expected(build: Node, key: Expr) -> tuple[int, int] | None:
+    """Returns about the least and the greatest key, if it comes from a table whose filter keeps a stretch of them."""
+    key = without_widening(key)
+    if not isinstance(key, Column) or not pa.types.is_integer(key.type):
+        return None
+    if isinstance(build, Filter) and isinstance(build.child, Scan):
+        stretch = stretch_of(build.child, build.conditions, key)
+        return stretch and (stretch.low, stretch.high)
+    below = [build.origin] if isinstance(build, Staged) else build.children
+    return next((_expected(child, key) for child in below if key in child.column_set), None)
 
 
 def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:

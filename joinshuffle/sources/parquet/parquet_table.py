@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 
+import numpy as np
 import pyarrow as pa
 
-from joinshuffle.plan.types import is_ordered, logical_type
+from joinshuffle.plan.types import is_ordered, is_scalar_key, logical_type
+from joinshuffle.sources.bounds import Bound, bound_of
 from joinshuffle.sources.files.listing import Listing
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.parquet.buckets import stored_buckets
@@ -19,12 +21,15 @@ from joinshuffle.sources.parquet.parquet_split import ParquetSplit, Piece
 from joinshuffle.sources.parquet.parquet_statistics import stored_categories
 from joinshuffle.sources.partitioning import (
     aligned_cuts,
+    cuts_among,
     default_partitions,
     partitions_for_files,
     slack_of,
     spans_between,
 )
+from joinshuffle.sources.ranges import Range
 from joinshuffle.sources.schemas import united_schema
+from joinshuffle.sources.table import ScanInputs
 
 
 class ParquetTable(EstimatedTable):
@@ -47,6 +52,7 @@ class ParquetTable(EstimatedTable):
             for end in footer.starts[1:]
         ]
         self._categories: dict[str, pa.Array | None] = {}
+        self._extremes: dict[str, list[tuple[Bound, Bound] | None]] = {}
         self._buckets = None if partitions else stored_buckets(location, self._files)
         self.bucket_fields = self._buckets[0].fields if self._buckets else ()
 
@@ -98,7 +104,30 @@ class ParquetTable(EstimatedTable):
             for file, bucket in self._buckets[1].items():
                 pieces[bucket].append(self._piece(numbers[file], 0, self._footers[file].rows))
             return [ParquetSplit(self._location, tuple(bucket)) for bucket in pieces]
-        cuts = aligned_cuts(self._group_starts, partitions, slack_of(self._partitions))
+        return self._splits_at(aligned_cuts(self._group_starts, partitions, slack_of(self._partitions)))
+
+    def focused_inputs(self, partitions: int, ranges: Sequence[Range]) -> ScanInputs:
+        if self._buckets or self._partitions or partitions == 1:
+            return ScanInputs(self.splits(partitions))
+        is_read = np.ones(len(self._group_starts) - 1, np.bool_)
+        for wanted in ranges:
+            is_read &= [known is None or wanted.meets(*known) for known in self._extremes_of(wanted.field)]
+        return ScanInputs(self._splits_at(cuts_among(self._group_starts, is_read, partitions, slack_of(None))))
+
+    def _extremes_of(self, field: str) -> list[tuple[Bound, Bound] | None]:
+        """Return the bounds of the field in each row group."""
+        if field not in self._extremes:
+            found: list[tuple[Bound, Bound] | None] = []
+            for file, footer in self._footers.items():
+                constant, column = self._constants[file].get(field), footer.column(field)
+                if constant is not None and constant.is_valid and is_scalar_key(constant.type):
+                    found += [(bound_of(constant), bound_of(constant))] * len(footer.groups)
+                else:
+                    found += [column and column.extremes(group) for group in range(len(footer.groups))]
+            self._extremes[field] = found
+        return self._extremes[field]
+
+    def _splits_at(self, cuts: Sequence[int]) -> list[ParquetSplit]:
         return [ParquetSplit(self._location, self._pieces(start, stop)) for start, stop in pairwise(cuts)]
 
     def _pieces(self, start: int, stop: int) -> tuple[Piece, ...]:

@@ -13,12 +13,13 @@ import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch, concat
 from joinshuffle.columns.encodings import from_values, narrowed, valid_flags, values
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.execution.operators.aggregate.groups import Totals, of_no_rows
 from joinshuffle.execution.operators.window.marks import present_values
 from joinshuffle.execution.operators.window.stretches import Stretch
 from joinshuffle.kernels import accumulate
 from joinshuffle.kernels.compiler import Array, empty, frozen
-from joinshuffle.keys.words import words_of
+from joinshuffle.keys.words import from_ordered_words, is_word, ordered_words_of, words_of
 from joinshuffle.plan.nodes import Measure
 
 Part = tuple[Array, Batch]  # It has the numbers of some frames, and for each a total of some of its rows.
@@ -83,9 +84,8 @@ def _parts(measure: Measure, stretch: Stretch, starts: Array, ends: Array, other
 
 
 def _within(measure: Measure, rows: Batch, starts: Array, ends: Array) -> Batch:
-    summed = measure.argument if measure.function == "sum" else None
-    if summed and (sums := _sliding_sums(narrowed(rows[summed]), starts, ends)) is not None:
-        return Batch({measure.column.id: sums}, len(starts))
+    if measure.function in ("sum", "min", "max") and (slid := _in_one_pass(measure, rows, starts, ends)) is not None:
+        return Batch({measure.column.id: slid}, len(starts))
     low, high = int(starts.min()), int(ends.max())
     if low == high:
         return merged(measure, (), len(starts))
@@ -109,18 +109,43 @@ def _from_tree(measure: Measure, level: Batch, starts: Array, ends: Array) -> Ba
     return merged(measure, parts(level, starts, ends), len(starts))
 
 
-def _sliding_sums(array: pa.Array, starts: Array, ends: Array) -> pa.Array | None:
-    """Returns the sums if one pass finds them: the frames only move forward, and words hold their sums."""
-    moves_back = (starts[1:] < starts[:-1]).any() or (ends[1:] < ends[:-1]).any()
-    if moves_back or pa.types.is_decimal(array.type) or array.type == pa.uint64():
+def _in_one_pass(measure: Measure, rows: Batch, starts: Array, ends: Array) -> pa.Array | None:
+    """Returns the totals if one pass finds them: the frames only move forward, and words hold the totals."""
+    assert measure.argument
+    array, moves_back = (
+        narrowed(rows[measure.argument]),
+        (starts[1:] < starts[:-1]).any() or (ends[1:] < ends[:-1]).any(),
+    )
+    if moves_back or pa.types.is_decimal(array.type) or pa.types.is_dictionary(array.type) or not is_word(array.type):
         return None
-    is_float, valid = pa.types.is_floating(array.type), valid_flags(array)
-    numbers = values(array, np.float64) if is_float else words_of(array)
-    numbers = numbers if valid is None else np.where(valid, numbers, 0)
-    if not is_float and max(-int(numbers.min()), int(numbers.max())) * len(numbers) >= 2**63:
-        return None
-    sums = empty(len(starts), numbers.dtype)
-    accumulate.sliding_sums(frozen(numbers), frozen(starts), frozen(ends), empty(len(numbers) + 1, sums.dtype), sums)
+    valid, starts, ends = valid_flags(array), frozen(starts), frozen(ends)
+    if measure.function == "sum":
+        totals = _sliding_sums(array, valid, starts, ends)
+    else:
+        totals = _sliding_extremes(array, valid, starts, ends, flip=-(measure.function == "min"))
     counts = None if valid is None else np.cumsum(np.append(False, valid))
     is_empty = starts == ends if counts is None else counts[starts] == counts[ends]
-    return pa.array(sums, mask=is_empty) if is_empty.any() else from_values(sums, pa.from_numpy_dtype(sums.dtype))
+    if totals is None or not is_empty.any():
+        return totals
+    return if_else(pa.array(is_empty), pa.scalar(None, totals.type), totals)
+
+
+def _sliding_sums(array: pa.Array, valid: Array | None, starts: Array, ends: Array) -> pa.Array | None:
+    is_float = pa.types.is_floating(array.type)
+    numbers = values(array, np.float64) if is_float else words_of(array)
+    numbers = numbers if valid is None else np.where(valid, numbers, 0)
+    most = 0 if is_float else max(-int(numbers.min()), int(numbers.max())) * len(numbers)
+    if most >= 2**63 or array.type == pa.uint64():
+        return None
+    sums = empty(len(starts), numbers.dtype)
+    accumulate.sliding_sums(frozen(numbers), starts, ends, empty(len(numbers) + 1, sums.dtype), sums)
+    return from_values(sums, pa.from_numpy_dtype(sums.dtype))
+
+
+def _sliding_extremes(array: pa.Array, valid: Array | None, starts: Array, ends: Array, flip: int) -> pa.Array:
+    """Flipping all the bits reverses the order of words, so that the least is found."""
+    words = ordered_words_of(array) ^ flip
+    words = words if valid is None else np.where(valid, words, np.iinfo(np.int64).min)
+    largest = empty(len(starts), np.int64)
+    accumulate.sliding_largest(frozen(words), starts, ends, empty(len(words) + 1, np.int64), largest)
+    return from_ordered_words(largest ^ flip, array.type)
