@@ -61,7 +61,7 @@ def join_snapshot(join: Join, measured: Measurements, foreseen: Measurements, un
         "mean_rows": mean_rows,
         "mean_seconds": sum(begun) / max(len(begun), 1),
         # Skew that was dealt with is of interest too.
-        "excess_rows": max([max(rows, default=0) - mean_rows, *(key["rows"] for key in hot_keys)]),
+        "excess_rows": max([max(rows, default=0) - mean_rows, *(key.rows for _, key in measured.hot_keys(join))]),
         "bars": bars(partitions),
     }
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from joinshuffle.explain.advice import suggestions
+from joinshuffle.explain.advice.calls import DataFrameQuery
 from joinshuffle.explain.advice.expectations import Estimates
 from joinshuffle.explain.advice.hint_cost import costly_hints_as_measured
 from joinshuffle.explain.advice.one_row_per_key import one_row_per_key
@@ -214,7 +215,8 @@ class _Diagnosis:
         return None
 
     def costly_hint(self) -> Iterator[Finding]:
-        if costs := costly_hints_as_measured(self._measured, self._estimates):
+        is_users = isinstance(self._query, BoundQuery | DataFrameQuery)  # Any other has no text to mend.
+        if is_users and (costs := costly_hints_as_measured(self._measured, self._estimates)):
             hints = " ".join(self._query.hint_log.used)
             message = f"With {hints} and the rows as measured, the plan costs {costs}."
             message += self._whereabouts(self._query.hint_log.hints)

@@ -21,7 +21,7 @@ class Relief:
     def __init__(self, scheduler: Scheduler, depots: Depots) -> None:
         self._scheduler, self._depots = scheduler, depots
         # A merge's own task may be the first to bring joinshuffle to a scheduler.
-        self._ours = {key for key in scheduler.tasks if stalled_tasks.is_ours(scheduler, key)}
+        self._ours = stalled_tasks.our_keys(scheduler)
         self._paused_since: dict[str, float] = {}
         self._silent: set[str] = set()
         self._relieved: set[str] = set()  # at the last check

@@ -15,14 +15,15 @@ DOCUMENTED_IMPORTS = {
     "dask.dataframe": {""},
     "dask.delayed": {"delayed"},
     "dask.task_spec": {"DataNode", "List", "Task", "TaskRef"},
+    "dask.tokenize": {"tokenize"},
     "dask.typing": {"Key"},
     "dask.utils": {"format_bytes", "format_time", "parse_bytes"},
     "distributed": {"Client", "Future", "KilledWorker", "LocalCluster", "Scheduler", "SchedulerPlugin", "Worker"}
-    | {"get_client", "get_worker"},
+    | {"Status", "get_client", "get_worker"},
 }
 DOCUMENTED_ATTRIBUTES = {
     "client": {"close", "compute", "dashboard_link", "gather", "get", "register_plugin", "run", "run_on_scheduler"}
-    | {"as_current", "asynchronous", "id", "nthreads", "scatter", "sync"},
+    | {"as_current", "asynchronous", "cluster", "id", "nthreads", "scatter", "sync"},
     "worker": {"address", "local_directory"},
     "scheduler": set(),
     "dask": {"annotate", "config"},

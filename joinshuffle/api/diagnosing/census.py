@@ -68,9 +68,13 @@ def take_census(engine: Engine, left: CountedSide, right: CountedSide) -> Diagno
     assert isinstance(statement, Select)
     inputs = {"left_input": left.counts, "right_input": right.counts}
     views = {name: (name, View(partial(_copied, counts))) for name, counts in inputs.items()}
-    query = replace(
-        Binding(engine, statement, sql, views)(),
+    bound = Binding(engine, statement, sql, views)()
+    query = Query(  # It is a plain query, since its SQL is no user's, and advice must not try to rewrite it.
+        bound.plan,
+        bound.outputs,
+        bound.hint_log,
         text=f"-- diagnose the join on {keys_text(left.keys, right.keys)}",
+        settings=bound.settings,
         checks=left.counts.checks + right.counts.checks,  # The binder repeats them for each use of an input.
     )
     parts = _by_part(engine.run(query, lambda run: collect(run, query))[0])

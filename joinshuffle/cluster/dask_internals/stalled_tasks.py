@@ -18,6 +18,10 @@ def is_ours(scheduler: Scheduler, key: Key) -> bool:
     return OURS in task.prefix.name or OURS in (task.annotations or ())
 
 
+def our_keys(scheduler: Scheduler) -> set[Key]:
+    return {key for key in scheduler.tasks if is_ours(scheduler, key)}
+
+
 def graphs_of(scheduler: Scheduler, keys: Iterable[Key]) -> set[TaskState]:
     """Return these tasks, those that wait for them, and all that any of them is computed from."""
     readers = _reached([scheduler.tasks[key] for key in keys], lambda task: task.dependents)

@@ -73,7 +73,7 @@ class FragmentStage(Stage):
         counts = [one.partition_rows for one in outcome.values if one.partition_rows is not None] if self.label else []
         if counts and task not in self.has_finished:
             before = 0 if self._routed_rows is None else self._routed_rows
-            self._routed_rows = before + np.sum(counts, axis=0, dtype=np.int64)
+            self._routed_rows = np.asarray(before + np.sum(counts, axis=0, dtype=np.int64))
         if counts:  # Only the sum is kept, since every reader is handed every receipt.
             outcome = replace(outcome, values=[receipt._replace(partition_rows=None) for receipt in outcome.values])
         # The join will be planned for the keys that were spread, so a later run must not choose others.

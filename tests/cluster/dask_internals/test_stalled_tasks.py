@@ -11,6 +11,6 @@ def test_other_readers_of_an_input_are_no_part_of_our_graph():
         (ours,) = submit_graph(client, {"ours": (abs, shared)}, ["ours"])
         reader = client.submit(max, ours, client.submit(abs, -2, key="other"), key="reader")
         assert client.gather([unrelated, reader]) == ["1", 2]
-        assert [key for key in scheduler.tasks if stalled_tasks.is_ours(scheduler, key)] == ["ours"]
+        assert stalled_tasks.our_keys(scheduler) == {"ours"}
         found = {task.key for task in stalled_tasks.graphs_of(scheduler, ["ours"])}
         assert found == {"shared", "ours", "reader", "other"}
