@@ -40,14 +40,14 @@ def check_mends(report, left, right):
 @pytest.fixture
 def profiles(monkeypatch):
     """The profile of each query that runs."""
-    seen, run = [], Engine.run
+    seen, run = [], Engine._run
 
     def recorded(*arguments):
         result, profile = run(*arguments)
         seen.append(profile.to_dict())
         return result, profile
 
-    monkeypatch.setattr(Engine, "run", recorded)
+    monkeypatch.setattr(Engine, "_run", recorded)
     return seen
 
 
