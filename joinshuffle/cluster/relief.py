@@ -10,6 +10,7 @@ from distributed import Scheduler
 
 from joinshuffle.cluster.dask_internals import stalled_tasks
 from joinshuffle.cluster.dask_internals.membership import PAUSED, RUNNING, SILENT, Tolerance, workers_of
+from joinshuffle.cluster.dask_internals.prompt_messages import hurry_news
 from joinshuffle.cluster.dask_internals.worker_calls import repeat
 from joinshuffle.cluster.depots import Depots
 
@@ -33,6 +34,8 @@ class Relief:
             self._ours.discard(key)
         elif state == "waiting" and stalled_tasks.is_ours(self._scheduler, key):
             self._ours.add(key)
+        elif key in self._ours:
+            hurry_news(self._scheduler, key)
 
     async def _check(self) -> None:
         scheduler, now = self._scheduler, time.monotonic()

@@ -14,6 +14,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 from distributed import Client, Future
 
+from joinshuffle.cluster.dask_internals.prompt_messages import hurry_to_scheduler
 from joinshuffle.cluster.dask_internals.stalled_tasks import OURS
 from joinshuffle.cluster.dask_internals.task_clients import leave_thread_pool
 
@@ -31,4 +32,6 @@ def submit_graph(client: Client, tasks: Mapping[Key, Any], keys: Sequence[Key]) 
     # Users can do nothing about the size of these graphs, so Dask's warning of it is turned off.
     quiet = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
     with _configuration_lock, dask.config.set(quiet), annotate(**{OURS: True}):
-        return list(client.get(HighLevelGraph({layer: dict(tasks)}, {layer: set()}), list(keys), sync=False))
+        futures = list(client.get(HighLevelGraph({layer: dict(tasks)}, {layer: set()}), list(keys), sync=False))
+    hurry_to_scheduler(client)
+    return futures
