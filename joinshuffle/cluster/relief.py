@@ -10,6 +10,7 @@ from distributed import Scheduler
 
 from joinshuffle.cluster.dask_internals import stalled_tasks
 from joinshuffle.cluster.dask_internals.membership import PAUSED, RUNNING, SILENT, Tolerance, workers_of
+from joinshuffle.cluster.dask_internals.prompt_messages import hurry_news
 from joinshuffle.cluster.dask_internals.worker_calls import repeat
 from joinshuffle.cluster.depots import Depots
 
@@ -21,7 +22,7 @@ class Relief:
     def __init__(self, scheduler: Scheduler, depots: Depots) -> None:
         self._scheduler, self._depots = scheduler, depots
         # A merge's own task may be the first to bring joinshuffle to a scheduler.
-        self._ours = {key for key in scheduler.tasks if stalled_tasks.is_ours(scheduler, key)}
+        self._ours = stalled_tasks.our_keys(scheduler)
         self._paused_since: dict[str, float] = {}
         self._silent: set[str] = set()
         self._relieved: set[str] = set()  # at the last check
@@ -33,6 +34,8 @@ class Relief:
             self._ours.discard(key)
         elif state == "waiting" and stalled_tasks.is_ours(self._scheduler, key):
             self._ours.add(key)
+        elif key in self._ours:
+            hurry_news(self._scheduler, key)
 
     async def _check(self) -> None:
         scheduler, now = self._scheduler, time.monotonic()
