@@ -106,7 +106,10 @@ class Profile:
         lines += hint_log_lines(self._hint_log())
         lines += ["", *recovered] if (recovered := self.recovery_lines()) else []
         if self.findings:
-            lines += ["", "Findings:", *(f"  {f.kind}: {f.message}\n    Try: {f.suggestion}" for f in self.findings)]
+            lines += ["", "Findings:"]
+        for finding in self.findings:
+            lines.append(f"  {finding.kind}: {finding.message}")
+            lines += [f"    Try: {finding.suggestion}"] if finding.suggestion else []
         return "\n".join(lines)
 
     __repr__ = __str__

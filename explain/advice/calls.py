@@ -2,8 +2,8 @@
 
 import json
 import keyword
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from joinshuffle.plan.nodes import Query
 from joinshuffle.sql import BoundQuery
@@ -20,6 +20,9 @@ class FrameQuery(BoundQuery):
 @dataclass(frozen=True, eq=False)
 class DataFrameQuery(Query):
     """Represents a query that was lifted from a Dask DataFrame, which has neither hints nor a session."""
+
+    # These are the labels of the inputs' columns, by the plan's names for the table and the column. An index has none.
+    labels: Mapping[tuple[str | None, str], str | int] = field(default_factory=dict)
 
 
 class Code(str):

@@ -126,8 +126,7 @@ class _Diagnosis:
             message += f" Most duplicated keys: {', '.join(named)}."
         else:
             message += f" No key stands out: a probe row matched {rows / max(probed, 1):,.0f} rows on average."
-        if remedy := one_row_per_key(self._query, join):
-            yield _finding("explosion", message, remedy)
+        yield _finding("explosion", message, one_row_per_key(self._query, join))
 
     def spill(self, node: Node) -> Iterator[Finding]:
         spilled, measured = self._measured.spilled_bytes(node), self._measured

@@ -11,7 +11,7 @@ from joinshuffle.explain.advice.suggestions import Remedy, in_view
 from joinshuffle.expressions import render
 from joinshuffle.plan.expressions import Column, Expr, columns_of, substitute
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Join, Project, Query, Scan, Values
+from joinshuffle.plan.nodes import Filter, Join, Project, Query, Scan, Values
 from joinshuffle.sql import BoundQuery, FromItem, Select, View, ViewText
 from joinshuffle.sql.bind.binder import bind
 from joinshuffle.sql.parse.lexer import closing, tokenize, word
@@ -29,12 +29,13 @@ class _Side(NamedTuple):
     other: Node
 
 
-def one_row_per_key(query: Query, join: Join) -> Remedy | None:
-    """Returns how to keep one row per key on a side of the join, or None if no one table or subquery has its keys."""
+def one_row_per_key(query: Query, join: Join) -> Remedy:
+    """Returns how to keep one row per key on a side. It has only words if no one table or subquery has the keys."""
     sides = list(map(_source_of_repeats, _sides(join)))
     # A join within a side may repeat the keys again, so a side with none comes first.
     sides.sort(key=lambda side: any(isinstance(node, Join) for node in nodes_under(side.node)))
-    return next((remedy for side in sides for remedy in _remedies(query, side)), None)
+    remedies = (remedy for side in sides for remedy in _remedies(query, side))
+    return next(remedies, Remedy("", _ADVICE.format("one side")))
 
 
 def _sides(join: Join) -> list[_Side]:
@@ -65,41 +66,54 @@ def _remedies(query: Query, side: _Side) -> Iterator[Remedy]:
             yield from _rewritten(query, source, side)
     for scan in scans_under(side.node):
         columns = [(name, column) for column, name in scan.fields]
-        if not (keys := _keys_in(columns, {scan.written_id}, side)):
+        if not (keys := _in_terms_of(columns, {scan.written_id}, side, side.keys)):
             continue
-        rows = _first_rows(keys, columns, quoted(scan.table))
+        advice = _ADVICE.format(scan.alias)
         if isinstance(query, DataFrameQuery):
-            text = f".{call_text('drop_duplicates', [c.name for c in scan.columns if c in columns_of(keys)])}"
-        elif isinstance(query, FrameQuery):
-            text = f"{call_text('session.sql', rows)}.{call_text('alias', scan.alias)}"
-        else:
-            text = f"({rows}) {quoted(scan.alias)}"
-        yield Remedy(text, _ADVICE.format(scan.alias) + f" Put it in the place of {scan.alias}.")
+            labels = [query.labels.get((c.table, c.name)) for c in scan.columns if c in columns_of(keys)]
+            if None not in labels:
+                yield Remedy(f".{call_text('drop_duplicates', labels)}", f"{advice} Call this after its filters.")
+        elif scan.is_registered:
+            rows = _first_rows(keys, _conditions(columns, {scan.written_id}, side), columns, quoted(scan.table))
+            if isinstance(query, FrameQuery):
+                text = f"{call_text('session.sql', rows)}.{call_text('alias', scan.alias)}"
+            else:
+                text = f"({rows}) {quoted(scan.alias)}"
+            yield Remedy(text, f"{advice} Put it in the place of {scan.alias}.")
 
 
 def _rewritten(query: Query, source: ViewText, side: _Side) -> Iterator[Remedy]:
     ours, theirs = scan_ids(side.node), scan_ids(side.other)
-    for item in reversed(source.from_items):
+    conditions = {id(item): _conditions(item.columns, item.scan_ids, side) for item in source.from_items}
+    # The outermost item is best, unless one inside it has the columns for more of the filters.
+    outermost_first = reversed(source.from_items)
+    for item in sorted(outermost_first, key=lambda item: -len(conditions[id(item)])):
         if not item.name or item.name_at is None or not item.scan_ids & ours or item.scan_ids & theirs:
             continue
-        if not (keys := _keys_in(item.columns, item.scan_ids, side)):
+        if not (keys := _in_terms_of(item.columns, item.scan_ids, side, side.keys)):
             continue
         start, end = _span(source.text, item)
-        rows = _first_rows(keys, item.columns, source.text[start:end])
+        rows = _first_rows(keys, conditions[id(item)], item.columns, source.text[start:end])
         text = f"{source.text[:start]}({rows}) {quoted(item.name)}{source.text[end:]}"
         remedy = in_view(query, source, text)
         yield Remedy(remedy.suggestion, f"{_ADVICE.format(item.name)} {remedy.advice}".strip())
 
 
-def _keys_in(columns: _Columns, ids: Collection[int], side: _Side) -> Sequence[Expr] | None:
-    """Returns the side's keys in terms of these columns, which come from the scans `ids`. None if they need others.
+def _conditions(columns: _Columns, ids: Collection[int], side: _Side) -> list[Expr]:
+    """Returns the side's filters on these columns. A row that is kept must pass them, or its key would be lost."""
+    written = [test for node in nodes_under(side.node) if isinstance(node, Filter) for test in node.conditions]
+    return [found for condition in written for found in _in_terms_of(columns, ids, side, [condition]) or ()]
+
+
+def _in_terms_of(columns: _Columns, ids: Collection[int], side: _Side, values: Sequence[Expr]) -> Sequence[Expr] | None:
+    """Returns a side's values in terms of these columns, which come from the scans `ids`. None if they need others.
 
     Columns are known by their names here, since the plan has a copy of each subquery, with new ids.
     """
     by_name = {(value.table, value.name): value for _, value in columns if isinstance(value, Column)}
     foreign = {column for scan in scans_under(side.node) if scan.written_id not in ids for column in scan.columns}
     projections = (node for node in nodes_under(side.node) if isinstance(node, Project))
-    keys = [key for key in side.keys if key.columns]
+    keys = [key for key in values if key.columns]
     while any(column in foreign or (column.table, column.name) not in by_name for column in columns_of(keys)):
         if (projection := next(projections, None)) is None:
             return None
@@ -107,7 +121,7 @@ def _keys_in(columns: _Columns, ids: Collection[int], side: _Side) -> Sequence[E
     return [substitute(key, {column: by_name[column.table, column.name] for column in key.columns}) for key in keys]
 
 
-def _first_rows(keys: Sequence[Expr], columns: _Columns, table: str) -> str:
+def _first_rows(keys: Sequence[Expr], conditions: Sequence[Expr], columns: _Columns, table: str) -> str:
     names = {value: name for name, value in columns if isinstance(value, Column)}
     spelt = {column: replace(column.twin(), name=quoted(name), table=None) for column, name in names.items()}
 
@@ -116,7 +130,10 @@ def _first_rows(keys: Sequence[Expr], columns: _Columns, table: str) -> str:
         whole = render(substitute(key, spelt))
         return [whole] if _is_sql(whole, names) else sorted(spelt[column].name for column in key.columns)
 
-    return f"SELECT DISTINCT ON ({', '.join(dict.fromkeys(t for key in keys for t in terms(key)))}) * FROM {table}"
+    rows = f"SELECT DISTINCT ON ({', '.join(dict.fromkeys(t for key in keys for t in terms(key)))}) * FROM {table}"
+    tests = dict.fromkeys(render(substitute(condition, spelt)) for condition in conditions)
+    where = " AND ".join(test for test in tests if _is_sql(test, names))
+    return f"{rows} WHERE {where}" if where else rows
 
 
 def _is_sql(expression: str, names: dict[Column, str]) -> bool:

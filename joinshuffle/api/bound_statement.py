@@ -35,6 +35,7 @@ class Inputs:
         self._views: list[Query] = []
         self._texts: list[ViewText] = []
         self._view_hints: dict[Hint, str] = {}
+        self._reads_replaced_table = False
 
     def resolver(self, kept: dict[str, Entry]) -> Resolver:
         """Returns a function that finds tables by name.
@@ -46,6 +47,7 @@ class Inputs:
             if (found := kept.get(name.lower()) or self._catalog.find(name)) is None:
                 return None
             registered, table = found
+            self._reads_replaced_table |= not self._is_registered(name, table)
             if isinstance(table, View):
                 kept[name.lower()] = found
                 return registered, View(functools.partial(self.view, table.bind, registered))
@@ -53,6 +55,12 @@ class Inputs:
             return kept[name.lower()]
 
         return resolve
+
+    def _is_registered(self, name: str, table: Table | View) -> bool:
+        _, present = self._catalog.find(name) or (name, None)
+        if present is None or isinstance(table, View) or isinstance(present, View):
+            return table is present
+        return self._catalog.lineage_of(table) is self._catalog.lineage_of(present)
 
     def _refreshed(self, name: str, table: Table) -> Table:
         """Returns the table refreshed once for this plan, so that all its uses see the same files."""
@@ -68,7 +76,8 @@ class Inputs:
         finally:
             _reading_a_view.reset(token)
         if isinstance(query, BoundQuery):
-            own = [] if isinstance(query, FrameQuery) else [ViewText(name, query.text, query.from_items)]
+            can_be_rewritten = not isinstance(query, FrameQuery) and not query.reads_replaced_table
+            own = [ViewText(name, query.text, query.from_items)] if can_be_rewritten else []
             self._texts += [*own, *(inner for inner in query.views if inner.name or not name)]
             self._view_hints |= query.view_hints
         if name:
@@ -90,6 +99,7 @@ class Inputs:
         whole = replace(
             query, hint_log=log, settings=settings, checks=checks, views=tuple(self._texts), view_hints=self._view_hints
         )
+        whole = replace(whole, reads_replaced_table=self._reads_replaced_table)
         asking = [hint for hint in query.hint_log.hints if hint.entry == IGNORE_VIEW_HINTS]
         return without_view_hints(whole, asking, query.settings) if asking else whole
 

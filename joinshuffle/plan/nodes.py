@@ -68,6 +68,7 @@ class Scan(Node):
     partitions: int = 1
     filters: tuple[RuntimeFilter, ...] = ()
     written_id: int = field(default_factory=new_node_id)  # Copies keep it, so it leads back to the query's text.
+    is_registered: bool = False  # SQL can read the source by the name `table`.
 
     @staticmethod
     def of(table: str, alias: str, source: Source) -> Scan:

@@ -45,3 +45,4 @@ class BoundQuery(Query):
     views: tuple[ViewText, ...] = ()
     # Editing the query cannot remove these join hints. Each has a phrase that says where it is, such as "the view v".
     view_hints: Mapping[Hint, str] = field(default_factory=dict)
+    reads_replaced_table: bool = False  # A name in the text has since been registered anew, so it now means another.

@@ -30,6 +30,12 @@ def in_process(dashboard_address="127.0.0.1:0", **scheduler):
     return LocalCluster(n_workers=1, dashboard_address=dashboard_address, scheduler_kwargs=scheduler, **options)
 
 
+def test_a_fault_in_a_report_does_not_fail_its_query(session, monkeypatch, caplog):
+    monkeypatch.setattr("joinshuffle.explain.snapshot.findings", lambda *_: 1 / 0)
+    assert session.sql("SELECT COUNT(*) FROM range(5)").to_arrow()[0].to_pylist() == [5]
+    assert kept(session)[0]["state"] == "finished" and "ZeroDivisionError" in caplog.text
+
+
 def test_a_browser_shows_skew_and_what_was_done(session, page):
     register_sales(session)
     split = session.sql(SKEWED).analyze().to_dict()["joins"][0]

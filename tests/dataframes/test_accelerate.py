@@ -209,6 +209,14 @@ def test_findings_speak_of_dataframes(tmp_path):
     assert (finding.kind, finding.suggestion) == ("explosion", '.drop_duplicates(["shop"])')
 
 
+@pytest.mark.parametrize(("on", "suggestion"), [(0, ".drop_duplicates([0])"), ("shop", "")])
+def test_a_suggestion_names_only_the_labels_of_columns(on, suggestion):
+    zeros = np.zeros(1000, np.int64)
+    sales = dd.from_pandas(pd.DataFrame({0: zeros}, pd.Index(zeros, name="shop")), 1)
+    (finding,) = js.analyze_frame(js.merge(sales, sales, on=on)).findings
+    assert (finding.kind, finding.suggestion) == ("explosion", suggestion)
+
+
 def test_settings_come_from_dasks_configuration(client):
     with dask.config.set({"joinshuffle.planner.enable_hashjoin": False}):
         assert len(js.merge(*sides(), on="k").compute()) == len(LEFT.merge(RIGHT, on="k"))

@@ -119,6 +119,42 @@ def test_one_row_per_key_keeps_every_column(session, source):
     assert mended.schema == frame.schema and not found(mended, "explosion")
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "repeats a JOIN repeats b USING (k) WHERE a.v > 6 AND b.v > 6",
+        "repeats a JOIN (SELECT k, v + 1 AS w FROM repeats) b ON a.k = b.k AND w NOT IN (1, 2, 3) AND a.v >= 3",
+    ],
+)
+def test_one_row_per_key_loses_no_key_to_a_filter(session, source):
+    session.register("repeats", pa.concat_tables([TABLES["repeats"]] * 2))
+    frame = session.sql(f"SELECT a.k, COUNT(*) FROM {source} GROUP BY a.k")
+    (finding,) = found(frame, "explosion")
+    assert sorted(session.sql(finding.suggestion).to_arrow()["k"].to_pylist()) == list(range(6))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        'session.sql("FROM {0} JOIN {0} USING (k)".format("(FROM repeats UNION ALL FROM repeats)"))',
+        'session.sql("FROM range(700) a(i) JOIN range(600) b(j) ON i % 2 = j % 2")',
+        'session.table("repeats").persist().join(session.table("repeats").persist(), "k")',
+    ],
+)
+def test_an_explosion_with_no_text_to_mend_is_reported_in_words(session, frame):
+    profile = eval(frame, {"session": session}).analyze()
+    (finding,) = profile.findings
+    assert (finding.kind, finding.suggestion) == ("explosion", "")
+    assert "one row per key of one side" in str(profile) and "Try:" not in str(profile)
+
+
+def test_a_view_is_not_rewritten_once_a_name_in_it_means_another_table(session):
+    session.register("twice", TABLES["repeats"])
+    session.register("twice", session.sql("SELECT k, b.v FROM repeats JOIN twice b USING (k)"))
+    (finding,) = found(session.sql("FROM twice"), "explosion")
+    assert "Register" not in finding.message
+
+
 def test_an_explosion_on_a_unique_key_blames_the_table_that_repeated_it(session):
     session.register("sales", pa.table({"label": np.arange(5_000) % 13}))
     sql = "SELECT /*+ LEADING(sales {l r}) */ SUM(k) FROM sales JOIN labels l ON label = l.v JOIN repeats r USING (v)"

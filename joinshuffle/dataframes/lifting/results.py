@@ -13,6 +13,7 @@ from joinshuffle.dataframes.conversion.assembly import Assembly, Part
 from joinshuffle.dataframes.lifting.facts import Found, Input
 from joinshuffle.dataframes.lifting.lifter import Lifter
 from joinshuffle.dataframes.lifting.order_steps import divisions_of
+from joinshuffle.dataframes.lifting.partition_survey import as_frame
 from joinshuffle.dataframes.lifting.rows import Lifted, Rows
 from joinshuffle.dataframes.lifting.values import Value
 from joinshuffle.execution.worker.tallying import MOST_WITNESSES, Tallying
@@ -85,7 +86,7 @@ def result_of(lifter: Lifter, steps: Sequence[Step], lifted: Sequence[Lifted]) -
     witnesses = [*keys[:MOST_WITNESSES], *steady[:MOST_WITNESSES]] if partitions > 1 else []
     columns = tuple(column for column in witnesses if isinstance(column, Column))
     tallying = Tallying(order, place, columns, place_gives_way=bool(rows.place and rows.place.gives_way))
-    query = _pruned(node, [*outputs.values(), *(key.column for key in order)])
+    query = replace(_pruned(node, [*outputs.values(), *(key.column for key in order)]), labels=_labels(lifter))
     return Result(steps, divisions, query, tallying, list(outputs.items()), assemblies)
 
 
@@ -100,7 +101,12 @@ def _as_shown(lifter: Lifter, value: Value, rows: Rows) -> Value:
     return value if is_shown else lifter.settled(value)
 
 
-def _pruned(node: Node, columns: Sequence[Column]) -> Query:
+def _labels(lifter: Lifter) -> dict[tuple[str | None, str], str | int]:
+    labels = [(source.name, label) for source, _ in lifter.scanned.values() for label in as_frame(source.step.meta)]
+    return {(table, str(label)): label for table, label in labels if isinstance(label, str | int)}
+
+
+def _pruned(node: Node, columns: Sequence[Column]) -> DataFrameQuery:
     query = DataFrameQuery(node, tuple((str(column.id), column) for column in dict.fromkeys(columns)), text=TEXT)
     return replace(query, plan=prune_columns(replace(query, plan=narrow_shared_ctes(query))))
 

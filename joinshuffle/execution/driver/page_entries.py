@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import json
+import logging
 import time
 import uuid
 import weakref
@@ -120,4 +121,9 @@ class PageEntry:
         if self._title is not None:
             heading = {"id": self._id, "client": self._history.client.id, "sql": self._title, "seconds": self.seconds}
             heading |= {"state": state, "trouble": trouble, "error": error}
-            self._history.send(snapshot(heading, self.run, self.underway))
+            try:
+                report = snapshot(heading, self.run, self.underway)
+            except Exception:  # A fault in describing a query must not cost the user its answer.
+                logging.getLogger("joinshuffle").exception("The Joins page cannot show this query's figures.")
+                report = snapshot(heading, None, self.underway)
+            self._history.send(report)

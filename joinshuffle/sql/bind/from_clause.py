@@ -171,7 +171,7 @@ def find_table(resolve: Resolver, name: str, known: Sequence[str]) -> tuple[str,
 def read_table(table: str, source: Source | View, alias: str) -> Query:
     if isinstance(source, View):
         return source.bind()
-    scan = Scan.of(table, alias, source)
+    scan = replace(Scan.of(table, alias, source), is_registered=True)
     return Query(scan, tuple((name, column) for column, name in scan.fields))
 
 
