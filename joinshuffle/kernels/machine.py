@@ -56,6 +56,20 @@ def _popcount(_, value):
     return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
+@intrinsic
+def _bytes_at(_, address, size):
+    kind = types.Array(types.uint8, 1, "C", readonly=True)
+
+    def emit(context, builder, signature, args):
+        array, one = context.make_array(kind)(context, builder), context.get_constant(types.intp, 1)
+        data = builder.inttoptr(args[0], cgutils.voidptr_t)
+        context.populate_array(array, data=data, shape=[args[1]], strides=[one], itemsize=one, meminfo=None)
+        return array._getvalue()
+
+    return kind(types.int64, types.int64), emit
+
+
+bytes_at: Any = _bytes_at  # (address, size)
 prefetch: Any = _prefetch  # (array, index)
 load64: Any = _loader(64)  # (bytes, index), at any alignment
 load32: Any = _loader(32)

@@ -8,12 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from joinshuffle.kernels import page_table
 from joinshuffle.kernels.compiler import Array, helper, kernel
-from joinshuffle.kernels.machine import load32, load64, popcount
+from joinshuffle.kernels.machine import bytes_at, load32, load64, popcount
+from joinshuffle.kernels.page_table import (
+    BEGIN,
+    DAMAGED,
+    END,
+    FIRST_ROW,
+    IS_CODED,
+    LAYOUT,
+    LEVELS_APART,
+    LEVELS_IN_DATA,
+    ROWS,
+)
 
 U: Any = np.uint64
-DAMAGED = -1
-LEVELS_IN_DATA, LEVELS_APART, HAS_DICTIONARY = 1, 2, 4  # These flags make up the layout of a page.
 
 
 @helper
@@ -130,8 +140,8 @@ def _pick(data: Array, at: int, width: int, out: Array) -> bool:
     return True
 
 
-@kernel
-def find_codes(
+@helper
+def _of_page(
     levels: Array, data: Array, layout: int, size: int, first: int, rows: Array, bits: Array, out: Array
 ) -> tuple[int, int]:
     """Writes the codes of some of a page's `size` rows. Returns where its values start, and their number or `DAMAGED`.
@@ -148,7 +158,7 @@ def find_codes(
     if count <= 0:
         out[:] = -1
         return at, count
-    is_coded, width = bool(layout & HAS_DICTIONARY), np.int64(data[at]) if at < len(data) else 32
+    is_coded, width = bool(layout & IS_CODED), np.int64(data[at]) if at < len(data) else 32
     if is_coded and width > 31:
         return at, DAMAGED
     if len(rows):
@@ -174,3 +184,30 @@ def find_codes(
         out[i] = out[U(min(source, len(out) - 1))] | (is_present - 1)
         source += is_present
     return at, count
+
+
+@kernel
+def find_codes(table: Array, start: int, rows: Array, entries: int, out: Array) -> int:
+    """Writes the codes of the rows that the pages have been given, and notes where each page's values are.
+
+    The dictionary has so many `entries`. It returns `DAMAGED`, or else whether any of those pages has a NULL.
+    """
+    bits, has_nulls = np.empty(0, np.uint64), 0
+    for number in range(len(table)):
+        page = table[number]
+        if page[BEGIN] == page[END]:
+            continue
+        if (page[ROWS] >> 6) + 2 > len(bits):
+            bits = np.empty((page[ROWS] >> 6) + 2, np.uint64)
+        levels, data = bytes_at(page[page_table.LEVELS_AT], page[page_table.LEVEL_BYTES]), page_table.data_of(page)
+        first, own = start - page[FIRST_ROW], out[page[BEGIN] : page[END]]
+        first = first if len(rows) else max(first, 0)
+        at, count = _of_page(levels, data, page[LAYOUT], page[ROWS], first, rows[page[BEGIN] : page[END]], bits, own)
+        largest = np.int32(-1)
+        for i in range(len(own) if page[LAYOUT] & IS_CODED else 0):
+            largest = max(largest, own[i])
+        if count == DAMAGED or largest >= entries:
+            return DAMAGED
+        page[page_table.VALUES_AT], page[page_table.VALUES] = at, count
+        has_nulls |= count < page[ROWS]
+    return has_nulls

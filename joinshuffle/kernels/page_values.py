@@ -9,32 +9,58 @@ import numpy as np
 
 from joinshuffle.kernels.compiler import Array, kernel
 from joinshuffle.kernels.machine import load32, load64, store64
+from joinshuffle.kernels.page_table import BEGIN, END, ROWS, VALUES, VALUES_AT, data_of
 
 U: Any = np.uint64
 
 
 @kernel
-def take32(data: Array, codes: Array, out: Array) -> None:
-    """Fetches values of four bytes, and extends their signs if `out` is wider."""
+def take_entries(entries: Array, codes: Array, out: Array) -> None:
     for i in range(len(codes)):
-        out[i] = np.int32(load32(data, 4 * np.int64(max(codes[i], 0))))
+        out[i] = entries[U(max(codes[i], 0))]
 
 
 @kernel
-def take64(data: Array, codes: Array, out: Array) -> None:
-    for i in range(len(codes)):
-        out[i] = load64(data, 8 * np.int64(max(codes[i], 0)))
+def take_stored(table: Array, width: int, is_big_endian: bool, codes: Array, out: Array) -> bool:
+    """Fetches signed values of a fixed width from each page's part of the codes. Tells whether the pages have them."""
+    for number in range(len(table)):
+        page = table[number]
+        if page[BEGIN] == page[END] or not page[VALUES]:
+            continue
+        data, own, to = data_of(page)[page[VALUES_AT] :], codes[page[BEGIN] : page[END]], out[page[BEGIN] : page[END]]
+        if len(data) < page[VALUES] * width:
+            return False
+        if is_big_endian:
+            for i in range(len(own)):
+                start = width * np.int64(max(own[i], 0))
+                value = np.int64(np.int8(data[U(start)]))
+                for at in range(start + 1, start + width):
+                    value = value << 8 | data[U(at)]
+                to[i] = value
+        elif width == 4:
+            for i in range(len(own)):
+                to[i] = np.int32(load32(data, 4 * np.int64(max(own[i], 0))))
+        elif page[VALUES] == page[ROWS] and own[-1] - own[0] == len(own) - 1:  # The compiler copies many at once.
+            first = 8 * np.int64(own[0])
+            for i in range(len(own)):
+                to[i] = load64(data, first + 8 * i)
+        else:
+            for i in range(len(own)):
+                to[i] = load64(data, 8 * np.int64(max(own[i], 0)))
+    return True
 
 
 @kernel
-def take_big_endian(data: Array, width: int, codes: Array, out: Array) -> None:
-    """Fetches signed integers of any width, whose values fit 64 bits."""
-    for i in range(len(codes)):
-        start = width * np.int64(max(codes[i], 0))
-        value = np.int64(np.int8(data[U(start)]))
-        for at in range(start + 1, start + width):
-            value = value << 8 | data[U(at)]
-        out[i] = value
+def mark_present(codes: Array, bits: Array) -> None:
+    """Writes Arrow's bitmap of the rows that are not NULL."""
+    for byte in range(len(codes) >> 3):
+        absent = 0
+        for bit in range(8):
+            absent |= (codes[U(8 * byte + bit)] >> 31) & (1 << bit)
+        bits[byte] = ~absent
+    bits[len(codes) >> 3] = 0
+    for i in range(len(codes) & ~7, len(codes)):
+        bits[i >> 3] |= (codes[i] >= 0) << (i & 7)
 
 
 @kernel

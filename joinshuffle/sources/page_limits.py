@@ -19,7 +19,7 @@ from dask.utils import format_bytes
 from joinshuffle.cluster.dask_internals.task_clients import running_worker
 from joinshuffle.cluster.dask_internals.worker_state import memory_limit, thread_count
 from joinshuffle.cluster.worker_memory import worker_limit
-from joinshuffle.kernels.thrift import DICTIONARY_PAGE, ROW_LENGTH
+from joinshuffle.kernels.thrift import DICTIONARY_PAGE
 from joinshuffle.plan.resources import query_memory
 from joinshuffle.sources.page_headers import PageHeader, parse_page_header
 
@@ -74,7 +74,7 @@ class _ChunkWatch:
         self._limit, self._neighbours = limit, neighbours
         self._partial = b""  # of a header that the last read cut short
         self._dictionary = self._stored = 0
-        self._largest = PageHeader._make([0] * ROW_LENGTH)
+        self._largest = PageHeader._make([0] * len(PageHeader._fields))
 
     @property
     def need(self) -> int:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from itertools import chain
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,17 @@ import pyarrow.compute as pc
 
 from joinshuffle.columns.boundary import keeps_dictionary, to_engine
 from joinshuffle.columns.encodings import concatenated, nulls, offsets_and_bytes, row_numbers_or_null, values
-from joinshuffle.kernels import page_codes, page_values
+from joinshuffle.kernels import page_codes, page_table, page_values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
+from joinshuffle.kernels.page_table import BEGIN, DATA_AT, DATA_BYTES, END, FIRST_ROW, ROWS, VALUES, VALUES_AT
 from joinshuffle.keys.numbering import gather
 from joinshuffle.plan.types import stored
 from joinshuffle.sources.parquet.flat_forms import FlatForm
-from joinshuffle.sources.parquet.pages import Irregular, Page, pages_of
+from joinshuffle.sources.parquet.pages import ALL_ROWS, ChunkPages, Irregular, Pages
 
-_ALL_ROWS = frozen(np.empty(0, np.int32))
 _DENSE_SHARE = 0.4  # If more of the rows are wanted, it is quicker to unpack the codes of all.
 
-Located = list[tuple[Page, int, int, int, int]]  # a page, its part of the codes, and its values' start and number
+_Codes = tuple[Array, bool]  # a code for each row, and whether any may be NULL
 
 
 class ChunkDecoder:
@@ -32,47 +31,27 @@ class ChunkDecoder:
         self._form, self._kind, self._rows = form, kind, chunk.num_values
         self.stored_width = chunk.total_compressed_size / max(self._rows, 1)
         self._encoded_width = chunk.total_uncompressed_size / max(self._rows, 1)
-        self._coming: Iterator[Page] = pages_of(stream, chunk, form.is_optional)
-        self._is_open = False
-        self._dictionary_page: Page | None = None
+        self._is_in_engine_form = form.is_decimal or form.kind == stored(kind)
+        self._pages = ChunkPages(stream, chunk, form.is_optional)
         self._dictionary: pa.Array | None = None
         self._coded_text: pa.DictionaryArray | None = None  # the dictionary in the engine's form, if it can keep one
         self._verdicts: dict[Hashable, tuple[Array, bool]] = {}
-        self._pages: list[Page] = []
-        self._bits = empty(0, np.uint64)
         self._start = self._stop = 0
-        self._all_codes: tuple[Array, Located] | None = None
+        self._all_codes: _Codes | None = None
 
     def move_to(self, start: int, stop: int) -> None:
         self._start, self._stop, self._all_codes = start, stop, None
-        self._pages = [page for page in self._pages if page.first_row + page.rows > start]
-
-    def _open(self) -> None:
-        if not self._is_open:
-            self._is_open = True
-            if (first := next(self._coming)).is_dictionary:
-                self._dictionary_page = first
-            else:
-                self._coming = chain([first], self._coming)
-
-    def _current_pages(self) -> list[Page]:
-        self._open()
-        pages = self._pages
-        while not pages or pages[-1].first_row + pages[-1].rows < self._stop:
-            if (page := next(self._coming)).first_row + page.rows > self._start:
-                pages.append(page)
-        return pages
+        self._pages.drop_before(start)
 
     def _entries(self) -> pa.Array:
         """Return the dictionary, which is empty if the chunk has none."""
         if self._dictionary is None:
-            self._open()
-            page, self._dictionary_page = self._dictionary_page, None
-            count = page.rows if page else 0
-            if page and count > len(page.data()):
+            self._pages.reach(1)
+            page, count = self._pages.dictionary, self._pages.entries
+            self._pages.dictionary = Pages(None)  # This frees its bytes.
+            if count and count > page.table[0, DATA_BYTES]:
                 raise Irregular
-            located = [(page, 0, count, 0, count)] if page and count else []
-            self._dictionary = entries = self._plain(np.arange(count, dtype=np.int32), located, False)
+            self._dictionary = entries = self._plain(page, *_codes_in(page, 0, ALL_ROWS, count, 0))
             if not self._form.width and 2 * count <= self._rows:
                 whole = pa.DictionaryArray.from_arrays(np.arange(count, dtype=np.int32), entries, safe=False)
                 self._coded_text = to_engine(whole, self._kind) if keeps_dictionary(whole) else None
@@ -85,61 +64,34 @@ class ChunkDecoder:
             return self._form.width
         return float(8 + max(self._encoded_width, np.diff(offsets_and_bytes(self._entries())[0]).max(initial=0)))
 
-    def _codes(self, rows: Array | None) -> tuple[Array, Located]:
-        pages, start, stop = self._current_pages(), self._start, self._stop
-        if rows is None and self._all_codes:
-            return self._all_codes
-        edges = [0, *(page.first_row - start for page in pages[1:]), stop - start]
-        if rows is not None:
-            edges = rows.searchsorted(np.array(edges, np.int32)).tolist()
-        codes, located = empty(edges[-1], np.int32), Located()
-        for page, begin, end in zip(pages, edges, edges[1:], strict=False):
-            if begin == end:
-                continue
-            if page.rows // 64 + 2 > len(self._bits):
-                self._bits = empty(page.rows // 64 + 2, np.uint64)
-            data, first = page.data(), start - page.first_row
-            first, own = (max(first, 0), _ALL_ROWS) if rows is None else (first, rows[begin:end])
-            at, count = page_codes.find_codes(
-                page.levels, data, page.layout, page.rows, first, own, self._bits, codes[begin:end]
-            )
-            if count == page_codes.DAMAGED:
-                raise Irregular
-            located.append((page, begin, end, at, count))
-        coded = [(begin, end) for page, begin, end, _, _ in located if page.is_coded]
-        for begin, end in [(0, len(codes))] if len(coded) == len(located) else coded:
-            if codes[begin:end].max() >= len(self._entries()):
-                raise Irregular
-        if rows is None:
-            self._all_codes = codes, located
-        return codes, located
+    def _coded_rows(self) -> int:
+        """Return how many of the run's first rows refer to the dictionary."""
+        self._pages.reach(self._stop)
+        return min(max(self._pages.plain_from, self._start), self._stop) - self._start
 
-    def _dictionary_codes(self, rows: Array | None) -> tuple[Array, bool]:
-        """Return the codes, if all the pages are coded, and whether any may be NULL."""
-        is_dense = rows is not None and (self._all_codes or len(rows) > _DENSE_SHARE * (self._stop - self._start))
-        codes, located = self._codes(None if is_dense else rows)
-        has_nulls = any(count < page.rows for page, _, _, _, count in located)
-        return gather(codes, rows) if rows is not None and is_dense else frozen(codes), has_nulls
+    def _dictionary_codes(self, rows: Array | None, coded_rows: int) -> _Codes:
+        if rows is not None and not self._all_codes and len(rows) <= _DENSE_SHARE * coded_rows:
+            return _codes_in(self._pages, self._start, rows, len(rows), self._pages.entries)
+        if not self._all_codes:
+            self._all_codes = _codes_in(self._pages, self._start, ALL_ROWS, coded_rows, self._pages.entries)
+        return self._all_codes if rows is None else (gather(self._all_codes[0], rows), self._all_codes[1])
 
     def read(self, rows: Array | None) -> pa.Array:
         """Return these rows of the current run, of which there must be one, or all its rows, as the engine has them."""
-        if all(page.is_coded for page in self._current_pages()):
-            return self._from_dictionary(*self._dictionary_codes(rows))
-        codes, located = self._codes(rows)
-        parts = []
-        while located:  # A writer turns from codes to plain values when its dictionary is full.
-            is_coded = located[0][0].is_coded
-            alike = next((at for at, one in enumerate(located) if one[0].is_coded != is_coded), len(located))
-            run, located = located[:alike], located[alike:]
-            own, has_nulls = codes[run[0][1] : run[-1][2]], any(count < page.rows for page, _, _, _, count in run)
-            if is_coded:
-                parts.append(self._from_dictionary(frozen(own), has_nulls))
-            else:
-                parts.append(self._in_engine(self._plain(own, run, has_nulls)))
+        coded_rows, parts = self._coded_rows(), []
+        count = self._stop - self._start if rows is None else len(rows)
+        coded = coded_rows if rows is None else int(rows.searchsorted(np.int32(coded_rows)))
+        if coded:
+            codes = self._dictionary_codes(None if rows is None else rows[:coded], coded_rows)
+            parts.append(self._from_dictionary(*codes))
+        if coded < count:
+            start, own = (self._start + coded, ALL_ROWS) if rows is None else (self._start, rows[coded:])
+            codes = _codes_in(self._pages, start, own, count - coded, 0)
+            parts.append(self._in_engine(self._plain(self._pages, *codes)))
         return concatenated(parts)
 
     def _in_engine(self, array: pa.Array) -> pa.Array:
-        return array if self._form.is_decimal or array.type == stored(self._kind) else to_engine(array, self._kind)
+        return array if self._is_in_engine_form else to_engine(array, self._kind)
 
     def _from_dictionary(self, codes: Array, has_nulls: bool) -> pa.Array:
         entries, form = self._entries(), self._form
@@ -147,8 +99,7 @@ class ChunkDecoder:
             return nulls(len(codes), self._kind)
         if form.width:
             out = empty(len(codes), form.dtype)
-            take = page_values.take32 if out.itemsize == 4 else page_values.take64
-            take(values(entries, np.uint8), codes, out)
+            page_values.take_entries(values(entries, form.dtype), codes, out)
             return self._in_engine(pa.Array.from_buffers(form.kind, len(out), _with_validity(codes, has_nulls, out)))
         numbers = pa.Array.from_buffers(pa.int32(), len(codes), _with_validity(codes, has_nulls, codes))
         if (coded := self._coded_text) is None or len(entries) > max(len(codes), 1024):
@@ -157,25 +108,24 @@ class ChunkDecoder:
             numbers = coded.indices.take(numbers)
         return pa.DictionaryArray.from_arrays(numbers, coded.dictionary, safe=False)
 
-    def _plain(self, codes: Array, located: Located, has_nulls: bool) -> pa.Array:
-        """Return the values of pages that store them plainly. `codes` has just their parts."""
-        form, base, codes = self._form, located[0][1] if located else 0, frozen(codes)
-        parts = [(page, page.data()[at:], count, begin - base, end - base) for page, begin, end, at, count in located]
+    def _plain(self, pages: Pages, codes: Array, has_nulls: bool) -> pa.Array:
+        """Return the values that were last located in pages that store them plainly."""
+        form = self._form
         if form.width:
             out = empty(len(codes), form.dtype)
-            for _, data, count, begin, end in parts:
-                if len(data) < count * form.width:
-                    raise Irregular
-                if count:
-                    form.take(data, codes[begin:end], out[begin:end])
+            if not page_values.take_stored(pages.table, form.width, form.is_big_endian, codes, out):
+                raise Irregular
             return pa.Array.from_buffers(form.kind, len(out), _with_validity(codes, has_nulls, out))
+        parts = [
+            (*_texts(pages, page), page[BEGIN], page[END]) for page in pages.table.tolist() if page[BEGIN] < page[END]
+        ]
         offsets = empty(len(codes) + 1, np.int64)
         offsets[0] = 0
-        for page, data, count, begin, end in parts:
-            page_values.measure_texts(_texts(page, data, count), codes[begin:end], offsets[begin:])
+        for _, starts, begin, end in parts:
+            page_values.measure_texts(starts, codes[begin:end], offsets[begin:])
         out = empty(int(offsets[-1]) + 16, np.uint8)
-        for page, data, count, begin, end in parts:
-            page_values.copy_texts(data, _texts(page, data, count), codes[begin:end], offsets[begin:], out)
+        for data, starts, begin, end in parts:
+            page_values.copy_texts(data, starts, codes[begin:end], offsets[begin:], out)
         buffers = [*_with_validity(codes, has_nulls, offsets), pa.py_buffer(out)]
         return pa.Array.from_buffers(form.kind, len(codes), buffers)
 
@@ -184,11 +134,10 @@ class ChunkDecoder:
 
         `test` gives the positions of the values that pass. This returns None where it would save nothing.
         """
-        if not all(page.is_coded for page in self._current_pages()):
+        if (coded_rows := self._coded_rows()) < self._stop - self._start:
             return None
         if name not in self._verdicts:
-            share = 1.0 if rows is None else len(rows) / (self._stop - self._start)
-            count = self._dictionary_page.rows if self._dictionary_page else len(self._entries())
+            share, count = 1.0 if rows is None else len(rows) / coded_rows, self._pages.entries
             if not 0 < 2 * count <= share * (self._rows - self._start):
                 return None
             with_null = self._entries().take(row_numbers_or_null(np.arange(-1, count, dtype=np.int32)))
@@ -197,19 +146,34 @@ class ChunkDecoder:
             self._verdicts[name] = verdicts, bool(len(found))
         verdicts, may_pass = self._verdicts[name]
         if not may_pass:
-            return _ALL_ROWS[:0]
-        codes = self._dictionary_codes(rows)[0]
+            return ALL_ROWS
+        codes = self._dictionary_codes(rows, coded_rows)[0]
         out = empty(len(codes), np.int32)
-        return frozen(out[: page_values.list_passing(verdicts, codes, _ALL_ROWS if rows is None else rows, out)])
+        return frozen(out[: page_values.list_passing(verdicts, codes, ALL_ROWS if rows is None else rows, out)])
 
 
-def _texts(page: Page, data: Array, count: int) -> Array:
-    if page.texts is None:
-        if 4 * count > len(data) or not page_values.find_texts(data, starts := empty(count + 1, np.int64)):
+def _codes_in(pages: Pages, start: int, rows: Array, count: int, entries: int) -> _Codes:
+    pages.prepare(start, rows, count)
+    found = page_codes.find_codes(pages.table, start, rows, entries, codes := empty(count, np.int32))
+    if found == page_table.DAMAGED:
+        raise Irregular
+    return frozen(codes), bool(found)
+
+
+def _texts(pages: Pages, page: list[int]) -> tuple[Array, Array]:
+    """Return the bytes of a page's values, which last only as long as the page does, and where each text starts."""
+    data = frozen(np.frombuffer(pa.foreign_buffer(page[DATA_AT], page[DATA_BYTES]), np.uint8))[page[VALUES_AT] :]
+    if page[FIRST_ROW] not in pages.texts:
+        if 4 * page[VALUES] > len(data) or not page_values.find_texts(
+            data, starts := empty(page[VALUES] + 1, np.int64)
+        ):
             raise Irregular
-        page.texts = starts
-    return page.texts
+        pages.texts[page[FIRST_ROW]] = starts
+    return data, pages.texts[page[FIRST_ROW]]
 
 
 def _with_validity(codes: Array, has_nulls: bool, data: Array) -> list[pa.Buffer | None]:
-    return [pa.py_buffer(np.packbits(codes >= 0, bitorder="little")) if has_nulls else None, pa.py_buffer(data)]
+    if not has_nulls:
+        return [None, pa.py_buffer(data)]
+    page_values.mark_present(codes, bits := empty(len(codes) // 8 + 1, np.uint8))
+    return [pa.py_buffer(bits), pa.py_buffer(data)]

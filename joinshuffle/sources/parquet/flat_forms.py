@@ -10,8 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from joinshuffle.kernels import page_values
-from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.types import engine_type, is_bytes, stored
 from joinshuffle.sources.parquet.pages import CODECS
 from joinshuffle.sources.parquet.parquet_footer import TIME_UNITS, Footer
@@ -32,13 +30,6 @@ class FlatForm:
     @property
     def dtype(self) -> type:
         return np.int32 if self.kind.bit_width == 32 else np.int64
-
-    def take(self, data: Array, codes: Array, out: Array) -> None:
-        """Fetch stored values of a fixed width."""
-        if self.is_big_endian:
-            page_values.take_big_endian(data, self.width, codes, out)
-        else:
-            (page_values.take32 if self.width == 4 else page_values.take64)(data, codes, out)
 
 
 def flat_form(footer: Footer, field: str, wanted: pa.DataType, groups: Sequence[int]) -> FlatForm | None:

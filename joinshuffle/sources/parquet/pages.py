@@ -1,125 +1,132 @@
-"""Read the pages of one column chunk in order. A page is decompressed only if its bytes are asked for."""
+"""Read the pages of one column chunk in order. A page is decompressed only if it has a row that is asked for."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from joinshuffle.kernels import page_codes, thrift
+from joinshuffle.kernels import page_table, thrift
 from joinshuffle.kernels.compiler import Array, empty, frozen
-from joinshuffle.sources.page_headers import PageHeader, page_headers
+from joinshuffle.kernels.page_table import DATA_AT, FIRST_ROW, IS_CODED, IS_DICTIONARY, LAYOUT, ROWS
 from joinshuffle.sources.page_limits import chunk_start
 
 # pyarrow gives both of Parquet's framings of LZ4 one name, so those are left to it.
 CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
-_PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+ALL_ROWS = frozen(np.empty(0, np.int32))
+_CODEC_KINDS = {None: page_table.NO_CODEC, "snappy": page_table.SNAPPY}
 _BLOCK_BYTES = 1 << 20
+_HEADER_BYTES = 1 << 10
+_PAGES_AT_ONCE = 128
 _NO_BYTES = frozen(np.empty(0, np.uint8))
+_NO_PAGES = np.empty((0, page_table.ROW_LENGTH), np.int64)
 
 
 class Irregular(Exception):
     """The file is damaged, or it is written in a way that only Arrow's reader knows. That reader then decides."""
 
 
-class Page:
-    __slots__ = ("_codec", "_data", "_header", "_stored", "first_row", "layout", "levels", "rows", "texts")
+class Pages:
+    """This is a `page_table`, together with the memory that it has the addresses of."""
 
-    def __init__(self, header: PageHeader, stored: Array, codec: pa.Codec | None, first_row: int, layout: int) -> None:
-        self.first_row, self.rows, self.layout, self.levels = first_row, header.values, layout, _NO_BYTES
-        self._header, self._stored, self._codec = header, stored, codec
-        self._data: Array | None = None
-        self.texts: Array | None = None  # where each text starts, once they have been found
+    def __init__(self, codec: str | None, table: Array = _NO_PAGES, block: Array = _NO_BYTES) -> None:
+        self._codec_name, self.table = codec, table
+        self._codec: Any = codec and pa.Codec(codec)
+        self._held: list[tuple[int, object]] = [(0, block)]  # Each has the row from which it is no longer needed.
+        self.texts: dict[int, Array] = {}  # where each text of a page starts, by the page's first row
 
-    @property
-    def is_dictionary(self) -> bool:
-        return self._header.kind == thrift.DICTIONARY_PAGE
-
-    @property
-    def is_coded(self) -> bool:
-        return bool(self.layout & page_codes.HAS_DICTIONARY)
-
-    def data(self) -> Array:
-        """Return the decompressed bytes. If the levels are apart from them, this sets `levels`."""
-        if self._data is None:
-            header, stored, codec, size = self._header, self._stored, self._codec, self._header.decoded_bytes
-            if header.checksum != thrift.ABSENT and zlib.crc32(stored.data) != header.checksum & 0xFFFFFFFF:
+    def prepare(self, start: int, rows: Array, count: int) -> None:
+        """Give the pages their parts of these rows, as `page_table.locate` does, and decompress those with a part."""
+        unready = np.empty(len(self.table), np.int64)
+        if not (listed := page_table.locate(self.table, start, rows, count, unready)):
+            return
+        numbers, addresses = unready[:listed], []
+        for page in self.table[numbers, : page_table.DATA_BYTES + 1].tolist():
+            first, own_rows, layout, checksum, at, level_bytes, stored_bytes, _, size = page
+            whole = pa.foreign_buffer(at, level_bytes + stored_bytes)
+            if checksum != thrift.ABSENT and zlib.crc32(whole) != checksum & 0xFFFFFFFF:
                 raise Irregular
-            if header.kind == thrift.DATA_PAGE_V2:
-                if header.repetition_bytes or not 0 <= header.level_bytes <= min(len(stored), size):
-                    raise Irregular
-                self.levels, stored = stored[: header.level_bytes], stored[header.level_bytes :]
-                codec, size = codec if header.is_compressed else None, size - header.level_bytes
-            self._data = _NO_BYTES if not size else _decompressed(stored, codec, size) if codec else stored
-            if len(self._data) != size:
-                raise Irregular
-        return self._data
+            data = whole.slice(level_bytes) if level_bytes else whole
+            if layout & page_table.IS_COMPRESSED:
+                self._held.append((first + own_rows, data := self._decompressed(data, size)))
+            addresses.append(data.address)
+        self.table[numbers, DATA_AT] = addresses
 
-
-def _decompressed(stored: Array, codec: pa.Codec, size: int) -> Array:
-    # Of Arrow's codecs only Zstandard's complains if it gets fewer bytes than it is told to expect.
-    if codec.name == "snappy" and thrift.varint(stored, 0)[0] != size:
-        raise Irregular
-    try:
-        if codec.name in ("snappy", "zstd"):
-            whole = codec.decompress(stored, size)
-        else:
-            whole = pa.CompressedInputStream(pa.BufferReader(pa.py_buffer(stored)), codec.name).read_buffer(size + 1)
-    except (OSError, pa.ArrowException):
-        raise Irregular from None
-    return frozen(np.frombuffer(whole, np.uint8))
-
-
-def pages_of(stream: Any, chunk: pq.ColumnChunkMetaData, is_optional: bool) -> Iterator[Page]:
-    """Yield the dictionary page, if there is one, and then the data pages."""
-    codec = pa.Codec(name) if (name := CODECS[chunk.compression]) else None
-    row, rows, most_bytes = 0, chunk.num_values, chunk.total_uncompressed_size
-    for number, (header, stored) in enumerate(_stored_pages(stream, chunk_start(chunk), chunk.total_compressed_size)):
-        kind, is_coded = header.kind, header.encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY)
-        if header.decoded_bytes > most_bytes or not (is_coded or header.encoding == _PLAIN):
-            raise Irregular
-        if kind == thrift.DICTIONARY_PAGE and not number:
-            yield Page(header, stored, codec, 0, 0)
-            continue
-        if kind == thrift.DATA_PAGE and (not is_optional or header.level_encoding == _RLE):
-            levels = page_codes.LEVELS_IN_DATA
-        elif kind == thrift.DATA_PAGE_V2:
-            levels = page_codes.LEVELS_APART
-        else:
-            raise Irregular
-        if row + header.values > rows:
-            raise Irregular
-        if header.values:
-            yield Page(header, stored, codec, row, levels * is_optional | page_codes.HAS_DICTIONARY * is_coded)
-        row += header.values
-
-
-def _stored_pages(stream: Any, position: int, size: int) -> Iterator[tuple[PageHeader, Array]]:
-    """Yield each header with its page's bytes. No byte of the file is read twice."""
-    block, end = _NO_BYTES, position + size
-    while True:
+    def _decompressed(self, stored: pa.Buffer, size: int) -> pa.Buffer:
         try:
-            headers = page_headers(block) if len(block) else []
-        except ValueError:
+            if self._codec_name in ("snappy", "zstd"):
+                return self._codec.decompress(stored, size)
+            # Arrow's other codecs do not complain if they give fewer bytes than they are told to expect.
+            data = pa.CompressedInputStream(pa.BufferReader(stored), self._codec_name).read_buffer(size + 1)
+        except (OSError, pa.ArrowException):
             raise Irregular from None
-        used = lacking = 0
-        for header in headers:
-            if (lacking := header.start + header.stored_bytes - len(block)) > 0:
-                break
-            used = header.start + header.stored_bytes
-            yield header, block[header.start : used]
-        block = block[used:]
-        if headers and lacking <= 0:
-            continue
-        if position == end or lacking > end - position:
-            raise Irregular  # A row has been asked for that the chunk does not have.
-        longer = empty(len(block) + min(max(lacking, _BLOCK_BYTES), end - position), np.uint8)
-        longer[: len(block)] = block
-        stream.seek(position)
-        if stream.readinto(longer[len(block) :]) != len(longer) - len(block):
+        if data.size != size:
             raise Irregular
-        position, block = position + len(longer) - len(block), frozen(longer)
+        return data
+
+
+class ChunkPages(Pages):
+    """These are the data pages that a reader has reached in a chunk, and not yet left behind."""
+
+    def __init__(self, stream: Any, chunk: pq.ColumnChunkMetaData, is_optional: bool) -> None:
+        super().__init__(CODECS[chunk.compression])
+        self._stream, self._position, self._rows = stream, chunk_start(chunk), chunk.num_values
+        self._end = self._position + chunk.total_compressed_size
+        kind = _CODEC_KINDS.get(self._codec_name, page_table.OTHER_CODEC)
+        self._limits = self._rows, chunk.total_uncompressed_size, is_optional, kind
+        self._unlisted, self._listed_rows, self._start = _NO_BYTES, 0, 0
+        self.dictionary, self.entries = Pages(None), 0
+        self.plain_from = self._rows  # A writer turns from codes to plain values when its dictionary is full.
+
+    def drop_before(self, row: int) -> None:
+        self._start = row
+        if len(self.table):
+            ends = self.table[:, FIRST_ROW] + self.table[:, ROWS]
+            self.table = self.table[ends.searchsorted(row, "right") :]
+            self._held = [held for held in self._held if held[0] > row]
+            self.texts = {first: own for first, own in self.texts.items() if first in self.table[:1, FIRST_ROW]}
+
+    def reach(self, row: int) -> None:
+        """List the pages that have the rows before this one. No byte of the file is read twice."""
+        while self._listed_rows < row:
+            block, headers = self._unlisted, np.empty((_PAGES_AT_ONCE, thrift.ROW_LENGTH), np.int64)
+            count, end = thrift.page_headers(block, headers) if len(block) else (0, 0)
+            if count > 1 or (count and end <= len(block)):
+                self._list(headers[:count], block)
+            else:
+                self._read(end - len(block) if count else end)
+
+    def _read(self, lacking: int) -> None:
+        block, left = self._unlisted, self._end - self._position
+        if not left or not 0 <= lacking <= left:
+            raise Irregular
+        # What is read of the next page must be copied later, so after a large page that is little more than a header.
+        size = min(lacking + (_HEADER_BYTES if lacking > _BLOCK_BYTES // 4 else _BLOCK_BYTES), left)
+        longer = empty(len(block) + size, np.uint8)
+        longer[: len(block)] = block
+        self._stream.seek(self._position)
+        if self._stream.readinto(longer[len(block) :]) != size:
+            raise Irregular
+        self._position, self._unlisted = self._position + size, frozen(longer)
+
+    def _list(self, headers: Array, block: Array) -> None:
+        table, first = np.empty((len(headers), page_table.ROW_LENGTH), np.int64), self._listed_rows
+        count, used, self._listed_rows = page_table.describe(headers, block, first, *self._limits, table)
+        if count == page_table.DAMAGED:
+            raise Irregular
+        table, self._unlisted = table[:count], block[used:]
+        if count and table[0, LAYOUT] & IS_DICTIONARY and not first and not self.entries:
+            self.dictionary, table = Pages(self._codec_name, table[:1], block), table[1:]
+            self.entries = int(self.dictionary.table[0, ROWS])
+        for layout, row in table[:, (LAYOUT, FIRST_ROW)].tolist():
+            if layout & IS_DICTIONARY or (layout & IS_CODED and row > self.plain_from):
+                raise Irregular
+            if not layout & IS_CODED:
+                self.plain_from = min(self.plain_from, row)
+        self._held.append((self._listed_rows, block))
+        self.table = np.concatenate([self.table, table]) if len(self.table) else table
+        if first < self._start:
+            self.drop_before(self._start)
