@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import concatenated, nulls, row_numbers, true_rows
+from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.expressions import Column
 
 BATCH_ROWS = 1 << 17  # a few columns of this many rows stay in the processor's cache
@@ -25,14 +26,14 @@ class Batch:
     def __getitem__(self, column: Column) -> pa.Array:
         return self.arrays[column.id]
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(map(_nbytes, self.arrays.values()))
 
     @property
     def decoded_nbytes(self) -> int:
         """Estimates the size with dictionaries decoded, as they are when concatenated with a batch that has none."""
-        coded = [array for array in self.arrays.values() if pa.types.is_dictionary(array.type)]
+        coded = [array for array in self.arrays.values() if isinstance(array, pa.DictionaryArray)]
         return self.nbytes + sum(
             self.rows * array.dictionary.nbytes // max(len(array.dictionary), 1) for array in coded
         )
@@ -78,6 +79,8 @@ class Batch:
 
 def _nbytes(array: pa.Array) -> int:
     """Returns the array's size. A slice is charged only for as much of a shared dictionary as it can use."""
+    if isinstance(array, pa.NumericArray):  # Arrow's own count takes ten times as long.
+        return int(len(array) * array.type.byte_width + (len(array) + 7) // 8 * bool(array.null_count))
     if isinstance(array, pa.DictionaryArray) and len(array) < len(entries := array.dictionary):
         return int(len(array) * (4 + entries.nbytes // len(entries)))
     return int(array.nbytes)

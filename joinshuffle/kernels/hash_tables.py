@@ -66,6 +66,22 @@ def insert_words(
 
 
 @kernel
+def number_runs(words: Array, last: int, count: int, ids: Array, firsts: Array) -> int:
+    """Does what `insert_words` does, with no table, for words that ascend from the `last` of the `count` keys so far.
+
+    It returns the count of new keys, or -1 if a word is less than the one before it.
+    """
+    new = 0
+    for i in range(len(words)):
+        if words[i] < last:
+            return -1
+        firsts[U(new)] = i
+        new += (words[i] != last) | (count + new == 0)
+        ids[i], last = count + new - 1, words[i]
+    return new
+
+
+@kernel
 def find_words(slots: Array, words: Array, ids: Array) -> None:
     for i in range(len(words)):
         if i + _AHEAD < len(words):

@@ -49,7 +49,8 @@ class BitLayout:
             extra = (_WORD_BITS - sum(needs[at] for at in members)) // max(len(own), 1)
             for at in members:
                 bits, (low, high) = (needs[at] + extra, ranges[at]) if at in own else (needs[at], (0, 1))
-                start = low - max((1 << bits) - 1 - (high - low), 0) // 2
+                # A field that fills its word is not moved, so that the words are in the order of the integers.
+                start = low - max((1 << bits) - 1 - (high - low), 0) // 2 if bits < _WORD_BITS else 0
                 self._fields[at] = _Field(number, shift % _WORD_BITS, bits, (start + 2**63) % 2**64 - 2**63)
                 shift += bits
         self.words, self._parts = len(words), len(ranges)

@@ -12,12 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import is_same, offsets_and_bytes, row_numbers, values
-from joinshuffle.kernels import row_keys
+from joinshuffle.kernels import hash_tables, row_keys
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.bit_layout import BitLayout, Part
 from joinshuffle.keys.key_encoding import ByteKeys, WordKeys
 from joinshuffle.keys.numbering import HashTable, gather
 from joinshuffle.keys.words import NO_NULLS, flat_key, is_wide, is_word, validity, wide_words_of, words_of
+
+_SLOT_BYTES = 32  # for each group, in a table that may yet have to be made
 
 
 class TextNumbers:
@@ -66,18 +68,16 @@ class GroupNumbers:
     def __init__(self, types: Sequence[pa.DataType], slots: int) -> None:
         self._types, self._slots = types, slots
         self._texts = [None if is_word(kind) or is_wide(kind) else TextNumbers() for kind in types]
-        self._table = HashTable(slots)
+        self._table: HashTable | None = None  # None is needed for as long as the keys ascend.
         self._layout: BitLayout | None = None
-        self._keys: list[Array] = []  # the packed key of each group, for when they must be laid out again
+        self._keys: list[Array] = []  # the packed key of each group, for when a table must be made anew
         self._key_bytes = 0
-
-    @property
-    def count(self) -> int:
-        return self._table.count
+        self.count = 0
 
     @property
     def nbytes(self) -> int:
-        return self._table.nbytes + self._key_bytes + sum(texts.nbytes for texts in self._texts if texts)
+        table = self._table.nbytes if self._table else _SLOT_BYTES * self.count
+        return table + self._key_bytes + sum(texts.nbytes for texts in self._texts if texts)
 
     def add(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array]:
         """Adds a batch's keys. Returns each row's group, and the row that brought each new group."""
@@ -91,24 +91,42 @@ class GroupNumbers:
         self._layout = BitLayout([parts, known] if known else [parts])
         packed = self._layout.packed(parts)
         if known:
-            self._table, self._keys, self._key_bytes = HashTable(max(2 * self.count, self._slots)), [], 0
-            repacked = self._layout.packed(known)
-            assert repacked is not None
-            self._insert(repacked)
+            self._start_again(self._layout.packed(known), None)
         assert packed is not None
         return packed
 
+    def _start_again(self, keys: Array | None, table: HashTable | None) -> None:
+        assert keys is not None
+        self._table, self._keys, self._key_bytes, self.count = table, [], 0, 0
+        self._insert(keys)
+
     def _insert(self, packed: Array) -> tuple[Array, Array]:
-        rows, words = packed.shape
-        if words == 1:
-            ids, firsts = self._table.insert(WordKeys(packed.reshape(-1), NO_NULLS))
-        else:
-            offsets = frozen(np.arange(0, 8 * words * rows + 1, 8 * words))
-            ids, firsts = self._table.insert(ByteKeys(offsets, packed.reshape(-1).view(np.uint8), NO_NULLS))
+        ids, firsts = (not self._table and self._in_runs(packed)) or self._hashed(packed)
         if len(firsts):
             self._keys.append(packed.take(firsts, axis=0))
             self._key_bytes += self._keys[-1].nbytes
+            self.count += len(firsts)
         return frozen(ids), firsts
+
+    def _in_runs(self, packed: Array) -> tuple[Array, Array] | None:
+        rows, words = packed.shape
+        if words > 1:
+            return None
+        last = int(self._keys[-1][-1, 0]) if self.count else -(2**63)
+        ids, firsts = empty(rows, np.int32), empty(rows, np.int32)
+        new = hash_tables.number_runs(packed.reshape(-1), last, self.count, ids, firsts)
+        return (ids, firsts[:new]) if new >= 0 else None
+
+    def _hashed(self, packed: Array) -> tuple[Array, Array]:
+        if not (table := self._table):
+            table = self._table = HashTable(max(2 * self.count, self._slots))
+            if self.count:
+                self._start_again(frozen(np.concatenate(self._keys)), table)
+        rows, words = packed.shape
+        if words == 1:
+            return table.insert(WordKeys(packed.reshape(-1), NO_NULLS))
+        offsets = frozen(np.arange(0, 8 * words * rows + 1, 8 * words))
+        return table.insert(ByteKeys(offsets, packed.reshape(-1).view(np.uint8), NO_NULLS))
 
 
 def _parts_of(array: pa.Array, kind: pa.DataType, texts: TextNumbers | None) -> list[Part]:

@@ -13,6 +13,7 @@ from joinshuffle.keys.words import NO_NULLS, is_word, words_of
 
 _TEXT_SEED = 0x5EED  # The seed is not 0, since the keys of one partition agree in the placement hash's top bits.
 _MAX_LOAD = 0.6
+_SMALL_BYTES = 1 << 20  # A table somewhat larger than this grows faster while most keys are new.
 _NO_ROWS = np.empty(0, np.int32)
 
 
@@ -60,7 +61,8 @@ class HashTable:
             self.count += new
             if done == rows:
                 return ids, firsts[: self.count - before]
-            old, self._slots = self._slots, full(2 * len(self._slots), 0, np.int64)
+            is_racing = 2 * (self.count - before) > done and _SMALL_BYTES <= self._slots.nbytes <= 16 * _SMALL_BYTES
+            old, self._slots = self._slots, full((4 if is_racing else 2) * len(self._slots), 0, np.int64)
             hash_tables.rehash(old, self._slots, isinstance(keys, WordKeys))
 
     def find(self, keys: WordKeys | ByteKeys) -> Array:

@@ -30,7 +30,7 @@ from joinshuffle.execution.driver.transport import Transport
 from joinshuffle.execution.worker.sinks import Overflow, Sink
 from joinshuffle.explain.underway import Underway
 from joinshuffle.optimizer.estimates.estimator import Estimator
-from joinshuffle.optimizer.physical.distribute import distribute
+from joinshuffle.optimizer.physical.distribute import Distributor, distribute
 from joinshuffle.optimizer.physical.sizing import Sizing
 from joinshuffle.plan.distribution import Hashed
 from joinshuffle.plan.metrics import Recovery, RunMetrics
@@ -111,10 +111,12 @@ class Run:
         `last_stage` is called with an empty graph and the rest of the plan. If a stage overflows its size limit, its
         estimate is raised and the query is planned again, so `last_stage` may be called more than once.
         """
+        distributor = None
         while True:
             self._use_present_workers()
-            self._estimator = Estimator(dict(self._observed_bytes))
-            self._query = distribute(self._query, self.sizing, self._estimator, memory_wins=True)
+            if not distributor or distributor.sizing is not self.sizing:
+                distributor = Distributor(self.sizing, Estimator(dict(self._observed_bytes)), memory_wins=True)
+            self._estimator, self._query = distributor.estimator, distributor.distribute(self._query)
             graph, stages_before = self.new_graph(), len(self._stages)
             try:
                 node = next_step(self._query.plan, graph.transport)
@@ -128,6 +130,7 @@ class Run:
                 known = self._observed_bytes.get(overflow.node_id, self.sizing.block_bytes)
                 self._observed_bytes[overflow.node_id] = 2 * max(known, overflow.nbytes)
                 del self._stages[stages_before:]
+                distributor = None
             self.runner.keep_only([output.stage for output in (*self._outputs.values(), *self._spared)])
 
     def _use_present_workers(self) -> None:

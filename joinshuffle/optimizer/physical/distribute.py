@@ -4,6 +4,7 @@ It also takes a plan that is physical already, and decides its exchanges afresh.
 when some of its stages have run and their sizes are known.
 """
 
+from collections.abc import Set
 from dataclasses import replace
 
 from joinshuffle.optimizer.estimates.estimator import Estimator
@@ -42,28 +43,36 @@ def distribute(query: Query, sizing: Sizing, estimator: Estimator, memory_wins: 
 
     With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for.
     """
-    joins = JoinPlanner(sizing, estimator, Distributions(), memory_wins)
-    plan = _Planner(joins).plan(query.plan)
-    if query.placement and not _satisfies(joins.distributions.of(plan), query.placement):
-        plan = Exchange(plan, query.placement)
-    plan = place_runtime_filters(plan, estimator, sizing.settings["planner.enable_runtime_filter"])
-    planned = replace(query, plan=plan)
-    verify(planned)
-    return planned
+    return Distributor(sizing, estimator, memory_wins).distribute(query)
 
 
-class _Planner:
-    def __init__(self, joins: JoinPlanner) -> None:
-        self._joins = joins
-        self._sizing, self._estimator, self._distributions = joins.sizing, joins.estimator, joins.distributions
+class Distributor:
+    """Given a changed copy of its last plan, it leaves alone those branches in which nothing has changed."""
 
-    def plan(self, node: Node) -> Node:
+    def __init__(self, sizing: Sizing, estimator: Estimator, memory_wins: bool) -> None:
+        self.sizing, self.estimator, self._distributions = sizing, estimator, Distributions()
+        self._joins = JoinPlanner(sizing, estimator, self._distributions, memory_wins)
+        self._settled: Set[Node] = set()
+
+    def distribute(self, query: Query) -> Query:
+        plan = self._plan(query.plan)
+        if query.placement and not _satisfies(self._distributions.of(plan), query.placement):
+            plan = Exchange(plan, query.placement)
+        plan = place_runtime_filters(plan, self.estimator, self.sizing.settings["planner.enable_runtime_filter"])
+        planned = replace(query, plan=plan)
+        verify(planned, self._distributions, self._settled)
+        self._settled = set(plan.walk())
+        return planned
+
+    def _plan(self, node: Node) -> Node:
         if isinstance(node, Exchange):
-            return self.plan(node.child)
-        node = node.map_children(self.plan)
+            return self._plan(node.child)
+        if node in self._settled:
+            return node
+        node = node.map_children(self._plan)
         match node:
             case Scan():
-                return replace(node, partitions=node.source.partitions(self._sizing.cluster.threads))
+                return replace(node, partitions=node.source.partitions(self.sizing.cluster.threads))
             case Join():
                 return self._joins.plan(node)
             case Aggregate() if node.phase is not Phase.LOCAL:
@@ -76,7 +85,7 @@ class _Planner:
                 return self._in_one_task(node)
             case Window():
                 placed = self._distributions.of(node.child)
-                return placed_window(node, placed, self._sizing, self._estimator, self._by_group)
+                return placed_window(node, placed, self.sizing, self.estimator, self._by_group)
             case Unary():
                 return self._with_whole_groups(node)
             case Values() | Staged() | Union():
@@ -91,8 +100,8 @@ class _Planner:
 
     def _aggregate(self, node: Aggregate) -> Node:
         placed = self._distributions.of(node.child)
-        by_sorting = self._sizing.prefers_sorting(
-            "planner.enable_hashagg", self._estimator.of(node), placed.partitions > 1
+        by_sorting = self.sizing.prefers_sorting(
+            "planner.enable_hashagg", self.estimator.of(node), placed.partitions > 1
         )
         node = replace(node, by_sorting=by_sorting)
         if groups_are_whole(placed, node.keys):
@@ -111,15 +120,15 @@ class _Planner:
         return replace(node, child=self._by_group(partial, node.groups), phase=Phase.GLOBAL)
 
     def _by_group(self, rows: Node, keys: tuple[Column, ...]) -> Exchange:
-        size = table_bytes(self._estimator.of(rows))
-        few = not keys or (size <= _GATHERED_GROUP_BYTES and self._sizing.fixed_partitions is None)
-        return Exchange(rows, Gathered() if few else Hashed.on(keys, self._sizing.partitions(size)))
+        size = table_bytes(self.estimator.of(rows))
+        few = not keys or (size <= _GATHERED_GROUP_BYTES and self.sizing.fixed_partitions is None)
+        return Exchange(rows, Gathered() if few else Hashed.on(keys, self.sizing.partitions(size)))
 
     def _sort(self, node: Sort) -> Node:
-        placed, size = self._distributions.of(node.child), self._estimator.of(node.child)
+        placed, size = self._distributions.of(node.child), self.estimator.of(node.child)
         if isinstance(placed, Ranged) and placed.keys == node.keys:
             return node
-        partitions = self._sizing.partitions(table_bytes(size))
+        partitions = self.sizing.partitions(table_bytes(size))
         if size.nbytes <= _GATHERED_SORT_BYTES or partitions == 1:
             return self._in_one_task(node)
         ranges = Ranged(partitions, node.keys, parts_ties=True)

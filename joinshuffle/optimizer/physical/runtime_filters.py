@@ -38,7 +38,8 @@ def place_runtime_filters(plan: Node, estimator: Estimator, enabled: bool) -> No
 
     def rewrite(node: Node) -> Node:
         if isinstance(node, Scan):
-            return replace(node, filters=tuple(sorted(placed[node.id], key=lambda found: found.passing)))
+            filters = tuple(sorted(placed[node.id], key=lambda found: found.passing))
+            return node if filters == node.filters else replace(node, filters=filters)
         return node.map_children(rewrite)
 
     return rewrite(plan) if placed or any(scan.filters for scan in scans) else plan

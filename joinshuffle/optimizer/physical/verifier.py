@@ -1,5 +1,7 @@
 """Check a physical plan before it runs. A plan that fails here would give wrong rows, so it is never run."""
 
+from collections.abc import Set
+
 from joinshuffle.errors import Error
 from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.asof_conditions import asof_terms
@@ -13,10 +15,10 @@ from joinshuffle.plan.nodes import Exchange, Join, Query, Scan, Sort, Staged, Un
 from joinshuffle.plan.windows import Window
 
 
-def verify(query: Query) -> None:
-    distributions = Distributions()
-    nodes = list(query.plan.walk())
-    problems = [f"{type(node).__name__} {problem}" for node in nodes if (problem := _problem(node, distributions))]
+def verify(query: Query, distributions: Distributions | None = None, verified: Set[Node] = frozenset()) -> None:
+    distributions, nodes = distributions or Distributions(), list(query.plan.walk())
+    new = (node for node in nodes if node not in verified)
+    problems = [f"{type(node).__name__} {problem}" for node in new if (problem := _problem(node, distributions))]
     if len({node.id for node in nodes}) < len(nodes):
         problems.append("a node appears twice")
     if not {column for _, column in query.outputs} <= set(query.plan.columns):

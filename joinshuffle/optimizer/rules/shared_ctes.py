@@ -17,8 +17,9 @@ from joinshuffle.optimizer.rules.push_filters import push_filters
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Join, Project, Query, Scan, Shared
 from joinshuffle.plan.variation import varies
+from joinshuffle.plan.windows import Window
 
-_SMALL_SHARE = 0.25  # of the rows scanned
+_SMALL_SHARE = 0.25  # of the rows that are scanned, or of those that pass through joins, aggregates and windows
 
 
 def choose_shared_ctes(query: Query) -> Node:
@@ -52,7 +53,10 @@ def _pays(use: Shared) -> bool:
     if not any(isinstance(node, Aggregate | Join) for node in nodes):
         return False
     alone = prune_columns(Query(push_filters(Query(use.child, ())), ()))
-    return Estimator().of(alone).rows <= _SMALL_SHARE * sum(n.source.rows for n in nodes if isinstance(n, Scan))
+    estimate = Estimator().of
+    inputs = (child for node in alone.walk() if isinstance(node, Aggregate | Join | Window) for child in node.children)
+    handled = sum(estimate(node).rows for node in inputs)
+    return estimate(alone).rows <= _SMALL_SHARE * max(handled, sum(n.source.rows for n in nodes if isinstance(n, Scan)))
 
 
 def _keeping(node: Node, keys: set[int]) -> Node:

@@ -13,7 +13,7 @@ from joinshuffle.columns.boundary import keeps_dictionary, to_engine
 from joinshuffle.columns.encodings import concatenated, nulls, offsets_and_bytes, row_numbers_or_null, values
 from joinshuffle.kernels import page_codes, page_table, page_values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
-from joinshuffle.kernels.page_table import BEGIN, DATA_AT, DATA_BYTES, END, FIRST_ROW, ROWS, VALUES, VALUES_AT
+from joinshuffle.kernels.page_table import BEGIN, DATA_AT, DATA_BYTES, END, FIRST_ROW, VALUES, VALUES_AT
 from joinshuffle.keys.numbering import gather
 from joinshuffle.plan.types import stored
 from joinshuffle.sources.parquet.flat_forms import FlatForm

@@ -35,7 +35,7 @@ class GroupingSets:
         return bool(self._sets)
 
     def choose(self, sets: Sequence[Set[Column]]) -> None:
-        self._sets = sets
+        self._sets = sorted(sets, key=len)  # A local aggregate gives up if its first rows have too many groups.
         keys = sorted(set[Column]().union(*sets), key=lambda key: key.id)
         self.outputs = {key: key.twin() for key in keys}
 
