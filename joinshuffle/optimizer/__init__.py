@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from joinshuffle.optimizer.join_order.enumeration import order_joins
 from joinshuffle.optimizer.rules.anti_joins import find_anti_joins
+from joinshuffle.optimizer.rules.early_aggregates import aggregate_early
 from joinshuffle.optimizer.rules.empty_relations import propagate_empty_relations
 from joinshuffle.optimizer.rules.factor_ors import factor_ors
 from joinshuffle.optimizer.rules.filter_shared_ctes import filter_shared_ctes
@@ -54,6 +55,7 @@ RULES = (
     order_joins,
     attach_table_hints,
     split_or_joins,  # It is late, so that the copies of a side have their order and their hints.
+    aggregate_early,  # It goes by the order of the joins, and by their hints.
     fuse_top_n,
     prune_columns,  # It runs again, since every rule may leave columns that nothing reads.
     shorten_recursions,  # It only marks parts of the finished plan.

@@ -24,6 +24,7 @@ from joinshuffle.plan.nodes import Filter, Join, Project, RuntimeFilter, Scan, S
 
 _FEWEST_SCANNED_ROWS = 100
 _CHEAP_BUILD_ROWS = 20_000  # a filter of so few keys is worth trying, whatever is expected of it
+_CHEAP_SHARE, _MOST_CHEAP_ROWS = 0.02, 500_000  # So is one with few keys beside its scan's rows.
 _MOST_BUILD_ROWS = 30_000_000
 _MOST_PASSING = 0.6
 
@@ -57,7 +58,8 @@ def _filters_of(join: Join, estimator: Estimator) -> Iterator[tuple[Scan, Runtim
         for scan, probe_key in dict(_targets(join.left, key.left)).items():
             passing = min(values / describe(probe_key, estimator.of(scan).columns).domain, 1.0)
             is_promising = passing <= _MOST_PASSING and build.rows <= 4 * scan.source.rows
-            if scan.source.rows >= _FEWEST_SCANNED_ROWS and (is_promising or build.rows <= _CHEAP_BUILD_ROWS):
+            is_cheap = build.rows <= max(_CHEAP_BUILD_ROWS, min(_CHEAP_SHARE * scan.source.rows, _MOST_CHEAP_ROWS))
+            if scan.source.rows >= _FEWEST_SCANNED_ROWS and (is_promising or is_cheap):
                 yield (
                     scan,
                     RuntimeFilter(join.id, position, key.right, probe_key, passing, _expected(join.right, key.right)),
