@@ -65,8 +65,10 @@ class Run:
         self.runner = Runner(client, roster, query_id)
         self._start = self._last_report = time.perf_counter()
         self._observed_bytes: dict[int, float] = {}  # lower bounds for the nodes that overflowed, by id
-        self._estimator = Estimator()
-        self._first_plan = self._query = distribute(query, self.sizing, self._estimator)
+        self._distributor = self._new_distributor()
+        self._first_plan = self._query = self._distributor.distribute(query)
+        if self._distributor.has_overruled:  # A profile compares the run with the plan that EXPLAIN shows.
+            self._first_plan = self._query = distribute(query, self.sizing, self._distributor.estimator)
         self._outputs: dict[int, Output] = {}  # where the rows of each `Staged` node are, by its id
         self._waiting: Query | None = None  # the query itself, while `compute_apart` runs another plan
         self._spared: list[Output] = []  # rows that the running plan does not read, but a later one will
@@ -111,12 +113,9 @@ class Run:
         `last_stage` is called with an empty graph and the rest of the plan. If a stage overflows its size limit, its
         estimate is raised and the query is planned again, so `last_stage` may be called more than once.
         """
-        distributor = None
         while True:
             self._use_present_workers()
-            if not distributor or distributor.sizing is not self.sizing:
-                distributor = Distributor(self.sizing, Estimator(dict(self._observed_bytes)), memory_wins=True)
-            self._estimator, self._query = distributor.estimator, distributor.distribute(self._query)
+            self._query = self._distributor.distribute(self._query)
             graph, stages_before = self.new_graph(), len(self._stages)
             try:
                 node = next_step(self._query.plan, graph.transport)
@@ -130,18 +129,22 @@ class Run:
                 known = self._observed_bytes.get(overflow.node_id, self.sizing.block_bytes)
                 self._observed_bytes[overflow.node_id] = 2 * max(known, overflow.nbytes)
                 del self._stages[stages_before:]
-                distributor = None
+                self._distributor = self._new_distributor()
             self.runner.keep_only([output.stage for output in (*self._outputs.values(), *self._spared)])
 
     def _use_present_workers(self) -> None:
         if self._roster.cluster != self.sizing.cluster:
             self._roster.link.check_new_workers(self._roster.survey)
             self.sizing = replace(self.sizing, cluster=self._roster.cluster)
+            self._distributor = self._new_distributor()
+
+    def _new_distributor(self) -> Distributor:
+        return Distributor(self.sizing, Estimator(dict(self._observed_bytes)), memory_wins=True)
 
     def new_graph(self) -> Graph:
         """Return an empty graph, whose stages may read those that have run."""
         scatter = None if self._is_small else partial(self._local_tables.scatter, watch=self._watch_sending)
-        transport = Transport(self.sizing, self._estimator)
+        transport = Transport(self.sizing, self._distributor.estimator)
         return Graph(self._id, self._stage_numbers, self._query.plan, transport, self._outputs, scatter)
 
     def complete(self, graph: Graph, stage: Stage, root: Node | None = None, most: float = math.inf) -> Stage:
@@ -190,6 +193,7 @@ class Run:
         self._query = replace(self._query, outputs=(), placement=placement)
         # The stages of each such plan take the same numbers, since Dask's scheduler remembers every name.
         self._observed_bytes, self._stage_numbers = {}, itertools.count(first_stage + 1)
+        self._distributor = self._new_distributor()
         self._go_on_with(plan)
 
         def last_stage(graph: Graph, root: Node) -> Computed:
@@ -200,6 +204,7 @@ class Run:
             computed = self.drive(last_stage)
         finally:
             self._query, self._waiting, self._outputs, self._spared, self._observed_bytes, self._stage_numbers = saved
+            self._distributor = self._new_distributor()
         del self._stages[first_stage:]
         self._go_on_with(self._query.plan)
         return computed
@@ -220,7 +225,7 @@ class Run:
         found = (
             is_large
             and self.sizing.settings["exec.enable_adaptive"]
-            and trial_before(node, self._query.plan, self._estimator)
+            and trial_before(node, self._query.plan, self._distributor.estimator)
         )
         if not found or found[0].id in self._tried_limits:
             return False

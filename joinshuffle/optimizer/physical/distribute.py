@@ -38,21 +38,24 @@ _GATHERED_GROUP_BYTES = 4 << 20  # Groups that take fewer bytes are finished soo
 _GATHERED_SORT_BYTES = 8 << 20
 
 
-def distribute(query: Query, sizing: Sizing, estimator: Estimator, memory_wins: bool = False) -> Query:
-    """Returns the query with a verified physical plan.
-
-    With `memory_wins`, as at run time, a side that will not fit is not broadcast even if that was asked for.
-    """
-    return Distributor(sizing, estimator, memory_wins).distribute(query)
+def distribute(query: Query, sizing: Sizing, estimator: Estimator) -> Query:
+    """Returns the query with a verified physical plan, as EXPLAIN shows it."""
+    return Distributor(sizing, estimator, memory_wins=False).distribute(query)
 
 
 class Distributor:
     """Given a changed copy of its last plan, it leaves alone those branches in which nothing has changed."""
 
     def __init__(self, sizing: Sizing, estimator: Estimator, memory_wins: bool) -> None:
+        """With `memory_wins`, as at run time, a side that will not fit is not broadcast even if a hint asks for it."""
         self.sizing, self.estimator, self._distributions = sizing, estimator, Distributions()
         self._joins = JoinPlanner(sizing, estimator, self._distributions, memory_wins)
         self._settled: Set[Node] = set()
+
+    @property
+    def has_overruled(self) -> bool:
+        """Tells whether any plan so far would have been another one without `memory_wins`."""
+        return bool(self._joins.overruled)
 
     def distribute(self, query: Query) -> Query:
         plan = self._plan(query.plan)

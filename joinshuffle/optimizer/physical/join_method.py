@@ -1,7 +1,7 @@
 """Choose one join's build side and strategy: by its hint, else by the settings, else by cost."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dask.utils import format_bytes
 
@@ -23,6 +23,7 @@ from joinshuffle.strategies import STRATEGIES, offers
 from joinshuffle.strategies.offer import Offer, Refusal, Side, Situation, table_bytes
 
 _SMALL_TABLE_BYTES = 4 << 20
+_FOR_MEMORY = "since the build side does not fit in a worker's memory"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class JoinPlanner:
     estimator: Estimator
     distributions: Distributions
     memory_wins: bool
+    overruled: set[int] = field(default_factory=set)  # the ids of the joins whose plans memory has decided
 
     def plan(self, join: Join) -> Join:
         """Returns `join` with a method, and with exchanges over its sides where that needs them."""
@@ -61,6 +63,8 @@ class JoinPlanner:
         held = [*_tables_held(chosen.left), build.needed_bytes / parts]
         is_crowded = self.memory_wins and sum(held) > self.sizing.memory * OPERATOR_SHARE
         is_crowded = is_crowded and sum(size > _SMALL_TABLE_BYTES for size in held) > 2
+        if is_crowded or why == _FOR_MEMORY:
+            self.overruled.add(join.id)
         planned = replace(
             chosen,
             left=_moved(chosen.left, offer.probe_target or (Scattered(partitions) if is_crowded else None)),
@@ -85,7 +89,7 @@ class JoinPlanner:
         shuffles = [pair for pair in legal if STRATEGIES[pair[1].strategy].repartitions]
         is_replicated = STRATEGIES[offer.strategy].replicates_build
         if self.memory_wins and shuffles and is_replicated and not self._fits(chosen.right):
-            return *min(shuffles, key=_preference), "since the build side does not fit in a worker's memory"
+            return *min(shuffles, key=_preference), _FOR_MEMORY
         return chosen, offer, f"by {asker}" if obeying else "by cost"
 
     def _fits(self, build: Node) -> bool:
