@@ -24,6 +24,8 @@ from joinshuffle.kernels.page_table import (
 )
 
 U: Any = np.uint64
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(np.int8)
+_PRESENT_BEFORE, _ABSENT = (np.cumsum(_BITS, axis=1) - _BITS).astype(np.int8), _BITS - np.int8(1)
 
 
 @helper
@@ -140,6 +142,33 @@ def _pick(data: Array, at: int, width: int, out: Array) -> bool:
     return True
 
 
+@kernel
+def _find_positions(bits: Array, first: int, rows: Array, out: Array) -> None:
+    """Writes the position of each of the rows `first + rows` among those that are not NULL, or -1."""
+    before, total = np.empty(len(bits), np.int64), 0
+    for word in range(len(bits)):
+        before[word], total = total, total + popcount(bits[word])
+    for i in range(len(out)):
+        row = first + rows[i]
+        below = bits[U(row >> 6)] << U(63 - (row & 63))
+        out[i] = (before[U(row >> 6)] + popcount(below) - 1) | (np.int64(below >> U(63)) - 1)
+
+
+@kernel
+def _spread(bits: Array, first: int, source: int, out: Array) -> None:
+    """Moves the codes, which start at `source`, to the rows that are not NULL. The bits of those start at `first`."""
+    i = 0
+    while source + 8 < len(out):
+        byte = (load64(bits, first + i >> 3) >> U(first & 7)) & U(255)
+        for j in range(8):
+            out[U(i + j)] = out[U(source + _PRESENT_BEFORE[byte, j])] | _ABSENT[byte, j]
+        i, source = i + 8, source + popcount(byte)
+    for row in range(i, len(out)):
+        is_present = np.int64(bits[U(first + row >> 3)] >> (first + row & 7)) & 1
+        out[row] = out[U(min(source, len(out) - 1))] | (is_present - 1)
+        source += is_present
+
+
 @helper
 def _of_page(
     levels: Array, data: Array, layout: int, size: int, first: int, rows: Array, bits: Array, out: Array
@@ -162,15 +191,11 @@ def _of_page(
     if is_coded and width > 31:
         return at, DAMAGED
     if len(rows):
-        word = before = 0
-        for i in range(len(out)):
-            row = first + rows[i]
-            out[i] = row
-            if count < size:
-                while word < row >> 6:
-                    before, word = before + popcount(bits[U(word)]), word + 1
-                below = bits[U(word)] << U(63 - (row & 63))
-                out[i] = before + popcount(below) - 1 if below >> U(63) else -1
+        if count == size:
+            for i in range(len(out)):
+                out[i] = first + rows[i]
+        else:
+            _find_positions(bits[: (size >> 6) + 1], first, rows, out)
         return at, count if not is_coded or _pick(data, at + 1, width, out) else DAMAGED
     begin, end = (first, first + len(out)) if count == size else (_rank(bits, first), _rank(bits, first + len(out)))
     source = len(out) - (end - begin)  # The codes are first put at the end, and then moved to their rows.
@@ -179,10 +204,8 @@ def _of_page(
             out[U(source + i)] = begin + i
     elif not _unpack(data, at + 1, width, begin, out[source:]):
         return at, DAMAGED
-    for i in range(len(out) if source else 0):
-        is_present = np.int64((bits[U(first + i >> 6)] >> U(first + i & 63)) & U(1))
-        out[i] = out[U(min(source, len(out) - 1))] | (is_present - 1)
-        source += is_present
+    if source:
+        _spread(bits.view(np.uint8), first, source, out)
     return at, count
 
 

@@ -19,7 +19,7 @@ from joinshuffle.plan.types import stored
 from joinshuffle.sources.parquet.flat_forms import FlatForm
 from joinshuffle.sources.parquet.pages import ALL_ROWS, ChunkPages, Irregular, Pages
 
-_DENSE_SHARE = 0.4  # If more of the rows are wanted, it is quicker to unpack the codes of all.
+_DENSE_SHARE = 0.3  # If more of the rows are wanted, it is quicker to unpack the codes of all.
 
 _Codes = tuple[Array, bool]  # a code for each row, and whether any may be NULL
 
