@@ -94,6 +94,20 @@ def find_words(slots: Array, words: Array, ids: Array) -> None:
 
 
 @kernel
+def order_by_region(words: Array, are_hashes: bool, regions: Array, order: Array) -> None:
+    """Lists the rows by the 256th part of a table that their keys belong in. `regions` is room for a byte a row."""
+    starts = np.zeros(257, np.int32)
+    for i in range(len(words)):
+        regions[i] = (U(words[i]) if are_hashes else scramble(words[i])) >> U(56)
+        starts[U(regions[i]) + U(1)] += 1
+    for region in range(256):
+        starts[region + 1] += starts[region]
+    for i in range(len(words)):
+        at = starts[U(regions[i])]
+        order[U(at)], starts[U(regions[i])] = i, at + 1
+
+
+@kernel
 def rehash(old: Array, slots: Array, holds_words: bool) -> None:
     for source in range(0, len(old), 2):
         if old[source + 1]:

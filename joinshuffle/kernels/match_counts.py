@@ -12,7 +12,7 @@ U: Any = np.uint64
 @kernel
 def add_one(counts: Array, rows: Array) -> None:
     for i in range(len(rows)):
-        counts[U(rows[i])] += counts[U(rows[i])] < 2
+        counts[U(rows[i])] = min(counts[U(rows[i])] + 1, 2)
 
 
 @kernel

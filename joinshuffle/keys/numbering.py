@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import row_numbers, values
+from joinshuffle.columns.encodings import offsets_and_bytes, row_numbers, values
 from joinshuffle.kernels import hash_tables, pairs, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
 from joinshuffle.keys.key_encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
 from joinshuffle.keys.words import NO_NULLS, is_word, words_of
+from joinshuffle.plan.types import BLOB
 
 _TEXT_SEED = 0x5EED  # The seed is not 0, since the keys of one partition agree in the placement hash's top bits.
 _MAX_LOAD = 0.6
 _SMALL_BYTES = 1 << 20  # A table somewhat larger than this grows faster while most keys are new.
+_FEWEST_REGIONAL_KEYS, _FEWEST_REGIONAL_SEARCHES = 250_000, 16_384
 _NO_ROWS = np.empty(0, np.int32)
 
 
@@ -77,9 +80,28 @@ class HashTable:
 
 
 def _hashed(keys: ByteKeys) -> tuple[Array, Array, Array, Array]:
-    hashes = full(len(keys.offsets) - 1, _TEXT_SEED, np.uint64)
-    xxh64.hash_bytes(keys.offsets, keys.data, NO_NULLS, hashes)
-    return keys.offsets, keys.data, hashes, keys.valid
+    if (hashes := keys.hashes) is None:
+        hashes = full(len(keys.offsets) - 1, _TEXT_SEED, np.uint64)
+        xxh64.hash_bytes(keys.offsets, keys.data, NO_NULLS, hashes)
+    return keys.offsets, keys.data, frozen(hashes), keys.valid
+
+
+def _by_region(keys: WordKeys | ByteKeys) -> tuple[WordKeys | ByteKeys, Array]:
+    """Returns the keys in about the order of their slots in any table, and the row that each has come from.
+
+    A processor remembers the places of only a few megabytes of memory pages. To find another takes ten times as long
+    as a load from its cache, above all in a virtual machine, and no prefetch hides that.
+    """
+    words = keys.words if isinstance(keys, WordKeys) else _hashed(keys)[2].view(np.int64)
+    order, in_order = empty(len(words), np.int32), empty(len(words), np.int64)
+    hash_tables.order_by_region(words, isinstance(keys, ByteKeys), empty(len(words), np.uint8), order)
+    pairs.take(words, order := frozen(order), in_order)
+    valid = frozen(keys.valid[order]) if len(keys.valid) else keys.valid
+    if isinstance(keys, WordKeys):
+        return WordKeys(frozen(in_order), valid), order
+    buffers = [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)]
+    texts = pc.take(pa.Array.from_buffers(BLOB, len(order), buffers), row_numbers(order), boundscheck=False)
+    return ByteKeys(*offsets_and_bytes(texts), valid, in_order.view(np.uint64)), order
 
 
 class RankTable:
@@ -113,8 +135,10 @@ class RankTable:
 class KeyIndex:
     """Numbers the distinct keys of a join's build side, and looks up probe keys among them."""
 
-    def __init__(self, arrays: Sequence[pa.Array], types: Sequence[KeyType]) -> None:
+    def __init__(self, arrays: Sequence[pa.Array], types: Sequence[KeyType], may_reorder: bool = False) -> None:
+        """If it `may_reorder` the rows and does, then `order` lists them, and the ids are in that order."""
         self._types = types
+        self.order: Array | None = None
         self._packing = None
         rows = len(arrays[0])
         if rows and len(types) > 1 and all(is_word(key.type) and not key.null_safe for key in types):
@@ -126,8 +150,11 @@ class KeyIndex:
         else:
             # A small table is made sparse, so that a search rarely steps to a second slot.
             self._table = HashTable(max(2 * rows, min(8 * rows, 1 << 16)))
+            if may_reorder and rows >= _FEWEST_REGIONAL_KEYS:
+                keys, self.order = _by_region(keys)
             ids, _ = self._table.insert(keys)
         self.count = self._table.count
+        self._has_regions = self.order is not None and self.count >= _FEWEST_REGIONAL_KEYS
         self._null_id = -1
         if len(types) == 1 and types[0].null_safe and len(keys.valid):
             self._null_id, self.count = self.count, self.count + 1
@@ -135,7 +162,7 @@ class KeyIndex:
 
     def take_ids(self) -> Array:
         """Returns each build row's key number, or -1 if it can match nothing. It works once, to free the memory."""
-        ids, self._ids = self._ids, _NO_ROWS
+        ids, self._ids, self.order = self._ids, _NO_ROWS, None
         return ids
 
     @property
@@ -145,11 +172,18 @@ class KeyIndex:
     def find(self, arrays: Sequence[pa.Array]) -> Array:
         """Returns each row's key number, or -1 if the build side lacks its key."""
         first = arrays[0]
-        if len(arrays) == 1 and pa.types.is_dictionary(first.type) and len(first.dictionary) < len(first):
+        if _is_coded(arrays):
             ids = row_numbers(self.find([first.dictionary])).take(first.indices)
             return values(ids.fill_null(self._null_id) if ids.null_count else ids, np.int32).copy()
         keys = self._encoded(arrays)
         return self._with_nulls(self._table.find(keys), keys)
+
+    def find_in_any_order(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array | None]:
+        """Does what `find` does, but may take the rows in a quicker order, which it then returns too."""
+        if not self._has_regions or len(arrays[0]) < _FEWEST_REGIONAL_SEARCHES or _is_coded(arrays):
+            return self.find(arrays), None
+        keys, order = _by_region(self._encoded(arrays))
+        return self._with_nulls(self._table.find(keys), keys), order
 
     def _encoded(self, arrays: Sequence[pa.Array]) -> WordKeys | ByteKeys:
         if self._packing:
@@ -160,3 +194,8 @@ class KeyIndex:
         if len(keys.valid):
             np.putmask(ids, ~keys.valid, self._null_id)
         return ids
+
+
+def _is_coded(arrays: Sequence[pa.Array]) -> bool:
+    """Tells whether it is quicker to look up the entries of the key's dictionary than its rows."""
+    return len(arrays) == 1 and pa.types.is_dictionary(arrays[0].type) and len(arrays[0].dictionary) < len(arrays[0])

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from joinshuffle.columns.boundary import keeps_dictionary, to_engine
 from joinshuffle.columns.encodings import concatenated, nulls, offsets_and_bytes, row_numbers_or_null, values
+from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels import page_codes, page_table, page_values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.kernels.page_table import BEGIN, DATA_AT, DATA_BYTES, END, FIRST_ROW, VALUES, VALUES_AT
@@ -34,7 +35,6 @@ class ChunkDecoder:
         self._is_in_engine_form = form.is_decimal or form.kind == stored(kind)
         self._pages = ChunkPages(stream, chunk, form.is_optional)
         self._dictionary: pa.Array | None = None
-        self._coded_text: pa.DictionaryArray | None = None  # the dictionary in the engine's form, if it can keep one
         self._verdicts: dict[Hashable, tuple[Array, bool]] = {}
         self._start = self._stop = 0
         self._all_codes: _Codes | None = None
@@ -51,11 +51,15 @@ class ChunkDecoder:
             self._pages.dictionary = Pages(None)  # This frees its bytes.
             if count and count > page.table[0, DATA_BYTES]:
                 raise Irregular
-            self._dictionary = entries = self._plain(page, *_codes_in(page, 0, ALL_ROWS, count, 0))
-            if not self._form.width and 2 * count <= self._rows:
-                whole = pa.DictionaryArray.from_arrays(np.arange(count, dtype=np.int32), entries, safe=False)
-                self._coded_text = to_engine(whole, self._kind) if keeps_dictionary(whole) else None
+            self._dictionary = self._plain(page, *_codes_in(page, 0, ALL_ROWS, count, 0))
         return self._dictionary
+
+    @cached_property
+    def _coded_text(self) -> pa.DictionaryArray | None:
+        """Return the dictionary in the engine's form, if that can keep one."""
+        entries = self._entries()
+        whole = pa.DictionaryArray.from_arrays(np.arange(len(entries), dtype=np.int32), entries, safe=False)
+        return to_engine(whole, self._kind) if keeps_dictionary(whole) else None
 
     @property
     def decoded_width(self) -> float:
@@ -102,7 +106,8 @@ class ChunkDecoder:
             page_values.take_entries(values(entries, form.dtype), codes, out)
             return self._in_engine(pa.Array.from_buffers(form.kind, len(out), _with_validity(codes, has_nulls, out)))
         numbers = pa.Array.from_buffers(pa.int32(), len(codes), _with_validity(codes, has_nulls, codes))
-        if (coded := self._coded_text) is None or len(entries) > max(len(codes), 1024):
+        repeats = 2 * len(entries) <= self._pages.plain_from and len(entries) <= max(len(codes), 1024)
+        if not repeats or (coded := self._coded_text) is None:
             return self._in_engine(pc.take(entries, numbers, boundscheck=False))
         if len(coded.dictionary) < len(entries):
             numbers = coded.indices.take(numbers)

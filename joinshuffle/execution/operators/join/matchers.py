@@ -10,7 +10,7 @@ from joinshuffle.columns.sizes import RowSizes
 from joinshuffle.execution.operators.join.matching import Candidates
 from joinshuffle.expressions import evaluate
 from joinshuffle.kernels import pairs
-from joinshuffle.kernels.compiler import Array, empty, full
+from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.key_encoding import KeyType
 from joinshuffle.keys.numbering import KeyIndex, gather
 from joinshuffle.keys.placement import grouped
@@ -18,6 +18,7 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKey
 
 _FEW_ROWS, _MANY_ROWS = 32, 4096
+_NARROW_BYTES = 80  # Wider probe rows cost more to put in another order than that saves.
 
 
 class HashMatcher:
@@ -26,16 +27,17 @@ class HashMatcher:
     def __init__(self, build: Batch, keys: Sequence[JoinKey], kept: Sequence[Column]) -> None:
         self._keys = keys
         types = [KeyType(key.right.type, key.null_safe) for key in keys]
-        self._index = KeyIndex([evaluate(key.right, build) for key in keys], types)
-        ids = self._index.take_ids()
+        self._index = KeyIndex([evaluate(key.right, build) for key in keys], types, may_reorder=True)
         self.rows = build.select(kept)
+        order, ids = self._index.order, self._index.take_ids()
         self._starts = None
-        if not pairs.is_sequence(ids):
-            order, starts = grouped(ids, self._index.count)
+        if not pairs.is_sequence(frozen(ids)):
+            by_key, starts = grouped(ids, self._index.count)
+            order = by_key if order is None else gather(order, by_key)
             if starts[self._index.count] > self._index.count:
                 self._starts = starts
-            if not pairs.is_sequence(order):
-                self.rows = self.rows.take(row_numbers(order))
+        if order is not None and not pairs.is_sequence(frozen(order)):
+            self.rows = self.rows.take(row_numbers(order))
         self.sizes = RowSizes(self.rows)
         self.nbytes = self.rows.nbytes + self._index.nbytes + (0 if self._starts is None else self._starts.nbytes)
 
@@ -44,9 +46,12 @@ class HashMatcher:
         return 1 if self._starts is None else int(np.diff(self._starts[: self._index.count + 1]).max())
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
-        rows, ids = found_rows(self._index.find([evaluate(key.left, probe) for key in self._keys]))
+        keys, is_narrow = [evaluate(key.left, probe) for key in self._keys], probe.nbytes <= _NARROW_BYTES * probe.rows
+        each_id, order = self._index.find_in_any_order(keys) if is_narrow else (self._index.find(keys), None)
+        rows, ids = found_rows(each_id)
+        rows = rows if order is None else gather(order, rows)
         if self._starts is None:
-            yield Candidates(rows, ids, None)
+            yield Candidates(rows, ids, None, is_in_order=order is None)
         else:
             yield Candidates(rows, gather(self._starts, ids), gather(self._starts[1:], ids))
 

@@ -140,12 +140,13 @@ class JoinSpec:
 class Candidates:
     """Probe row `rows[i]` may match the build rows from `begins[i]` up to `ends[i]`; with no `ends`, just that one.
 
-    `rows` ascends. If the join has no residual condition, no range is empty, and two are either the same or apart.
+    No row is listed twice. If the join has no residual condition, no range is empty, and two are the same or apart.
     """
 
     rows: Array
     begins: Array
     ends: Array | None
+    is_in_order: bool = True  # With no `ends`, this tells whether `rows` ascends.
 
 
 class Matcher(Protocol):
@@ -213,7 +214,7 @@ class Prober:
                     spec.duplicates.sample(batch, probe_rows)
                 if spec.emits_pairs and len(probe_rows):
                     left = batch.select(spec.probe_output)
-                    if found.ends is not None or len(probe_rows) < batch.rows:
+                    if found.ends is not None or len(probe_rows) < batch.rows or not found.is_in_order:
                         left = left.take(row_numbers(probe_rows))
                     yield left.beside(self._payload.take(spec.build_output, build_rows))
 
