@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import concatenated, nulls, row_numbers, true_rows
+from joinshuffle.columns.taking import taken
 from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.expressions import Column
 
@@ -46,7 +46,7 @@ class Batch:
 
     def take(self, rows: pa.Array) -> Batch:
         """Returns the rows with these numbers, which are not checked. A NULL number gives a row of NULLs."""
-        return Batch({key: pc.take(array, rows, boundscheck=False) for key, array in self.arrays.items()}, len(rows))
+        return Batch({key: taken(array, rows) for key, array in self.arrays.items()}, len(rows))
 
     def filter(self, mask: pa.Array) -> Batch:
         """Returns the rows where the boolean `mask` is true."""

@@ -22,9 +22,9 @@ from joinshuffle.columns.encodings import (
     row_numbers,
     row_numbers_or_null,
     valid_flags,
-    values,
 )
 from joinshuffle.columns.library_versions import if_else
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column

@@ -8,34 +8,17 @@
 from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from joinshuffle.columns.taking import taken
+from joinshuffle.columns.views import values
 from joinshuffle.kernels import bitmap
 from joinshuffle.kernels.compiler import Array, empty, frozen
 from joinshuffle.plan.types import stored
 
 MAX_DICTIONARY_VALUE_BYTES = 256  # This bounds the memory that decoding a batch can take.
 _FEW_ENTRIES = 1024
-
-
-def values(array: pa.Array, dtype: npt.DTypeLike) -> Array:
-    """Views a fixed-width array's buffer as `dtype`, without a copy. The value under a NULL is arbitrary."""
-    kind = np.dtype(dtype)
-    if not len(array):
-        return frozen(np.empty(0, kind))
-    width = array.type.byte_width
-    return frozen(np.frombuffer(array.buffers()[1], kind, len(array) * width // kind.itemsize, array.offset * width))
-
-
-def offsets_and_bytes(array: pa.Array) -> tuple[Array, Array]:
-    """Returns the offsets and the data of plain text or blobs, without a copy."""
-    if not len(array):
-        return frozen(np.zeros(1, np.int64)), frozen(np.empty(0, np.uint8))
-    _, offsets, data = array.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
-    return frozen(starts), frozen(np.frombuffer(data or b"", np.uint8))
 
 
 def flags(array: pa.Array) -> Array:
@@ -73,7 +56,7 @@ def from_values(data: Array, kind: pa.DataType, nulls_of: pa.Array | None = None
 
 def decoded(array: pa.Array) -> pa.Array:
     """Decodes a dictionary array, and returns any other array as it is."""
-    return array.dictionary.take(array.indices) if pa.types.is_dictionary(array.type) else array
+    return taken(array.dictionary, array.indices) if pa.types.is_dictionary(array.type) else array
 
 
 def plain(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import offsets_and_bytes
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.types import is_bytes

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import decoded, nulls, plain, row_numbers_or_null, values
+from joinshuffle.columns.encodings import decoded, nulls, plain, row_numbers_or_null
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.analysis import can_fail, is_costly
 from joinshuffle.expressions.functions.function_table import FUNCTIONS

@@ -15,7 +15,7 @@ from joinshuffle.kernels.compiler import Array, helper, kernel
 from joinshuffle.kernels.machine import load64, popcount, prefetch, store64
 
 U: Any = np.uint64
-_AHEAD = 24  # rows between a prefetch and its use
+_AHEAD = 48  # rows between a prefetch and its use
 _LOW_HALF = 0xFFFFFFFF
 
 
@@ -94,8 +94,8 @@ def find_words(slots: Array, words: Array, ids: Array) -> None:
 
 
 @kernel
-def order_by_region(words: Array, are_hashes: bool, regions: Array, order: Array) -> None:
-    """Lists the rows by the 256th part of a table that their keys belong in. `regions` is room for a byte a row."""
+def order_by_region(words: Array, are_hashes: bool, regions: Array, order: Array, in_order: Array) -> None:
+    """Lists rows and their words by the 256th of a table that they belong in. `regions` is room for a byte a row."""
     starts = np.zeros(257, np.int32)
     for i in range(len(words)):
         regions[i] = (U(words[i]) if are_hashes else scramble(words[i])) >> U(56)
@@ -104,7 +104,7 @@ def order_by_region(words: Array, are_hashes: bool, regions: Array, order: Array
         starts[region + 1] += starts[region]
     for i in range(len(words)):
         at = starts[U(regions[i])]
-        order[U(at)], starts[U(regions[i])] = i, at + 1
+        order[U(at)], in_order[U(at)], starts[U(regions[i])] = i, words[i], at + 1
 
 
 @kernel

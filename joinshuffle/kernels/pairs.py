@@ -28,12 +28,6 @@ def group_rows(ids: Array, starts: Array, order: Array) -> None:
 
 
 @kernel
-def take(source: Array, rows: Array, taken: Array) -> None:
-    for i in range(len(rows)):
-        taken[i] = source[U(rows[i])]
-
-
-@kernel
 def is_sequence(ids: Array) -> bool:
     differ = 0
     for i in range(len(ids)):

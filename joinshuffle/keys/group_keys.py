@@ -9,14 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import is_same, offsets_and_bytes, row_numbers, values
+from joinshuffle.columns.encodings import is_same, row_numbers
+from joinshuffle.columns.taking import gather, taken
+from joinshuffle.columns.views import offsets_and_bytes, values
 from joinshuffle.kernels import hash_tables, row_keys
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.bit_layout import BitLayout, Part
 from joinshuffle.keys.key_encoding import ByteKeys, WordKeys
-from joinshuffle.keys.numbering import HashTable, gather
+from joinshuffle.keys.numbering import HashTable
 from joinshuffle.keys.words import NO_NULLS, flat_key, is_wide, is_word, validity, wide_words_of, words_of
 
 _SLOT_BYTES = 32  # for each group, in a table that may yet have to be made
@@ -54,7 +55,7 @@ class TextNumbers:
         if numbers.min() < 0:
             new = empty(len(codes), np.int32)
             new = new[: row_keys.list_unknown(self._known, codes, new)]
-            self._known[new] = self._numbered(pc.take(entries, row_numbers(new), boundscheck=False))
+            self._known[new] = self._numbered(taken(entries, row_numbers(new)))
             numbers = gather(self._known, codes)
         return numbers
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import decoded, offsets_and_bytes, valid_flags
+from joinshuffle.columns.encodings import decoded, valid_flags
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.kernels import row_keys as row_kernels
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.words import NO_NULLS, flat_key, is_wide, validity, wide_words_of, words_of

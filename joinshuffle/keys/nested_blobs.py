@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.boundary import offsets_and_items
-from joinshuffle.columns.encodings import offsets_and_bytes
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.plan.types import BLOB, is_bytes
 
 _NOTHING, _END, _PRESENT, _NULL = (pa.scalar(mark, BLOB) for mark in (b"", b"\0", b"\1", b"\2"))

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import offsets_and_bytes, row_numbers, values
-from joinshuffle.kernels import hash_tables, pairs, xxh64
+from joinshuffle.columns.encodings import row_numbers
+from joinshuffle.columns.taking import taken
+from joinshuffle.columns.views import offsets_and_bytes, values
+from joinshuffle.kernels import hash_tables, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
 from joinshuffle.keys.key_encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
 from joinshuffle.keys.words import NO_NULLS, is_word, words_of
@@ -18,13 +19,6 @@ _MAX_LOAD = 0.6
 _SMALL_BYTES = 1 << 20  # A table somewhat larger than this grows faster while most keys are new.
 _FEWEST_REGIONAL_KEYS, _FEWEST_REGIONAL_SEARCHES = 250_000, 16_384
 _NO_ROWS = np.empty(0, np.int32)
-
-
-def gather(source: Array, rows: Array) -> Array:
-    """Returns `source[rows]` for int32 arrays, without NumPy's copy of the row numbers."""
-    taken = empty(len(rows), np.int32)
-    pairs.take(frozen(source), frozen(rows), taken)
-    return frozen(taken)
 
 
 class HashTable:
@@ -94,13 +88,12 @@ def _by_region(keys: WordKeys | ByteKeys) -> tuple[WordKeys | ByteKeys, Array]:
     """
     words = keys.words if isinstance(keys, WordKeys) else _hashed(keys)[2].view(np.int64)
     order, in_order = empty(len(words), np.int32), empty(len(words), np.int64)
-    hash_tables.order_by_region(words, isinstance(keys, ByteKeys), empty(len(words), np.uint8), order)
-    pairs.take(words, order := frozen(order), in_order)
+    hash_tables.order_by_region(words, isinstance(keys, ByteKeys), empty(len(words), np.uint8), order, in_order)
     valid = frozen(keys.valid[order]) if len(keys.valid) else keys.valid
     if isinstance(keys, WordKeys):
         return WordKeys(frozen(in_order), valid), order
     buffers = [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)]
-    texts = pc.take(pa.Array.from_buffers(BLOB, len(order), buffers), row_numbers(order), boundscheck=False)
+    texts = taken(pa.Array.from_buffers(BLOB, len(order), buffers), row_numbers(order))
     return ByteKeys(*offsets_and_bytes(texts), valid, in_order.view(np.uint64)), order
 
 

@@ -8,16 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch, concat
-from joinshuffle.columns.encodings import (
-    alike,
-    decoded,
-    flags,
-    from_values,
-    narrowed,
-    offsets_and_bytes,
-    valid_flags,
-    values,
-)
+from joinshuffle.columns.encodings import alike, decoded, flags, from_values, narrowed, valid_flags
+from joinshuffle.columns.views import offsets_and_bytes, values
 from joinshuffle.kernels import byte_search
 from joinshuffle.kernels.compiler import Array, empty, full
 from joinshuffle.keys.words import flat_key, is_word, ordered_words_of

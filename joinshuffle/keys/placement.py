@@ -19,7 +19,8 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import decoded, offsets_and_bytes, row_numbers
+from joinshuffle.columns.encodings import decoded, row_numbers
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.kernels import pairs, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.words import flat_key, is_wide, validity, wide_words_of, words_of

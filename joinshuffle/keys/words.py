@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import flags, from_values, narrowed, valid_flags, values
+from joinshuffle.columns.encodings import flags, from_values, narrowed, valid_flags
+from joinshuffle.columns.views import values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.nested_blobs import nested_blobs
 from joinshuffle.plan.types import BLOB, is_bytes, stored

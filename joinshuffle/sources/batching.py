@@ -15,7 +15,8 @@ from joinshuffle.columns.boundary import (
     to_engine,
     to_plain,
 )
-from joinshuffle.columns.encodings import valid_flags, values
+from joinshuffle.columns.encodings import valid_flags
+from joinshuffle.columns.views import values
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.types import engine_type, is_bytes
 

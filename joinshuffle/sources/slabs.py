@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import row_numbers
+from joinshuffle.columns.taking import gather
 from joinshuffle.kernels.compiler import Array, frozen
-from joinshuffle.keys.numbering import gather
 from joinshuffle.plan.expressions import Column
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_ROWS, Batch, concat
-from joinshuffle.columns.encodings import row_numbers, values
+from joinshuffle.columns.encodings import row_numbers
+from joinshuffle.columns.views import values
 from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.sort import sort
 from joinshuffle.kernels import accumulate

@@ -27,7 +27,7 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.views import values
 from joinshuffle.common.caching import cached_property
 from joinshuffle.execution.operators.join.match_counter import COPY_NUMBER, MatchCounter, numbered
 from joinshuffle.execution.operators.join.matching import JoinSpec

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from joinshuffle.columns.batch import Batch, concat
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.views import values
 from joinshuffle.columns.wire import Block
 from joinshuffle.keys.ordering import is_in_order
 from joinshuffle.keys.placement import row_hashes

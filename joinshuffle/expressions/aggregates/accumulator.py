@@ -6,16 +6,15 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import (
     row_numbers,
     true_rows,
 )
 from joinshuffle.columns.library_versions import if_else
+from joinshuffle.columns.taking import gather, taken
 from joinshuffle.kernels import accumulate
 from joinshuffle.kernels.compiler import Array, full, grown
-from joinshuffle.keys.numbering import gather
 
 
 class Accumulator(ABC):
@@ -31,7 +30,7 @@ class Accumulator(ABC):
             self._seen = full(self._groups, True, np.bool_)
         if array.null_count:
             rows = true_rows(array.is_valid())
-            ids, array = gather(ids, rows), pc.take(array, row_numbers(rows), boundscheck=False)
+            ids, array = gather(ids, rows), taken(array, row_numbers(rows))
         self._groups = groups
         if self._seen is not None:
             self._seen = grown(self._seen, groups)

@@ -9,13 +9,13 @@ from joinshuffle.columns.encodings import (
     from_values,
     true_rows,
 )
+from joinshuffle.columns.taking import gather
 from joinshuffle.expressions import call, cast
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction
 from joinshuffle.expressions.aggregates.summing import PlainSum, summand
 from joinshuffle.kernels import accumulate
 from joinshuffle.kernels.compiler import Array, empty, grown
-from joinshuffle.keys.numbering import gather
 from joinshuffle.plan import types
 from joinshuffle.plan.expressions import Expr, Literal
 

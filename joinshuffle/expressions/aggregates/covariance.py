@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import flags, values
+from joinshuffle.columns.encodings import flags
+from joinshuffle.columns.views import values
 from joinshuffle.expressions import cast
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction, computed

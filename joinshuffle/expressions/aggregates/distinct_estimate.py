@@ -6,7 +6,7 @@ Hashes are spread evenly, so the share of their range that the least few take up
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.views import values
 from joinshuffle.expressions import call
 from joinshuffle.expressions.aggregates.definitions import (
     AggregateCall,

@@ -5,7 +5,8 @@ from decimal import Context, Decimal
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import flags, from_values, narrowed, plain, values
+from joinshuffle.columns.encodings import flags, from_values, narrowed, plain
+from joinshuffle.columns.views import values
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.types import INTERVAL, MAX_PRECISION
 

@@ -5,14 +5,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import (
-    concatenated,
-    decoded,
-    nulls,
-    offsets_and_bytes,
-    row_numbers,
-    row_numbers_or_null,
-)
+from joinshuffle.columns.encodings import concatenated, decoded, nulls, row_numbers, row_numbers_or_null
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction
 from joinshuffle.expressions.aggregates.picking import first_present

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import flags, plain, values
+from joinshuffle.columns.encodings import flags, plain
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error
 from joinshuffle.expressions import cast, evaluate, render
 from joinshuffle.expressions.aggregates.definitions import AggregateCall, AggregateFunction, MeasureFunction, computed

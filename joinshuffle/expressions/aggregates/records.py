@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import flags, from_values, row_numbers, values
+from joinshuffle.columns.encodings import flags, from_values, row_numbers
+from joinshuffle.columns.views import values
 from joinshuffle.expressions import call
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.definitions import OrderKey, computed

@@ -6,11 +6,8 @@ The `sum` measure takes DOUBLE and gives DOUBLE, or takes an integer or a decima
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import (
-    from_values,
-    narrowed,
-    values,
-)
+from joinshuffle.columns.encodings import from_values, narrowed
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions import cast, render
 from joinshuffle.expressions.aggregates.accumulator import Accumulator

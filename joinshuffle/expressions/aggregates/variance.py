@@ -3,9 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import (
-    values,
-)
+from joinshuffle.columns.views import values
 from joinshuffle.expressions import call, cast, literal
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.counting import count_of

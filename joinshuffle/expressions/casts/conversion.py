@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, nulls, plain, values
+from joinshuffle.columns.encodings import from_values, nulls, plain
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts import from_text, nested_casts, to_text, uuids
 from joinshuffle.expressions.rendering import render

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns import periods
-from joinshuffle.columns.encodings import values
 from joinshuffle.columns.library_versions import if_else
+from joinshuffle.columns.views import values
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts import uuids
 from joinshuffle.expressions.values import decimals, intervals

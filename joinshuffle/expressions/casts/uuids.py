@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, offsets_and_bytes, row_numbers_or_null, valid_flags
+from joinshuffle.columns.encodings import from_values, row_numbers_or_null, valid_flags
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.expressions.values.vectors import only_where
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.types import BLOB, TEXT

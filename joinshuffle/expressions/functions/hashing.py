@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import from_values, narrowed, values
+from joinshuffle.columns.encodings import from_values, narrowed
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error
 from joinshuffle.expressions.casts.conversion import cast
 from joinshuffle.expressions.values.literals import literal

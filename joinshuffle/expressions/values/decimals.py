@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import narrowed, plain, values
+from joinshuffle.columns.encodings import narrowed, plain
+from joinshuffle.columns.views import values
 from joinshuffle.expressions.values.domains import bounds, from_ticks
 from joinshuffle.expressions.values.remainders import remainder
 from joinshuffle.expressions.values.vectors import Value, as_arrays, only_where

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, plain, values
+from joinshuffle.columns.encodings import from_values, plain
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error
 from joinshuffle.expressions.values import decimals
 from joinshuffle.expressions.values.domains import DAY_SECONDS, MONTH_DAYS, bounds, scale, ticks_of

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import flags, from_values, values
+from joinshuffle.columns.encodings import flags, from_values
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.values import intervals
 from joinshuffle.kernels import calendar_steps

@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import from_values, values
+from joinshuffle.columns.encodings import from_values
+from joinshuffle.columns.views import values
 from joinshuffle.expressions.values.vectors import Value, null_where_any
 from joinshuffle.kernels.compiler import empty
 

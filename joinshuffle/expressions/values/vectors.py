@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.library_versions import if_else
+from joinshuffle.columns.taking import taken
 from joinshuffle.errors import Error
 from joinshuffle.plan.expressions import FALSE, TRUE, Call, Expr
 from joinshuffle.plan.types import BOOLEAN, INTEGER, sql_name
@@ -87,7 +88,7 @@ def through_dictionary(results: pa.Array, coded: pa.Array) -> pa.Array:
             return pc.equal(coded.indices, pc.index(results, TRUE.scalar).cast(INTEGER))
         if results.false_count == 1:
             return pc.not_equal(coded.indices, pc.index(results, FALSE.scalar).cast(INTEGER))
-    return pc.take(results, coded.indices, boundscheck=False)
+    return taken(results, coded.indices)
 
 
 def per_distinct(array: pa.Array, compute: Callable[[pa.Scalar], object], kind: pa.DataType) -> pa.Array:

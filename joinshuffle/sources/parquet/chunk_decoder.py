@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from joinshuffle.columns.boundary import keeps_dictionary, to_engine
-from joinshuffle.columns.encodings import concatenated, nulls, offsets_and_bytes, row_numbers_or_null, values
+from joinshuffle.columns.encodings import concatenated, nulls, row_numbers_or_null
+from joinshuffle.columns.taking import gather, taken
+from joinshuffle.columns.views import offsets_and_bytes, values
 from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels import page_codes, page_table, page_values
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.kernels.page_table import BEGIN, DATA_AT, DATA_BYTES, END, FIRST_ROW, VALUES, VALUES_AT
-from joinshuffle.keys.numbering import gather
 from joinshuffle.plan.types import stored
 from joinshuffle.sources.parquet.flat_forms import FlatForm
 from joinshuffle.sources.parquet.pages import ALL_ROWS, ChunkPages, Irregular, Pages
@@ -108,7 +108,7 @@ class ChunkDecoder:
         numbers = pa.Array.from_buffers(pa.int32(), len(codes), _with_validity(codes, has_nulls, codes))
         repeats = 2 * len(entries) <= self._pages.plain_from and len(entries) <= max(len(codes), 1024)
         if not repeats or (coded := self._coded_text) is None:
-            return self._in_engine(pc.take(entries, numbers, boundscheck=False))
+            return self._in_engine(taken(entries, numbers))
         if len(coded.dictionary) < len(entries):
             numbers = coded.indices.take(numbers)
         return pa.DictionaryArray.from_arrays(numbers, coded.dictionary, safe=False)

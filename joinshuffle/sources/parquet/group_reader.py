@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.views import values
 from joinshuffle.sources.batching import CODE_BYTES, OFFSET_BYTES, decoded_bytes, fixed_width
 from joinshuffle.sources.files.read_ahead import ReadAhead
 from joinshuffle.sources.page_limits import PageLimit, guarded

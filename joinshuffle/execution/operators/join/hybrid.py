@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_ROWS, Batch, coalesced
+from joinshuffle.columns.taking import gather
 from joinshuffle.execution.memory.account import Reservation
 from joinshuffle.execution.memory.spill import Spool
 from joinshuffle.execution.memory.workspace import Workspace
@@ -17,7 +18,6 @@ from joinshuffle.expressions import evaluate_all
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.key_encoding import all_valid
 from joinshuffle.keys.membership import BloomFilter
-from joinshuffle.keys.numbering import gather
 from joinshuffle.keys.placement import partitions_of, row_hashes, split
 from joinshuffle.plan.estimate import needed_bytes
 from joinshuffle.plan.expressions import Expr

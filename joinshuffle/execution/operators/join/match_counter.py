@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.views import values
 from joinshuffle.kernels.compiler import Array, grown
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.metrics import Matches

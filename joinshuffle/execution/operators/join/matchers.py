@@ -7,12 +7,13 @@ import numpy as np
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.columns.sizes import RowSizes
+from joinshuffle.columns.taking import gather
 from joinshuffle.execution.operators.join.matching import Candidates
 from joinshuffle.expressions import evaluate
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.key_encoding import KeyType
-from joinshuffle.keys.numbering import KeyIndex, gather
+from joinshuffle.keys.numbering import KeyIndex
 from joinshuffle.keys.placement import grouped
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKey
@@ -49,7 +50,8 @@ class HashMatcher:
         keys, is_narrow = [evaluate(key.left, probe) for key in self._keys], probe.nbytes <= _NARROW_BYTES * probe.rows
         each_id, order = self._index.find_in_any_order(keys) if is_narrow else (self._index.find(keys), None)
         rows, ids = found_rows(each_id)
-        rows = rows if order is None else gather(order, rows)
+        if order is not None:
+            rows = order if len(rows) == len(order) else gather(order, rows)
         if self._starts is None:
             yield Candidates(rows, ids, None, is_in_order=order is None)
         else:

@@ -16,13 +16,13 @@ import pyarrow as pa
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, null_batch
 from joinshuffle.columns.encodings import flags, row_numbers, true_rows
 from joinshuffle.columns.sizes import RowSizes
+from joinshuffle.columns.taking import gather
 from joinshuffle.execution.operators.join.duplicates import DuplicateWatch
 from joinshuffle.execution.operators.join.match_counter import MatchCounter
 from joinshuffle.execution.operators.join.payload import Payload
 from joinshuffle.expressions import mask
 from joinshuffle.kernels import match_counts, pairs
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
-from joinshuffle.keys.numbering import gather
 from joinshuffle.plan.expressions import Column, Expr, columns_of
 from joinshuffle.plan.join_terms import Bound, JoinKey, JoinKind
 from joinshuffle.plan.nodes import Join

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import MAX_DICTIONARY_VALUE_BYTES, offsets_and_bytes, row_numbers
+from joinshuffle.columns.encodings import MAX_DICTIONARY_VALUE_BYTES, row_numbers
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.types import is_bytes

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch, concat
-from joinshuffle.columns.encodings import from_values, narrowed, valid_flags, values
+from joinshuffle.columns.encodings import from_values, narrowed, valid_flags
 from joinshuffle.columns.library_versions import if_else
+from joinshuffle.columns.views import values
 from joinshuffle.execution.operators.aggregate.groups import Totals, of_no_rows
 from joinshuffle.execution.operators.window.marks import present_values
 from joinshuffle.execution.operators.window.stretches import Stretch

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch, concat
-from joinshuffle.columns.encodings import values
+from joinshuffle.columns.views import values
 from joinshuffle.execution.operators.window.frame_bounds import Places
 from joinshuffle.execution.operators.window.functions import Beyond, computed
 from joinshuffle.execution.operators.window.stretches import Stretch, with_starts

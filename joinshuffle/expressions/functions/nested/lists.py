@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import flags, plain, values
+from joinshuffle.columns.encodings import flags, plain
 from joinshuffle.columns.list_parts import Lists, list_array, rows_and_positions
+from joinshuffle.columns.views import values
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts.coercion import cast_all, common_type, comparable, implicit_cast, unify
 from joinshuffle.expressions.functions.logical import comparison

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.boundary import to_plain
-from joinshuffle.columns.encodings import flags, offsets_and_bytes, values
+from joinshuffle.columns.encodings import flags
 from joinshuffle.columns.list_parts import Lists, list_array
+from joinshuffle.columns.views import offsets_and_bytes, values
 from joinshuffle.expressions.casts.coercion import implicit_cast
 from joinshuffle.expressions.functions.logical.conditionals import bind_coalesce
 from joinshuffle.expressions.functions.nested.lists import as_list

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, plain, values
+from joinshuffle.columns.encodings import from_values, plain
 from joinshuffle.columns.library_versions import if_else
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import implicit_cast
 from joinshuffle.expressions.casts.conversion import cast

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, values
+from joinshuffle.columns.encodings import from_values
+from joinshuffle.columns.views import values
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts.coercion import implicit_cast
 from joinshuffle.expressions.functions.numeric.mathematics import number_argument

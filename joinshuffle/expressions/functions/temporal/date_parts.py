@@ -7,7 +7,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, values
+from joinshuffle.columns.encodings import from_values
+from joinshuffle.columns.views import values
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.expressions.casts.coercion import implicit_cast
 from joinshuffle.expressions.rendering import render

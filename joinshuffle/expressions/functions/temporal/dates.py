@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, values
+from joinshuffle.columns.encodings import from_values
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import cast_all, implicit_cast, unify
 from joinshuffle.expressions.functions.signatures import constant_text, converted

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import from_values, values
+from joinshuffle.columns.encodings import from_values
 from joinshuffle.columns.library_versions import if_else
+from joinshuffle.columns.views import values
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import cast_all, common_type, implicit_cast
 from joinshuffle.expressions.rendering import render

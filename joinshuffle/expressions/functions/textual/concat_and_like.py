@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from joinshuffle.columns.encodings import offsets_and_bytes
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.errors import Error, UnsupportedError
 from joinshuffle.expressions.casts.coercion import cast_all
 from joinshuffle.expressions.casts.conversion import can_write_cast

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.encodings import offsets_and_bytes, values
+from joinshuffle.columns.views import offsets_and_bytes, values
 from joinshuffle.errors import Error
 from joinshuffle.expressions.values.vectors import Value, as_arrays, repeated
 from joinshuffle.kernels import utf8 as kernels
