@@ -42,7 +42,7 @@ from joinshuffle.plan.types import (
     stored,
 )
 
-_MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # Every slice of a batch carries the whole dictionary.
+MAX_DICTIONARY_BYTES = BATCH_BYTES // 4  # Every slice of a batch carries the whole dictionary.
 _SHOWN_LENGTH = 200
 _SMALL_DICTIONARY = 1024  # A dictionary with more entries is kept only if the array has as many rows.
 
@@ -68,7 +68,7 @@ def keeps_dictionary(array: pa.Array) -> bool:
         return True
     lengths = pc.binary_length(to_plain(entries, kind))
     longest, total = pc.max(lengths).as_py(), pc.sum(lengths).as_py()
-    return longest is not None and longest <= MAX_DICTIONARY_VALUE_BYTES and total <= _MAX_DICTIONARY_BYTES
+    return longest is not None and longest <= MAX_DICTIONARY_VALUE_BYTES and total <= MAX_DICTIONARY_BYTES
 
 
 def _with_distinct_values(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -136,7 +136,7 @@ def categories_of(chunks: Sequence[pa.Array]) -> pa.Array | None:
         return None
     index = chunks[0].type.index_type
     most = min(MAX_CATEGORIES, 2 ** (index.bit_width - pa.types.is_signed_integer(index)))
-    return entries if len(entries) <= most and entries.nbytes <= _MAX_DICTIONARY_BYTES else None
+    return entries if len(entries) <= most and entries.nbytes <= MAX_DICTIONARY_BYTES else None
 
 
 def _one_order(lists: Sequence[pa.Array]) -> pa.Array | None:

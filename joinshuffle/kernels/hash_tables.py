@@ -163,7 +163,13 @@ def number_bytes(
     for i in range(start, len(hashes)):
         if i + _AHEAD < len(hashes):
             prefetch(slots, _home(hashes[U(i + _AHEAD)], slots))
-            prefetch(arena, slots[_home(hashes[U(i + _AHEAD // 2)], slots)] + 8)
+            prefetch(slots, _home(hashes[U(i + _AHEAD)], slots) + U(4))
+            coming = hashes[U(i + _AHEAD // 2)]
+            at = _home(coming, slots)
+            for _ in range(2):  # These steps to the likely slot take no branch.
+                at = min(at + U(2) * U((U(slots[at + U(1)]) ^ coming) >> U(32) != U(0)), U(len(slots) - 2))
+            prefetch(arena, slots[at])
+            prefetch(arena, slots[at] + 31)
         if len(valid) and not valid[U(i)]:
             ids[U(i)] = -1
             continue

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.boundary import keeps_dictionary, to_engine
-from joinshuffle.columns.encodings import concatenated, nulls, row_numbers_or_null
+from joinshuffle.columns.boundary import MAX_DICTIONARY_BYTES, to_engine
+from joinshuffle.columns.encodings import MAX_DICTIONARY_VALUE_BYTES, concatenated, nulls
 from joinshuffle.columns.taking import gather, taken
 from joinshuffle.columns.views import offsets_and_bytes, values
 from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels import page_codes, page_table, page_values
-from joinshuffle.kernels.compiler import Array, empty, frozen, full
+from joinshuffle.kernels.compiler import Array, empty, frozen
 from joinshuffle.kernels.page_table import BEGIN, DATA_AT, DATA_BYTES, END, FIRST_ROW, VALUES, VALUES_AT
-from joinshuffle.plan.types import stored
+from joinshuffle.keys.key_encoding import ByteKeys
+from joinshuffle.keys.numbering import HashTable
+from joinshuffle.keys.words import NO_NULLS
+from joinshuffle.plan.types import is_bytes, stored
 from joinshuffle.sources.parquet.flat_forms import FlatForm
 from joinshuffle.sources.parquet.pages import ALL_ROWS, ChunkPages, Irregular, Pages
 
@@ -28,7 +31,11 @@ _Codes = tuple[Array, bool]  # a code for each row, and whether any may be NULL
 class ChunkDecoder:
     """It is moved from one run of rows to the next, and may be asked about that run many times."""
 
-    def __init__(self, stream: Any, chunk: Any, form: FlatForm, kind: pa.DataType) -> None:
+    def __init__(
+        self, stream: Any, chunk: Any, form: FlatForm, kind: pa.DataType, null_verdicts: dict[Hashable, bool]
+    ) -> None:
+        """`null_verdicts` notes whether NULL passes each test. The decoders of one file may share it."""
+        self._null_verdicts = null_verdicts
         self._form, self._kind, self._rows = form, kind, chunk.num_values
         self.stored_width = chunk.total_compressed_size / max(self._rows, 1)
         self._encoded_width = chunk.total_uncompressed_size / max(self._rows, 1)
@@ -55,18 +62,24 @@ class ChunkDecoder:
         return self._dictionary
 
     @cached_property
-    def _coded_text(self) -> pa.DictionaryArray | None:
-        """Return the dictionary in the engine's form, if that can keep one."""
-        entries = self._entries()
-        whole = pa.DictionaryArray.from_arrays(np.arange(len(entries), dtype=np.int32), entries, safe=False)
-        return to_engine(whole, self._kind) if keeps_dictionary(whole) else None
+    def _longest_entry(self) -> int:
+        offsets = offsets_and_bytes(self._entries())[0]
+        return int((offsets[1:] - offsets[:-1]).max(initial=0))
+
+    @cached_property
+    def _text_dictionary(self) -> pa.Array | None:
+        """Return the entries if the engine can keep them as a dictionary, for which they must be short and distinct."""
+        offsets, data = offsets_and_bytes(entries := self._entries())
+        is_short = self._longest_entry <= MAX_DICTIONARY_VALUE_BYTES and offsets[-1] <= MAX_DICTIONARY_BYTES
+        if not is_short or not is_bytes(stored(self._kind)):
+            return None
+        (table := HashTable(2 * len(entries))).insert(ByteKeys(offsets, data, NO_NULLS))
+        return self._in_engine(entries) if table.count == len(entries) else None
 
     @property
     def decoded_width(self) -> float:
         """Return the bytes to allow for each row. Any row of text may be the longest in the dictionary."""
-        if self._form.width:
-            return self._form.width
-        return float(8 + max(self._encoded_width, np.diff(offsets_and_bytes(self._entries())[0]).max(initial=0)))
+        return self._form.width or float(8 + max(self._encoded_width, self._longest_entry))
 
     def _coded_rows(self) -> int:
         """Return how many of the run's first rows refer to the dictionary."""
@@ -107,11 +120,9 @@ class ChunkDecoder:
             return self._in_engine(pa.Array.from_buffers(form.kind, len(out), _with_validity(codes, has_nulls, out)))
         numbers = pa.Array.from_buffers(pa.int32(), len(codes), _with_validity(codes, has_nulls, codes))
         repeats = 2 * len(entries) <= self._pages.plain_from and len(entries) <= max(len(codes), 1024)
-        if not repeats or (coded := self._coded_text) is None:
+        if not repeats or self._text_dictionary is None:
             return self._in_engine(taken(entries, numbers))
-        if len(coded.dictionary) < len(entries):
-            numbers = coded.indices.take(numbers)
-        return pa.DictionaryArray.from_arrays(numbers, coded.dictionary, safe=False)
+        return pa.DictionaryArray.from_arrays(numbers, self._text_dictionary, safe=False)
 
     def _plain(self, pages: Pages, codes: Array, has_nulls: bool) -> pa.Array:
         """Return the values that were last located in pages that store them plainly."""
@@ -145,10 +156,12 @@ class ChunkDecoder:
             share, count = 1.0 if rows is None else len(rows) / coded_rows, self._pages.entries
             if not 0 < 2 * count <= share * (self._rows - self._start):
                 return None
-            with_null = self._entries().take(row_numbers_or_null(np.arange(-1, count, dtype=np.int32)))
-            verdicts = full(count + 1, False, np.bool_)
-            verdicts[found := test(self._in_engine(with_null))] = True
-            self._verdicts[name] = verdicts, bool(len(found))
+            if name not in self._null_verdicts:
+                self._null_verdicts[name] = self._form.is_optional and bool(len(test(nulls(1, self._kind))))
+            verdicts = np.zeros(count + 1, np.bool_)
+            verdicts[0] = self._null_verdicts[name]
+            verdicts[1:][found := test(self._in_engine(self._entries()))] = True
+            self._verdicts[name] = verdicts, bool(len(found) or verdicts[0])
         verdicts, may_pass = self._verdicts[name]
         if not may_pass:
             return ALL_ROWS

@@ -43,17 +43,15 @@ class Pages:
         unready = np.empty(len(self.table), np.int64)
         if not (listed := page_table.locate(self.table, start, rows, count, unready)):
             return
-        numbers, addresses = unready[:listed], []
-        for page in self.table[numbers, : page_table.DATA_BYTES + 1].tolist():
-            first, own_rows, layout, checksum, at, level_bytes, stored_bytes, _, size = page
+        for number in unready[:listed].tolist():
+            first, own_rows, layout, checksum, at, level_bytes, stored_bytes, _, size, *_ = self.table[number].tolist()
             whole = pa.foreign_buffer(at, level_bytes + stored_bytes)
             if checksum != thrift.ABSENT and zlib.crc32(whole) != checksum & 0xFFFFFFFF:
                 raise Irregular
             data = whole.slice(level_bytes) if level_bytes else whole
             if layout & page_table.IS_COMPRESSED:
                 self._held.append((first + own_rows, data := self._decompressed(data, size)))
-            addresses.append(data.address)
-        self.table[numbers, DATA_AT] = addresses
+            self.table[number, DATA_AT] = data.address
 
     def _decompressed(self, stored: pa.Buffer, size: int) -> pa.Buffer:
         try:
@@ -106,7 +104,8 @@ class ChunkPages(Pages):
         # What is read of the next page must be copied later, so after a large page that is little more than a header.
         size = min(lacking + (_HEADER_BYTES if lacking > _BLOCK_BYTES // 4 else _BLOCK_BYTES), left)
         longer = empty(len(block) + size, np.uint8)
-        longer[: len(block)] = block
+        if len(block):
+            longer[: len(block)] = block
         self._stream.seek(self._position)
         if self._stream.readinto(longer[len(block) :]) != size:
             raise Irregular
@@ -121,7 +120,7 @@ class ChunkPages(Pages):
         if count and table[0, LAYOUT] & IS_DICTIONARY and not first and not self.entries:
             self.dictionary, table = Pages(self._codec_name, table[:1], block), table[1:]
             self.entries = int(self.dictionary.table[0, ROWS])
-        for layout, row in table[:, (LAYOUT, FIRST_ROW)].tolist():
+        for layout, row in zip(table[:, LAYOUT].tolist(), table[:, FIRST_ROW].tolist(), strict=True):
             if layout & IS_DICTIONARY or (layout & IS_CODED and row > self.plain_from):
                 raise Irregular
             if not layout & IS_CODED:

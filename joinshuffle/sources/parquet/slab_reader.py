@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -41,6 +41,7 @@ class SlabReader:
         self._file = stream if isinstance(stream, pa.NativeFile) else pa.PythonFile(stream, "r")
         expect_groups(stream, footer, stored, stops)
         self._forms = self._flat_forms()
+        self._null_verdicts: dict[Hashable, bool] = {}
         self._others = self._arrow_reader()
 
     def _flat_forms(self) -> dict[Column, FlatForm]:
@@ -71,7 +72,7 @@ class SlabReader:
     def _slabs(self, group: int, start: int, stop: int) -> Iterator[Slab]:
         chunk_of = self._footer.groups[group].column
         decoders = {
-            column.id: ChunkDecoder(self._file, chunk_of(form.leaf), form, column.type)
+            column.id: ChunkDecoder(self._file, chunk_of(form.leaf), form, column.type, self._null_verdicts)
             for column, form in self._forms.items()
         }
         width = sum(decoder.decoded_width for decoder in decoders.values())
