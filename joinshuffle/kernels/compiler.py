@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 Array = npt.NDArray[Any]
-_HUGE_PAGE_BYTES = 4 << 20
+_SMALL_BYTES, _HUGE_PAGE_BYTES = 16 << 10, 4 << 20
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -28,13 +28,13 @@ def helper(function: _Function) -> _Function:
 
 
 def empty(count: int, dtype: npt.DTypeLike) -> Array:
-    """Allocates an array from Arrow's pool or, if it is large, from NumPy, whose huge pages speed random access.
+    """Allocates an array from Arrow's pool or from NumPy, which is quicker for a small one and has huge pages.
 
     Dask starts workers with a malloc setting under which each large NumPy array is a fresh mapping, and every page
     of it a fault. Arrow's allocator reuses its pages.
     """
     kind = np.dtype(dtype)
-    if count * kind.itemsize >= _HUGE_PAGE_BYTES:
+    if not _SMALL_BYTES < count * kind.itemsize < _HUGE_PAGE_BYTES:
         return np.empty(count, kind)
     return np.frombuffer(pa.allocate_buffer(count * kind.itemsize), kind)
 
@@ -48,7 +48,7 @@ def full(count: int, value: float, dtype: npt.DTypeLike) -> Array:
 def frozen(array: Array) -> Array:
     """Returns a read-only view, since numba compiles a kernel again for each mix of writable and read-only inputs."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

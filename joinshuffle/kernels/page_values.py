@@ -9,20 +9,41 @@ import numpy as np
 
 from joinshuffle.kernels.compiler import Array, kernel
 from joinshuffle.kernels.machine import load32, load64, store64
-from joinshuffle.kernels.page_table import BEGIN, END, ROWS, VALUES, VALUES_AT, data_of
+from joinshuffle.kernels.page_table import BEGIN, DATA_BYTES, END, ROWS, VALUES, VALUES_AT, data_of
 
 U: Any = np.uint64
 
 
 @kernel
-def take_entries(entries: Array, codes: Array, out: Array) -> None:
-    for i in range(len(codes)):
-        out[i] = entries[U(max(codes[i], 0))]
+def _take(data: Array, width: int, is_big_endian: bool, codes: Array, out: Array) -> None:
+    """Fetches signed values of a fixed width. Only those that are big-endian may have a width other than 4 or 8."""
+    if is_big_endian:
+        for i in range(len(codes)):
+            start = width * np.int64(max(codes[i], 0))
+            value = np.int64(np.int8(data[U(start)]))
+            for at in range(start + 1, start + width):
+                value = value << 8 | data[U(at)]
+            out[i] = value
+    elif width == 4:
+        for i in range(len(codes)):
+            out[i] = np.int32(load32(data, 4 * np.int64(max(codes[i], 0))))
+    else:
+        for i in range(len(codes)):
+            out[i] = load64(data, 8 * np.int64(max(codes[i], 0)))
+
+
+@kernel
+def take_entries(dictionary: Array, width: int, is_big_endian: bool, codes: Array, out: Array) -> bool:
+    """Fetches values from the only page of a table, and tells whether that is long enough for all its entries."""
+    if dictionary[0, DATA_BYTES] < dictionary[0, ROWS] * width:
+        return False
+    _take(data_of(dictionary[0]), width, is_big_endian, codes, out)
+    return True
 
 
 @kernel
 def take_stored(table: Array, width: int, is_big_endian: bool, codes: Array, out: Array) -> bool:
-    """Fetches signed values of a fixed width from each page's part of the codes. Tells whether the pages have them."""
+    """Fetches values for each page's part of the codes, and tells whether the pages have them."""
     for number in range(len(table)):
         page = table[number]
         if page[BEGIN] == page[END] or not page[VALUES]:
@@ -30,23 +51,12 @@ def take_stored(table: Array, width: int, is_big_endian: bool, codes: Array, out
         data, own, to = data_of(page)[page[VALUES_AT] :], codes[page[BEGIN] : page[END]], out[page[BEGIN] : page[END]]
         if len(data) < page[VALUES] * width:
             return False
-        if is_big_endian:
-            for i in range(len(own)):
-                start = width * np.int64(max(own[i], 0))
-                value = np.int64(np.int8(data[U(start)]))
-                for at in range(start + 1, start + width):
-                    value = value << 8 | data[U(at)]
-                to[i] = value
-        elif width == 4:
-            for i in range(len(own)):
-                to[i] = np.int32(load32(data, 4 * np.int64(max(own[i], 0))))
-        elif page[VALUES] == page[ROWS] and own[-1] - own[0] == len(own) - 1:  # The compiler copies many at once.
+        if width == 8 and not is_big_endian and page[VALUES] == page[ROWS] and own[-1] - own[0] == len(own) - 1:
             first = 8 * np.int64(own[0])
-            for i in range(len(own)):
+            for i in range(len(own)):  # The compiler copies many of these at once.
                 to[i] = load64(data, first + 8 * i)
         else:
-            for i in range(len(own)):
-                to[i] = load64(data, 8 * np.int64(max(own[i], 0)))
+            _take(data, width, is_big_endian, own, to)
     return True
 
 

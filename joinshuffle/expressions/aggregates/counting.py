@@ -39,6 +39,16 @@ class Count(Accumulator):
         else:
             accumulate.count_rows(ids, self._counts)
 
+    @staticmethod
+    def sizes_of(ids: Array, groups: int) -> Array:
+        accumulate.count_rows(ids, sizes := np.zeros(groups, np.int64))
+        return sizes
+
+    def add_sizes(self, sizes: Array) -> None:
+        """Adds rows that have been counted already, by `sizes_of`."""
+        self._groups, self._counts = len(sizes), grown(self._counts, len(sizes))
+        self._counts[: len(sizes)] += sizes
+
     def _result(self) -> pa.Array:
         return from_values(self._counts[: self._groups], pa.int64())
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from joinshuffle.columns.boundary import MAX_DICTIONARY_BYTES, to_engine
 from joinshuffle.columns.encodings import MAX_DICTIONARY_VALUE_BYTES, concatenated, nulls
 from joinshuffle.columns.taking import gather, taken
-from joinshuffle.columns.views import offsets_and_bytes, values
+from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.common.caching import cached_property
 from joinshuffle.kernels import page_codes, page_table, page_values
 from joinshuffle.kernels.compiler import Array, empty, frozen
@@ -41,7 +41,6 @@ class ChunkDecoder:
         self._encoded_width = chunk.total_uncompressed_size / max(self._rows, 1)
         self._is_in_engine_form = form.is_decimal or form.kind == stored(kind)
         self._pages = ChunkPages(stream, chunk, form.is_optional)
-        self._dictionary: pa.Array | None = None
         self._verdicts: dict[Hashable, tuple[Array, bool]] = {}
         self._start = self._stop = 0
         self._all_codes: _Codes | None = None
@@ -50,26 +49,26 @@ class ChunkDecoder:
         self._start, self._stop, self._all_codes = start, stop, None
         self._pages.drop_before(start)
 
+    @cached_property
     def _entries(self) -> pa.Array:
         """Return the dictionary, which is empty if the chunk has none."""
-        if self._dictionary is None:
-            self._pages.reach(1)
-            page, count = self._pages.dictionary, self._pages.entries
-            self._pages.dictionary = Pages(None)  # This frees its bytes.
-            if count and count > page.table[0, DATA_BYTES]:
-                raise Irregular
-            self._dictionary = self._plain(page, *_codes_in(page, 0, ALL_ROWS, count, 0))
-        return self._dictionary
+        self._pages.reach(1)
+        page, count = self._pages.dictionary, self._pages.entries
+        if count and count > page.table[0, DATA_BYTES]:
+            raise Irregular
+        if not self._form.width:
+            self._pages.dictionary = Pages(None)  # Its texts are copied, so its bytes can go.
+        return self._plain(page, *_codes_in(page, 0, ALL_ROWS, count, 0))
 
     @cached_property
     def _longest_entry(self) -> int:
-        offsets = offsets_and_bytes(self._entries())[0]
+        offsets = offsets_and_bytes(self._entries)[0]
         return int((offsets[1:] - offsets[:-1]).max(initial=0))
 
     @cached_property
     def _text_dictionary(self) -> pa.Array | None:
         """Return the entries if the engine can keep them as a dictionary, for which they must be short and distinct."""
-        offsets, data = offsets_and_bytes(entries := self._entries())
+        offsets, data = offsets_and_bytes(entries := self._entries)
         is_short = self._longest_entry <= MAX_DICTIONARY_VALUE_BYTES and offsets[-1] <= MAX_DICTIONARY_BYTES
         if not is_short or not is_bytes(stored(self._kind)):
             return None
@@ -111,13 +110,12 @@ class ChunkDecoder:
         return array if self._is_in_engine_form else to_engine(array, self._kind)
 
     def _from_dictionary(self, codes: Array, has_nulls: bool) -> pa.Array:
-        entries, form = self._entries(), self._form
-        if not len(entries):
+        if not self._pages.entries:
             return nulls(len(codes), self._kind)
-        if form.width:
-            out = empty(len(codes), form.dtype)
-            page_values.take_entries(values(entries, form.dtype), codes, out)
-            return self._in_engine(pa.Array.from_buffers(form.kind, len(out), _with_validity(codes, has_nulls, out)))
+        if self._form.width:
+            self._pages.dictionary.prepare(0, ALL_ROWS, 1)
+            return self._in_engine(self._fetched(page_values.take_entries, self._pages.dictionary, codes, has_nulls))
+        entries = self._entries
         numbers = pa.Array.from_buffers(pa.int32(), len(codes), _with_validity(codes, has_nulls, codes))
         repeats = 2 * len(entries) <= self._pages.plain_from and len(entries) <= max(len(codes), 1024)
         if not repeats or self._text_dictionary is None:
@@ -126,12 +124,8 @@ class ChunkDecoder:
 
     def _plain(self, pages: Pages, codes: Array, has_nulls: bool) -> pa.Array:
         """Return the values that were last located in pages that store them plainly."""
-        form = self._form
-        if form.width:
-            out = empty(len(codes), form.dtype)
-            if not page_values.take_stored(pages.table, form.width, form.is_big_endian, codes, out):
-                raise Irregular
-            return pa.Array.from_buffers(form.kind, len(out), _with_validity(codes, has_nulls, out))
+        if self._form.width:
+            return self._fetched(page_values.take_stored, pages, codes, has_nulls)
         parts = [
             (*_texts(pages, page), page[BEGIN], page[END]) for page in pages.table.tolist() if page[BEGIN] < page[END]
         ]
@@ -143,7 +137,13 @@ class ChunkDecoder:
         for data, starts, begin, end in parts:
             page_values.copy_texts(data, starts, codes[begin:end], offsets[begin:], out)
         buffers = [*_with_validity(codes, has_nulls, offsets), pa.py_buffer(out)]
-        return pa.Array.from_buffers(form.kind, len(codes), buffers)
+        return pa.Array.from_buffers(self._form.kind, len(codes), buffers)
+
+    def _fetched(self, take: Callable[..., bool], pages: Pages, codes: Array, has_nulls: bool) -> pa.Array:
+        form = self._form
+        if not take(pages.table, form.width, form.is_big_endian, codes, out := empty(len(codes), form.dtype)):
+            raise Irregular
+        return pa.Array.from_buffers(form.kind, len(out), _with_validity(codes, has_nulls, out))
 
     def passing(self, name: Hashable, test: Callable[[pa.Array], Array], rows: Array | None) -> Array | None:
         """Return those of the rows that pass, by testing each entry of the dictionary once for the whole chunk.
@@ -160,7 +160,7 @@ class ChunkDecoder:
                 self._null_verdicts[name] = self._form.is_optional and bool(len(test(nulls(1, self._kind))))
             verdicts = np.zeros(count + 1, np.bool_)
             verdicts[0] = self._null_verdicts[name]
-            verdicts[1:][found := test(self._in_engine(self._entries()))] = True
+            verdicts[1:][found := test(self._in_engine(self._entries))] = True
             self._verdicts[name] = verdicts, bool(len(found) or verdicts[0])
         verdicts, may_pass = self._verdicts[name]
         if not may_pass:

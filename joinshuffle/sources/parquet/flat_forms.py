@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes, stored
 from joinshuffle.sources.parquet.pages import CODECS
 from joinshuffle.sources.parquet.parquet_footer import TIME_UNITS, Footer
@@ -27,7 +28,7 @@ class FlatForm:
     is_decimal: bool = False
     is_big_endian: bool = False
 
-    @property
+    @cached_property
     def dtype(self) -> type:
         return np.int32 if self.kind.bit_width == 32 else np.int64
 

@@ -11,10 +11,13 @@ from joinshuffle.columns.batch import Batch, concat
 from joinshuffle.columns.encodings import decoded, nulls, row_numbers
 from joinshuffle.expressions.aggregates.accumulator import Accumulator
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
+from joinshuffle.expressions.aggregates.counting import Count
 from joinshuffle.kernels.compiler import Array, frozen, full
 from joinshuffle.keys.group_keys import GroupNumbers
 from joinshuffle.plan.nodes import Aggregate, Measure
 from joinshuffle.plan.types import stored
+
+_FEW_GROUPS = 4096
 
 
 class Totals:
@@ -36,8 +39,14 @@ class Totals:
 
     def add(self, batch: Batch, ids: Array, groups: int) -> None:
         self._groups = groups
+        ids, sizes = frozen(ids), None
         for _, arguments, running in self._accumulators:
-            running.add(frozen(ids), groups, _as_one_array([batch[argument] for argument in arguments]))
+            array = _as_one_array([batch[argument] for argument in arguments])
+            if isinstance(running, Count) and 1 < groups <= _FEW_GROUPS and (array is None or not array.null_count):
+                sizes = running.sizes_of(ids, groups) if sizes is None else sizes  # Every AVG has a count.
+                running.add_sizes(sizes)
+            else:
+                running.add(ids, groups, array)
 
     def result(self) -> Batch:
         return Batch({column.id: running.result() for column, _, running in self._accumulators}, self._groups)
