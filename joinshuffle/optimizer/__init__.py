@@ -26,6 +26,7 @@ from joinshuffle.optimizer.rules.recursive_terms import shorten_recursions
 from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
 from joinshuffle.optimizer.rules.top_n import fuse_top_n
+from joinshuffle.optimizer.rules.twin_totals import fold_twin_totals
 from joinshuffle.optimizer.rules.window_rules import limit_ranked_rows, settle_window_ties
 from joinshuffle.plan.hints import HintLog
 from joinshuffle.plan.node_base import Node
@@ -47,6 +48,8 @@ RULES = (
     judge_join_hints,  # It runs once kinds and keys are final, and before an unused hint could hold a rule back.
     infer_filters,
     filter_shared_ctes,  # Each reader has all its filters by now.
+    fold_twin_totals,  # It compares their filters, and needs scans that still have all their columns.
+    drop_one_row_joins,
     narrow_scans,  # It follows the last new filter, and comes before the estimates that order the joins.
     propagate_empty_relations,
     join_through_links,
