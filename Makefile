@@ -30,8 +30,9 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # QUERIES is a folder with TPC-H's q01.sql to q22.sql. Without it, they come from DuckDB's tpch extension.
+# TPCDS is a folder with TPC-DS's queries, one in each .sql file. Without it, they are not timed.
 bench: .venv/installed-dev
-	$(BIN)/python benchmarks/engines.py $(if $(QUERIES),--queries "$(QUERIES)")
+	$(BIN)/python benchmarks/engines.py $(if $(QUERIES),--queries "$(QUERIES)") $(if $(TPCDS),--tpcds "$(TPCDS)")
 	$(BIN)/python benchmarks/overheads.py $(if $(QUERIES),--queries "$(QUERIES)")
 	for name in local_join planning skew memory frames pipelines; do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/python benchmarks/tables.py $(if $(QUERIES),--queries "$(QUERIES)")

@@ -1,9 +1,8 @@
-"""The queries of workloads.py in Dask DataFrame. Each takes read(table) and gives a lazy result."""
+"""The joins of workloads.py in Dask DataFrame. Each takes read(table) and gives a lazy result."""
 
 from functools import partial
 
 import pandas as pd
-from tpch_programs import TPCH_PROGRAMS
 from workloads import SHAPES
 
 
@@ -17,4 +16,4 @@ def shape(table, ours, theirs, how, read):
     return pairs[["v", "w"]].map_partitions(sums, meta={0: float, 1: float}).sum()
 
 
-QUERIES = {name: partial(shape, *how) for name, how in SHAPES.items()} | TPCH_PROGRAMS
+QUERIES = {name: partial(shape, *how) for name, how in SHAPES.items()}

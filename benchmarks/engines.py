@@ -16,7 +16,7 @@ import pandas as pd
 import psutil
 from answers import agree, rows
 from common import MIB, cluster, peak_memory
-from workloads import shape_queries, shape_tables, tpch_queries, tpch_tables
+from workloads import shape_queries, shape_tables, tpcds_queries, tpcds_tables, tpch_queries, tpch_tables
 
 CORES = 2
 ENGINES = ["DuckDB", "joinshuffle", "Polars", "Dask DataFrame"]
@@ -97,8 +97,9 @@ def measure(tables, queries, engines, rounds):
                 answer = runs[0][1]
                 if engine == "DuckDB":
                     expected = answer
-                # Query 15 compares two sums for equality, which with doubles has no one answer.
-                if name != "q15" and not agree(answer, expected):
+                # TPC-H 15 compares two sums of doubles for equality, and TPC-DS cuts its results among ties.
+                is_defined = name != "q15" and not name.startswith("ds ")
+                if not (agree(answer, expected) if is_defined else name == "q15" or len(answer) == len(expected)):
                     raise SystemExit(f"{engine} and DuckDB disagree on {name}: {answer[:2]}, {expected[:2]}")
                 best, peak = min(seconds for seconds, _ in runs), sum(peaks.values()) / MIB
                 print(f"{name:10}{engine:15}{best:7.2f} s{peak:7.0f} MiB", flush=True)
@@ -113,36 +114,40 @@ def measure(tables, queries, engines, rounds):
 def draw(results, file):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(12, 6.5), layout="constrained")
-    for axes, measure_name in zip(figure.subplots(2, sharex=True), ["seconds", "peak MiB"], strict=True):
-        table = results.pivot_table(measure_name, "query", "engine", sort=False)
-        table.plot.bar(ax=axes, ylabel=measure_name, xlabel="", width=0.8, logy=True, legend=measure_name == "seconds")
+    suites = results.groupby("suite", sort=False)
+    figure = Figure(figsize=(12, 3 * len(suites)), layout="constrained")
+    for (axes,), (suite, own) in zip(figure.subplots(len(suites), squeeze=False), suites, strict=True):
+        table = own.pivot_table("seconds", "query", "engine", sort=False).rename(lambda name: name.removeprefix("ds "))
+        table.plot.bar(ax=axes, title=suite, ylabel="seconds", xlabel="", width=0.8, logy=True)
     figure.savefig(file, dpi=80)
+
+
+def suites(options):
+    """Yields the name, the tables, the queries and the engines of each suite. Polars' SQL lacks much of TPC-DS."""
+    yield "joins", shape_tables(), shape_queries(), ENGINES
+    queries = tpch_queries(options.queries)
+    yield "TPC-H, doubles", tpch_tables(options.scale, floats=True), queries, ENGINES[:3]
+    yield "TPC-H, decimals", tpch_tables(options.scale, floats=False), queries, ENGINES[:3]
+    if options.tpcds:
+        yield "TPC-DS", tpcds_tables(options.tpcds_scale), tpcds_queries(options.tpcds), ENGINES[:2]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--queries", help="a folder with TPC-H's q01.sql to q22.sql (default: DuckDB's extension)")
+    parser.add_argument("--tpcds", help="a folder with any of TPC-DS's queries, one in each .sql file")
     parser.add_argument("--scale", type=int, default=10)
-    parser.add_argument("--exact", action="store_true", help="decimals and dates, for which Dask DataFrame sits out")
+    parser.add_argument("--tpcds-scale", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"))
     options = parser.parse_args()
-    suites = [
-        (shape_tables(), shape_queries(), ENGINES),
-        (
-            tpch_tables(options.scale, not options.exact),
-            tpch_queries(options.queries),
-            ENGINES[: 3 if options.exact else 4],
-        ),
-    ]
-    records = [record for suite in suites for record in measure(*suite, options.rounds)]
-    results = pd.DataFrame(records, columns=["query", "engine", "seconds", "peak MiB"])
-    table = results.pivot_table(["seconds", "peak MiB"], "query", "engine", sort=False)
-    is_tpch = table.index.str.fullmatch(r"q\d+")
-    totals = {"join shapes": table[~is_tpch]["seconds"].sum(), "TPC-H": table[is_tpch]["seconds"].sum(skipna=False)}
-    totals["TPC-H, those that all engines run"] = table[is_tpch]["seconds"].dropna(axis=1, how="all").dropna().sum()
-    text = f"{table.round(2).to_string(na_rep='')}\n\n{pd.DataFrame(totals).T.round(1).to_string(na_rep='')}\n"
+    records = [(name, *record) for name, *suite in suites(options) for record in measure(*suite, options.rounds)]
+    results = pd.DataFrame(records, columns=["suite", "query", "engine", "seconds", "peak MiB"])
+    table = results.pivot_table(["seconds", "peak MiB"], ["suite", "query"], "engine", sort=False)
+    totals = table["seconds"].groupby("suite", sort=False).agg(lambda times: times.sum(skipna=False))
+    peaks = table["peak MiB"].groupby("suite", sort=False).max()
+    summary = pd.concat({"seconds": totals, "peak MiB": peaks}, axis=1)
+    text = f"{table.round(2).to_string(na_rep='')}\n\n{summary.round(1).to_string(na_rep='')}\n"
     options.output.mkdir(parents=True, exist_ok=True)
     (options.output / "engines.txt").write_text(text)
     draw(results, options.output / "engines.png")

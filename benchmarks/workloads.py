@@ -82,3 +82,20 @@ def tpch_queries(folder):
     connection = duckdb.connect()
     connection.sql("INSTALL tpch; LOAD tpch")
     return {f"q{number}": text for number, text in connection.sql("FROM tpch_queries()").fetchall()}
+
+
+def tpcds_tables(scale):
+    def generate(folder):
+        tool = Path(sys.executable).with_name("tpcgen-cli")
+        subprocess.run([tool, "tpcds", "parquet", "--scale-factor", str(scale), "--output-dir", folder], check=True)
+        for file in list(folder.glob("*.parquet")):
+            (folder / file.stem).mkdir()
+            file.rename(folder / file.stem / file.name)
+
+    return {folder.name: str(folder) for folder in Path(cached(f"tpcds-{scale:g}", generate)).iterdir()}
+
+
+def tpcds_queries(folder):
+    if not (files := sorted(Path(folder).glob("*.sql"))):
+        raise SystemExit(f"{folder} has no .sql files.")
+    return {f"ds {file.stem}": file.read_text() for file in files}

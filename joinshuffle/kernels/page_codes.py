@@ -24,6 +24,7 @@ from joinshuffle.kernels.page_table import (
 )
 
 U: Any = np.uint64
+S: Any = np.int64
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little").astype(np.int8)
 _PRESENT_BEFORE, _ABSENT = (np.cumsum(_BITS, axis=1) - _BITS).astype(np.int8), _BITS - np.int8(1)
 
@@ -46,7 +47,7 @@ def _run(data: Array, at: int, end: int, width: int) -> tuple[int, bool, int, in
     while True:
         if at >= end or shift > 28:
             return 0, False, at, at
-        header |= np.int64(data[U(at)] & 127) << shift
+        header |= S(data[U(at)] & 127) << shift
         at, shift = at + 1, shift + 7
         if data[U(at - 1)] < 128:
             break
@@ -151,7 +152,7 @@ def _find_positions(bits: Array, first: int, rows: Array, out: Array) -> None:
     for i in range(len(out)):
         row = first + rows[i]
         below = bits[U(row >> 6)] << U(63 - (row & 63))
-        out[i] = (before[U(row >> 6)] + popcount(below) - 1) | (np.int64(below >> U(63)) - 1)
+        out[i] = (before[U(row >> 6)] + popcount(below) - 1) | (S(below >> U(63)) - 1)
 
 
 @kernel
@@ -164,7 +165,7 @@ def _spread(bits: Array, first: int, source: int, out: Array) -> None:
             out[U(i + j)] = out[U(source + _PRESENT_BEFORE[byte, j])] | _ABSENT[byte, j]
         i, source = i + 8, source + popcount(byte)
     for row in range(i, len(out)):
-        is_present = np.int64(bits[U(first + row >> 3)] >> (first + row & 7)) & 1
+        is_present = S(bits[U(first + row >> 3)] >> (first + row & 7)) & 1
         out[row] = out[U(min(source, len(out) - 1))] | (is_present - 1)
         source += is_present
 
@@ -180,14 +181,14 @@ def _of_page(
     """
     at, count = 0, size
     if layout & LEVELS_IN_DATA:
-        at = 4 + np.int64(load32(data, 0)) if len(data) >= 4 else 4
+        at = 4 + S(load32(data, 0)) if len(data) >= 4 else 4
         count = _present(data, 4, at, size, bits) if at <= len(data) else DAMAGED
     elif layout & LEVELS_APART:
         count = _present(levels, 0, len(levels), size, bits)
     if count <= 0:
         out[:] = -1
         return at, count
-    is_coded, width = bool(layout & IS_CODED), np.int64(data[at]) if at < len(data) else 32
+    is_coded, width = bool(layout & IS_CODED), S(data[at]) if at < len(data) else 32
     if is_coded and width > 31:
         return at, DAMAGED
     if len(rows):

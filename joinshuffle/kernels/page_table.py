@@ -3,12 +3,15 @@
 A row of the table describes one page. It holds addresses, so its owner must keep the memory behind them alive.
 """
 
+from typing import Any
+
 import numpy as np
 
 from joinshuffle.kernels import thrift
 from joinshuffle.kernels.compiler import Array, helper, kernel
 from joinshuffle.kernels.machine import bytes_at
 
+S: Any = np.int64
 DAMAGED = -1
 FIRST_ROW, ROWS, LAYOUT, CHECKSUM = range(4)
 LEVELS_AT, LEVEL_BYTES, STORED_BYTES = range(4, 7)  # The stored bytes follow the levels that are apart from them.
@@ -51,11 +54,11 @@ def _literal_start(stored: Array, at: int, size: int) -> int:
     """Returns where the data starts if Snappy has stored it as it is, as it does with packed codes, and else 0."""
     if at + 5 > len(stored) or stored[at] & 3:
         return 0
-    length, extra = np.int64(stored[at] >> 2), max(np.int64(stored[at] >> 2) - 59, 0)
+    length, extra = S(stored[at] >> 2), max(S(stored[at] >> 2) - 59, 0)
     if extra:
         length = 0
         for byte in range(extra):
-            length |= np.int64(stored[at + 1 + byte]) << 8 * byte
+            length |= S(stored[at + 1 + byte]) << 8 * byte
     return at + 1 + extra if length + 1 == size == len(stored) - (at + 1 + extra) else 0
 
 
@@ -91,7 +94,7 @@ def describe(
             as_it_is = _literal_start(stored, at, size)
         is_ready = header[thrift.CHECKSUM] == thrift.ABSENT and (as_it_is or not layout & IS_COMPRESSED)
         page[FIRST_ROW], page[ROWS], page[LAYOUT], page[CHECKSUM] = row, values, layout, header[thrift.CHECKSUM]
-        page[LEVELS_AT] = np.int64(block.ctypes.data) + start
+        page[LEVELS_AT] = S(block.ctypes.data) + start
         page[LEVEL_BYTES], page[STORED_BYTES] = levels, len(stored)
         page[DATA_AT], page[DATA_BYTES] = page[LEVELS_AT] + levels + as_it_is if is_ready else 0, size
         count, used, row = count + (values > 0), end, row + own_rows

@@ -12,6 +12,7 @@ from joinshuffle.kernels.machine import load32, load64, store64
 from joinshuffle.kernels.page_table import BEGIN, DATA_BYTES, END, ROWS, VALUES, VALUES_AT, data_of
 
 U: Any = np.uint64
+S: Any = np.int64
 
 
 @kernel
@@ -19,17 +20,17 @@ def _take(data: Array, width: int, is_big_endian: bool, codes: Array, out: Array
     """Fetches signed values of a fixed width. Only those that are big-endian may have a width other than 4 or 8."""
     if is_big_endian:
         for i in range(len(codes)):
-            start = width * np.int64(max(codes[i], 0))
-            value = np.int64(np.int8(data[U(start)]))
+            start = width * S(max(codes[i], 0))
+            value = S(np.int8(data[U(start)]))
             for at in range(start + 1, start + width):
                 value = value << 8 | data[U(at)]
             out[i] = value
     elif width == 4:
         for i in range(len(codes)):
-            out[i] = np.int32(load32(data, 4 * np.int64(max(codes[i], 0))))
+            out[i] = np.int32(load32(data, 4 * S(max(codes[i], 0))))
     else:
         for i in range(len(codes)):
-            out[i] = load64(data, 8 * np.int64(max(codes[i], 0)))
+            out[i] = load64(data, 8 * S(max(codes[i], 0)))
 
 
 @kernel
@@ -52,7 +53,7 @@ def take_stored(table: Array, width: int, is_big_endian: bool, codes: Array, out
         if len(data) < page[VALUES] * width:
             return False
         if width == 8 and not is_big_endian and page[VALUES] == page[ROWS] and own[-1] - own[0] == len(own) - 1:
-            first = 8 * np.int64(own[0])
+            first = 8 * S(own[0])
             for i in range(len(own)):  # The compiler copies many of these at once.
                 to[i] = load64(data, first + 8 * i)
         else:
@@ -81,7 +82,7 @@ def find_texts(data: Array, starts: Array) -> bool:
         if at + 4 > len(data):
             return False
         starts[i] = at
-        at += 4 + np.int64(load32(data, at))
+        at += 4 + S(load32(data, at))
     starts[-1] = at
     return at <= len(data)
 
@@ -124,4 +125,4 @@ def list_passing(passes: Array, codes: Array, rows: Array, out: Array) -> int:
         for i in range(len(codes)):
             out[count] = i
             count += U(passes[U(codes[i] + 1)])
-    return int(np.int64(count))
+    return int(S(count))

@@ -9,6 +9,7 @@ from joinshuffle.kernels.hash_tables import copy_bytes
 from joinshuffle.kernels.machine import store64
 
 U: Any = np.uint64
+S: Any = np.int64
 
 
 @kernel
@@ -16,7 +17,7 @@ def pack_words(packed: Array, words: Array, low: int, span: int) -> None:
     """Appends each word to `packed` as a digit in base `span`. A word out of range makes the result -1 for good."""
     for i in range(len(words)):
         digit = U(words[i]) - U(low)
-        packed[i] = packed[i] * span + np.int64(digit) if (digit < U(span)) & (packed[i] >= 0) else -1
+        packed[i] = packed[i] * span + S(digit) if (digit < U(span)) & (packed[i] >= 0) else -1
 
 
 @kernel
@@ -25,12 +26,12 @@ def pack_bits(packed: Array, step: int, integers: Array, valid: Array, low: int,
     seen = 0
     if len(valid):
         for i in range(len(integers)):
-            distance = (np.int64(integers[i]) - low) & -np.int64(valid[i])
+            distance = (S(integers[i]) - low) & -S(valid[i])
             packed[U(i * step)] |= distance << shift
             seen |= distance
     else:
         for i in range(len(integers)):
-            distance = np.int64(integers[i]) - low
+            distance = S(integers[i]) - low
             packed[U(i * step)] |= distance << shift
             seen |= distance
     return seen
@@ -39,7 +40,7 @@ def pack_bits(packed: Array, step: int, integers: Array, valid: Array, low: int,
 @kernel
 def flag_nulls(packed: Array, step: int, valid: Array, shift: int) -> None:
     for i in range(len(valid)):
-        packed[U(i * step)] |= np.int64(not valid[i]) << shift
+        packed[U(i * step)] |= S(not valid[i]) << shift
 
 
 @kernel

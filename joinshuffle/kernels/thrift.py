@@ -3,10 +3,13 @@
 Each function takes a position, and returns the position after what it has read, or one of the two faults.
 """
 
+from typing import Any
+
 import numpy as np
 
 from joinshuffle.kernels.compiler import Array, helper, kernel
 
+S: Any = np.int64
 INCOMPLETE, DAMAGED = -1, -2
 MOST_BYTES = 16 << 20  # of a page header. Arrow has the same limit. Statistics of long texts can make one large.
 
@@ -27,7 +30,7 @@ def varint(data: Array, at: int) -> tuple[int, int]:
     for shift in range(0, 64, 7):
         if at >= len(data):
             return 0, INCOMPLETE
-        value |= np.int64(data[at] & 127) << shift
+        value |= S(data[at] & 127) << shift
         at += 1
         if data[at - 1] < 128:
             return value & 0x7FFFFFFFFFFFFFFF, at
@@ -45,7 +48,7 @@ def _field(data: Array, at: int, last: int) -> tuple[int, int, int]:
     """Returns the id and the type of a struct's next field, and the position. The type is 0 at the struct's end."""
     if at >= len(data):
         return 0, 0, INCOMPLETE
-    step, kind = np.int64(data[at] >> 4), np.int64(data[at] & 15)
+    step, kind = S(data[at] >> 4), S(data[at] & 15)
     if step or not kind:
         return last + step, kind, at + 1 if kind or not step else DAMAGED
     number, at = _signed(data, at + 1)
@@ -67,8 +70,8 @@ def _enter(data: Array, at: int, kind: int) -> tuple[int, int, int]:
     if kind in (_LIST, _SET):
         if at >= len(data):
             return INCOMPLETE, 0, 0
-        count, after = varint(data, at + 1) if data[at] >> 4 == 15 else (np.int64(data[at] >> 4), at + 1)
-        return after, count, 17 * np.int64(data[at] & 15)
+        count, after = varint(data, at + 1) if data[at] >> 4 == 15 else (S(data[at] >> 4), at + 1)
+        return after, count, 17 * S(data[at] & 15)
     size, after = varint(data, at)
     if after < 0 or kind <= _I64 or not size:
         return after, 0, 0
@@ -76,7 +79,7 @@ def _enter(data: Array, at: int, kind: int) -> tuple[int, int, int]:
         return DAMAGED, 0, 0
     if kind == _BINARY:
         return after + size, 0, 0
-    return after + 1, 2 * size, np.int64(data[min(after, len(data) - 1)])
+    return after + 1, 2 * size, S(data[min(after, len(data) - 1)])
 
 
 @kernel
@@ -87,7 +90,7 @@ def _skip(data: Array, at: int, kind: int, stack: Array) -> int:
         left = stack[top]
         item = (stack[top + 1] >> (0 if left & 1 else 4)) & 15
         if left == _FIELDS:
-            _, item, at = _field(data, at, np.int64(0))
+            _, item, at = _field(data, at, S(0))
         else:
             stack[top] -= 1
         if not left or (left == _FIELDS and not item):
@@ -103,7 +106,7 @@ def _skip(data: Array, at: int, kind: int, stack: Array) -> int:
 @kernel
 def _header(data: Array, at: int, row: Array, stack: Array) -> int:
     row[:] = ABSENT
-    number = outer = np.int64(0)  # `outer` is the id of the field whose struct is being read, if there is one.
+    number = outer = S(0)  # `outer` is the id of the field whose struct is being read, if there is one.
     while at >= 0:
         number, kind, at = _field(data, at, number)
         slot = DETAILS + number if outer and 0 < number < 8 else number if not outer and 0 < number < 5 else -1
@@ -129,7 +132,7 @@ def page_headers(data: Array, table: Array) -> tuple[int, int]:
 
     Returns the number of rows, and the position after the last page, or `DAMAGED` if a damaged header follows it.
     """
-    stack, at = np.empty(2 * _MOST_DEPTH, np.int64), np.int64(0)
+    stack, at = np.empty(2 * _MOST_DEPTH, np.int64), S(0)
     for count in range(len(table)):
         row = table[count]
         start = _header(data, at, row, stack) if at < len(data) else INCOMPLETE

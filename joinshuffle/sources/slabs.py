@@ -43,8 +43,8 @@ class Slab:
         """Return those rows, of which there must be one."""
         ready = self.decoded.select(column for column in columns if column.id not in self.undecoded)
         ready = ready if rows is None else ready.take(row_numbers(rows))
-        others = {column.id: self.undecoded[column.id].read(rows) for column in columns if column.id in self.undecoded}
-        return ready.beside(Batch(others, ready.rows))
+        arrays = {c.id: self.undecoded[c.id].read(rows) if c.id in self.undecoded else ready[c] for c in columns}
+        return Batch(arrays, ready.rows)
 
     def passing(self, columns: Collection[Column], test: Callable[[Batch], Array], rows: Array | None) -> Array:
         """Return those of the rows that pass. `test` gives positions in a batch, and must not fail on any value."""

@@ -20,6 +20,7 @@ from joinshuffle.execution.operators.join.matching import JoinSpec
 from joinshuffle.execution.operators.join.merge_join import merge_join
 from joinshuffle.execution.operators.join.spilling_join import join
 from joinshuffle.expressions import call
+from joinshuffle.keys import numbering
 from joinshuffle.optimizer.join_keys import bounds_in
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKey, JoinKind
@@ -31,6 +32,7 @@ MARK = Column("mark", BOOLEAN)
 KEYS = {
     "equal": ((JoinKey(LEFT[0], RIGHT[0], False),), lambda a, b: a is not None and a == b),
     "null-safe": ((JoinKey(LEFT[0], RIGHT[0], True),), operator.eq),
+    "by region": ((JoinKey(LEFT[0], RIGHT[0], False),), lambda a, b: a is not None and a == b),
     "none": ((), lambda a, b: True),
 }
 
@@ -66,7 +68,11 @@ def by_loop(kind, left, right, matches):
 
 @pytest.mark.parametrize("keys", KEYS)
 @pytest.mark.parametrize("kind", [kind for kind in JoinKind if kind.is_pairwise], ids=lambda kind: kind.name)
-def test_the_rows_are_those_of_a_nested_loop(kind, keys, tmp_path):
+def test_the_rows_are_those_of_a_nested_loop(kind, keys, tmp_path, monkeypatch):
+    if keys == "by region":  # Small tables are then treated as large ones are.
+        monkeypatch.setattr(numbering, "_FEWEST_REGIONAL_KEYS", 1)
+        monkeypatch.setattr(numbering, "_FEWEST_REGIONAL_SEARCHES", 1)
+        monkeypatch.setattr(numbering.RankTable, "fitting", lambda keys: None)
     join_keys, same_key = KEYS[keys]
     mark = MARK if "MARK" in kind.name else None
     outputs = LEFT * kind.emits_left, RIGHT * kind.emits_right

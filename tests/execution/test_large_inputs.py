@@ -61,3 +61,15 @@ def test_an_exploding_join_gives_bounded_batches():
     output = list(probe_all(spec, matcher_of(spec, [build]), [Batch({left.id: pa.array([1] * 99)}, 99)], lambda: None))
     assert sum(batch.rows for batch in output) == 198
     assert max(batch.nbytes for batch in output) < 2 * BATCH_BYTES
+
+
+@pytest.mark.parametrize("key", ["sparse", "text"])
+def test_every_probe_row_finds_its_one_row_in_a_large_table(session, key):
+    rng = np.random.default_rng(5)
+
+    def table(ids):
+        return pa.table({"id": ids, "sparse": ids * 2654435761 % 2**61, "text": pa.array(ids * 7).cast(pa.string())})
+
+    register(session, {"l": table(rng.integers(0, 600_000, 300_000)), "r": table(rng.permutation(600_000))})
+    sql = f"SELECT COUNT(*), COUNT_IF(l.id = r.id) FROM l JOIN [broadcast] r USING ({key})"
+    assert [column[0].as_py() for column in session.sql(sql).to_arrow()] == [300_000, 300_000]

@@ -6,7 +6,7 @@ import pytest
 from support.harness import check, register
 from support.logical_plans import Planner
 
-from joinshuffle.plan.nodes import Join, Shared
+from joinshuffle.plan.nodes import Join, Scan, Shared
 
 
 def _table(rows, key_type):
@@ -109,4 +109,34 @@ def test_a_cte_is_shared_where_that_pays(agrees, sql, uses):
     shared = PLANNER.nodes(sql, Shared)
     assert len(shared) == uses
     assert all(use.child.columns == use.outputs for use in shared)
+    agrees(sql)
+
+
+@pytest.mark.parametrize(
+    ("items", "scans"),
+    [
+        ("(SELECT COUNT(*) FROM a WHERE x > 1), (SELECT AVG(y) FROM a z WHERE z.x > 1), (SELECT MAX(y) FROM a)", 2),
+        ("(SELECT COUNT(y) FROM a WHERE x > 99), (SELECT SUM(y + 1) FROM a WHERE x > 99)", 1),
+        ("(SELECT SUM(y) FROM a), (SELECT SUM(y) FROM a), (SELECT SUM(y) FROM b)", 2),
+        ("(SELECT SUM(y) FROM a WHERE x > 1), (SELECT SUM(y) FROM a WHERE k > 1)", 2),
+        ("(SELECT SUM(y) FROM a), (SELECT SUM(y) FROM a HAVING SUM(y) < 0)", 2),
+        ("y FROM b WHERE y > (SELECT AVG(y) FROM a) AND y < (SELECT MAX(y) FROM a)", 2),
+    ],
+)
+def test_totals_of_the_same_rows_share_a_scan(agrees, items, scans):
+    assert len(PLANNER.nodes(f"SELECT {items}", Scan)) == scans
+    agrees(f"SELECT {items}")
+
+
+@pytest.mark.parametrize(
+    ("tests", "filters"),
+    [
+        ("p.k = 1 AND q.k IN (2, 3)", ["((a.k = 1) OR (a.k IN (2, 3)))"] * 2),
+        ("p.k = 1 AND q.k IS NULL", ["((a.k = 1) OR (a.k IS NULL))"] * 2),
+        ("p.k = 1 AND q.n > 2", []),
+    ],
+)
+def test_a_shared_cte_makes_only_rows_that_some_reader_wants(agrees, tests, filters):
+    sql = f"WITH s AS MATERIALIZED (SELECT k, COUNT(*) AS n FROM a GROUP BY k) SELECT * FROM s p, s q WHERE {tests}"
+    assert PLANNER.scan_filters(sql) == filters
     agrees(sql)

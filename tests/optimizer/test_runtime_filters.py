@@ -67,3 +67,16 @@ def test_rows_that_matter_are_kept(session, tables, source):
     register(session, tables, partitions=2)
     scan = facts_scan(check(session, tables, f"SELECT COUNT(*) FROM {source}"))
     assert scan["rows_out"] == ROWS or "COALESCE" in source
+
+
+def test_the_row_groups_that_a_filter_leaves_are_shared_out(session, tmp_path):
+    days = np.arange(600_000) // 600
+    pq.write_table(pa.table({"day": days + 20_000, "v": days % 7}), tmp_path / "0.parquet", row_group_size=20_000)
+    calendar = pa.table({"day": np.arange(50_000), "year": np.arange(50_000) // 365})
+    register(session, tables := {"facts": str(tmp_path), "calendar": calendar})
+    sql = "SELECT SUM(v) FROM facts JOIN calendar USING (day) WHERE year = 55"
+    profile = check(session, tables, sql)
+    (join,) = profile["joins"]
+    assert sum(join["partition_rows"]) > 219_000 and max(join["partition_rows"]) < 0.6 * sum(join["partition_rows"])
+    estimated = next(one for one in profile["operators"] if "hashJoin" in one["label"])["estimated_rows"]
+    assert 219_000 / 1.5 < estimated < 219_000 * 1.5

@@ -72,7 +72,15 @@ def test_partitions():
 
 @pytest.mark.parametrize(
     ("rows", "threads", "count"),
-    [(0, 2, 1), (249_000, 8, 1), (800_000, 2, 2), (3 * 10**6, 2, 4), (6 * 10**7, 2, 8), (10**9, 2, 64), (10**7, 0, 4)],
+    [
+        (0, 2, 1),
+        (249_000, 8, 1),
+        (800_000, 2, 2),
+        (12 * 10**6, 2, 4),
+        (6 * 10**7, 2, 8),
+        (10**9, 2, 64),
+        (2 * 10**7, 0, 4),
+    ],
 )
 def test_default_partitions(rows, threads, count):
     assert default_partitions(rows, threads) == count

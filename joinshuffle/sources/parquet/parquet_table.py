@@ -123,7 +123,7 @@ class ParquetTable(EstimatedTable):
                 if constant is not None and constant.is_valid and is_scalar_key(constant.type):
                     found += [(bound_of(constant), bound_of(constant))] * len(footer.groups)
                 else:
-                    found += [column and column.extremes(group) for group in range(len(footer.groups))]
+                    found += [column.extremes(group) if column else None for group in range(len(footer.groups))]
             self._extremes[field] = found
         return self._extremes[field]
 

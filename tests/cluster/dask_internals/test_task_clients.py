@@ -1,5 +1,6 @@
+import contextlib
+
 import dask
-import pytest
 from dask.task_spec import Task, TaskRef
 from distributed import default_client
 from support.small_clusters import threaded_cluster
@@ -14,10 +15,14 @@ def test_tasks_wait_for_other_tasks_without_a_default_client():
         with task_clients.outside_thread_pool():
             return 1 + task_clients.client_of(task_clients.running_worker()).submit(nested, depth - 1).result()
 
+    def default():
+        with contextlib.suppress(ValueError):
+            return default_client()
+
+    before = default()  # An earlier test in this process may have left one.
     with threaded_cluster() as client:
         assert client.submit(nested, 8).result() == 8  # It is deeper than the worker has threads.
-        with pytest.raises(ValueError, match="No clients"):
-            default_client()
+        assert default() is before
     assert task_clients.running_worker() is None
 
 

@@ -151,6 +151,5 @@ class RangeMatcher:
         for part in self._classes:
             begins, ends = np.searchsorted(part.latest_ends, least), np.searchsorted(part.starts, beyond)
             found = np.flatnonzero(begins < ends)
-            yield Candidates(
-                *(a.astype(np.int32) for a in (usable[found], begins[found] + part.first, ends[found] + part.first))
-            )
+            begins, ends = ((edge[found] + part.first).astype(np.int32) for edge in (begins, ends))
+            yield Candidates(usable[found].astype(np.int32), begins, ends)
