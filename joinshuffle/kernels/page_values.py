@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from joinshuffle.kernels.compiler import Array, kernel
-from joinshuffle.kernels.machine import load32, load64, store64
+from joinshuffle.kernels.machine import load32, load64
 from joinshuffle.kernels.page_table import BEGIN, DATA_BYTES, END, ROWS, VALUES, VALUES_AT, data_of
 
 U: Any = np.uint64
@@ -88,29 +88,15 @@ def find_texts(data: Array, starts: Array) -> bool:
 
 
 @kernel
-def measure_texts(starts: Array, codes: Array, offsets: Array) -> None:
-    """Continues `offsets` from its first item, with the end of each text."""
+def measure_texts(starts: Array, codes: Array, sources: Array, offsets: Array) -> None:
+    """Notes where each row's text is in its page, and continues `offsets` from its first item with the text's end."""
     total = offsets[0]
     for i in range(len(codes)):
         code = codes[i]
+        sources[i] = starts[U(max(code, 0))] + 4
         if code >= 0:
-            total += starts[U(code + 1)] - starts[U(code)] - 4
+            total += starts[U(code + 1)] - sources[i]
         offsets[i + 1] = total
-
-
-@kernel
-def copy_texts(data: Array, starts: Array, codes: Array, offsets: Array, out: Array) -> None:
-    """Copies each text to its offset. It may write 16 bytes past the last, for which `out` has room."""
-    for i in range(len(codes)):
-        source, target = starts[U(max(codes[i], 0))] + 4, offsets[i]
-        size = offsets[i + 1] - target
-        if source + size + 16 <= len(data):
-            for at in range(0, size, 16):
-                store64(out, target + at, load64(data, source + at))
-                store64(out, target + at + 8, load64(data, source + at + 8))
-        else:
-            for at in range(size):
-                out[U(target + at)] = data[U(source + at)]
 
 
 @kernel

@@ -13,7 +13,7 @@ from joinshuffle.columns.encodings import MAX_DICTIONARY_VALUE_BYTES, concatenat
 from joinshuffle.columns.taking import gather, taken
 from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.common.caching import cached_property
-from joinshuffle.kernels import page_codes, page_table, page_values
+from joinshuffle.kernels import gathers, page_codes, page_table, page_values
 from joinshuffle.kernels.compiler import Array, empty, frozen
 from joinshuffle.kernels.page_table import BEGIN, DATA_AT, DATA_BYTES, END, FIRST_ROW, VALUES, VALUES_AT
 from joinshuffle.keys.key_encoding import ByteKeys
@@ -129,13 +129,13 @@ class ChunkDecoder:
         parts = [
             (*_texts(pages, page), page[BEGIN], page[END]) for page in pages.table.tolist() if page[BEGIN] < page[END]
         ]
-        offsets = empty(len(codes) + 1, np.int64)
+        sources, offsets = empty(len(codes), np.int64), empty(len(codes) + 1, np.int64)
         offsets[0] = 0
         for _, starts, begin, end in parts:
-            page_values.measure_texts(starts, codes[begin:end], offsets[begin:])
-        out = empty(int(offsets[-1]) + 16, np.uint8)
-        for data, starts, begin, end in parts:
-            page_values.copy_texts(data, starts, codes[begin:end], offsets[begin:], out)
+            page_values.measure_texts(starts, codes[begin:end], sources[begin:end], offsets[begin:])
+        out = empty(int(offsets[-1]) + gathers.SLACK_BYTES, np.uint8)
+        for data, _, begin, end in parts:
+            gathers.take_texts(data, sources[begin:end], offsets[begin:], out)
         buffers = [*_with_validity(codes, has_nulls, offsets), pa.py_buffer(out)]
         return pa.Array.from_buffers(self._form.kind, len(codes), buffers)
 

@@ -151,5 +151,5 @@ class RangeMatcher:
         for part in self._classes:
             begins, ends = np.searchsorted(part.latest_ends, least), np.searchsorted(part.starts, beyond)
             found = np.flatnonzero(begins < ends)
-            begins, ends = ((edge[found] + part.first).astype(np.int32) for edge in (begins, ends))
-            yield Candidates(usable[found].astype(np.int32), begins, ends)
+            firsts, stops = ((edge[found] + part.first).astype(np.int32) for edge in (begins, ends))
+            yield Candidates(usable[found].astype(np.int32), firsts, stops)
