@@ -64,11 +64,12 @@ def _literal_start(stored: Array, at: int, size: int) -> int:
 
 @kernel
 def describe(
-    headers: Array, block: Array, row: int, rows: int, most_bytes: int, is_optional: bool, codec: int, table: Array
-) -> tuple[int, int, int]:
+    headers: Array, block: Array, row: int, room: int, rows: int, is_optional: bool, codec: int, table: Array
+) -> tuple[int, int, int, int]:
     """Lists the pages that are whole in the block. The first starts at that `row` of a chunk of so many `rows`.
 
-    Returns their number or `DAMAGED`, the bytes that they take, and the row that follows them.
+    Decompressed, they must fit in the `room` that the footer leaves them, since memory is set aside by the footer.
+    It returns their number or `DAMAGED`, the bytes that they take, the row that follows them, and the room left.
     """
     count = used = 0
     for number in range(len(headers)):
@@ -78,19 +79,20 @@ def describe(
             break
         layout, values = _layout(header, is_optional), header[thrift.DETAILS + 1]
         own_rows = 0 if layout & IS_DICTIONARY else values
-        if layout == DAMAGED or header[thrift.DECODED_BYTES] > most_bytes or row + own_rows > rows:
-            return DAMAGED, 0, 0
+        room -= header[thrift.DECODED_BYTES]
+        if layout == DAMAGED or room < 0 or row + own_rows > rows:
+            return DAMAGED, 0, 0, 0
         levels = header[thrift.DETAILS + 5] if header[thrift.KIND] == thrift.DATA_PAGE_V2 else 0
         stored, size = block[start + levels : end], header[thrift.DECODED_BYTES] - levels
         as_it_is = 0
         if codec == NO_CODEC or not layout & IS_COMPRESSED or not size:
             layout &= ~IS_COMPRESSED
             if size and size != len(stored):
-                return DAMAGED, 0, 0
+                return DAMAGED, 0, 0, 0
         elif codec == SNAPPY:  # Arrow does not complain if Snappy gives fewer bytes than it is told to expect.
             declared, at = thrift.varint(stored, 0)
             if at < 0 or declared != size:
-                return DAMAGED, 0, 0
+                return DAMAGED, 0, 0, 0
             as_it_is = _literal_start(stored, at, size)
         is_ready = header[thrift.CHECKSUM] == thrift.ABSENT and (as_it_is or not layout & IS_COMPRESSED)
         page[FIRST_ROW], page[ROWS], page[LAYOUT], page[CHECKSUM] = row, values, layout, header[thrift.CHECKSUM]
@@ -98,7 +100,7 @@ def describe(
         page[LEVEL_BYTES], page[STORED_BYTES] = levels, len(stored)
         page[DATA_AT], page[DATA_BYTES] = page[LEVELS_AT] + levels + as_it_is if is_ready else 0, size
         count, used, row = count + (values > 0), end, row + own_rows
-    return count, used, row
+    return count, used, row, room
 
 
 @kernel

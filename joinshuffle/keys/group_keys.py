@@ -40,7 +40,8 @@ class TextNumbers:
         if array.null_count == len(array):
             return frozen(full(len(array), 0, np.int32))
         if not isinstance(array, pa.DictionaryArray):
-            if not is_same(array, self._source):  # Grouping sets bring one batch several times.
+            # Grouping sets bring one batch several times.
+            if not is_same(array, self._source) or self._known.min() < 0:
                 self._source, self._known = array, self._numbered(array)
             return frozen(self._known)
         entries, codes = array.dictionary, array.indices

@@ -140,3 +140,12 @@ def test_a_shared_cte_makes_only_rows_that_some_reader_wants(agrees, tests, filt
     sql = f"WITH s AS MATERIALIZED (SELECT k, COUNT(*) AS n FROM a GROUP BY k) SELECT * FROM s p, s q WHERE {tests}"
     assert PLANNER.scan_filters(sql) == filters
     agrees(sql)
+
+
+@pytest.mark.parametrize("how", ["MATERIALIZED", "NOT MATERIALIZED"])
+def test_a_test_of_a_column_that_can_fail_stays_above_a_join(session, how):
+    register(session, {"a": pa.table({"k": [1, 2, 3], "t": ["1", "2", "bad"]}), "b": pa.table({"k": [1, 2]})})
+    cast = "SELECT k, CAST(t AS INT) AS x FROM a JOIN b USING (k)"
+    sql = f"WITH s AS {how} ({cast}) SELECT p.k, q.k FROM s p, s q WHERE p.x = 1 AND q.x = 2"
+    session.set("planner.enable_runtime_filter", False)
+    assert [column.to_pylist() for column in session.sql(sql).to_arrow()] == [[1], [2]]

@@ -50,10 +50,12 @@ def pushed(node: Node, given: Sequence[Expr]) -> Node:
         case Filter():
             return pushed(node.child, [*node.conditions, *conditions])
         case Project():
-            below, above = _split(conditions, node.columns, safe_only=_drops_rows(node.child))
-            items = dict(node.items)
-            above += [condition for condition in below if not stays_small(condition, items)]
-            below = [condition for condition in below if stays_small(condition, items)]
+            items, guards = dict(node.items), _drops_rows(node.child)
+            below, above = _split(conditions, node.columns, safe_only=guards)
+            # A condition that is safe as written becomes unsafe if a column that it reads can fail.
+            moves = [stays_small(c, items) and not (guards and can_fail(substitute(c, items))) for c in below]
+            above += [condition for condition, does in zip(below, moves, strict=True) if not does]
+            below = list(compress(below, moves))
             return filtered(replace(node, child=pushed(node.child, rewritten(below, items))), above)
         case Union():
             below, above = _split(conditions, node.columns, safe_only=any(map(_drops_rows, node.inputs)))

@@ -43,11 +43,20 @@ class ChunkDecoder:
         self._pages = ChunkPages(stream, chunk, form.is_optional)
         self._verdicts: dict[Hashable, tuple[Array, bool]] = {}
         self._start = self._stop = 0
+        self.was_used = False
         self._all_codes: _Codes | None = None
 
     def move_to(self, start: int, stop: int) -> None:
         self._start, self._stop, self._all_codes = start, stop, None
         self._pages.drop_before(start)
+
+    def count_rows(self) -> None:
+        """Pass over the remaining pages, and raise `Irregular` unless all together have the chunk's rows.
+
+        No checksum covers a header, and a wrong count in one would shift all the rows after it.
+        """
+        self._pages.drop_before(self._rows)
+        self._pages.reach(self._rows)
 
     @cached_property
     def _entries(self) -> pa.Array:
@@ -83,6 +92,7 @@ class ChunkDecoder:
     def _coded_rows(self) -> int:
         """Return how many of the run's first rows refer to the dictionary."""
         self._pages.reach(self._stop)
+        self.was_used = True
         return min(max(self._pages.plain_from, self._start), self._stop) - self._start
 
     def _dictionary_codes(self, rows: Array | None, coded_rows: int) -> _Codes:

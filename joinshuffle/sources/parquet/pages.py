@@ -74,7 +74,7 @@ class ChunkPages(Pages):
         self._stream, self._position, self._rows = stream, chunk_start(chunk), chunk.num_values
         self._end = self._position + chunk.total_compressed_size
         kind = _CODEC_KINDS.get(self._codec_name, page_table.OTHER_CODEC)
-        self._limits = self._rows, chunk.total_uncompressed_size, is_optional, kind
+        self._room, self._form = chunk.total_uncompressed_size, (self._rows, is_optional, kind)
         self._unlisted, self._listed_rows, self._start = _NO_BYTES, 0, 0
         self.dictionary, self.entries = Pages(None), 0
         self.plain_from = self._rows  # A writer turns from codes to plain values when its dictionary is full.
@@ -113,7 +113,8 @@ class ChunkPages(Pages):
 
     def _list(self, headers: Array, block: Array) -> None:
         table, first = np.empty((len(headers), page_table.ROW_LENGTH), np.int64), self._listed_rows
-        count, used, self._listed_rows = page_table.describe(headers, block, first, *self._limits, table)
+        found = page_table.describe(headers, block, first, self._room, *self._form, table)
+        count, used, self._listed_rows, self._room = found
         if count == page_table.DAMAGED:
             raise Irregular
         table, self._unlisted = table[:count], block[used:]

@@ -67,7 +67,10 @@ class SlabReader:
         except Irregular:
             self._forms = {}
             self._others = self._arrow_reader()
-            yield from self.sifted(group, start, stop, sieve)
+            if start < stop:
+                yield from self.sifted(group, start, stop, sieve)
+            elif self._others:  # All rows have been given, but they count only if Arrow finds the group whole.
+                list(self._others.read(group, stop - 1, stop))
 
     def _slabs(self, group: int, start: int, stop: int) -> Iterator[Slab]:
         chunk_of = self._footer.groups[group].column
@@ -75,6 +78,7 @@ class SlabReader:
             column.id: ChunkDecoder(self._file, chunk_of(form.leaf), form, column.type, self._null_verdicts)
             for column, form in self._forms.items()
         }
+        is_shared = start > 0  # Another task has read the first rows, and counts on this one to check the pages.
         width = sum(decoder.decoded_width for decoder in decoders.values())
         most = max(min(int(2 * BATCH_BYTES / max(width, 1)), _SLAB_ROWS), 1)
         for batch in self._decoded(group, start, stop):
@@ -84,6 +88,9 @@ class SlabReader:
                     decoder.move_to(start, start + piece.rows)
                 start += piece.rows
                 yield Slab(piece, decoders)
+        for decoder in decoders.values() if stop == self._footer.groups[group].num_rows else ():
+            if decoder.was_used or is_shared:
+                decoder.count_rows()
 
     def _decoded(self, group: int, start: int, stop: int) -> Iterator[Batch]:
         """Yield the rows of the columns that have no decoder."""

@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 from decimal import Decimal
+from types import SimpleNamespace
 
 import duckdb
 import numpy as np
@@ -147,3 +148,29 @@ def test_damaged_pages_give_an_error_or_pyarrows_rows(tmp_path, seed):
             continue
         assert_as_in_pyarrow(path, got, numbers)
     assert refused < 40
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+@pytest.mark.parametrize("count", [b"\xce\x0f", b"\xd2\x0f"], ids=["999", "1001"])
+def test_a_wrong_count_in_a_skipped_page_shifts_no_row(session, tmp_path, partitions, count):
+    table = pa.table({"a": np.arange(600_000), "b": np.arange(600_000)})
+    options = {"use_dictionary": False, "data_page_size": 1, "write_batch_size": 1000, "write_statistics": False}
+    pq.write_table(table, path := tmp_path / "t.parquet", **options)
+    data, start = path.read_bytes(), pq.read_metadata(path).row_group(0).column(1).data_page_offset
+    at = data.index(b"\x15\xd0\x0f", start, start + 40) + 1
+    path.write_bytes(data[:at] + count + data[at + 2 :])
+    session.register("t", str(path), partitions=partitions)
+    with pytest.raises(js.Error, match=r"t\.parquet"):
+        session.sql("SELECT a, b FROM t WHERE a = 5000").to_arrow()
+
+
+def test_pages_that_are_larger_than_the_footer_says_are_left_to_arrow(tmp_path):
+    pq.write_table(
+        pa.table({"n": np.arange(9000)}), path := tmp_path / "t.parquet", data_page_size=1, use_dictionary=False
+    )
+    chunk = pq.read_metadata(path).row_group(0).column(0)
+    told = SimpleNamespace(**chunk.to_dict() | {"total_uncompressed_size": chunk.total_uncompressed_size // 2})
+    with pa.OSFile(str(path)) as file:
+        pages.ChunkPages(file, chunk, is_optional=True).reach(9000)
+        with pytest.raises(pages.Irregular):
+            pages.ChunkPages(file, told, is_optional=True).reach(9000)
