@@ -118,7 +118,9 @@ def draw(results, file):
     figure = Figure(figsize=(12, 3 * len(suites)), layout="constrained")
     for (axes,), (suite, own) in zip(figure.subplots(len(suites), squeeze=False), suites, strict=True):
         table = own.pivot_table("seconds", "query", "engine", sort=False).rename(lambda name: name.removeprefix("ds "))
-        table.plot.bar(ax=axes, title=suite, ylabel="seconds", xlabel="", width=0.8, logy=True)
+        table.plot.bar(ax=axes, title=suite, ylabel="seconds", xlabel="", width=0.8, logy=True, legend=False)
+        axes.tick_params("x", labelsize=7)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(ENGINES))
     figure.savefig(file, dpi=80)
 
 

@@ -9,7 +9,7 @@ from joinshuffle.kernels import gathers
 from joinshuffle.kernels.compiler import Array, empty, frozen
 
 _FEWEST_ROWS = 4096  # Arrow's call costs less than ours.
-_LARGE_BYTES = 4 << 20
+_CACHED_BYTES, _LARGE_BYTES = 2 << 20, 4 << 20
 _REGIONAL_ROWS = range(1 << 13, 1 << 19)  # Fewer rows share no pages, and more would be scattered themselves.
 _WORDS = {32: np.int32, 64: np.int64}
 
@@ -44,6 +44,19 @@ def taken(array: pa.Array, numbers: pa.Array) -> pa.Array:
         gathers.take_bits(bits, array.offset, rows, found := empty(len(rows) // 8 + 1, np.uint8))
         validity = pa.py_buffer(found)
     return pa.Array.from_buffers(array.type, len(rows), [validity, *map(pa.py_buffer, parts)])
+
+
+def dealt(array: pa.Array, ids: Array, starts: Array, order: pa.Array) -> pa.Array:
+    """Does what `taken` does, for an `order` that lists the rows by their `ids`, with each id's from its start on.
+
+    A column that does not fit the processor's cache is then read once, and not once for each id.
+    """
+    is_plain = isinstance(array, pa.NumericArray) and array.type.bit_width in _WORDS and not array.null_count
+    if not is_plain or len(array) * array.type.byte_width < _CACHED_BYTES:
+        return taken(array, order)
+    source = values(array, _WORDS[array.type.bit_width])
+    gathers.deal(source, frozen(ids), starts.copy(), found := empty(len(source), source.dtype))
+    return pa.Array.from_buffers(array.type, len(array), [None, pa.py_buffer(found)])
 
 
 def _texts(offsets: Array, data: Array, rows: Array) -> list[Array]:

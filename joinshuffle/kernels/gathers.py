@@ -55,6 +55,15 @@ def take_by_region(source: Array, rows: Array, visits: Array, taken: Array) -> N
 
 
 @kernel
+def deal(source: Array, ids: Array, cursors: Array, dealt: Array) -> None:
+    """Appends each value to its group, which goes on at its cursor. The id -1 has the last cursor."""
+    for i in range(len(source)):
+        group = min(U(np.int64(ids[i])), U(len(cursors) - 1))
+        at = cursors[group]
+        dealt[U(at)], cursors[group] = source[i], at + 1
+
+
+@kernel
 def take_bits(bits: Array, first: int, rows: Array, taken: Array) -> None:
     for byte in range(len(rows) + 7 >> 3):
         found = 0

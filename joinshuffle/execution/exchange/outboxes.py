@@ -13,6 +13,7 @@ from joinshuffle.cluster.depots import Label
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.columns.parcels import Parcel, packed
+from joinshuffle.columns.taking import dealt
 from joinshuffle.execution.exchange.depot import Depot
 from joinshuffle.execution.exchange.fetching import Receipt, wait_for
 from joinshuffle.kernels.compiler import Array
@@ -28,7 +29,8 @@ def routed(batch: Batch, ids: Array, partitions: int) -> Parcel:
     """Return a parcel with a piece for each partition, in which the rows keep their order."""
     order, starts = grouped(ids, partitions)
     starts = starts[: partitions + 1]
-    parcel = packed(batch.take(row_numbers(order)), starts.tolist())
+    arrays = {key: dealt(array, ids, starts, row_numbers(order)) for key, array in batch.arrays.items()}
+    parcel = packed(Batch(arrays, batch.rows), starts.tolist())
     return _CountedParcel(parcel.header, parcel.offsets, parcel.body, np.diff(starts).astype(np.int64))
 
 

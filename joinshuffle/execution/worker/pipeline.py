@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Set
 from functools import singledispatch
 
-from joinshuffle.columns.batch import BATCH_BYTES, Batch, coalesced, null_batch
+from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, coalesced, null_batch
 from joinshuffle.errors import Error
 from joinshuffle.execution.operators.aggregate.hash_aggregate import aggregate, aggregate_locally
 from joinshuffle.execution.operators.aggregate.stream_aggregate import stream_aggregate
@@ -61,7 +61,7 @@ def _read(node: Read, needed: Set[Column], task: TaskContext) -> Iterator[Batch]
 @_run.register
 def _receive(node: Receive, needed: Set[Column], task: TaskContext) -> Iterator[Batch]:
     is_first_reading = not task.metrics_of(node.id).rows  # a split join reads its sides more than once
-    for batch in coalesced(task.inputs[node.id].batches(node.target, task.partition)):
+    for batch in coalesced(task.inputs[node.id].batches(node.target, task.partition), rows=BATCH_ROWS // 2):
         task.metrics.received_bytes += batch.nbytes * is_first_reading
         yield batch
 
