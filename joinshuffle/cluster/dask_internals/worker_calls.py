@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-from collections.abc import Awaitable, Callable, Coroutine
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from dask.typing import Key
-from distributed import Client, Scheduler, Worker
+from distributed import Client, Scheduler, Status, Worker
 from distributed.protocol.serialize import ToPickle
 from distributed.utils_comm import gather_from_workers
 from tornado.ioloop import PeriodicCallback
@@ -50,8 +51,23 @@ def repeat(server: Scheduler | Worker, name: str, seconds: float, function: Call
     server.loop.add_callback(start)
 
 
+@contextlib.contextmanager
+def _interrupted_by_closing(caller: Client | Scheduler | Worker) -> Iterator[None]:
+    """A worker that closes still serves calls for a moment after Dask has stopped it from making any."""
+    try:
+        yield
+    except RuntimeError:
+        if caller.rpc.status == Status.running:
+            raise
+        raise Interrupted("a worker left" if isinstance(caller, Worker) else "a connection was closed") from None
+
+
 async def call_worker(caller: Client | Scheduler | Worker, address: str, name: str, *arguments: Any) -> Any:
-    return (await getattr(caller.rpc(address), name)(arguments=arguments))["value"]
+    with _interrupted_by_closing(caller):
+        reply = await getattr(caller.rpc(address), name)(arguments=arguments)
+    if reply is None:  # Dask answers so for a name that it does not know.
+        raise Interrupted("a worker left, and another has its address")
+    return reply["value"]
 
 
 async def run_on(scheduler: Scheduler, address: str, pickled_function: bytes) -> None:
@@ -91,7 +107,8 @@ class Line:
             return getattr(self.owner.scheduler, handler)(**arguments)
 
         try:
-            return await (while_connected(self.owner, call) if isinstance(self.owner, Client) else call())
+            with _interrupted_by_closing(self.owner):
+                return await (while_connected(self.owner, call) if isinstance(self.owner, Client) else call())
         except OSError as problem:
             raise Interrupted(f"the scheduler does not answer: {problem}") from None
 

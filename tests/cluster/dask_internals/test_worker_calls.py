@@ -36,6 +36,22 @@ def test_a_worker_that_has_gone_is_given_up(client):
         call(client, address, "anything")
 
 
+def test_a_worker_that_does_not_serve_the_function_is_given_up(client):
+    """A new worker may have the address of one that has died."""
+    (address,) = client.nthreads()
+    with pytest.raises(Interrupted):
+        call(client, address, "anything")
+
+
+def test_the_calls_of_a_worker_that_is_closing_are_interrupted(client):
+    (worker,) = client.cluster.workers.values()
+    line = worker_calls.Line(worker)
+    line.start(worker.rpc.close()).result()
+    for attempt in line.call(worker.address, "anything"), line.ask("identity"):
+        with pytest.raises(Interrupted, match="a worker left"):
+            line.start(attempt).result()
+
+
 def test_a_worker_hears_the_scheduler_and_repeats_a_function(client):
     async def tick():
         heard.append("tick")
