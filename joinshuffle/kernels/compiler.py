@@ -16,15 +16,18 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def kernel(function: _Function) -> _Function:
     """Makes a function compile on first use, keep its code on disk, and run without the GIL."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=True)(function)
     with contextlib.suppress(RuntimeError):  # If no folder is writable, each process compiles for itself.
         compiled.enable_caching()
     return cast(_Function, compiled)
 
 
 def helper(function: _Function) -> _Function:
-    """Compiles a function that only kernels call, and inlines it into them."""
-    return cast(_Function, numba.njit(nogil=True, error_model="numpy", forceinline=True)(function))
+    """Compiles a function that only kernels call, and inlines it into them. It must not make or return an array.
+
+    It counts no references to its arrays, since numba would do so with atomic instructions on every call.
+    """
+    return cast(_Function, numba.njit(nogil=True, error_model="numpy", forceinline=True, _nrt=False)(function))
 
 
 def empty(count: int, dtype: npt.DTypeLike) -> Array:

@@ -26,7 +26,7 @@ NO_CODEC, SNAPPY, OTHER_CODEC = range(3)
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
 
 
-@helper
+@kernel
 def data_of(page: Array) -> Array:
     data: Array = bytes_at(page[DATA_AT], page[DATA_BYTES])
     return data

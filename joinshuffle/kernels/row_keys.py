@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from joinshuffle.kernels.byte_tables import copy_bytes
 from joinshuffle.kernels.compiler import Array, kernel
-from joinshuffle.kernels.hash_tables import copy_bytes
 from joinshuffle.kernels.machine import store64
 
 U: Any = np.uint64

@@ -168,9 +168,9 @@ def _bounds(offsets: Array, row: int) -> tuple[int, int]:
 
 
 @helper
-def _value(offsets: Array, data: Array, row: int) -> Array:
+def _span(offsets: Array, row: int) -> slice:
     start, stop = _bounds(offsets, row)
-    return data[start:stop]
+    return slice(start, stop)
 
 
 @kernel
@@ -178,7 +178,7 @@ def find_positions(offsets: Array, data: Array, piece_offsets: Array, pieces: Ar
     """Writes to `out` the character, counted from 1, at which each row's piece first occurs, or else 0."""
     for row in range(len(out)):
         start, stop = offsets[row], offsets[row + 1]
-        piece = _value(piece_offsets, pieces, row)
+        piece = pieces[_span(piece_offsets, row)]
         found = _find(data, piece, start, stop) if len(piece) else start
         out[row] = 0 if len(piece) and found == stop else 1 + _count_characters(data, start, found)
 
@@ -200,7 +200,7 @@ def locate_fields(
 ) -> None:
     """Writes the byte range of each row's SPLIT_PART to `starts` and `stops`."""
     for row in range(len(starts)):
-        separator, number, stop = _value(separator_offsets, separators, row), numbers[row], offsets[row + 1]
+        separator, number, stop = separators[_span(separator_offsets, row)], numbers[row], offsets[row + 1]
         starts[row] = stops[row] = stop
         for _ in range(2):  # For a number that counts from the end, the first pass only counts the fields.
             start, field = offsets[row], 1
@@ -253,7 +253,7 @@ def replace_pieces(
     at = out_offsets[0] = 0
     for row in range(len(out_offsets) - 1):
         start, stop = offsets[row], offsets[row + 1]
-        old = _value(old_offsets, olds, row)
+        old = olds[_span(old_offsets, row)]
         first, last = _bounds(new_offsets, row)
         while start < stop:
             found = _find(data, old, start, stop) if len(old) else stop

@@ -1,24 +1,24 @@
 """Gives each distinct key a number. Both joins and aggregates are built on this."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.encodings import row_numbers
-from joinshuffle.columns.taking import taken
+from joinshuffle.columns.taking import dealt
 from joinshuffle.columns.views import offsets_and_bytes, values
-from joinshuffle.kernels import hash_tables, xxh64
+from joinshuffle.kernels import byte_tables, hash_tables
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
 from joinshuffle.keys.key_encoding import ByteKeys, KeyType, Packing, WordKeys, all_valid, encoded
-from joinshuffle.keys.words import NO_NULLS, is_word, words_of
+from joinshuffle.keys.words import is_word, words_of
 from joinshuffle.plan.types import BLOB
 
-_TEXT_SEED = 0x5EED  # The seed is not 0, since the keys of one partition agree in the placement hash's top bits.
 _MAX_LOAD = 0.6
 _SMALL_BYTES = 1 << 20  # A table somewhat larger than this grows faster while most keys are new.
 _FEWEST_REGIONAL_KEYS, _FEWEST_REGIONAL_SEARCHES = 250_000, 16_384
-_NO_ROWS = np.empty(0, np.int32)
+_NO_ROWS = frozen(np.empty(0, np.int32))
 
 
 class HashTable:
@@ -37,7 +37,7 @@ class HashTable:
     def insert(self, keys: WordKeys | ByteKeys) -> tuple[Array, Array]:
         """Adds the keys. Returns each row's number (-1 if it is invalid), and the row that brought each new key."""
         if isinstance(keys, ByteKeys):
-            hashed = _hashed(keys)
+            hashed = keys.offsets, keys.data, _searched(keys), keys.valid
             rows = len(keys.offsets) - 1
             self._arena = grown(self._arena, self._used + 8 * rows + int(keys.offsets[-1] - keys.offsets[0]))
         else:
@@ -48,7 +48,7 @@ class HashTable:
             room = max(int(len(self._slots) // 2 * _MAX_LOAD) - self.count, 0)
             listed = firsts[self.count - before :]
             if isinstance(keys, ByteKeys):
-                done, new, self._used = hash_tables.number_bytes(
+                done, new, self._used = byte_tables.insert_bytes(
                     self._slots, self._arena, self._used, self.count, room, hashed, done, ids, listed
                 )
             else:
@@ -64,37 +64,69 @@ class HashTable:
 
     def find(self, keys: WordKeys | ByteKeys) -> Array:
         """Returns each row's number, or -1 if its key is absent. An invalid row gets an arbitrary number."""
+        return self._found(keys, _searched(keys), _NO_ROWS)
+
+    def find_by_region(self, keys: WordKeys | ByteKeys) -> tuple[Array, Array]:
+        """Does what `find` does in the order of the table's regions, and returns that order too."""
+        regions, in_order = Regions.of(keys)
+        return self._found(keys, in_order, regions.order), regions.order
+
+    def _found(self, keys: WordKeys | ByteKeys, words: Array, order: Array) -> Array:
+        ids = empty(len(words), np.int32)
         if isinstance(keys, ByteKeys):
-            ids = empty(len(keys.offsets) - 1, np.int32)
-            hash_tables.number_bytes(self._slots, self._arena, 0, 0, -1, _hashed(keys), 0, ids, _NO_ROWS)
+            texts, places = (keys.offsets, keys.data, words), empty(len(words), np.int64)
+            byte_tables.find_bytes(self._slots, self._arena, texts, order, places, ids)
         else:
-            ids = empty(len(keys.words), np.int32)
-            hash_tables.find_words(self._slots, keys.words, ids)
+            hash_tables.find_words(self._slots, words, ids)
         return ids
 
 
-def _hashed(keys: ByteKeys) -> tuple[Array, Array, Array, Array]:
-    if (hashes := keys.hashes) is None:
-        hashes = full(len(keys.offsets) - 1, _TEXT_SEED, np.uint64)
-        xxh64.hash_bytes(keys.offsets, keys.data, NO_NULLS, hashes)
-    return keys.offsets, keys.data, frozen(hashes), keys.valid
+def _searched(keys: WordKeys | ByteKeys) -> Array:
+    """Returns the word of each row that says where a search starts, which for bytes is their hash."""
+    if isinstance(keys, WordKeys):
+        return keys.words
+    if keys.hashes is not None:
+        return keys.hashes
+    byte_tables.hash_keys(keys.offsets, keys.data, hashes := empty(len(keys.offsets) - 1, np.int64))
+    return frozen(hashes)
 
 
-def _by_region(keys: WordKeys | ByteKeys) -> tuple[WordKeys | ByteKeys, Array]:
-    """Returns the keys in about the order of their slots in any table, and the row that each has come from.
+class Regions(NamedTuple):
+    """This puts rows in about the order of their keys' slots in any table.
 
     A processor remembers the places of only a few megabytes of memory pages. To find another takes ten times as long
     as a load from its cache, above all in a virtual machine, and no prefetch hides that.
     """
-    words = keys.words if isinstance(keys, WordKeys) else _hashed(keys)[2].view(np.int64)
-    order, in_order = empty(len(words), np.int32), empty(len(words), np.int64)
-    hash_tables.order_by_region(words, isinstance(keys, ByteKeys), empty(len(words), np.uint8), order, in_order)
-    valid = frozen(keys.valid[order]) if len(keys.valid) else keys.valid
+
+    ids: Array  # each row's region
+    starts: Array
+    order: Array
+
+    @staticmethod
+    def of(keys: WordKeys | ByteKeys) -> "tuple[Regions, Array]":
+        """Also returns the keys' words or hashes in that order."""
+        words = _searched(keys)
+        ids, starts = empty(len(words), np.uint8), np.zeros(257, np.int32)
+        order, in_order = empty(len(words), np.int32), empty(len(words), np.int64)
+        hash_tables.order_by_region(words, isinstance(keys, ByteKeys), ids, starts, order, in_order)
+        return Regions(ids, starts, frozen(order)), frozen(in_order)
+
+    def arranged(self, array: pa.Array) -> pa.Array:
+        return dealt(array, self.ids, self.starts, row_numbers(self.order))
+
+
+def _by_region(keys: WordKeys | ByteKeys) -> tuple[WordKeys | ByteKeys, Regions]:
+    regions, in_order = Regions.of(keys)
+    valid = _valid_in(regions.order, keys)
     if isinstance(keys, WordKeys):
-        return WordKeys(frozen(in_order), valid), order
+        return WordKeys(in_order, valid), regions
     buffers = [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)]
-    texts = taken(pa.Array.from_buffers(BLOB, len(order), buffers), row_numbers(order))
-    return ByteKeys(*offsets_and_bytes(texts), valid, in_order.view(np.uint64)), order
+    texts = regions.arranged(pa.Array.from_buffers(BLOB, len(in_order), buffers))
+    return ByteKeys(*offsets_and_bytes(texts), valid, in_order), regions
+
+
+def _valid_in(order: Array, keys: WordKeys | ByteKeys) -> Array:
+    return frozen(keys.valid[order]) if len(keys.valid) else keys.valid
 
 
 class RankTable:
@@ -129,9 +161,9 @@ class KeyIndex:
     """Numbers the distinct keys of a join's build side, and looks up probe keys among them."""
 
     def __init__(self, arrays: Sequence[pa.Array], types: Sequence[KeyType], may_reorder: bool = False) -> None:
-        """If it `may_reorder` the rows and does, then `order` lists them, and the ids are in that order."""
+        """If it `may_reorder` the rows and does, then `regions` says how, and the ids are in that order."""
         self._types = types
-        self.order: Array | None = None
+        self.regions: Regions | None = None
         self._packing = None
         rows = len(arrays[0])
         if rows and len(types) > 1 and all(is_word(key.type) and not key.null_safe for key in types):
@@ -144,18 +176,18 @@ class KeyIndex:
             # A small table is made sparse, so that a search rarely steps to a second slot.
             self._table = HashTable(max(2 * rows, min(8 * rows, 1 << 16)))
             if may_reorder and rows >= _FEWEST_REGIONAL_KEYS:
-                keys, self.order = _by_region(keys)
+                keys, self.regions = _by_region(keys)
             ids, _ = self._table.insert(keys)
         self.count = self._table.count
-        self._has_regions = self.order is not None and self.count >= _FEWEST_REGIONAL_KEYS
+        self._has_regions = self.regions is not None and self.count >= _FEWEST_REGIONAL_KEYS
         self._null_id = -1
         if len(types) == 1 and types[0].null_safe and len(keys.valid):
             self._null_id, self.count = self.count, self.count + 1
-        self._ids = self._with_nulls(ids, keys)
+        self._ids = self._with_nulls(ids, keys.valid)
 
     def take_ids(self) -> Array:
         """Returns each build row's key number, or -1 if it can match nothing. It works once, to free the memory."""
-        ids, self._ids, self.order = self._ids, _NO_ROWS, None
+        ids, self._ids, self.regions = self._ids, _NO_ROWS, None
         return ids
 
     @property
@@ -169,23 +201,24 @@ class KeyIndex:
             ids = row_numbers(self.find([first.dictionary])).take(first.indices)
             return values(ids.fill_null(self._null_id) if ids.null_count else ids, np.int32).copy()
         keys = self._encoded(arrays)
-        return self._with_nulls(self._table.find(keys), keys)
+        return self._with_nulls(self._table.find(keys), keys.valid)
 
     def find_in_any_order(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array | None]:
         """Does what `find` does, but may take the rows in a quicker order, which it then returns too."""
         if not self._has_regions or len(arrays[0]) < _FEWEST_REGIONAL_SEARCHES or _is_coded(arrays):
             return self.find(arrays), None
-        keys, order = _by_region(self._encoded(arrays))
-        return self._with_nulls(self._table.find(keys), keys), order
+        assert isinstance(self._table, HashTable)
+        ids, order = self._table.find_by_region(keys := self._encoded(arrays))
+        return self._with_nulls(ids, _valid_in(order, keys)), order
 
     def _encoded(self, arrays: Sequence[pa.Array]) -> WordKeys | ByteKeys:
         if self._packing:
             return WordKeys(self._packing.pack([words_of(array) for array in arrays]), all_valid(arrays))
         return encoded(arrays, self._types)
 
-    def _with_nulls(self, ids: Array, keys: WordKeys | ByteKeys) -> Array:
-        if len(keys.valid):
-            np.putmask(ids, ~keys.valid, self._null_id)
+    def _with_nulls(self, ids: Array, valid: Array) -> Array:
+        if len(valid):
+            np.putmask(ids, ~valid, self._null_id)
         return ids
 
 

@@ -30,15 +30,17 @@ class HashMatcher:
         types = [KeyType(key.right.type, key.null_safe) for key in keys]
         self._index = KeyIndex([evaluate(key.right, build) for key in keys], types, may_reorder=True)
         self.rows = build.select(kept)
-        order, ids = self._index.order, self._index.take_ids()
+        regions, ids = self._index.regions, self._index.take_ids()
         self._starts = None
         if not pairs.is_sequence(frozen(ids)):
-            by_key, starts = grouped(ids, self._index.count)
-            order = by_key if order is None else gather(order, by_key)
+            order, starts = grouped(ids, self._index.count)
+            order = gather(regions.order, order) if regions else order
             if starts[self._index.count] > self._index.count:
                 self._starts = starts
-        if order is not None and not pairs.is_sequence(frozen(order)):
-            self.rows = self.rows.take(row_numbers(order))
+            if not pairs.is_sequence(frozen(order)):
+                self.rows = self.rows.take(row_numbers(order))
+        elif regions:
+            self.rows = Batch({key: regions.arranged(array) for key, array in self.rows.arrays.items()}, build.rows)
         self.sizes = RowSizes(self.rows)
         self.nbytes = self.rows.nbytes + self._index.nbytes + (0 if self._starts is None else self._starts.nbytes)
 
