@@ -123,3 +123,17 @@ def coalesced(batches: Iterable[Batch], max_bytes: int = BATCH_BYTES, rows: int 
             pending, count, size = [], 0, 0
     if pending:
         yield concat(pending)
+
+
+def runs(batches: Iterable[Batch], max_bytes: int, rows: int) -> Iterator[list[Batch]]:
+    """Lists batches in order, until they reach either size."""
+    run: list[Batch] = []
+    count = size = 0
+    for batch in batches:
+        run.append(batch)
+        count, size = count + batch.rows, size + batch.decoded_nbytes
+        if count >= rows or size >= max_bytes:
+            yield run
+            run, count, size = [], 0, 0
+    if run:
+        yield run

@@ -9,7 +9,7 @@ from joinshuffle.kernels import gathers
 from joinshuffle.kernels.compiler import Array, empty, frozen
 
 _FEWEST_ROWS = 4096  # Arrow's call costs less than ours.
-_CACHED_BYTES, _LARGE_BYTES = 2 << 20, 4 << 20
+_LARGE_BYTES = 4 << 20
 _REGIONAL_ROWS = range(1 << 13, 1 << 19)  # Fewer rows share no pages, and more would be scattered themselves.
 _WORDS = {32: np.int32, 64: np.int64}
 
@@ -34,8 +34,8 @@ def taken(array: pa.Array, numbers: pa.Array) -> pa.Array:
     rows = values(numbers, np.int32)
     if isinstance(array, pa.LargeStringArray | pa.LargeBinaryArray):
         parts = _texts(*offsets_and_bytes(array), rows)
-    elif isinstance(array, pa.NumericArray) and array.type.bit_width in _WORDS:
-        parts = [gather(values(array, _WORDS[array.type.bit_width]), rows)]
+    elif word := word_type(array):
+        parts = [gather(values(array, word), rows)]
     else:
         return pc.take(array, numbers, boundscheck=False)
     validity = None
@@ -46,17 +46,9 @@ def taken(array: pa.Array, numbers: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(array.type, len(rows), [validity, *map(pa.py_buffer, parts)])
 
 
-def dealt(array: pa.Array, ids: Array, starts: Array, order: pa.Array) -> pa.Array:
-    """Does what `taken` does, for an `order` that lists the rows by their `ids`, with each id's from its start on.
-
-    A column that does not fit the processor's cache is then read once, and not once for each id.
-    """
-    is_plain = isinstance(array, pa.NumericArray) and array.type.bit_width in _WORDS and not array.null_count
-    if not is_plain or len(array) * array.type.byte_width < _CACHED_BYTES:
-        return taken(array, order)
-    source = values(array, _WORDS[array.type.bit_width])
-    gathers.deal(source, frozen(ids), starts.copy(), found := empty(len(source), source.dtype))
-    return pa.Array.from_buffers(array.type, len(array), [None, pa.py_buffer(found)])
+def word_type(array: pa.Array) -> type | None:
+    """Returns the integer type as which the kernels move the array's values, if they can."""
+    return _WORDS.get(array.type.bit_width) if isinstance(array, pa.NumericArray) else None
 
 
 def _texts(offsets: Array, data: Array, rows: Array) -> list[Array]:

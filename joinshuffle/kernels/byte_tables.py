@@ -127,13 +127,10 @@ def insert_bytes(
 
 
 @kernel
-def find_bytes(
-    slots: Array, arena: Array, keys: tuple[Array, Array, Array], order: Array, places: Array, ids: Array
-) -> None:
-    """Writes each key's number, or -1, to `ids`. Those and the hashes are in the `order` of rows, unless it is empty.
+def find_bytes(slots: Array, arena: Array, keys: tuple[Array, Array, Array], places: Array, ids: Array) -> None:
+    """Writes each key's number, or -1, to `ids`. `places` is room for a word a row.
 
     It goes by hashes alone first, and compares bytes in a second pass, which thus knows early what it will load.
-    `places` is room for a word a row.
     """
     offsets, data, hashes = keys
     last = len(hashes) - 1
@@ -147,11 +144,6 @@ def find_bytes(
         coming = places[U(min(i + AHEAD // 2, last))]
         prefetch(arena, coming)
         prefetch(arena, coming + 31)
-        row = U(i)
-        if len(order):
-            prefetch(offsets, order[U(min(i + AHEAD, last))])
-            prefetch(data, offsets[U(order[U(min(i + AHEAD // 2, last))])])
-            row = U(order[i])
-        begin, length = offsets[row], offsets[row + U(1)] - offsets[row]
+        begin, length = offsets[i], offsets[i + 1] - offsets[i]
         if ids[i] >= 0 and not _is_stored_at(places[i], arena, data, begin, length):
             ids[i] = (slots[_slot_of(slots, arena, hashes[i], data, begin, length) + U(1)] & _LOW_HALF) - 1

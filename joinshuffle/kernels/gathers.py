@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from joinshuffle.kernels.compiler import Array, kernel
+from joinshuffle.kernels.compiler import Array, helper, kernel
 from joinshuffle.kernels.machine import load64, prefetch, store64
 
 U: Any = np.uint64
@@ -54,13 +54,34 @@ def take_by_region(source: Array, rows: Array, visits: Array, taken: Array) -> N
         taken[U(visits[turn] & 0xFFFFFFFF)] = source[U(visits[turn] >> 32)]
 
 
+@helper
+def _pile(pile_id: Any, piles: Array) -> Any:
+    """The id -1 stands for the last pile."""
+    return min(U(np.int64(pile_id)), U(len(piles) - 1))
+
+
+@kernel
+def count_ids(ids: Array, counts: Array) -> None:
+    for i in range(len(ids)):
+        counts[_pile(ids[i], counts)] += 1
+
+
 @kernel
 def deal(source: Array, ids: Array, cursors: Array, dealt: Array) -> None:
-    """Appends each value to its group, which goes on at its cursor. The id -1 has the last cursor."""
+    """Appends each value to its pile, which goes on at its cursor."""
     for i in range(len(source)):
-        group = min(U(np.int64(ids[i])), U(len(cursors) - 1))
-        at = cursors[group]
-        dealt[U(at)], cursors[group] = source[i], at + 1
+        pile = _pile(ids[i], cursors)
+        at = cursors[pile]
+        dealt[U(at)], cursors[pile] = source[i], at + 1
+
+
+@kernel
+def deal_numbers(first: int, ids: Array, cursors: Array, dealt: Array) -> None:
+    """Does what `deal` does, with the numbers from `first` on."""
+    for i in range(len(ids)):
+        pile = _pile(ids[i], cursors)
+        at = cursors[pile]
+        dealt[U(at)], cursors[pile] = first + i, at + 1
 
 
 @kernel

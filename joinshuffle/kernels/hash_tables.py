@@ -92,22 +92,10 @@ def find_words(slots: Array, words: Array, ids: Array) -> None:
 
 
 @kernel
-def order_by_region(
-    words: Array, are_hashes: bool, regions: Array, starts: Array, order: Array, in_order: Array
-) -> None:
-    """Lists rows and their words by the 256th of a table that they belong in.
-
-    It writes each row's region to `regions`, and where each region starts to `starts`, which must be 257 zeros.
-    """
+def find_regions(words: Array, are_hashes: bool, regions: Array) -> None:
+    """Writes which 256th of any table each word belongs in."""
     for i in range(len(words)):
         regions[i] = (U(words[i]) if are_hashes else scramble(words[i])) >> U(56)
-        starts[U(regions[i]) + U(1)] += 1
-    for region in range(256):
-        starts[region + 1] += starts[region]
-    cursors = starts.copy()
-    for i in range(len(words)):
-        at = cursors[U(regions[i])]
-        order[U(at)], in_order[U(at)], cursors[U(regions[i])] = i, words[i], at + 1
 
 
 @kernel

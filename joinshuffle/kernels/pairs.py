@@ -10,24 +10,6 @@ U: Any = np.uint64
 
 
 @kernel
-def group_rows(ids: Array, starts: Array, order: Array) -> None:
-    """Orders rows by id with a stable counting sort. Rows with id -1 go last.
-
-    The caller fills `starts` with zeros, two more than there are groups.
-    """
-    groups = U(len(starts) - 2)
-    for i in range(len(ids)):
-        starts[min(U(np.int64(ids[i])), groups) + U(1)] += 1
-    total = 0
-    for group in range(1, len(starts)):
-        starts[group], total = total, total + starts[group]
-    for i in range(len(ids)):
-        cursor = min(U(np.int64(ids[i])), groups) + U(1)
-        order[U(starts[cursor])] = i
-        starts[cursor] += 1
-
-
-@kernel
 def is_sequence(ids: Array) -> bool:
     differ = 0
     for i in range(len(ids)):

@@ -31,7 +31,6 @@ class ByteKeys:
     offsets: Array
     data: Array
     valid: Array
-    hashes: Array | None = None  # for a table, if they are known already
 
 
 def all_valid(arrays: Sequence[pa.Array]) -> Array:

@@ -1,13 +1,12 @@
 """Gives each distinct key a number. Both joins and aggregates are built on this."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from joinshuffle.columns.encodings import row_numbers
-from joinshuffle.columns.taking import dealt
+from joinshuffle.columns.piles import Piles
 from joinshuffle.columns.views import offsets_and_bytes, values
 from joinshuffle.kernels import byte_tables, hash_tables
 from joinshuffle.kernels.compiler import Array, empty, frozen, full, grown
@@ -17,6 +16,7 @@ from joinshuffle.plan.types import BLOB
 
 _MAX_LOAD = 0.6
 _SMALL_BYTES = 1 << 20  # A table somewhat larger than this grows faster while most keys are new.
+_REGIONS = 256
 _FEWEST_REGIONAL_KEYS, _FEWEST_REGIONAL_SEARCHES = 250_000, 16_384
 _NO_ROWS = frozen(np.empty(0, np.int32))
 
@@ -64,18 +64,10 @@ class HashTable:
 
     def find(self, keys: WordKeys | ByteKeys) -> Array:
         """Returns each row's number, or -1 if its key is absent. An invalid row gets an arbitrary number."""
-        return self._found(keys, _searched(keys), _NO_ROWS)
-
-    def find_by_region(self, keys: WordKeys | ByteKeys) -> tuple[Array, Array]:
-        """Does what `find` does in the order of the table's regions, and returns that order too."""
-        regions, in_order = Regions.of(keys)
-        return self._found(keys, in_order, regions.order), regions.order
-
-    def _found(self, keys: WordKeys | ByteKeys, words: Array, order: Array) -> Array:
-        ids = empty(len(words), np.int32)
+        ids = empty(len(words := _searched(keys)), np.int32)
         if isinstance(keys, ByteKeys):
             texts, places = (keys.offsets, keys.data, words), empty(len(words), np.int64)
-            byte_tables.find_bytes(self._slots, self._arena, texts, order, places, ids)
+            byte_tables.find_bytes(self._slots, self._arena, texts, places, ids)
         else:
             hash_tables.find_words(self._slots, words, ids)
         return ids
@@ -85,48 +77,23 @@ def _searched(keys: WordKeys | ByteKeys) -> Array:
     """Returns the word of each row that says where a search starts, which for bytes is their hash."""
     if isinstance(keys, WordKeys):
         return keys.words
-    if keys.hashes is not None:
-        return keys.hashes
     byte_tables.hash_keys(keys.offsets, keys.data, hashes := empty(len(keys.offsets) - 1, np.int64))
     return frozen(hashes)
 
 
-class Regions(NamedTuple):
-    """This puts rows in about the order of their keys' slots in any table.
-
-    A processor remembers the places of only a few megabytes of memory pages. To find another takes ten times as long
-    as a load from its cache, above all in a virtual machine, and no prefetch hides that.
-    """
-
-    ids: Array  # each row's region
-    starts: Array
-    order: Array
-
-    @staticmethod
-    def of(keys: WordKeys | ByteKeys) -> "tuple[Regions, Array]":
-        """Also returns the keys' words or hashes in that order."""
-        words = _searched(keys)
-        ids, starts = empty(len(words), np.uint8), np.zeros(257, np.int32)
-        order, in_order = empty(len(words), np.int32), empty(len(words), np.int64)
-        hash_tables.order_by_region(words, isinstance(keys, ByteKeys), ids, starts, order, in_order)
-        return Regions(ids, starts, frozen(order)), frozen(in_order)
-
-    def arranged(self, array: pa.Array) -> pa.Array:
-        return dealt(array, self.ids, self.starts, row_numbers(self.order))
+def _regions_of(keys: WordKeys | ByteKeys) -> Array:
+    regions = empty(len(words := _searched(keys)), np.uint8)
+    hash_tables.find_regions(words, isinstance(keys, ByteKeys), regions)
+    return regions
 
 
-def _by_region(keys: WordKeys | ByteKeys) -> tuple[WordKeys | ByteKeys, Regions]:
-    regions, in_order = Regions.of(keys)
-    valid = _valid_in(regions.order, keys)
+def _in_piles(keys: WordKeys | ByteKeys, piles: Piles) -> WordKeys | ByteKeys:
+    valid = piles.of_values([keys.valid]) if len(keys.valid) else keys.valid
     if isinstance(keys, WordKeys):
-        return WordKeys(in_order, valid), regions
+        return WordKeys(piles.of_values([keys.words]), valid)
     buffers = [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)]
-    texts = regions.arranged(pa.Array.from_buffers(BLOB, len(in_order), buffers))
-    return ByteKeys(*offsets_and_bytes(texts), valid, in_order), regions
-
-
-def _valid_in(order: Array, keys: WordKeys | ByteKeys) -> Array:
-    return frozen(keys.valid[order]) if len(keys.valid) else keys.valid
+    texts = piles.of_column([pa.Array.from_buffers(BLOB, len(keys.offsets) - 1, buffers)])
+    return ByteKeys(*offsets_and_bytes(texts), valid)
 
 
 class RankTable:
@@ -158,12 +125,17 @@ class RankTable:
 
 
 class KeyIndex:
-    """Numbers the distinct keys of a join's build side, and looks up probe keys among them."""
+    """Numbers the distinct keys of a join's build side, and looks up probe keys among them.
+
+    A processor remembers the places of only a few megabytes of memory pages. To find another takes ten times as long
+    as a load from its cache, above all in a virtual machine, and no prefetch hides that. A large hash table is
+    therefore best built and searched one region after another.
+    """
 
     def __init__(self, arrays: Sequence[pa.Array], types: Sequence[KeyType], may_reorder: bool = False) -> None:
-        """If it `may_reorder` the rows and does, then `regions` says how, and the ids are in that order."""
+        """If it `may_reorder` the rows and does, then `piles` says how, and the ids are in that order."""
         self._types = types
-        self.regions: Regions | None = None
+        self.piles: Piles | None = None
         self._packing = None
         rows = len(arrays[0])
         if rows and len(types) > 1 and all(is_word(key.type) and not key.null_safe for key in types):
@@ -176,10 +148,11 @@ class KeyIndex:
             # A small table is made sparse, so that a search rarely steps to a second slot.
             self._table = HashTable(max(2 * rows, min(8 * rows, 1 << 16)))
             if may_reorder and rows >= _FEWEST_REGIONAL_KEYS:
-                keys, self.regions = _by_region(keys)
+                self.piles = Piles([_regions_of(keys)], _REGIONS)
+                keys = _in_piles(keys, self.piles)
             ids, _ = self._table.insert(keys)
         self.count = self._table.count
-        self._has_regions = self.regions is not None and self.count >= _FEWEST_REGIONAL_KEYS
+        self.has_regions = self.piles is not None and self.count >= _FEWEST_REGIONAL_KEYS
         self._null_id = -1
         if len(types) == 1 and types[0].null_safe and len(keys.valid):
             self._null_id, self.count = self.count, self.count + 1
@@ -187,7 +160,7 @@ class KeyIndex:
 
     def take_ids(self) -> Array:
         """Returns each build row's key number, or -1 if it can match nothing. It works once, to free the memory."""
-        ids, self._ids, self.regions = self._ids, _NO_ROWS, None
+        ids, self._ids, self.piles = self._ids, _NO_ROWS, None
         return ids
 
     @property
@@ -203,13 +176,11 @@ class KeyIndex:
         keys = self._encoded(arrays)
         return self._with_nulls(self._table.find(keys), keys.valid)
 
-    def find_in_any_order(self, arrays: Sequence[pa.Array]) -> tuple[Array, Array | None]:
-        """Does what `find` does, but may take the rows in a quicker order, which it then returns too."""
-        if not self._has_regions or len(arrays[0]) < _FEWEST_REGIONAL_SEARCHES or _is_coded(arrays):
-            return self.find(arrays), None
-        assert isinstance(self._table, HashTable)
-        ids, order = self._table.find_by_region(keys := self._encoded(arrays))
-        return self._with_nulls(ids, _valid_in(order, keys)), order
+    def regions(self, parts: Sequence[Sequence[pa.Array]]) -> Piles | None:
+        """Returns the order in which the rows with these keys are found most quickly, unless theirs is as good."""
+        if sum(len(arrays[0]) for arrays in parts) < _FEWEST_REGIONAL_SEARCHES or any(map(_is_coded, parts)):
+            return None
+        return Piles([_regions_of(self._encoded(arrays)) for arrays in parts], _REGIONS)
 
     def _encoded(self, arrays: Sequence[pa.Array]) -> WordKeys | ByteKeys:
         if self._packing:

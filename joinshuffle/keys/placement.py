@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import decoded, row_numbers
+from joinshuffle.columns.piles import Piles
 from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.kernels import pairs, xxh64
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
@@ -58,16 +59,10 @@ def backup_of(primary: Any, bucket: Any, count: int) -> Any:
     return (primary + 1 + bucket % (count - 1)) % count
 
 
-def grouped(ids: Array, groups: int) -> tuple[Array, Array]:
-    """Returns the row numbers in the order of their ids, with -1 last, and where each id starts among them."""
-    starts, order = full(groups + 2, 0, np.int32), empty(len(ids), np.int32)
-    pairs.group_rows(ids, starts, order)
-    return order, starts
-
-
 def split(batch: Batch, ids: Array, partitions: int) -> Iterator[tuple[int, Batch]]:
     """Yields each partition that has rows, with its rows in their order. Rows with id -1 are left out."""
-    order, starts = grouped(ids, partitions)
+    piles = Piles([ids], partitions)
+    order, starts = piles.order, piles.starts
     for partition in np.flatnonzero(np.diff(starts[:-1])).tolist():
         rows = order[starts[partition] : starts[partition + 1]]
         yield partition, batch if len(rows) == batch.rows else batch.take(row_numbers(rows))

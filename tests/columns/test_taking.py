@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from joinshuffle.columns.taking import dealt, taken
-from joinshuffle.keys.placement import grouped
+from joinshuffle.columns.taking import taken
 
 KINDS = [pa.int32(), pa.float64(), pa.timestamp("us", "UTC"), pa.int8(), pa.large_string(), "coded"]
 
@@ -23,10 +22,3 @@ def test_any_rows_of_a_slice(kind, size, null_share):
         got = taken(array, numbers)
         got.validate(full=True)
         assert got.equals(array.take(numbers))
-
-
-@pytest.mark.parametrize("kind", [pa.int32(), pa.float64()], ids=str)
-def test_dealing_keeps_the_order_within_each_group(kind):
-    ids = np.random.default_rng(0).integers(-1, 30, 600_000).astype(np.int32)
-    array, (order, starts) = pa.array(np.arange(600_003), kind).slice(3), grouped(ids, 30)
-    assert dealt(array, ids, starts[:31], pa.array(order)).equals(array.take(np.argsort(ids % 31, kind="stable")))

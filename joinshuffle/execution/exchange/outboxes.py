@@ -11,13 +11,11 @@ import numpy as np
 
 from joinshuffle.cluster.depots import Label
 from joinshuffle.columns.batch import Batch
-from joinshuffle.columns.encodings import row_numbers
 from joinshuffle.columns.parcels import Parcel, packed
-from joinshuffle.columns.taking import dealt
+from joinshuffle.columns.piles import Piles
 from joinshuffle.execution.exchange.depot import Depot
 from joinshuffle.execution.exchange.fetching import Receipt, wait_for
 from joinshuffle.kernels.compiler import Array
-from joinshuffle.keys.placement import grouped
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +25,9 @@ class _CountedParcel(Parcel):
 
 def routed(batch: Batch, ids: Array, partitions: int) -> Parcel:
     """Return a parcel with a piece for each partition, in which the rows keep their order."""
-    order, starts = grouped(ids, partitions)
-    starts = starts[: partitions + 1]
-    arrays = {key: dealt(array, ids, starts, row_numbers(order)) for key, array in batch.arrays.items()}
-    parcel = packed(Batch(arrays, batch.rows), starts.tolist())
+    piles = Piles([ids], partitions)
+    starts = piles.starts[: partitions + 1]
+    parcel = packed(piles.of_batches([batch]), starts.tolist())
     return _CountedParcel(parcel.header, parcel.offsets, parcel.body, np.diff(starts).astype(np.int64))
 
 

@@ -20,7 +20,7 @@ from joinshuffle.execution.memory.workspace import Workspace
 from joinshuffle.execution.operators.join.asof_matcher import AsofMatcher, tie_order, time_order
 from joinshuffle.execution.operators.join.build_side import BuildSide
 from joinshuffle.execution.operators.join.matchers import found_rows
-from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, Prober
+from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, Matcher, Prober
 from joinshuffle.execution.operators.join.merge_join import sorted_side
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.plan.asof_terms import AsofTerms
@@ -114,7 +114,7 @@ class AsofJoin:
 
 
 @dataclass
-class _Found:
+class _Found(Matcher):
     """This matcher gives the pairs of a search that has been made already."""
 
     rows: Batch

@@ -1,28 +1,31 @@
 """These matchers find the candidate pairs of the hash join and of the nested-loop join."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
-from joinshuffle.columns.batch import Batch
+from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch, runs
 from joinshuffle.columns.encodings import row_numbers
+from joinshuffle.columns.piles import Piles
 from joinshuffle.columns.sizes import RowSizes
 from joinshuffle.columns.taking import gather
-from joinshuffle.execution.operators.join.matching import Candidates
+from joinshuffle.execution.operators.join.matching import Candidates, Matcher
 from joinshuffle.expressions import evaluate
 from joinshuffle.kernels import pairs
 from joinshuffle.kernels.compiler import Array, empty, frozen, full
 from joinshuffle.keys.key_encoding import KeyType
 from joinshuffle.keys.numbering import KeyIndex
-from joinshuffle.keys.placement import grouped
 from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.join_terms import JoinKey
 
 _FEW_ROWS, _MANY_ROWS = 32, 4096
+_RUN_ROWS = 3 * BATCH_ROWS + 1  # Sorting more rows at once would cost as much as it saves.
+_TABLE_BYTES_PER_RUN_BYTE = 8
 _NARROW_BYTES = 80  # Wider probe rows cost more to put in another order than that saves.
 
 
-class HashMatcher:
+class HashMatcher(Matcher):
     """This matcher looks keys up in a hash table. It stores rows grouped by key, so a key's rows are one range."""
 
     def __init__(self, build: Batch, keys: Sequence[JoinKey], kept: Sequence[Column]) -> None:
@@ -30,17 +33,18 @@ class HashMatcher:
         types = [KeyType(key.right.type, key.null_safe) for key in keys]
         self._index = KeyIndex([evaluate(key.right, build) for key in keys], types, may_reorder=True)
         self.rows = build.select(kept)
-        regions, ids = self._index.regions, self._index.take_ids()
+        regions, ids = self._index.piles, self._index.take_ids()
         self._starts = None
         if not pairs.is_sequence(frozen(ids)):
-            order, starts = grouped(ids, self._index.count)
-            order = gather(regions.order, order) if regions else order
-            if starts[self._index.count] > self._index.count:
-                self._starts = starts
-            if not pairs.is_sequence(frozen(order)):
+            by_key = Piles([ids], self._index.count)
+            order = gather(regions.order, by_key.order) if regions else by_key.order
+            if by_key.starts[self._index.count] > self._index.count:
+                self._starts = by_key.starts
+            del by_key, regions, ids
+            if not pairs.is_sequence(order):
                 self.rows = self.rows.take(row_numbers(order))
         elif regions:
-            self.rows = Batch({key: regions.arranged(array) for key, array in self.rows.arrays.items()}, build.rows)
+            self.rows = regions.of_batches([self.rows])
         self.sizes = RowSizes(self.rows)
         self.nbytes = self.rows.nbytes + self._index.nbytes + (0 if self._starts is None else self._starts.nbytes)
 
@@ -48,14 +52,24 @@ class HashMatcher:
     def most_rows_of_a_key(self) -> int:
         return 1 if self._starts is None else int(np.diff(self._starts[: self._index.count + 1]).max())
 
+    def in_search_order(self, probe: Iterable[Batch]) -> Iterator[Batch]:
+        """Sorts runs of rows by their regions of a large table. The longer a run, the more searches share a page."""
+        if not self._index.has_regions:
+            yield from probe
+            return
+        for run in runs(probe, min(self.nbytes // _TABLE_BYTES_PER_RUN_BYTE, BATCH_BYTES), _RUN_ROWS):
+            is_narrow = all(batch.nbytes <= _NARROW_BYTES * batch.rows for batch in run)
+            if regions := is_narrow and self._index.regions([self._keys_of(batch) for batch in run]):
+                run[:] = regions.of_batches(run).pieces()
+            yield from run
+
+    def _keys_of(self, probe: Batch) -> list[pa.Array]:
+        return [evaluate(key.left, probe) for key in self._keys]
+
     def candidates(self, probe: Batch) -> Iterator[Candidates]:
-        keys, is_narrow = [evaluate(key.left, probe) for key in self._keys], probe.nbytes <= _NARROW_BYTES * probe.rows
-        each_id, order = self._index.find_in_any_order(keys) if is_narrow else (self._index.find(keys), None)
-        rows, ids = found_rows(each_id)
-        if order is not None:
-            rows = order if len(rows) == len(order) else gather(order, rows)
+        rows, ids = found_rows(self._index.find(self._keys_of(probe)))
         if self._starts is None:
-            yield Candidates(rows, ids, None, is_in_order=order is None)
+            yield Candidates(rows, ids, None)
         else:
             yield Candidates(rows, gather(self._starts, ids), gather(self._starts[1:], ids))
 
@@ -67,7 +81,7 @@ def found_rows(ids: Array) -> tuple[Array, Array]:
     return rows[:count], found[:count]
 
 
-class LoopMatcher:
+class LoopMatcher(Matcher):
     """This matcher makes every build row a candidate for every probe row."""
 
     def __init__(self, build: Batch) -> None:

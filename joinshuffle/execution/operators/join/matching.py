@@ -146,7 +146,6 @@ class Candidates:
     rows: Array
     begins: Array
     ends: Array | None
-    is_in_order: bool = True  # With no `ends`, this tells whether `rows` ascends.
 
 
 class Matcher(Protocol):
@@ -157,6 +156,10 @@ class Matcher(Protocol):
     nbytes: int
 
     def candidates(self, probe: Batch) -> Iterator[Candidates]: ...
+
+    def in_search_order(self, probe: Iterable[Batch]) -> Iterator[Batch]:
+        """Yields the same rows, in the order that is quickest to match."""
+        return iter(probe)
 
 
 class Prober:
@@ -214,7 +217,7 @@ class Prober:
                     spec.duplicates.sample(batch, probe_rows)
                 if spec.emits_pairs and len(probe_rows):
                     left = batch.select(spec.probe_output)
-                    if found.ends is not None or len(probe_rows) < batch.rows or not found.is_in_order:
+                    if found.ends is not None or len(probe_rows) < batch.rows:
                         left = left.take(row_numbers(probe_rows))
                     yield left.beside(self._payload.take(spec.build_output, build_rows))
 
@@ -340,6 +343,6 @@ def probe_all(
     payload: Payload | None = None,
 ) -> Iterator[Batch]:
     prober = Prober(spec, matcher, checkpoint, payload=payload)
-    for batch in probe:
+    for batch in matcher.in_search_order(probe):
         yield from prober.probe(batch)
     yield from prober.finish()

@@ -8,7 +8,7 @@ import numpy as np
 from joinshuffle.columns.batch import Batch, concat
 from joinshuffle.columns.sizes import RowSizes
 from joinshuffle.execution.memory.workspace import Workspace
-from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, probe_all
+from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, Matcher, probe_all
 from joinshuffle.execution.operators.join.range_matcher import MOST_ROWS_TO_TEST, RangeMatcher
 from joinshuffle.execution.operators.join.spilling_join import join
 from joinshuffle.execution.operators.sort import sort
@@ -73,7 +73,7 @@ def _unmatched(spec: JoinSpec, probe: Iterable[Batch], build: Iterable[Batch]) -
         yield from spec.settle_build(batch, np.zeros(batch.rows, np.bool_)) if spec.tracks_build else ()
 
 
-class _SortedMatcher:
+class _SortedMatcher(Matcher):
     def __init__(self, rows: Batch, keys: Sequence[SortKey], strict: Sequence[Column]) -> None:
         self.rows, self.sizes, self.nbytes = rows, RowSizes(rows), rows.nbytes
         self._keys, self._strict = keys, strict

@@ -17,7 +17,7 @@ import pyarrow as pa
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import decoded, flags
 from joinshuffle.columns.sizes import RowSizes
-from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec
+from joinshuffle.execution.operators.join.matching import Candidates, JoinSpec, Matcher
 from joinshuffle.expressions import evaluate, evaluate_all, mask
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.key_encoding import KeyType
@@ -92,7 +92,7 @@ class _Class:
     latest_ends: Array
 
 
-class RangeMatcher:
+class RangeMatcher(Matcher):
     def __init__(self, build: Batch, spec: JoinSpec) -> None:
         self._keys = spec.keys
         self._index = None
