@@ -14,6 +14,7 @@ from joinshuffle.kernels.compiler import Array, helper, kernel
 from joinshuffle.kernels.machine import popcount, prefetch
 
 U: Any = np.uint64
+_GROUP = 256
 AHEAD = 48  # rows between a prefetch and its use
 
 
@@ -81,14 +82,25 @@ def number_runs(words: Array, last: int, count: int, ids: Array, firsts: Array) 
 
 @kernel
 def find_words(slots: Array, words: Array, ids: Array) -> None:
-    for i in range(len(words)):
-        if i + AHEAD < len(words):
-            prefetch(slots, home(scramble(words[U(i + AHEAD)]), slots))
-        word = words[i]
-        at = home(scramble(word), slots)
-        while (slots[at] != word) & (slots[at + U(1)] != 0):
-            at = next_slot(at, slots)
-        ids[i] = slots[at + U(1)] - 1
+    """Tries one slot for each row of a group, and lists those that must try the next, so that no branch is a guess."""
+    rows, places, last = np.empty(_GROUP, np.uint32), np.empty(_GROUP, np.uint64), len(words) - 1
+    for first in range(0, len(words), _GROUP):
+        waiting = 0
+        for i in range(first, min(first + _GROUP, len(words))):
+            coming = home(scramble(words[U(min(i + AHEAD, last))]), slots)
+            prefetch(slots, coming)
+            prefetch(slots, coming + U(2))
+            at = home(scramble(words[U(i)]), slots)
+            number = slots[at + U(1)]
+            ids[U(i)], rows[U(waiting)], places[U(waiting)] = number - 1, i, at
+            waiting += (slots[at] != words[U(i)]) & (number != 0)
+        while waiting:
+            listed, waiting = waiting, 0
+            for turn in range(listed):
+                row, at = rows[turn], next_slot(places[turn], slots)
+                number = slots[at + U(1)]
+                ids[row], rows[U(waiting)], places[U(waiting)] = number - 1, row, at
+                waiting += (slots[at] != words[row]) & (number != 0)
 
 
 @kernel
