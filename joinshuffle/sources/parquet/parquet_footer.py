@@ -15,12 +15,14 @@ import pyarrow.parquet as pq
 
 from joinshuffle.columns.library_versions import parquet_reader_options
 from joinshuffle.common.caching import cached_property
+from joinshuffle.errors import UnsupportedError
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, has_same_bounds, nanoseconds_in
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import Wanted, open_ranges
 from joinshuffle.sources.page_limits import chunk_start
 from joinshuffle.sources.parquet.field_mapping import Converter, MappedField, converter, positions_in
+from joinshuffle.sources.parquet.footer_checks import hazards_in, read_tail
 from joinshuffle.sources.parquet.parquet_annotations import annotated
 from joinshuffle.sources.ranges import Range
 
@@ -47,8 +49,9 @@ class Footer:
     """With a `mapping`, it has only the table's fields, under the table's names. Their types are the stored ones."""
 
     def __init__(self, stream: Any, mapping: Sequence[MappedField] | None = None) -> None:
-        reader = open_reader(stream)
+        reader = open_reader(pa.BufferReader(tail := read_tail(stream)))
         self.metadata: pq.FileMetaData = reader.metadata
+        self.hazards = hazards_in(tail, self.metadata)
         self.schema: pa.Schema = annotated(reader.schema_arrow, self.metadata)
         self.leaves: dict[str, list[int]] = {}  # the stored columns of each field; a nested one may have several
         for leaf, path in enumerate(reader.column_paths):
@@ -97,6 +100,8 @@ class StoredColumn:
         self._footer = footer
         self.name = field
         self.leaves = footer.leaves[field]
+        if not footer.hazards.encrypted.isdisjoint(self.leaves):
+            raise UnsupportedError(f"the Parquet column {field!r} is encrypted, which is not supported")
         self.kind = engine_type(footer.schema.field(field).type)
         self._mapped = footer.mapped.get(field)
 
@@ -120,7 +125,9 @@ class StoredColumn:
 
     def _statistics(self, group: int) -> pq.Statistics | None:
         """Return a row group's statistics, or None for a nested column, where they describe items and not rows."""
-        return None if pa.types.is_nested(self.kind) else self._chunk(group).statistics
+        if pa.types.is_nested(self.kind) or self.leaves[0] in self._footer.hazards.short_statistics:
+            return None
+        return self._chunk(group).statistics
 
     def encoded_bytes(self, group: int) -> int:
         return sum(self._footer.groups[group].column(leaf).total_uncompressed_size for leaf in self.leaves)
