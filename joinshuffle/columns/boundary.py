@@ -68,7 +68,11 @@ def keeps_dictionary(array: pa.Array) -> bool:
         return True
     lengths = pc.binary_length(to_plain(entries, kind))
     longest, total = pc.max(lengths).as_py(), pc.sum(lengths).as_py()
-    return longest is not None and longest <= MAX_DICTIONARY_VALUE_BYTES and total <= MAX_DICTIONARY_BYTES
+    return longest is not None and fits_dictionary(longest, total)
+
+
+def fits_dictionary(longest_bytes: int, total_bytes: int) -> bool:
+    return longest_bytes <= MAX_DICTIONARY_VALUE_BYTES and total_bytes <= MAX_DICTIONARY_BYTES
 
 
 def _with_distinct_values(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from joinshuffle.kernels.compiler import Array, kernel
+from joinshuffle.kernels.compiler import Array, helper, kernel
 
 U: Any = np.uint64
 
@@ -27,44 +27,40 @@ def add(ids: Array, values: Array, sums: Array) -> None:
         sums[U(ids[i])] += values[i]
 
 
-@kernel
-def sliding_sums(values: Array, starts: Array, ends: Array, suffixes: Array, sums: Array) -> None:
-    """Sums the values from each start to its end. Neither may ever move back.
+@helper
+def _combined(one: Any, other: Any, is_sum: bool) -> Any:
+    return one + other if is_sum else max(one, other)
+
+
+@helper
+def _slide(values: Array, starts: Array, ends: Array, suffixes: Array, out: Array, nothing: Any, is_sum: bool) -> None:
+    """Combines the values from each start to its end. Neither may ever move back.
 
     Nothing is subtracted, which would lose digits. A span is cut at a middle that moves only when the start has passed
-    it: `suffixes` has the sums from each row up to the middle, and `tail` the sum from there on.
+    it: `suffixes` has the results from each row up to the middle, and `tail` the result from there on.
     """
-    zero = values.dtype.type(0)
-    middle, at, tail = 0, 0, zero
+    middle, at, tail = 0, 0, nothing
     for i in range(len(starts)):
         start, end = starts[i], ends[i]
         if start >= middle:
-            middle, at, tail = end, end, zero
-            suffixes[U(end)] = zero
+            middle, at, tail = end, end, nothing
+            suffixes[U(end)] = nothing
             for row in range(end - 1, start - 1, -1):
-                suffixes[U(row)] = values[U(row)] + suffixes[U(row + 1)]
+                suffixes[U(row)] = _combined(values[U(row)], suffixes[U(row + 1)], is_sum)
         while at < end:
-            tail += values[U(at)]
+            tail = _combined(tail, values[U(at)], is_sum)
             at += 1
-        sums[i] = suffixes[U(start)] + tail
+        out[i] = _combined(suffixes[U(start)], tail, is_sum)
+
+
+@kernel
+def sliding_sums(values: Array, starts: Array, ends: Array, suffixes: Array, sums: Array) -> None:
+    _slide(values, starts, ends, suffixes, sums, values.dtype.type(0), True)
 
 
 @kernel
 def sliding_largest(values: Array, starts: Array, ends: Array, suffixes: Array, largest: Array) -> None:
-    """Finds the largest int64 from each start to its end, in the way of `sliding_sums`."""
-    least = np.int64(-(2**63))
-    middle, at, tail = 0, 0, least
-    for i in range(len(starts)):
-        start, end = starts[i], ends[i]
-        if start >= middle:
-            middle, at, tail = end, end, least
-            suffixes[U(end)] = least
-            for row in range(end - 1, start - 1, -1):
-                suffixes[U(row)] = max(values[U(row)], suffixes[U(row + 1)])
-        while at < end:
-            tail = max(tail, values[U(at)])
-            at += 1
-        largest[i] = max(suffixes[U(start)], tail)
+    _slide(values, starts, ends, suffixes, largest, np.int64(-(2**63)), False)
 
 
 @kernel

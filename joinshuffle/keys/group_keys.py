@@ -93,13 +93,13 @@ class GroupNumbers:
         self._layout = BitLayout([parts, known] if known else [parts])
         packed = self._layout.packed(parts)
         if known:
-            self._start_again(self._layout.packed(known), None)
+            self._start_again(self._layout.packed(known))
         assert packed is not None
         return packed
 
-    def _start_again(self, keys: Array | None, table: HashTable | None) -> None:
+    def _start_again(self, keys: Array | None) -> None:
         assert keys is not None
-        self._table, self._keys, self._key_bytes, self.count = table, [], 0, 0
+        self._table, self._keys, self._key_bytes, self.count = None, [], 0, 0
         self._insert(keys)
 
     def _insert(self, packed: Array) -> tuple[Array, Array]:
@@ -120,15 +120,19 @@ class GroupNumbers:
         return (ids, firsts[:new]) if new >= 0 else None
 
     def _hashed(self, packed: Array) -> tuple[Array, Array]:
-        if not (table := self._table):
-            table = self._table = HashTable(max(2 * self.count, self._slots))
+        if not self._table:
+            self._table = HashTable(max(2 * self.count, self._slots))
             if self.count:
-                self._start_again(frozen(np.concatenate(self._keys)), table)
-        rows, words = packed.shape
-        if words == 1:
-            return table.insert(WordKeys(packed.reshape(-1), NO_NULLS))
-        offsets = frozen(np.arange(0, 8 * words * rows + 1, 8 * words))
-        return table.insert(ByteKeys(offsets, packed.reshape(-1).view(np.uint8), NO_NULLS))
+                self._table.insert(_as_keys(frozen(np.concatenate(self._keys))))
+        return self._table.insert(_as_keys(packed))
+
+
+def _as_keys(packed: Array) -> WordKeys | ByteKeys:
+    rows, words = packed.shape
+    if words == 1:
+        return WordKeys(packed.reshape(-1), NO_NULLS)
+    offsets = frozen(np.arange(0, 8 * words * rows + 1, 8 * words))
+    return ByteKeys(offsets, packed.reshape(-1).view(np.uint8), NO_NULLS)
 
 
 def _parts_of(array: pa.Array, kind: pa.DataType, texts: TextNumbers | None) -> list[Part]:

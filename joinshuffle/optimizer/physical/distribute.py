@@ -51,6 +51,7 @@ class Distributor:
         self.sizing, self.estimator, self._distributions = sizing, estimator, Distributions()
         self._joins = JoinPlanner(sizing, estimator, self._distributions, memory_wins)
         self._settled: Set[Node] = set()
+        self._last: Query | None = None
 
     @property
     def has_overruled(self) -> bool:
@@ -58,13 +59,15 @@ class Distributor:
         return bool(self._joins.overruled)
 
     def distribute(self, query: Query) -> Query:
+        if query is self._last:
+            return query
         plan = self._plan(query.plan)
         if query.placement and not _satisfies(self._distributions.of(plan), query.placement):
             plan = Exchange(plan, query.placement)
         plan = place_runtime_filters(plan, self.estimator, self.sizing.settings["planner.enable_runtime_filter"])
         planned = replace(query, plan=plan)
         verify(planned, self._distributions, self._settled)
-        self._settled = set(plan.walk())
+        self._last, self._settled = planned, set(plan.walk())
         return planned
 
     def _plan(self, node: Node) -> Node:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from joinshuffle.columns.boundary import MAX_DICTIONARY_BYTES, to_engine
-from joinshuffle.columns.encodings import MAX_DICTIONARY_VALUE_BYTES, concatenated, nulls
+from joinshuffle.columns.boundary import fits_dictionary, to_engine
+from joinshuffle.columns.encodings import concatenated, nulls
 from joinshuffle.columns.taking import gather, taken
 from joinshuffle.columns.views import offsets_and_bytes
 from joinshuffle.common.caching import cached_property
@@ -78,8 +78,7 @@ class ChunkDecoder:
     def _text_dictionary(self) -> pa.Array | None:
         """Return the entries if the engine can keep them as a dictionary, for which they must be short and distinct."""
         offsets, data = offsets_and_bytes(entries := self._entries)
-        is_short = self._longest_entry <= MAX_DICTIONARY_VALUE_BYTES and offsets[-1] <= MAX_DICTIONARY_BYTES
-        if not is_short or not is_bytes(stored(self._kind)):
+        if not fits_dictionary(self._longest_entry, offsets[-1]) or not is_bytes(stored(self._kind)):
             return None
         (table := HashTable(2 * len(entries))).insert(ByteKeys(offsets, data, NO_NULLS))
         return self._in_engine(entries) if table.count == len(entries) else None
@@ -174,7 +173,7 @@ class ChunkDecoder:
             self._verdicts[name] = verdicts, bool(len(found) or verdicts[0])
         verdicts, may_pass = self._verdicts[name]
         if not may_pass:
-            return ALL_ROWS
+            return frozen(empty(0, np.int32))
         codes = self._dictionary_codes(rows, coded_rows)[0]
         out = empty(len(codes), np.int32)
         return frozen(out[: page_values.list_passing(verdicts, codes, ALL_ROWS if rows is None else rows, out)])

@@ -16,7 +16,7 @@ from joinshuffle.sources.page_limits import chunk_start
 
 # pyarrow gives both of Parquet's framings of LZ4 one name, so those are left to it.
 CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
-ALL_ROWS = frozen(np.empty(0, np.int32))
+ALL_ROWS = frozen(np.empty(0, np.int32))  # To the kernels, an empty list of rows means no choice among them.
 _CODEC_KINDS = {None: page_table.NO_CODEC, "snappy": page_table.SNAPPY}
 _BLOCK_BYTES = 1 << 20
 _HEADER_BYTES = 1 << 10
