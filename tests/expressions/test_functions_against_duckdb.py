@@ -3,9 +3,11 @@
 import itertools
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from support.expression_oracle import DECIMALS, FLOATS, INSTANTS, NUMBERS, Table, Term, apply, comparable, constant
+from support.harness import duck
 
 import joinshuffle as js
 from joinshuffle.expressions.functions.numeric import mathematics
@@ -167,3 +169,14 @@ def test_strptime():
         "%I %p": ["12 am", "12 PM", "0 am", "13 pm"],
     }
     check(table, *(("strptime", text, layout) for layout, texts in odd.items() for text in texts))
+
+
+@pytest.mark.parametrize("places", [0, 1, 2, 6, 15, 25, -3])
+def test_doubles_beside_a_half_are_rounded_to_duckdbs_very_digits(session, places):
+    wholes = np.r_[-3:3, np.random.default_rng(0).integers(-(10**9), 10**9, 300)]
+    halves = (10 * wholes + 5) / 10.0 ** (places + 1)
+    numbers = np.r_[halves, np.nextafter(halves, 0), np.nextafter(halves, np.inf)]
+    session.register("t", table := pa.table({"i": np.arange(len(numbers)), "x": numbers}))
+    exact = f"CAST(x AS DECIMAL(30, {min(max(places, 0), 6)}))"
+    sql = f"SELECT round(x, {places}) AS a, round(x) AS b, trunc(x, {places}) AS c, {exact} AS d FROM t ORDER BY i"
+    assert session.sql(sql).to_arrow().to_pylist() == duck({"t": table}).sql(sql).to_arrow_table().to_pylist()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from joinshuffle.columns.encodings import narrowed, plain
+from joinshuffle.columns.library_versions import if_else
 from joinshuffle.columns.views import values
 from joinshuffle.expressions.values.domains import bounds, from_ticks
 from joinshuffle.expressions.values.remainders import remainder
@@ -143,10 +144,16 @@ def to_float(array: pa.Array, source: pa.DataType, target: pa.DataType) -> pa.Ar
     return plain(array, source).cast(TEXT).cast(target)
 
 
+def nearest_whole(floats: pa.Array) -> pa.Array:
+    """Rounds halves away from zero. By itself, Arrow takes -0.49999999999999994 for a half."""
+    rounded = pc.round(floats, round_mode="half_towards_infinity")
+    return if_else(pc.less(pc.abs(floats), pa.scalar(0.5, floats.type)), pc.trunc(floats), rounded)
+
+
 def from_float(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """Converts floats to decimals by scaling in floating point, as DuckDB does. A value too large becomes NULL."""
     scaled = pc.multiply(array.cast(DOUBLE), pa.scalar(float(10**kind.scale)))
-    whole = pc.round(scaled, round_mode="half_towards_infinity")
+    whole = nearest_whole(scaled)
     whole = only_where(pc.less(pc.abs(whole), pa.scalar(float(10**kind.precision))), whole)
     if kind.precision <= _NARROW_DIGITS:
         return whole.cast(BIGINT, safe=False)
