@@ -126,14 +126,17 @@ def coalesced(batches: Iterable[Batch], max_bytes: int = BATCH_BYTES, rows: int 
 
 
 def runs(batches: Iterable[Batch], max_bytes: int, rows: int) -> Iterator[list[Batch]]:
-    """Lists batches in order, until they reach either size."""
+    """Lists batches in order, until they reach either size.
+
+    The lists start short and double, so that a reader that stops early has not waited for many more rows.
+    """
     run: list[Batch] = []
-    count = size = 0
+    count = size = given = 0
     for batch in batches:
         run.append(batch)
         count, size = count + batch.rows, size + batch.decoded_nbytes
-        if count >= rows or size >= max_bytes:
+        if count >= min(rows, given) or size >= max_bytes:
             yield run
-            run, count, size = [], 0, 0
+            run, count, size, given = [], 0, 0, given + count
     if run:
         yield run

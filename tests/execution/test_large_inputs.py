@@ -63,6 +63,26 @@ def test_an_exploding_join_gives_bounded_batches():
     assert max(batch.nbytes for batch in output) < 2 * BATCH_BYTES
 
 
+def test_a_large_table_is_searched_in_growing_runs_of_batches():
+    left, right, value = Column("k", BIGINT), Column("k", BIGINT), Column("v", BIGINT)
+    spec = JoinSpec(JoinKind.INNER, (JoinKey(left, right),), (), (left,), (value,), (left,), (right, value))
+    numbers, step, pulled = np.random.default_rng(0).permutation(600_000), 10**9, []
+    matcher = matcher_of(spec, [Batch({right.id: pa.array(numbers * step), value.id: pa.array(numbers)}, 600_000)])
+
+    def probe():
+        for part in np.split(np.arange(0, 1_200_000, 2), 20):
+            pulled.append(len(part))
+            yield Batch({left.id: pa.array(part * step)}, len(part))
+
+    output = probe_all(spec, matcher, probe(), lambda: None)
+    first = next(output)
+    assert len(pulled) == 1  # A LIMIT may stop here.
+    batches = [first, *output]
+    keys, found = (np.concatenate([batch[column] for batch in batches]) for column in (left, value))
+    assert len(batches) < 10
+    assert np.array_equal(keys, found * step) and np.array_equal(np.sort(found), np.arange(0, 600_000, 2))
+
+
 @pytest.mark.parametrize("key", ["sparse", "text"])
 def test_every_probe_row_finds_its_one_row_in_a_large_table(session, key):
     rng = np.random.default_rng(5)

@@ -13,6 +13,7 @@ from joinshuffle.cluster.dask_internals.frame_parquet import ParquetRead, parque
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.common.redaction import without_credentials
 from joinshuffle.errors import Error
+from joinshuffle.sources.footer_checks import hazards_in, read_tail
 from joinshuffle.sources.page_limits import PageLimit, PageTooLarge, check_pages
 
 _READS = ("ReadParquetFSSpec", "ReadParquetPyarrowFS", "FusedIO", "FusedParquetIO")
@@ -55,7 +56,8 @@ def _refusal(filesystem: Any, paths: Sequence[str], fields: Collection[str]) -> 
 
 def _check_file(open_file: Callable[[], Any], fields: Collection[str], limit: PageLimit) -> None:
     with open_file() as stream:
-        reader = pq.ParquetFile(stream).reader
-        footer, leaves = reader.metadata, [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in fields]
+        reader = pq.ParquetFile(pa.BufferReader(tail := read_tail(stream))).reader
+    footer, encrypted = reader.metadata, hazards_in(tail, reader.metadata).encrypted
+    leaves = [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in fields and leaf not in encrypted]
     for group in range(footer.num_row_groups):
         check_pages(lambda: pa.PythonFile(open_file(), "r"), footer.row_group(group), leaves, limit)

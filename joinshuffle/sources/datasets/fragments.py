@@ -21,6 +21,7 @@ from joinshuffle.plan.expressions import Column
 from joinshuffle.plan.types import DATE, TEXT, engine_type
 from joinshuffle.sources.batching import engine_batches
 from joinshuffle.sources.files.location import SHARED_PATHS
+from joinshuffle.sources.footer_checks import Hazards
 from joinshuffle.sources.page_limits import PageLimit, check_pages
 from joinshuffle.sources.ranges import Range
 
@@ -50,6 +51,7 @@ class Part(NamedTuple):
     origin: Origin
     groups: Sequence[int] | None = None
     file_rows: int = 0
+    hazards: Hazards = Hazards()
 
     def fragments(self) -> Iterator[ds.FileFragment]:
         """Yield a fragment for each row group, since pyarrow buffers all of a fragment's bytes."""
@@ -83,11 +85,11 @@ class DatasetSplit:
             with reporting(without_credentials(part.origin.path)):
                 for fragment in part.fragments():
                     options["filter"] = functools.reduce(operator.and_, self._tests(fragment, ranges), self.condition)
-                    options["batch_size"] = self._batch_rows(fragment, names, options["filter"], limit)
+                    options["batch_size"] = self._batch_rows(fragment, part.hazards, names, options["filter"], limit)
                     yield from fragment.to_batches(self.schema, batch_readahead=1, use_threads=False, **options)
 
     def _batch_rows(
-        self, fragment: ds.FileFragment, names: Sequence[str], test: ds.Expression, limit: PageLimit
+        self, fragment: ds.FileFragment, hazards: Hazards, names: Sequence[str], test: ds.Expression, limit: PageLimit
     ) -> int:
         """Return how many rows to decode at once, or raise if a page of this row group is too large."""
         if not isinstance(fragment, ds.ParquetFileFragment):
@@ -100,6 +102,8 @@ class DatasetSplit:
         stored, nested = fragment.metadata.schema, tuple(f"{name}." for name in read)
         paths = (stored.column(leaf).path for leaf in range(len(stored)))
         leaves = [leaf for leaf, path in enumerate(paths) if path in read or path.startswith(nested)]
+        for leaf in leaves:
+            hazards.check(stored.column(leaf).path, [leaf])
         rows = BATCH_ROWS
         for found in fragment.subset(test, self.schema).row_groups:
             group = fragment.metadata.row_group(found.id)

@@ -15,14 +15,13 @@ import pyarrow.parquet as pq
 
 from joinshuffle.columns.library_versions import parquet_reader_options
 from joinshuffle.common.caching import cached_property
-from joinshuffle.errors import UnsupportedError
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, has_same_bounds, nanoseconds_in
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import Wanted, open_ranges
+from joinshuffle.sources.footer_checks import hazards_in, read_tail
 from joinshuffle.sources.page_limits import chunk_start
 from joinshuffle.sources.parquet.field_mapping import Converter, MappedField, converter, positions_in
-from joinshuffle.sources.parquet.footer_checks import hazards_in, read_tail
 from joinshuffle.sources.parquet.parquet_annotations import annotated
 from joinshuffle.sources.ranges import Range
 
@@ -100,8 +99,7 @@ class StoredColumn:
         self._footer = footer
         self.name = field
         self.leaves = footer.leaves[field]
-        if not footer.hazards.encrypted.isdisjoint(self.leaves):
-            raise UnsupportedError(f"the Parquet column {field!r} is encrypted, which is not supported")
+        footer.hazards.check(field, self.leaves)
         self.kind = engine_type(footer.schema.field(field).type)
         self._mapped = footer.mapped.get(field)
 

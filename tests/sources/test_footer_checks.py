@@ -4,7 +4,9 @@ import base64
 import io
 from decimal import Decimal
 
+import dask.dataframe as dd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from pyarrow.parquet import encryption
@@ -37,11 +39,12 @@ def test_any_flipped_bit_gives_an_exception_at_worst():
     assert refusals > 50
 
 
-def test_a_damaged_footer_names_its_file_and_column(session, tmp_path):
+@pytest.mark.parametrize("door", [str, ds.dataset])
+def test_a_damaged_footer_names_its_file_and_column(session, tmp_path, door):
     histogram = b"\x19\x26\x02\x04"  # One row of `a` is NULL, and two are not.
     (tmp_path / "t.parquet").write_bytes(written(TABLE.select(["a"])).replace(histogram, b"\x19\x16\x82\x04"))
     with pytest.raises(js.Error, match=r"t\.parquet: its footer is damaged.*'a'"):
-        session.register("t", tmp_path / "t.parquet")
+        session.register("t", door(tmp_path / "t.parquet"))
 
 
 def test_a_footer_may_be_long(session, tmp_path):
@@ -58,12 +61,24 @@ class PlainKeys(encryption.KmsClient):
         return base64.b64encode(key)
 
 
-def test_an_encrypted_column_is_refused_and_the_others_are_read(session, tmp_path):
+@pytest.fixture
+def encrypted(tmp_path):
     keys = encryption.EncryptionConfiguration(footer_key="f", column_keys={"k": ["s"]}, plaintext_footer=True)
     properties = encryption.CryptoFactory(PlainKeys).file_encryption_properties(encryption.KmsConnectionConfig(), keys)
     (tmp_path / "t.parquet").write_bytes(written(encryption_properties=properties))
-    session.register("t", tmp_path / "t.parquet")
+    return tmp_path / "t.parquet"
+
+
+@pytest.mark.parametrize("door", [str, ds.dataset])
+def test_an_encrypted_column_is_refused_and_the_others_are_read(session, encrypted, door):
+    session.register("t", door(encrypted))
     assert session.sql("SELECT a FROM t WHERE a > 1").to_arrow()["a"].to_pylist() == [3]
     for sql in "FROM t", "SELECT a FROM t WHERE s = 'x'", "SELECT COUNT(*) FROM t JOIN t u USING (s)":
         with pytest.raises(js.UnsupportedError, match="column 's' is encrypted"):
             session.sql(sql).to_arrow()
+
+
+def test_dask_is_left_to_refuse_an_encrypted_column(session, encrypted):
+    with pytest.raises(js.Error, match="decrypt"):
+        session.register("t", dd.read_parquet(encrypted))
+        session.sql("FROM t").to_arrow()

@@ -5,11 +5,13 @@ It checks a column chunk's description only when that is asked for, and does not
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
 
+from joinshuffle.errors import UnsupportedError
 from joinshuffle.kernels import chunk_facts
 from joinshuffle.kernels.compiler import Array, frozen
 
@@ -24,8 +26,12 @@ _TYPES = [*_WIDTHS, "FIXED_LEN_BYTE_ARRAY"]
 class Hazards(NamedTuple):
     """Each set has the numbers of stored columns."""
 
-    encrypted: set[int]
-    short_statistics: set[int]  # Some writers shorten the bounds of wide values.
+    encrypted: Set[int] = frozenset()
+    short_statistics: Set[int] = frozenset()  # Some writers shorten the bounds of wide values.
+
+    def check(self, name: str, leaves: Iterable[int]) -> None:
+        if not self.encrypted.isdisjoint(leaves):
+            raise UnsupportedError(f"the Parquet column {name!r} is encrypted, which is not supported")
 
 
 def read_tail(stream: Any) -> bytes:
@@ -47,42 +53,36 @@ def _footer_bytes(tail: bytes) -> int:
 
 def hazards_in(tail: bytes, metadata: pq.FileMetaData) -> Hazards:
     """Raise OSError if a chunk's description contradicts the schema. `metadata` is what Arrow has made of the tail."""
-    groups, leaves = metadata.num_row_groups, metadata.num_columns
-    if any(metadata.row_group(group).num_columns != leaves for group in range(groups)):
-        raise OSError("its footer is damaged: a row group does not have the schema's columns")
-    table = np.full((groups * leaves, chunk_facts.ROW_LENGTH), -1, np.int32)
-    if chunk_facts.list_chunks(frozen(np.frombuffer(tail, np.uint8)), len(tail) - _footer_bytes(tail), table) != len(
-        table
-    ):
-        raise OSError("its footer is damaged: the row groups cannot be read")
-    if not len(table):
-        return Hazards(set(), set())
-    facts = table.reshape(groups, leaves, -1).T
-    schema = metadata.schema
-    kinds, widths, repetitions, definitions = np.array([_form(schema.column(leaf)) for leaf in range(leaves)]).T[
-        ..., None
-    ]
+    if not (facts := _facts(tail, metadata)).size:
+        return Hazards()
+    columns = list(map(metadata.schema.column, range(metadata.num_columns)))
+    kinds, widths, repetitions, definitions = np.array(list(map(_form, columns))).T[..., None]
     is_encrypted = facts[chunk_facts.HAS_OWN_KEY] >= 0
     is_wrong = (facts[chunk_facts.PHYSICAL_TYPE] != kinds) | (facts[chunk_facts.CODEC] // _CODECS != 0)
     is_wrong |= (facts[chunk_facts.TEXT_BYTES] >= 0) & (kinds != _TYPES.index("BYTE_ARRAY"))
     for field, most in (chunk_facts.REPETITION_LEVELS, repetitions), (chunk_facts.DEFINITION_LEVELS, definitions):
         is_wrong |= (facts[field] > 0) & (facts[field] != most + 1)
     if wrong := _leaves_with(is_wrong & ~is_encrypted):
-        raise OSError(
-            f"its footer is damaged: it contradicts itself about the column {schema.column(min(wrong)).path!r}"
-        )
+        raise OSError(f"its footer is damaged: it contradicts itself about the column {columns[min(wrong)].path!r}")
     lengths = facts[chunk_facts.EXTREMES]
     return Hazards(_leaves_with(is_encrypted), _leaves_with(((lengths >= 0) & (lengths < widths)).any(axis=0)))
 
 
+def _facts(tail: bytes, metadata: pq.FileMetaData) -> Array:
+    """Return each of the `chunk_facts`, for each stored column in each row group."""
+    groups, leaves = metadata.num_row_groups, metadata.num_columns
+    if any(metadata.row_group(group).num_columns != leaves for group in range(groups)):
+        raise OSError("its footer is damaged: a row group does not have the schema's columns")
+    table = np.full((groups * leaves, chunk_facts.ROW_LENGTH), -1, np.int32)
+    listed = chunk_facts.list_chunks(frozen(np.frombuffer(tail, np.uint8)), len(tail) - _footer_bytes(tail), table)
+    if listed != len(table):
+        raise OSError("its footer is damaged: the row groups cannot be read")
+    return table.reshape(groups, leaves, chunk_facts.ROW_LENGTH).T
+
+
 def _form(column: pq.ColumnSchema) -> tuple[int, int, int, int]:
-    kind = column.physical_type
-    return (
-        _TYPES.index(kind),
-        _WIDTHS.get(kind, column.length),
-        column.max_repetition_level,
-        column.max_definition_level,
-    )
+    width = _WIDTHS.get(column.physical_type, column.length)
+    return _TYPES.index(column.physical_type), width, column.max_repetition_level, column.max_definition_level
 
 
 def _leaves_with(flags: Array) -> set[int]:
