@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
@@ -113,13 +114,38 @@ class Binding:
     def __init__(self, engine: Engine, select: Select, text: str, given: Mapping[str, Entry] | None = None) -> None:
         self._engine, self._select, self.text = engine, select, text
         self.tables: dict[str, Entry] = dict(given or {})  # by name in lower case
+        self._unused: deque[tuple[BoundQuery, dict[str, Entry]]] = deque(maxlen=1)
+
+    def preview(self) -> BoundQuery:
+        """Returns a plan only to look at. The next call takes it over, unless anything that it rests on has changed."""
+        return self._bound(is_preview=True)
 
     def __call__(self) -> BoundQuery:
-        catalog = self._engine.catalog
-        inputs = Inputs(catalog)
-        partitions = functools.partial(self._engine.placement_partitions, self._select.hints.settings)
-        query = bind(self._select, inputs.resolver(self.tables), catalog.names, partitions)
+        return self._bound(is_preview=False)
+
+    def _bound(self, is_preview: bool) -> BoundQuery:
+        def partitions() -> int:
+            nonlocal is_preview
+            is_preview = False  # The plan now rests on the cluster and the settings too.
+            return self._engine.placement_partitions(self._select.hints.settings)
+
+        inputs = Inputs(catalog := self._engine.catalog)
+        resolve = inputs.resolver(self.tables)
+        query = self._previewed(resolve) or bind(self._select, resolve, catalog.names, partitions)
+        if is_preview:
+            self._unused.append((query, dict(self.tables)))
         return replace(inputs.with_hints_of_views(query), text=self.text)
+
+    def _previewed(self, resolve: Resolver) -> BoundQuery | None:
+        if _reading_a_view.get():  # The ids in a plan follow the order in which its parts were written.
+            return None
+        try:
+            query, tables = self._unused.pop()
+        except IndexError:
+            return None
+        # A view is never found as the same object, so it is always bound again.
+        is_current = all((found := resolve(name)) and found[1] is table for name, (_, table) in tables.items())
+        return query if is_current else None
 
     @property
     def params(self) -> Params:

@@ -108,7 +108,7 @@ class Chain:
 
     @staticmethod
     def of_statement(engine: Engine, statement: Binding) -> Chain:
-        return Chain(engine, statement, Rows.of(statement()).outline())
+        return Chain(engine, statement, Rows.of(statement.preview()).outline())
 
     @staticmethod
     def of_result(engine: Engine, bind: Callable[[], Query], text: str, like: Query | None = None) -> Chain:

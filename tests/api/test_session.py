@@ -43,6 +43,17 @@ def test_each_run_sees_the_files_as_they_are(session, tmp_path):
     assert rows(frame.to_arrow()) == [(11,)]
 
 
+def test_a_first_run_sees_what_has_changed_since_the_frame_was_made(session, tmp_path):
+    pd.DataFrame({"k": [1]}).to_parquet(tmp_path / "a.parquet")
+    session.register("t", tmp_path)
+    session.register("v", session.sql("FROM t"))
+    frames = [session.sql(f"SELECT {what} AS n FROM {name}") for what, name in [("SUM(k)", "t"), ("SUM(k)", "v")]]
+    frames.append(session.sql("SELECT HASHAMP() AS n"))
+    pd.DataFrame({"k": [5]}).to_parquet(tmp_path / "b.parquet")
+    session.set("exec.shuffle_partitions", 7)
+    assert [frame.to_arrow()["n"].to_pylist() for frame in frames] == [[6]] * 3
+
+
 def test_integers_with_nulls_stay_exact_in_pandas(session):
     register(session, {"l": pd.DataFrame({"k": [1, 2]}), "r": pd.DataFrame({"k": [1], "n": [2**60 + 1]})})
     result = session.sql("SELECT n FROM l LEFT JOIN r USING (k) ORDER BY k").to_pandas()

@@ -19,7 +19,7 @@ from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, has_same_bounds, nanoseconds_in
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import Wanted, open_ranges
-from joinshuffle.sources.footer_checks import hazards_in, read_tail
+from joinshuffle.sources.footer_checks import Hazards, hazards_in, read_tail
 from joinshuffle.sources.page_limits import chunk_start
 from joinshuffle.sources.parquet.field_mapping import Converter, MappedField, converter, positions_in
 from joinshuffle.sources.parquet.parquet_annotations import annotated
@@ -47,10 +47,12 @@ def open_reader(stream: Any, large_binary: bool = False, **options: Any) -> pq.P
 class Footer:
     """With a `mapping`, it has only the table's fields, under the table's names. Their types are the stored ones."""
 
-    def __init__(self, stream: Any, mapping: Sequence[MappedField] | None = None) -> None:
+    def __init__(
+        self, stream: Any, mapping: Sequence[MappedField] | None = None, hazards: Hazards | None = None
+    ) -> None:
         reader = open_reader(pa.BufferReader(tail := read_tail(stream)))
         self.metadata: pq.FileMetaData = reader.metadata
-        self.hazards = hazards_in(tail, self.metadata)
+        self.hazards = hazards or hazards_in(tail, self.metadata)
         self.schema: pa.Schema = annotated(reader.schema_arrow, self.metadata)
         self.leaves: dict[str, list[int]] = {}  # the stored columns of each field; a nested one may have several
         for leaf, path in enumerate(reader.column_paths):

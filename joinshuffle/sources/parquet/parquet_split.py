@@ -21,6 +21,7 @@ from joinshuffle.sources.bounds import Bound
 from joinshuffle.sources.files.hive import Constants, rules_out, unstored
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import open_ranges
+from joinshuffle.sources.footer_checks import Hazards
 from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.parquet.field_mapping import MappedField
 from joinshuffle.sources.parquet.parquet_footer import Footer
@@ -51,6 +52,7 @@ class Piece(NamedTuple):
     file_start: int = 0  # the number, in the table, of the file's first row
     deletions: tuple[Deletions, ...] = ()
     extremes: Mapping[str, tuple[Bound, Bound]] = {}  # No value of these fields lies outside them.
+    hazards: Hazards | None = None  # if the client has checked the footer
 
     def may_match(self, ranges: Sequence[Range]) -> bool:
         known = (wanted.meets(*self.extremes[wanted.field]) for wanted in ranges if wanted.field in self.extremes)
@@ -91,7 +93,7 @@ class ParquetSplit:
         limit: PageLimit,
     ) -> _Reading:
         with open_ranges(self.location, piece.file) as stream:
-            footer = Footer(stream, self.mapping)
+            footer = Footer(stream, self.mapping, piece.hazards)
             constants = {**footer.defaults, **piece.constants}
             spans = {} if rules_out(constants, ranges) else self._spans(piece, footer)
             groups = footer.groups_within(spans, [one for one in ranges if one.field not in (*constants, ROW_NUMBER)])

@@ -135,7 +135,8 @@ class ParquetTable(EstimatedTable):
 
     def _piece(self, index: int, start: int, stop: int) -> Piece:
         file = self._files[index]
-        return Piece(file, start, stop, self._constants[file], self._file_starts[index])
+        hazards = self._footers[file].hazards
+        return Piece(file, start, stop, self._constants[file], self._file_starts[index], hazards=hazards)
 
 
 def _with_ordered_categoricals(schema: pa.Schema, footers: Mapping[File, Footer]) -> pa.Schema:
