@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 SMALL_TABLE_ROWS = 250_000  # Below this, a second task costs more than it saves.
 _SPLIT_ROWS = 4_000_000
 _MAX_SPLIT_ROWS = 16_000_000  # This limit keeps a lost or slow task cheap.
-_FILES_PER_SPLIT = 64
+_FILES_PER_SPLIT = 8  # To open and start reading so many costs more than a task does.
 _SPLITS_PER_THREAD = 4  # This is enough to even out the threads' work.
 
 
