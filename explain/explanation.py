@@ -44,7 +44,7 @@ class Explanation:
     __repr__ = __str__
 
     def details(self) -> str:
-        """Returns the plan with its estimates and the reason for each join's strategy, as `EXPLAIN` prints it."""
+        """Returns the plan with its estimates and the reasons for its choices, as `EXPLAIN` prints it."""
         lines = [RESULT_SINK]
         for line in self._lines():
             size = line.figures
@@ -74,7 +74,8 @@ class Explanation:
     def _lines(self) -> list[Line]:
         lines, estimator = [], Estimator()
         for depth, node, label in labelled(self._query.plan):
-            reason = node.method.reason if isinstance(node, Join) and node.method else ""
+            strategy = node.method.reason if isinstance(node, Join) and node.method else ""
+            reason = "; ".join(filter(None, (node.why, strategy)))
             badge = exchange_kind(node) if isinstance(node, Exchange) else ""
             lines.append(Line(depth, badge, label, reason, _size(node, estimator), _bytes_handled(node, estimator)))
         return lines

@@ -45,12 +45,13 @@ class Finding:
 def findings(measured: Measurements, estimates: Estimates) -> list[Finding]:
     """Returns the problems that the run shows. Checks that compare totals are made only once the run is complete."""
     run = _Diagnosis(measured, estimates)
-    found = [finding for join in measured.joins for finding in run.skew(join)]
+    joins = [join for join in measured.joins if not join.only_thins]  # No hint can name the others.
+    found = [finding for join in joins for finding in run.skew(join)]
     if measured.is_complete:
-        found += [finding for check in (run.flip, run.explosion) for join in measured.joins for finding in check(join)]
+        found += [finding for check in (run.flip, run.explosion) for join in joins for finding in check(join)]
     found += [finding for _, node in measured.outline for finding in run.spill(node)]
     if measured.is_complete:
-        found += [*(finding for join in measured.joins for finding in run.misestimate(join)), *run.costly_hint()]
+        found += [*(finding for join in joins for finding in run.misestimate(join)), *run.costly_hint()]
     return found
 
 

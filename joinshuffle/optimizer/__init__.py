@@ -12,6 +12,7 @@ from joinshuffle.optimizer.rules.early_aggregates import aggregate_early
 from joinshuffle.optimizer.rules.empty_relations import propagate_empty_relations
 from joinshuffle.optimizer.rules.factor_ors import factor_ors
 from joinshuffle.optimizer.rules.filter_shared_ctes import filter_shared_ctes
+from joinshuffle.optimizer.rules.fold_scans import fold_scans
 from joinshuffle.optimizer.rules.guard_keys import guard_keys
 from joinshuffle.optimizer.rules.implied_keys import imply_keys
 from joinshuffle.optimizer.rules.infer_filters import infer_filters
@@ -26,6 +27,7 @@ from joinshuffle.optimizer.rules.recursive_terms import shorten_recursions
 from joinshuffle.optimizer.rules.shared_ctes import choose_shared_ctes
 from joinshuffle.optimizer.rules.simplify_outer_joins import simplify_outer_joins
 from joinshuffle.optimizer.rules.top_n import fuse_top_n
+from joinshuffle.optimizer.rules.transfer_keys import transfer_keys
 from joinshuffle.optimizer.rules.twin_totals import fold_twin_totals
 from joinshuffle.optimizer.rules.window_rules import limit_ranked_rows, settle_window_ties
 from joinshuffle.plan.hints import HintLog
@@ -59,6 +61,8 @@ RULES = (
     attach_table_hints,
     split_or_joins,  # It is late, so that the copies of a side have their order and their hints.
     aggregate_early,  # It goes by the order of the joins, and by their hints.
+    transfer_keys,  # It goes by the sides that will build.
+    fold_scans,  # It is late, since no filter moves into what it shares.
     fuse_top_n,
     prune_columns,  # It runs again, since every rule may leave columns that nothing reads.
     shorten_recursions,  # It only marks parts of the finished plan.

@@ -21,6 +21,7 @@ class ColumnEstimate:
     null_fraction: float = 0.0
     # The histogram has values from the least to the greatest, each with the share of rows below it. It may be empty.
     steps: tuple[tuple[float, float], ...] = ()
+    is_thinned: bool = False  # Only the keys that a later join has are left.
 
     @cached_property
     def domain(self) -> float:

@@ -31,6 +31,7 @@ def unknown_node(node: Node, task: str) -> TypeError:
 @dataclass(frozen=True, eq=False)
 class Node:
     id: int = field(default_factory=new_node_id, kw_only=True)
+    why: str = field(default="", kw_only=True)  # the reason for a node that the optimizer has added by choice
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

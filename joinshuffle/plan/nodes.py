@@ -9,6 +9,7 @@ No node, and no column id, is produced in two places of one tree.
 from __future__ import annotations
 
 import enum
+import uuid
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -49,7 +50,7 @@ class RuntimeFilter:
     """A runtime filter lets a scan drop rows whose `probe_key` equals no `build_key` of a join's build side."""
 
     join_id: int
-    position: int  # among the join's keys
+    position: int  # among the join's keys that can have a filter
     build_key: Expr
     probe_key: Expr
     passing: float  # the share of rows that is expected to pass
@@ -173,6 +174,7 @@ class Join(Node):
     hints: tuple[Hint, ...] = ()
     mark: Column | None = None
     method: JoinMethod | None = None
+    only_thins: bool = False  # This semi join drops only rows that a later join with the same keys would drop.
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -419,6 +421,11 @@ class Union(Nary):
 
     def renamed(self, new: Renaming) -> Self:
         return replace(self, outputs=_each(self.outputs, new), sources=tuple(_each(read, new) for read in self.sources))
+
+
+def new_shared_key() -> int:
+    """Returns a key that no other `Shared` has, even if its plan was made in another process."""
+    return uuid.uuid4().int
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,7 @@ _SPLIT_BYTES = 32 << 20  # Dask moves and spills a split whole.
 
 class MemoryTable(ClientTable):
     local = True
+    row_cost = 0.2
     bucket_fields: tuple[str, ...] = ()
 
     def __init__(

@@ -36,6 +36,7 @@ class SeriesTable(ClientTable):
     """The table has the terms, under `name`, and their numbers from 1."""
 
     local = True
+    row_cost = 0.2
     bucket_fields: tuple[str, ...] = ()
 
     def __init__(self, name: str, kind: pa.DataType, start: int, step: int, rows: int) -> None:

@@ -69,6 +69,7 @@ class ClientTable(ABC):
     """This is the base of the tables that the client counts and cuts into splits by itself."""
 
     local: bool
+    row_cost = 1.0  # the time that a scan takes to test a row, over that for Parquet
 
     @property
     def is_counted(self) -> bool:

@@ -70,6 +70,7 @@ def test_where_facts_are_aggregated_first(session, sql, early_keys):
     register(session, TABLES, partitions=3)
     check(session, TABLES, sql)
     if early_keys:
+        assert "| before the join, so that text is fetched for about " in session.sql(sql).explain().details()
         session.set("planner.join_strategy", "shuffle")
         session.set("exec.max_hash_table_size", 50)
         check(session, TABLES, sql)

@@ -7,6 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from joinshuffle.expressions import without_widening
 from joinshuffle.expressions.aggregates.aggregate_table import measure_function
 from joinshuffle.optimizer.estimates.join_rows import MOST_ROWS, combinations, distinct_among, joined_rows
 from joinshuffle.optimizer.estimates.sampled_filters import scan_selectivity, stretch_of
@@ -162,16 +163,30 @@ def _of_aggregate(node: Aggregate, child: Estimate) -> Estimate:
 
 def _of_join(join: Join, left: Estimate, right: Estimate) -> Estimate:
     columns = {**left.columns, **right.columns}
+    keys = keys_and_residual(join.conditions, join.left.columns)[0]
+    for ours, theirs, other in (
+        one for key in keys for one in ((key.left, key.right, right), (key.right, key.left, left))
+    ):
+        if describe(ours, columns).is_thinned:  # The other side's filters must not count a second time.
+            _narrow(columns, theirs, distinct_among([describe(theirs, columns)], other.rows))
     rows = joined_rows(join, left.rows, right.rows, columns)
     if join.mark is not None:
         columns[join.mark] = mark_estimate(join)
+    if join.only_thins:
+        key, other = (keys[0], right) if join.kind.emits_left else (keys[0].mirrored(), left)
+        _narrow(columns, key.left, distinct_among([describe(key.right, columns)], other.rows), is_thinned=True)
     if join.kind is JoinKind.INNER:  # a key keeps only the values that both sides have
-        for key in keys_and_residual(join.conditions, join.left.columns)[0]:
-            fewer = min(describe(key.left, columns), describe(key.right, columns), key=lambda side: side.domain)
+        for key in keys:
+            fewer = min(describe(key.left, columns).domain, describe(key.right, columns).domain)
             for side in (key.left, key.right):
-                if isinstance(side, Column) and columns[side].domain > fewer.domain:
-                    columns[side] = replace(columns[side], count_domain=partial(float, fewer.domain))
+                _narrow(columns, side, fewer)
     return Estimate(rows, columns)
+
+
+def _narrow(columns: dict[Column, ColumnEstimate], key: Expr, domain: float, is_thinned: bool = False) -> None:
+    """Note that a key has at most so many values, if it is a column."""
+    if isinstance(key := without_widening(key), Column) and (known := columns[key]).domain > domain:
+        columns[key] = replace(known, count_domain=partial(float, domain), is_thinned=is_thinned or known.is_thinned)
 
 
 def mark_estimate(join: Join) -> ColumnEstimate:

@@ -71,10 +71,14 @@ def stretch_of(scan: Scan, conditions: Sequence[Expr], key: Column) -> Stretch |
     return _remembered(scan, [*conditions, key], measured)
 
 
-def _remembered(scan: Scan, expressions: Sequence[Expr], measure: Callable[[], _Found]) -> _Found:
-    # Each binding of a query has new column ids, so the key names columns by their position in the table.
+def table_columns(scan: Scan) -> dict[Column, Column]:
+    """Returns for each of the scan's columns one that is the same in every scan of its table."""
     position = scan.source.schema.get_field_index
-    neutral = {column: Column(field, column.type, id=-1 - position(field)) for column, field in scan.fields}
+    return {column: Column(field, column.type, id=-1 - position(field)) for column, field in scan.fields}
+
+
+def _remembered(scan: Scan, expressions: Sequence[Expr], measure: Callable[[], _Found]) -> _Found:
+    neutral = table_columns(scan)
     key = tuple(substitute(expression, neutral) for expression in expressions)
     known = _shares.setdefault(scan.source, {})
     found: _Found = known.get(key, known)

@@ -2,9 +2,7 @@
 
     join(l.k = r.k)    ->    the scan of l skips every row whose k is certainly not among r's
 
-It is legal where the join drops unmatched probe rows, and along any path on which removing a row with an absent key
-removes or pads only output rows that have an absent or a NULL key. So a filter never passes through a limit, nor into
-a side whose rows decide other rows' matches, such as an ASOF join's right side.
+It is legal where the join drops unmatched probe rows, and along the `key_paths`.
 """
 
 from collections import defaultdict
@@ -13,14 +11,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from joinshuffle.expressions import can_fail, without_widening
+from joinshuffle.expressions import without_widening
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.estimates.sampled_filters import stretch_of
 from joinshuffle.optimizer.estimates.selectivity import describe
-from joinshuffle.plan.expressions import Column, Expr, stays_small, substitute
-from joinshuffle.plan.join_terms import JoinKind
-from joinshuffle.plan.node_base import Node, Unary
-from joinshuffle.plan.nodes import Filter, Join, Project, RuntimeFilter, Scan, Staged, Union
+from joinshuffle.optimizer.key_paths import scans_with, strict_keys
+from joinshuffle.plan.expressions import Column, Expr
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter, Join, RuntimeFilter, Scan, Staged
 
 _FEWEST_SCANNED_ROWS = 100
 _CHEAP_BUILD_ROWS = 20_000  # a filter of so few keys is worth trying, whatever is expected of it
@@ -47,15 +45,12 @@ def place_runtime_filters(plan: Node, estimator: Estimator, enabled: bool) -> No
 
 
 def _filters_of(join: Join, estimator: Estimator) -> Iterator[tuple[Scan, RuntimeFilter]]:
-    assert join.method is not None
     build = estimator.of(join.right)
     if join.kind.keeps_unmatched_left or build.rows > _MOST_BUILD_ROWS:
         return
-    for position, key in enumerate(join.method.keys):
-        if key.null_safe:
-            continue
+    for position, key in enumerate(strict_keys(join)):
         values = min(build.rows, describe(key.right, build.columns).domain)
-        for scan, probe_key in dict(_targets(join.left, key.left)).items():
+        for scan, probe_key in scans_with(join.left, key.left).items():
             passing = min(values / describe(probe_key, estimator.of(scan).columns).domain, 1.0)
             is_promising = passing <= _MOST_PASSING and build.rows <= 4 * scan.source.rows
             is_cheap = build.rows <= max(_CHEAP_BUILD_ROWS, min(_CHEAP_SHARE * scan.source.rows, _MOST_CHEAP_ROWS))
@@ -76,37 +71,3 @@ def _expected(build: Node, key: Expr) -> tuple[int, int] | None:
         return stretch and (stretch.low, stretch.high)
     below = [build.origin] if isinstance(build, Staged) else build.children
     return next((_expected(child, key) for child in below if key in child.column_set), None)
-
-
-def _targets(node: Node, key: Expr) -> Iterator[tuple[Scan, Expr]]:
-    """Yields each scan where `key` can be computed, with the expression that computes it there."""
-    if not key.columns or not key.columns <= node.column_set or can_fail(without_widening(key)):
-        return
-    match node:
-        case Scan():
-            yield node, key
-        case Project() if stays_small(key, dict(node.items)):
-            yield from _targets(node.child, substitute(key, dict(node.items)))
-        case Unary() if key.columns.issubset(node.traits.filterable):
-            yield from _targets(node.child, key)
-        case Union():
-            for branch, sources in zip(node.inputs, node.sources, strict=True):
-                yield from _targets(branch, substitute(key, dict(zip(node.outputs, sources, strict=True))))
-        case Join():
-            yield from _targets_under_join(node, key)
-
-
-def _targets_under_join(join: Join, key: Expr) -> Iterator[tuple[Scan, Expr]]:
-    assert join.method is not None
-    kind, bare = join.kind, without_widening(key)
-    on_left = key.columns <= join.left.column_set
-    side, other = (join.left, join.right) if on_left else (join.right, join.left)
-    is_padded = kind.keeps_unmatched_right if on_left else kind.keeps_unmatched_left
-    if (not kind.is_pairwise and not on_left) or (is_padded and not isinstance(bare, Column)):
-        return
-    yield from _targets(side, key)
-    if kind in (JoinKind.INNER, JoinKind.LEFT_SEMI, JoinKind.RIGHT_SEMI):
-        for pair in join.method.keys:
-            ours, theirs = (pair.left, pair.right) if on_left else (pair.right, pair.left)
-            if ours == key:
-                yield from _targets(other, theirs)

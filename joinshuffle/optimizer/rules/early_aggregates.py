@@ -104,7 +104,8 @@ class _Early:
         if groups * _LEAST_REDUCTION > size.rows or spared_texts < (1 if groups <= _CHEAP_GROUPS else 2):
             return None
         rows = Project(facts, (*((key, key) for key in keys), *self.arguments.items()))
-        return Aggregate(rows, keys, self.measures, Phase.LOCAL)
+        why = f"before the join, so that text is fetched for about {groups:,.0f} groups and not {size.rows:,.0f} rows"
+        return Aggregate(rows, keys, self.measures, Phase.LOCAL, why=why)
 
 
 def _is_exact(kind: pa.DataType) -> bool:

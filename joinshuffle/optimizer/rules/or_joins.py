@@ -20,8 +20,8 @@ from joinshuffle.optimizer.rules.push_filters import filtered
 from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, columns_of, substitute
 from joinshuffle.plan.join_terms import JoinKind
-from joinshuffle.plan.node_base import Node, new_node_id
-from joinshuffle.plan.nodes import Filter, Join, Limit, Project, Query, Scan, Shared, Union, Values
+from joinshuffle.plan.node_base import Node
+from joinshuffle.plan.nodes import Filter, Join, Limit, Project, Query, Scan, Shared, Union, Values, new_shared_key
 from joinshuffle.plan.types import BOOLEAN
 
 _FEW_ROWS = 16  # Comparing each row with so many is faster than several joins.
@@ -127,8 +127,7 @@ def _joined(origin: Join, kind: JoinKind, left: Node, right: Node, conditions: S
 
 def _repeatable(side: Node) -> Node:
     """Returns the side, marked to run once for all its copies unless it only reads tables."""
-    # The binder numbers its keys from zero upwards.
-    return side if _only_reads(side) else Shared(side, -1 - new_node_id(), "side of an OR join", side.columns)
+    return side if _only_reads(side) else Shared(side, new_shared_key(), "side of an OR join", side.columns)
 
 
 def _only_reads(node: Node) -> bool:

@@ -35,6 +35,7 @@ _SAMPLE_VALUES = 1 << 22  # A table of very many columns has a shorter sample.
 
 class TextTable(ClientTable):
     local = False
+    row_cost = 20.0
     bucket_fields: tuple[str, ...] = ()
 
     def __init__(
