@@ -20,10 +20,11 @@ from joinshuffle.kernels.thrift import (
 # These are the structs that are entered. In a chunk's row, field n of each is at its number plus n.
 _FILE, _GROUP, _CHUNK, _META, _STATISTICS, _SIZES, _CRYPTO = -2, -1, 0, 20, 40, 60, 80
 _MOST_FIELDS, _LEVELS = 20, 5
-ROW_LENGTH, _MOST_VALUE = 100, 2**31 - 1
+ROW_LENGTH = 100
 
 # A row has a number's value, the length of a list or of bytes, 0 for any other field, and -1 for a missing one.
 PHYSICAL_TYPE, CODEC, HAS_OWN_KEY = _META + 1, _META + 4, _CRYPTO + 2
+OFFSET_INDEX, COLUMN_INDEX = _CHUNK + 4, _CHUNK + 6  # Each is an offset, and its size follows.
 EXTREMES = [_STATISTICS + number for number in (1, 2, 5, 6)]
 TEXT_BYTES, REPETITION_LEVELS, DEFINITION_LEVELS = _SIZES + 1, _SIZES + 2, _SIZES + 3
 
@@ -57,7 +58,7 @@ def list_chunks(footer: Array, at: int, table: Array) -> int:
         if struct >= _CHUNK and 0 < number < _MOST_FIELDS:
             value = varint(footer, at)[0] if kind in (I32, I64, BINARY) else enter(footer, at, kind)[1] * (kind == LIST)
             value = (value >> 1) ^ -(value & 1) if kind in (I32, I64) else value
-            table[chunks, struct + number] = max(table[chunks, struct + number], min(value, _MOST_VALUE))
+            table[chunks, struct + number] = max(table[chunks, struct + number], value)
         inner = _FILE
         for way in _WAYS_IN:
             inner = way[3] if way[0] == struct and way[1] == number and way[2] == kind else inner

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Set
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from joinshuffle.errors import UnsupportedError
 from joinshuffle.kernels import chunk_facts
 from joinshuffle.kernels.compiler import Array, frozen
+from joinshuffle.sources.arrow_reader import open_reader
 
 _TAIL_BYTES = 64 << 10
 _ENDING_BYTES = 8  # The footer's length and four letters follow it.
@@ -34,6 +36,12 @@ class Hazards(NamedTuple):
             raise UnsupportedError(f"the Parquet column {name!r} is encrypted, which is not supported")
 
 
+def checked_footer(stream: Any, known: Hazards | None = None) -> tuple[pq.ParquetReader, Hazards]:
+    """Return a reader of just the footer, with its hazards. They are `known` if the footer has been checked before."""
+    reader = open_reader(pa.BufferReader(tail := read_tail(stream)))
+    return reader, known or _hazards_in(tail, reader.metadata)
+
+
 def read_tail(stream: Any) -> bytes:
     """Return the end of a file, which has all of its footer unless it is no Parquet file."""
     size = stream.seek(0, 2)
@@ -51,9 +59,9 @@ def _footer_bytes(tail: bytes) -> int:
     return int.from_bytes(tail[-_ENDING_BYTES:-4], "little") + _ENDING_BYTES
 
 
-def hazards_in(tail: bytes, metadata: pq.FileMetaData) -> Hazards:
+def _hazards_in(tail: bytes, metadata: pq.FileMetaData) -> Hazards:
     """Raise OSError if a chunk's description contradicts the schema. `metadata` is what Arrow has made of the tail."""
-    if not (facts := _facts(tail, metadata)).size:
+    if not (facts := facts_in(tail, metadata)).size:
         return Hazards()
     columns = list(map(metadata.schema.column, range(metadata.num_columns)))
     kinds, widths, repetitions, definitions = np.array(list(map(_form, columns))).T[..., None]
@@ -68,12 +76,12 @@ def hazards_in(tail: bytes, metadata: pq.FileMetaData) -> Hazards:
     return Hazards(_leaves_with(is_encrypted), _leaves_with(((lengths >= 0) & (lengths < widths)).any(axis=0)))
 
 
-def _facts(tail: bytes, metadata: pq.FileMetaData) -> Array:
+def facts_in(tail: bytes, metadata: pq.FileMetaData) -> Array:
     """Return each of the `chunk_facts`, for each stored column in each row group."""
     groups, leaves = metadata.num_row_groups, metadata.num_columns
     if any(metadata.row_group(group).num_columns != leaves for group in range(groups)):
         raise OSError("its footer is damaged: a row group does not have the schema's columns")
-    table = np.full((groups * leaves, chunk_facts.ROW_LENGTH), -1, np.int32)
+    table = np.full((groups * leaves, chunk_facts.ROW_LENGTH), -1, np.int64)
     listed = chunk_facts.list_chunks(frozen(np.frombuffer(tail, np.uint8)), len(tail) - _footer_bytes(tail), table)
     if listed != len(table):
         raise OSError("its footer is damaged: the row groups cannot be read")

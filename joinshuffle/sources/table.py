@@ -61,7 +61,7 @@ class Narrowable(Protocol):
 
 @runtime_checkable
 class Focusable(Protocol):
-    def focused_inputs(self, partitions: int, ranges: Sequence[Range]) -> ScanInputs:
+    def focused_inputs(self, fields: Sequence[str], partitions: int, ranges: Sequence[Range]) -> ScanInputs:
         """Cut the whole table as `scan_inputs` does, but share out evenly the parts that have rows in these ranges."""
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from support.harness import check, register
 
 ROWS = 400_000
@@ -69,13 +70,18 @@ def test_rows_that_matter_are_kept(session, tables, source):
     assert scan["rows_out"] == ROWS or "COALESCE" in source
 
 
-def test_the_row_groups_that_a_filter_leaves_are_shared_out(session, tmp_path):
+@pytest.mark.parametrize("kind", ["parquet", "delta"])
+def test_the_row_groups_that_a_filter_leaves_are_shared_out(session, tmp_path, kind):
     days = np.arange(600_000) // 600
-    pq.write_table(pa.table({"day": days + 20_000, "v": days % 7}), tmp_path / "0.parquet", row_group_size=20_000)
+    facts = pa.table({"day": days + 20_000, "v": days % 7})
+    if kind == "parquet":
+        pq.write_table(facts, tmp_path / "0.parquet", row_group_size=20_000)
+    for start in range(0, len(facts), 30_000) if kind == "delta" else ():
+        write_deltalake(tmp_path, facts.slice(start, 30_000), mode="append")
     calendar = pa.table({"day": np.arange(50_000), "year": np.arange(50_000) // 365})
-    register(session, tables := {"facts": str(tmp_path), "calendar": calendar})
+    register(session, {"facts": str(tmp_path), "calendar": calendar})
     sql = "SELECT SUM(v) FROM facts JOIN calendar USING (day) WHERE year = 55"
-    profile = check(session, tables, sql)
+    profile = check(session, {"facts": facts, "calendar": calendar}, sql)
     (join,) = profile["joins"]
     assert sum(join["partition_rows"]) > 219_000 and max(join["partition_rows"]) < 0.6 * sum(join["partition_rows"])
     estimated = next(one for one in profile["operators"] if "hashJoin" in one["label"])["estimated_rows"]

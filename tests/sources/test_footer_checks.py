@@ -53,6 +53,22 @@ def test_a_footer_may_be_long(session, tmp_path):
     assert session.sql("SELECT SUM(a) AS n FROM t WHERE a > 2997").to_arrow()["n"].to_pylist() == [2998 + 2999]
 
 
+def test_statistics_that_are_cut_short_are_not_used(session, tmp_path):
+    data = written(pa.table({"a": [1, 2, large := int.from_bytes(b"\3" * 8)]}), use_dictionary=False)
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    footer = data[start:-8].replace(b"\x08" + b"\3" * 8, b"\2\3\3")
+    (path := tmp_path / "t.parquet").write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    session.register("t", path)
+    assert session.sql("FROM t WHERE a > 1 ORDER BY a").to_arrow()["a"].to_pylist() == [2, large]
+    for dataset, sql in (
+        (ds.dataset(path), "FROM t WHERE a > 1"),
+        (ds.dataset(path).filter(ds.field("a") > 1), "FROM t"),
+    ):
+        session.register("t", dataset)
+        with pytest.raises(js.Error, match="'a', whose statistics are cut short"):
+            session.sql(sql).to_arrow()
+
+
 class PlainKeys(encryption.KmsClient):
     def __init__(self, _):
         super().__init__()

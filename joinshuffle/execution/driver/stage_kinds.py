@@ -108,9 +108,10 @@ class FragmentStage(Stage):
 
 
 def _inputs_of(scan: Scan, read: Read) -> ScanInputs:
+    fields = [field for _, field in scan.fields]
     if isinstance(scan.source, Focusable) and (ranges := read.expected_ranges):
-        return scan.source.focused_inputs(scan.partitions, ranges)
-    return cast(Table, scan.source).scan_inputs([field for _, field in scan.fields], scan.partitions)
+        return scan.source.focused_inputs(fields, scan.partitions, ranges)
+    return cast(Table, scan.source).scan_inputs(fields, scan.partitions)
 
 
 class CombiningStage(Stage):

@@ -7,13 +7,12 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from joinshuffle.cluster.dask_internals.frame_parquet import ParquetRead, parquet_read
 from joinshuffle.cluster.dask_internals.frame_steps import Step
 from joinshuffle.common.redaction import without_credentials
 from joinshuffle.errors import Error
-from joinshuffle.sources.footer_checks import hazards_in, read_tail
+from joinshuffle.sources.footer_checks import checked_footer
 from joinshuffle.sources.page_limits import PageLimit, PageTooLarge, check_pages
 
 _READS = ("ReadParquetFSSpec", "ReadParquetPyarrowFS", "FusedIO", "FusedParquetIO")
@@ -56,8 +55,8 @@ def _refusal(filesystem: Any, paths: Sequence[str], fields: Collection[str]) -> 
 
 def _check_file(open_file: Callable[[], Any], fields: Collection[str], limit: PageLimit) -> None:
     with open_file() as stream:
-        reader = pq.ParquetFile(pa.BufferReader(tail := read_tail(stream))).reader
-    footer, encrypted = reader.metadata, hazards_in(tail, reader.metadata).encrypted
+        reader, hazards = checked_footer(stream)
+    footer, encrypted = reader.metadata, hazards.encrypted
     leaves = [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in fields and leaf not in encrypted]
     for group in range(footer.num_row_groups):
         check_pages(lambda: pa.PythonFile(open_file(), "r"), footer.row_group(group), leaves, limit)

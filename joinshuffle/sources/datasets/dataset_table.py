@@ -11,14 +11,13 @@ from itertools import accumulate, groupby, pairwise
 
 import pyarrow as pa
 import pyarrow.dataset as ds
-import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
 from joinshuffle.columns.encodings import decoded
 from joinshuffle.common.redaction import without_credentials
 from joinshuffle.plan.source import ColumnStatistics, Sample
 from joinshuffle.sources.datasets.fragments import DatasetSplit, Origin, Part, reporting
-from joinshuffle.sources.footer_checks import hazards_in, read_tail
+from joinshuffle.sources.footer_checks import checked_footer
 from joinshuffle.sources.memory_table import MemoryTable
 from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.partitioning import aligned_cuts, default_partitions, partitions_for_files
@@ -116,7 +115,7 @@ def _parts(fragment: ds.FileFragment) -> Iterator[tuple[Part, int]]:
         yield Part(origin), fragment.filesystem.get_file_info(path).size // _GUESSED_ROW_BYTES + 1
         return
     with reporting(without_credentials(path)), fragment.open() as stream:
-        hazards = hazards_in(tail := read_tail(stream), pq.read_metadata(pa.BufferReader(tail)))
+        hazards = checked_footer(stream)[1]
     for group in fragment.row_groups:
         if group.num_rows:
             yield Part(origin, [group.id], fragment.metadata.num_rows, hazards), group.num_rows

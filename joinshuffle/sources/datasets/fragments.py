@@ -81,11 +81,12 @@ class DatasetSplit:
     def chunks(self, names: Sequence[str], limit: PageLimit, ranges: Sequence[Range] = ()) -> Iterator[pa.RecordBatch]:
         # A name with a dot in it would otherwise be taken for a struct's field.
         options: dict[str, Any] = {"columns": {name: ds.field(name) for name in names}}
+        read = [*names, *(wanted.field for wanted in ranges)]
         for part in self.parts:
             with reporting(without_credentials(part.origin.path)):
                 for fragment in part.fragments():
                     options["filter"] = functools.reduce(operator.and_, self._tests(fragment, ranges), self.condition)
-                    options["batch_size"] = self._batch_rows(fragment, part.hazards, names, options["filter"], limit)
+                    options["batch_size"] = self._batch_rows(fragment, part.hazards, read, options["filter"], limit)
                     yield from fragment.to_batches(self.schema, batch_readahead=1, use_threads=False, **options)
 
     def _batch_rows(
@@ -103,7 +104,9 @@ class DatasetSplit:
         paths = (stored.column(leaf).path for leaf in range(len(stored)))
         leaves = [leaf for leaf, path in enumerate(paths) if path in read or path.startswith(nested)]
         for leaf in leaves:
-            hazards.check(stored.column(leaf).path, [leaf])
+            hazards.check(path := stored.column(leaf).path, [leaf])
+            if leaf in hazards.short_statistics:
+                raise ValueError(f"pyarrow cannot read {path!r}, whose statistics are cut short. Register the path.")
         rows = BATCH_ROWS
         for found in fragment.subset(test, self.schema).row_groups:
             group = fragment.metadata.row_group(found.id)

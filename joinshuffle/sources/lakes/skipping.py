@@ -9,6 +9,7 @@ from joinshuffle.columns.boundary import to_engine
 from joinshuffle.columns.encodings import flags
 from joinshuffle.expressions import mask
 from joinshuffle.plan.expressions import Column, Expr
+from joinshuffle.sources.files.hive import rules_out
 from joinshuffle.sources.lakes.snapshot import DataFile
 from joinshuffle.sources.ranges import Range, ranges_of
 from joinshuffle.sources.sampling import unless_unreadable
@@ -19,9 +20,12 @@ def files_that_may_pass(
 ) -> Sequence[DataFile]:
     for condition in conditions:
         files = _by_partition_values(files, condition, {column: fields[column] for column in condition.columns})
-    for wanted in ranges_of(conditions, fields):
-        files = [each for each in files if _may_have(each, wanted)]
-    return files
+    ranges = ranges_of(conditions, fields)
+    return [each for each in files if may_have_rows(each, ranges)]
+
+
+def may_have_rows(each: DataFile, ranges: Sequence[Range]) -> bool:
+    return not rules_out(each.constants, ranges) and all(_may_have(each, wanted) for wanted in ranges)
 
 
 def _by_partition_values(

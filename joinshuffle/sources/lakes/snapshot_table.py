@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 
 import pyarrow as pa
 
@@ -19,20 +19,20 @@ from joinshuffle.sources.batching import OFFSET_BYTES, fixed_width
 from joinshuffle.sources.bounds import distinct_between, scalar_of
 from joinshuffle.sources.files.hive import Constants, constant_statistics
 from joinshuffle.sources.files.location import File
-from joinshuffle.sources.lakes.skipping import files_that_may_pass
+from joinshuffle.sources.lakes.skipping import files_that_may_pass, may_have_rows
 from joinshuffle.sources.lakes.snapshot import DataFile, Snapshot
 from joinshuffle.sources.parquet.estimated_table import EstimatedTable
 from joinshuffle.sources.parquet.parquet_footer import Footer, read_footer
 from joinshuffle.sources.parquet.parquet_split import ParquetSplit, Piece
 from joinshuffle.sources.parquet.parquet_statistics import Span, steps_of
 from joinshuffle.sources.partitioning import (
-    aligned_cuts,
+    cuts_among,
     default_partitions,
     partitions_for_files,
     slack_of,
     spans_between,
 )
-from joinshuffle.sources.ranges import ranges_of
+from joinshuffle.sources.ranges import Range, ranges_of
 from joinshuffle.sources.sampling import unless_unreadable
 from joinshuffle.sources.schemas import checked_schema
 from joinshuffle.sources.table import ScanInputs
@@ -138,11 +138,18 @@ class SnapshotTable(EstimatedTable):
         return self._partitions or default_partitions(self._starts[-1], threads, at_least=by_files)
 
     def scan_inputs(self, fields: Sequence[str], partitions: int) -> ScanInputs:
+        return self.focused_inputs(fields, partitions, ())
+
+    def focused_inputs(self, fields: Sequence[str], partitions: int, ranges: Sequence[Range]) -> ScanInputs:
         # A runtime filter can rule out whole files only by a column that the table is stored in the order of.
         ordered = [field for field in fields if len(self._files) > 1 and self.statistics(field).steps]
-        return ScanInputs(self.splits(partitions, ordered))
+        return ScanInputs(self.splits(partitions, ordered, () if self._partitions else ranges))
 
-    def splits(self, partitions: int, bounded: Sequence[str] = ()) -> Sequence[ParquetSplit]:
+    def splits(
+        self, partitions: int, bounded: Sequence[str] = (), ranges: Sequence[Range] = ()
+    ) -> Sequence[ParquetSplit]:
+        """The files that may have rows in the `ranges` are shared out evenly. The splits still have all files."""
+
         def piece(index: int, start: int, stop: int) -> Piece:
             each = self._files[index]
             extremes = {field: found for field in bounded if (found := each.summary(field).extremes)}
@@ -150,7 +157,9 @@ class SnapshotTable(EstimatedTable):
             return Piece(each.file, start, stop, each.constants, deletions=each.deletions, extremes=extremes)
 
         slack = slack_of(self._partitions)
-        reach, cuts = slack * self._starts[-1] / partitions, aligned_cuts(self._starts, partitions, slack)
+        is_read = [may_have_rows(each, ranges) for each in self._files]
+        cuts = cuts_among(self._starts, is_read, partitions, slack)
+        reach = slack * sum(map(_rows_of, compress(self._files, is_read))) / partitions
         pieces = (tuple(piece(*span) for span in spans_between(self._starts, *pair)) for pair in pairwise(cuts))
         return [ParquetSplit(self._location, own, self._snapshot.fields, reach) for own in pieces]
 

@@ -21,6 +21,7 @@ from joinshuffle.keys.numbering import HashTable
 from joinshuffle.keys.words import NO_NULLS
 from joinshuffle.plan.types import is_bytes, stored
 from joinshuffle.sources.parquet.flat_forms import FlatForm
+from joinshuffle.sources.parquet.page_index import PageRun
 from joinshuffle.sources.parquet.pages import ALL_ROWS, ChunkPages, Irregular, Pages
 
 _DENSE_SHARE = 0.3  # If more of the rows are wanted, it is quicker to unpack the codes of all.
@@ -32,15 +33,24 @@ class ChunkDecoder:
     """It is moved from one run of rows to the next, and may be asked about that run many times."""
 
     def __init__(
-        self, stream: Any, chunk: Any, form: FlatForm, kind: pa.DataType, null_verdicts: dict[Hashable, bool]
+        self,
+        stream: Any,
+        chunk: Any,
+        run: PageRun | None,
+        form: FlatForm,
+        kind: pa.DataType,
+        null_verdicts: dict[Hashable, bool],
     ) -> None:
-        """`null_verdicts` notes whether NULL passes each test. The decoders of one file may share it."""
+        """With a `run`, it reads only those pages.
+
+        `null_verdicts` notes whether NULL passes each test. The decoders of one file may share it.
+        """
         self._null_verdicts = null_verdicts
         self._form, self._kind, self._rows = form, kind, chunk.num_values
         self.stored_width = chunk.total_compressed_size / max(self._rows, 1)
         self._encoded_width = chunk.total_uncompressed_size / max(self._rows, 1)
         self._is_in_engine_form = form.is_decimal or form.kind == stored(kind)
-        self._pages = ChunkPages(stream, chunk, form.is_optional)
+        self._pages = ChunkPages(stream, chunk, form.is_optional, run)
         self._verdicts: dict[Hashable, tuple[Array, bool]] = {}
         self._start = self._stop = 0
         self.was_used = False
@@ -51,12 +61,7 @@ class ChunkDecoder:
         self._pages.drop_before(start)
 
     def count_rows(self) -> None:
-        """Pass over the remaining pages, and raise `Irregular` unless all together have the chunk's rows.
-
-        No checksum covers a header, and a wrong count in one would shift all the rows after it.
-        """
-        self._pages.drop_before(self._rows)
-        self._pages.reach(self._rows)
+        self._pages.count_rows()
 
     @cached_property
     def _entries(self) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes, stored
 from joinshuffle.sources.parquet.pages import CODECS
-from joinshuffle.sources.parquet.parquet_footer import TIME_UNITS, Footer
+from joinshuffle.sources.parquet.parquet_footer import TIME_UNITS, Footer, StoredColumn
 
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}  # The last two are for levels.
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
@@ -35,15 +35,15 @@ class FlatForm:
 
 def flat_form(footer: Footer, field: str, wanted: pa.DataType, groups: Sequence[int]) -> FlatForm | None:
     """Return the form of a field that is read as the type `wanted`, or None if Arrow must read it."""
-    declared, leaf = footer.schema.field(field).type, footer.leaves[field][0]
-    footer.hazards.check(field, [leaf])
+    declared, described = footer.schema.field(field).type, StoredColumn(footer, field)
+    leaf = described.leaves[0]
     column = footer.metadata.schema.column(leaf)
     if declared.num_fields or column.max_repetition_level or column.max_definition_level > 1:
         return None
     if pa.types.is_dictionary(declared) or isinstance(declared, pa.BaseExtensionType):
         return None
     for group in groups:
-        chunk = footer.groups[group].column(leaf)
+        chunk = described.chunks(group)[0]
         if chunk.compression not in CODECS or not _ENCODINGS.issuperset(chunk.encodings):
             return None
         if chunk.num_values != footer.groups[group].num_rows or chunk.physical_type != column.physical_type:

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS
 from joinshuffle.columns.views import values
+from joinshuffle.sources.arrow_reader import open_reader
 from joinshuffle.sources.batching import CODE_BYTES, OFFSET_BYTES, decoded_bytes, fixed_width
-from joinshuffle.sources.files.read_ahead import ReadAhead
+from joinshuffle.sources.files.read_ahead import ReadAhead, Wanted
 from joinshuffle.sources.page_limits import PageLimit, guarded
-from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn, open_reader
+from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn
 
 _BUFFER_BYTES = 1 << 16  # Without a buffer, Arrow loads each column of a row group whole.
 _TRIAL_ROWS = 32
 _WARY_ROWS = 256
 
 
-def expect_groups(stream: Any, footer: Footer, fields: set[str], stops: Mapping[int, int]) -> None:
-    """Have a remote file start to fetch these fields, unless it has been told of any before."""
-    if isinstance(stream, ReadAhead) and not stream.is_expecting:
-        columns = [StoredColumn(footer, field) for field in fields]
-        shares = [(group, stop / footer.groups[group].num_rows) for group, stop in stops.items() if stop]
-        stream.expect(part for column in columns for share in shares for part in column.byte_ranges(*share))
+def bytes_from_start(footer: Footer, fields: Iterable[str], stops: Mapping[int, int]) -> Iterator[Wanted]:
+    """Yield the bytes of these fields in each row group, up to about the row at which its reading stops."""
+    shares = [(group, stop / footer.groups[group].num_rows) for group, stop in stops.items() if stop]
+    columns = [StoredColumn(footer, field) for field in fields]
+    return (part for column in columns for share in shares for part in column.byte_ranges(*share))
 
 
 class GroupReader:
@@ -35,7 +35,8 @@ class GroupReader:
     ) -> None:
         """`stops` has the row groups that will be read, each with the row at which its reading ends."""
         self._footer = footer
-        expect_groups(stream, footer, fields, stops)
+        if isinstance(stream, ReadAhead) and not stream.is_expecting:
+            stream.expect(bytes_from_start(footer, fields, stops))
         columns = sorted((StoredColumn(footer, field) for field in fields), key=lambda column: column.leaves)
         self._names = [column.name for column in columns]
         self._leaves = [leaf for column in columns for leaf in column.leaves]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import zlib
 from typing import Any
 
@@ -13,6 +14,7 @@ from joinshuffle.kernels import page_table, thrift
 from joinshuffle.kernels.compiler import Array, empty, frozen
 from joinshuffle.kernels.page_table import DATA_AT, FIRST_ROW, IS_CODED, IS_DICTIONARY, LAYOUT, ROWS
 from joinshuffle.sources.page_limits import chunk_start
+from joinshuffle.sources.parquet.page_index import PageRun
 
 # pyarrow gives both of Parquet's framings of LZ4 one name, so those are left to it.
 CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
@@ -69,7 +71,9 @@ class Pages:
 class ChunkPages(Pages):
     """These are the data pages that a reader has reached in a chunk, and not yet left behind."""
 
-    def __init__(self, stream: Any, chunk: pq.ColumnChunkMetaData, is_optional: bool) -> None:
+    def __init__(
+        self, stream: Any, chunk: pq.ColumnChunkMetaData, is_optional: bool, run: PageRun | None = None
+    ) -> None:
         super().__init__(CODECS[chunk.compression])
         self._stream, self._position, self._rows = stream, chunk_start(chunk), chunk.num_values
         self._end = self._position + chunk.total_compressed_size
@@ -78,6 +82,17 @@ class ChunkPages(Pages):
         self._unlisted, self._listed_rows, self._start = _NO_BYTES, 0, 0
         self.dictionary, self.entries = Pages(None), 0
         self.plain_from = self._rows  # A writer turns from codes to plain values when its dictionary is full.
+        self._run = self._unreached_run = run
+
+    def count_rows(self) -> None:
+        """Pass over the remaining pages, and raise `Irregular` unless all together have the chunk's rows.
+
+        No checksum covers a header, and a wrong count in one would shift all the rows after it. The pages of a run need
+        no such count, since each is compared with the index.
+        """
+        if not self._run:
+            self.drop_before(self._rows)
+            self.reach(self._rows)
 
     def drop_before(self, row: int) -> None:
         self._start = row
@@ -89,13 +104,33 @@ class ChunkPages(Pages):
 
     def reach(self, row: int) -> None:
         """List the pages that have the rows before this one. No byte of the file is read twice."""
+        if self._unreached_run:
+            self._jump(self._unreached_run)
         while self._listed_rows < row:
             block, headers = self._unlisted, np.empty((_PAGES_AT_ONCE, thrift.ROW_LENGTH), np.int64)
             count, end = thrift.page_headers(block, headers) if len(block) else (0, 0)
             if count > 1 or (count and end <= len(block)):
                 self._list(headers[:count], block)
+                self._check_place()
             else:
                 self._read(end - len(block) if count else end)
+
+    def _jump(self, run: PageRun) -> None:
+        """List the dictionary, if there is one, and go to the run's first page."""
+        self._unreached_run, self._end = None, run.dictionary_end
+        if self._position < self._end:
+            self._read(self._end - self._position)
+            count, end = thrift.page_headers(self._unlisted, headers := np.empty((1, thrift.ROW_LENGTH), np.int64))
+            if not count or end != len(self._unlisted) or headers[0, thrift.KIND] != thrift.DICTIONARY_PAGE:
+                raise Irregular
+            self._list(headers, self._unlisted)
+        self._position, self._end, self._listed_rows = run.offsets[0], run.offsets[-1], run.first_rows[0]
+
+    def _check_place(self) -> None:
+        if self._run:
+            at = bisect.bisect_left(self._run.offsets, position := self._position - len(self._unlisted))
+            if (self._run.offsets[at], self._run.first_rows[at]) != (position, self._listed_rows):
+                raise Irregular
 
     def _read(self, lacking: int) -> None:
         block, left = self._unlisted, self._end - self._position

@@ -13,13 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from joinshuffle.columns.library_versions import parquet_reader_options
 from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import engine_type, is_bytes
 from joinshuffle.sources.bounds import Bound, has_same_bounds, nanoseconds_in
 from joinshuffle.sources.files.location import File, Location
 from joinshuffle.sources.files.read_ahead import Wanted, open_ranges
-from joinshuffle.sources.footer_checks import Hazards, hazards_in, read_tail
+from joinshuffle.sources.footer_checks import Hazards, checked_footer
 from joinshuffle.sources.page_limits import chunk_start
 from joinshuffle.sources.parquet.field_mapping import Converter, MappedField, converter, positions_in
 from joinshuffle.sources.parquet.parquet_annotations import annotated
@@ -31,28 +30,14 @@ _DICTIONARY_AND_PAGE_BYTES = 2 << 20
 _MISORDERS_DECIMALS = re.compile(r"parquet-cpp(-arrow)? version [0-3]\.|parquet-mr(?! version (1\.\d\d|[2-9]))")
 
 
-def open_reader(stream: Any, large_binary: bool = False, **options: Any) -> pq.ParquetReader:
-    reader = pq.ParquetReader()
-    options |= parquet_reader_options(large_binary)
-    try:
-        # In nanoseconds, Spark's INT96 timestamps would silently wrap outside the years 1677 to 2262.
-        reader.open(stream, coerce_int96_timestamp_unit="us", pre_buffer=False, **options)
-    except OSError as problem:
-        if "Logical type Undefined" not in str(problem):
-            raise
-        raise OSError("a column has a type, such as VARIANT, that only a newer pyarrow reads") from None
-    return reader
-
-
 class Footer:
     """With a `mapping`, it has only the table's fields, under the table's names. Their types are the stored ones."""
 
     def __init__(
         self, stream: Any, mapping: Sequence[MappedField] | None = None, hazards: Hazards | None = None
     ) -> None:
-        reader = open_reader(pa.BufferReader(tail := read_tail(stream)))
+        reader, self.hazards = checked_footer(stream, hazards)
         self.metadata: pq.FileMetaData = reader.metadata
-        self.hazards = hazards or hazards_in(tail, self.metadata)
         self.schema: pa.Schema = annotated(reader.schema_arrow, self.metadata)
         self.leaves: dict[str, list[int]] = {}  # the stored columns of each field; a nested one may have several
         for leaf, path in enumerate(reader.column_paths):
@@ -95,7 +80,7 @@ def read_footer(location: Location, file: File, mapping: Sequence[MappedField] |
 
 
 class StoredColumn:
-    """Describes one field of one file, from the footer."""
+    """Describes one field of one file, from the footer. Its chunks are safe to ask pyarrow about."""
 
     def __init__(self, footer: Footer, field: str) -> None:
         self._footer = footer
@@ -114,11 +99,13 @@ class StoredColumn:
 
     def byte_ranges(self, group: int, share: float) -> Iterator[Wanted]:
         """Yield the bytes that hold about that share of a row group, from its first row on."""
-        for leaf in self.leaves:
-            chunk = self._footer.groups[group].column(leaf)
+        for chunk in self.chunks(group):
             start = chunk_start(chunk)
             size = chunk.total_compressed_size
             yield Wanted(start, start + min(size, int(size * share) + _DICTIONARY_AND_PAGE_BYTES), group)
+
+    def chunks(self, group: int) -> list[pq.ColumnChunkMetaData]:
+        return list(map(self._footer.groups[group].column, self.leaves))
 
     def _chunk(self, group: int) -> pq.ColumnChunkMetaData:
         return self._footer.groups[group].column(self.leaves[0])
@@ -130,7 +117,7 @@ class StoredColumn:
         return self._chunk(group).statistics
 
     def encoded_bytes(self, group: int) -> int:
-        return sum(self._footer.groups[group].column(leaf).total_uncompressed_size for leaf in self.leaves)
+        return sum(chunk.total_uncompressed_size for chunk in self.chunks(group))
 
     def known_nulls(self, group: int) -> int:
         if pa.types.is_null(self.kind):
@@ -171,24 +158,38 @@ class StoredColumn:
 
         No value but NaN lies outside them. They need not occur, since writers shorten long text.
         """
-        statistics = self._statistics(group)
-        if self._decode is None or statistics is None or not statistics.has_min_max:
+        if self._decode is None or (found := self._statistics(group)) is None or not found.has_min_max:
             return None
-        low, high = self._decode(statistics.min_raw), self._decode(statistics.max_raw)
+        return self.bounds_of(found.min_raw, found.max_raw)
+
+    def bounds_of(self, least: Any, greatest: Any) -> tuple[Bound, Bound] | None:
+        """Convert two raw statistics, or return None if they cannot be relied on."""
+        if self._decode is None:
+            return None
+        low, high = self._decode(least), self._decode(greatest)
         return (low, high) if low <= high else None  # Old writers let NaN into the statistics.
 
     def groups_within(self, groups: Iterable[int], wanted: Range) -> list[int]:
         groups = [group for group in groups if self.known_nulls(group) < self._footer.groups[group].num_rows]
-        if self._decode is None:
+        if not self._can_rule_out(wanted):
             return groups
-        high = wanted.bounds[1]
-        if pa.types.is_floating(self.kind) and (high is None or math.isnan(high)):
-            return groups  # The range includes NaN, which is above every number, and statistics leave NaN out.
 
         def may_match(group: int) -> bool:
             return (extremes := self.extremes(group)) is None or wanted.meets(*extremes)
 
         return list(filter(may_match, groups))
+
+    def may_skip_pages(self, group: int, wanted: Range) -> bool:
+        """Tell whether a row group has an index of its pages' bounds, and values outside the range."""
+        if not self._can_rule_out(wanted) or not self._chunk(group).has_column_index:
+            return False
+        return (ends := self.extremes(group)) is not None and not all(wanted.meets(end, end) for end in ends)
+
+    def _can_rule_out(self, wanted: Range) -> bool:
+        """A range of floats with no upper end has NaN, which is above every number, and which statistics leave out."""
+        high = wanted.bounds[1]
+        has_nan = pa.types.is_floating(self.kind) and (high is None or math.isnan(high))
+        return self._decode is not None and not has_nan
 
     @cached_property
     def _stored(self) -> pq.ColumnSchema:

@@ -24,6 +24,7 @@ from joinshuffle.sources.files.read_ahead import open_ranges
 from joinshuffle.sources.footer_checks import Hazards
 from joinshuffle.sources.page_limits import PageLimit
 from joinshuffle.sources.parquet.field_mapping import MappedField
+from joinshuffle.sources.parquet.page_index import PageIndex, Span
 from joinshuffle.sources.parquet.parquet_footer import Footer
 from joinshuffle.sources.parquet.slab_reader import SlabReader
 from joinshuffle.sources.partitioning import aligned, spans_between
@@ -96,20 +97,21 @@ class ParquetSplit:
             footer = Footer(stream, self.mapping, piece.hazards)
             constants = {**footer.defaults, **piece.constants}
             spans = {} if rules_out(constants, ranges) else self._spans(piece, footer)
-            groups = footer.groups_within(spans, [one for one in ranges if one.field not in (*constants, ROW_NUMBER)])
+            tested = [one for one in ranges if one.field not in (*constants, ROW_NUMBER)]
             stored = {name for _, name in fields if name in footer.leaves and name not in constants}
+            index, groups = PageIndex(stream, footer), footer.groups_within(spans, tested)
+            spans = {group: span for group in groups if (span := index.narrowed(group, spans[group], tested))}
             made_up = functools.partial(_made_up, constants, piece.file_start)
-            stops = {group: spans[group][1] for group in groups}
-            reader = SlabReader(stream, footer, fields, stored, made_up, stops, limit)
+            reader = SlabReader(stream, footer, fields, stored, made_up, spans, index, limit)
             deleted = BitMap64()
-            for deletions in piece.deletions if groups else ():
+            for deletions in piece.deletions if spans else ():
                 deleted |= deleted_by(deletions).get(piece.file.name, BitMap64())
             yield Batch({}, 0)
-            for group in groups:
-                for batch in reader.sifted(group, *spans[group], functools.partial(_sifted, sieve, deleted)):
+            for group, span in spans.items():
+                for batch in reader.sifted(group, *span, functools.partial(_sifted, sieve, deleted)):
                     yield from batch.pieces()
 
-    def _spans(self, piece: Piece, footer: Footer) -> dict[int, tuple[int, int]]:
+    def _spans(self, piece: Piece, footer: Footer) -> dict[int, Span]:
         """Return the row groups that the piece has rows of, each with the first and the end of those rows."""
         start, stop = (aligned(min(cut, footer.rows), footer.starts, self.reach) for cut in (piece.start, piece.stop))
         return {group: (first, end) for group, first, end in spans_between(footer.starts, start, stop)}

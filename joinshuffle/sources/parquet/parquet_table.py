@@ -106,7 +106,7 @@ class ParquetTable(EstimatedTable):
             return [ParquetSplit(self._location, tuple(bucket)) for bucket in pieces]
         return self._splits_at(aligned_cuts(self._group_starts, partitions, slack_of(self._partitions)))
 
-    def focused_inputs(self, partitions: int, ranges: Sequence[Range]) -> ScanInputs:
+    def focused_inputs(self, fields: Sequence[str], partitions: int, ranges: Sequence[Range]) -> ScanInputs:
         if self._buckets or self._partitions or partitions == 1:
             return ScanInputs(self.splits(partitions))
         is_read = np.ones(len(self._group_starts) - 1, np.bool_)

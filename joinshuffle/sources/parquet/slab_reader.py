@@ -10,10 +10,12 @@ import pyarrow as pa
 from joinshuffle.columns.batch import BATCH_BYTES, BATCH_ROWS, Batch
 from joinshuffle.plan.expressions import Column
 from joinshuffle.sources.batching import engine_batches
-from joinshuffle.sources.page_limits import PageLimit
+from joinshuffle.sources.files.read_ahead import ReadAhead, Wanted
+from joinshuffle.sources.page_limits import PageLimit, chunk_start
 from joinshuffle.sources.parquet.chunk_decoder import ChunkDecoder
 from joinshuffle.sources.parquet.flat_forms import FlatForm, flat_form
-from joinshuffle.sources.parquet.group_reader import GroupReader, expect_groups
+from joinshuffle.sources.parquet.group_reader import GroupReader, bytes_from_start
+from joinshuffle.sources.parquet.page_index import PageIndex, PageRun, Span
 from joinshuffle.sources.parquet.pages import Irregular
 from joinshuffle.sources.parquet.parquet_footer import Footer, StoredColumn
 from joinshuffle.sources.slabs import Slab
@@ -32,15 +34,22 @@ class SlabReader:
         fields: Sequence[tuple[Column, str]],
         stored: set[str],
         made_up: MadeUp,
-        stops: Mapping[int, int],
+        spans: Mapping[int, Span],
+        index: PageIndex,
         limit: PageLimit,
     ) -> None:
-        """The fields that are not `stored` are `made_up`. `stops` is as for a `GroupReader`."""
-        self._stream, self._footer, self._stops, self._limit = stream, footer, stops, limit
+        """The fields that are not `stored` are `made_up`. `spans` has the rows to read of each row group."""
+        self._stream, self._footer, self._limit = stream, footer, limit
+        self._stops = {group: stop for group, (_, stop) in spans.items()}
         self._fields, self._stored, self._made_up = fields, stored, made_up
         self._file = stream if isinstance(stream, pa.NativeFile) else pa.PythonFile(stream, "r")
-        expect_groups(stream, footer, stored, stops)
         self._forms = self._flat_forms()
+        leaves = {form.leaf for form in self._forms.values()}
+        self._runs: dict[tuple[int, int], PageRun | None] = {
+            (group, leaf): index.run(group, leaf, span) for group, span in spans.items() for leaf in leaves
+        }
+        if isinstance(stream, ReadAhead):
+            stream.expect(self._wanted_bytes())
         self._null_verdicts: dict[Hashable, bool] = {}
         self._others = self._arrow_reader()
 
@@ -52,6 +61,15 @@ class SlabReader:
                 if (size := max(map(stored.encoded_bytes, self._stops), default=0)) <= room:
                     forms[column], room = form, room - size * (not form.width)
         return forms
+
+    def _wanted_bytes(self) -> Iterator[Wanted]:
+        for field in self._stored:
+            for group, stop in self._stops.items():
+                if run := self._runs.get((group, leaf := self._footer.leaves[field][0])):
+                    yield Wanted(chunk_start(self._footer.groups[group].column(leaf)), run.dictionary_end, group)
+                    yield Wanted(run.offsets[0], run.offsets[-1], group)
+                else:
+                    yield from bytes_from_start(self._footer, [field], {group: stop})
 
     def _arrow_reader(self) -> GroupReader | None:
         names = {name for column, name in self._fields if name in self._stored and column not in self._forms}
@@ -75,7 +93,9 @@ class SlabReader:
     def _slabs(self, group: int, start: int, stop: int) -> Iterator[Slab]:
         chunk_of = self._footer.groups[group].column
         decoders = {
-            column.id: ChunkDecoder(self._file, chunk_of(form.leaf), form, column.type, self._null_verdicts)
+            column.id: ChunkDecoder(
+                self._file, chunk_of(form.leaf), self._runs[group, form.leaf], form, column.type, self._null_verdicts
+            )
             for column, form in self._forms.items()
         }
         is_shared = start > 0  # Another task has read the first rows, and counts on this one to check the pages.

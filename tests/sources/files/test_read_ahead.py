@@ -1,5 +1,6 @@
 """Parquet on an object store is fetched in ranges, ahead of its reader."""
 
+import io
 import random
 import threading
 
@@ -11,7 +12,7 @@ from support.object_store import serving
 from support.source_samples import batches_of, collected, fields_of
 
 import joinshuffle as js
-from joinshuffle.sources import open_table
+from joinshuffle.sources import Range, open_table
 from joinshuffle.sources.files import read_ahead
 from joinshuffle.sources.files.listing import Listing
 
@@ -94,3 +95,13 @@ def test_no_row_of_a_replaced_file_is_given_out(server, small_blocks, monkeypatc
         for batch in opened.splits(1)[0].read(fields, ()):
             seen += batch[fields[0][0]].to_pylist()
     assert seen == table["a"].to_pylist()[: len(seen)]
+
+
+def test_a_page_index_spares_the_other_pages_their_fetching(server, small_blocks, monkeypatch):
+    table, fetched, get = pa.table({"a": range(400_000)}), [], read_ahead.ReadAhead._get
+    pq.write_table(table, file := io.BytesIO(), write_page_index=True, data_page_size=9000, use_dictionary=False)
+    server.files.pipe_file("shop/indexed.parquet", file.getvalue())
+    opened = open_table("s3://shop/indexed.parquet", storage_options=server.options)
+    monkeypatch.setattr(read_ahead.ReadAhead, "_get", lambda *args: fetched.append(args[2] - args[1]) or get(*args))
+    assert 300_000 in collected(opened, [Range("a", *[pa.scalar(300_000)] * 2)])["a"].to_pylist()
+    assert sum(fetched) < file.tell() / 5

@@ -74,6 +74,7 @@ def write(writer, table, path, rng):
             use_dictionary=bool(rng.random() < 0.8),
             write_page_checksum=bool(rng.random() < 0.3),
             store_decimal_as_integer=bool(rng.random() < 0.5),
+            write_page_index=bool(rng.random() < 0.5),
         )
 
 
