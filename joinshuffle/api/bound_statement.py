@@ -124,15 +124,17 @@ class Binding:
         return self._bound(is_preview=False)
 
     def _bound(self, is_preview: bool) -> BoundQuery:
+        rests_on_cluster = False
+
         def partitions() -> int:
-            nonlocal is_preview
-            is_preview = False  # The plan now rests on the cluster and the settings too.
+            nonlocal rests_on_cluster
+            rests_on_cluster = True
             return self._engine.placement_partitions(self._select.hints.settings)
 
         inputs = Inputs(catalog := self._engine.catalog)
         resolve = inputs.resolver(self.tables)
         query = self._previewed(resolve) or bind(self._select, resolve, catalog.names, partitions)
-        if is_preview:
+        if is_preview and not rests_on_cluster:
             self._unused.append((query, dict(self.tables)))
         return replace(inputs.with_hints_of_views(query), text=self.text)
 

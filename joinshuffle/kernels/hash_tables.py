@@ -16,6 +16,7 @@ from joinshuffle.kernels.machine import popcount, prefetch
 U: Any = np.uint64
 _GROUP = 256
 AHEAD = 48  # rows between a prefetch and its use
+REGION_BITS = 8  # A region's number must fit a byte.
 
 
 @helper
@@ -105,9 +106,9 @@ def find_words(slots: Array, words: Array, ids: Array) -> None:
 
 @kernel
 def find_regions(words: Array, are_hashes: bool, regions: Array) -> None:
-    """Writes which 256th of any table each word belongs in."""
+    """Writes which region of any table each word belongs in."""
     for i in range(len(words)):
-        regions[i] = (U(words[i]) if are_hashes else scramble(words[i])) >> U(56)
+        regions[i] = (U(words[i]) if are_hashes else scramble(words[i])) >> U(64 - REGION_BITS)
 
 
 @kernel

@@ -16,7 +16,7 @@ from joinshuffle.plan.types import BLOB
 
 _MAX_LOAD = 0.6
 _SMALL_BYTES = 1 << 20  # A table somewhat larger than this grows faster while most keys are new.
-_REGIONS = 256
+_REGIONS = 1 << hash_tables.REGION_BITS
 _FEWEST_REGIONAL_KEYS, _FEWEST_REGIONAL_SEARCHES = 250_000, 16_384
 _NO_ROWS = frozen(np.empty(0, np.int32))
 

@@ -1,5 +1,7 @@
 """Keys pass to build sides, and scans are folded, where that pays. The rows stay DuckDB's wherever it is legal."""
 
+from collections import Counter
+
 import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
@@ -81,6 +83,17 @@ def _by_shop(condition):
         (_totals(*(_by_shop(f"CAST(COALESCE(zero * size, {z}) AS VARCHAR) > '0'") for z in ("0e0", "-0e0"))), True),
         (f"SELECT SUM(v) FROM {FEW} WHERE v < (SELECT MAX(v) - 9 FROM f b WHERE b.k = d.id)", True),
         ("SELECT a.t, b.t FROM f a JOIN f b USING (k) WHERE a.v = 1 AND b.v = 2", True),
+        (
+            "WITH w AS MATERIALIZED (FROM f WHERE v = 1 AND k > (SELECT MIN(k) FROM f WHERE v = 2)) "
+            "SELECT MAX(t) FROM w UNION ALL SELECT MAX(shop) FROM w",
+            True,
+        ),
+        (
+            "WITH w AS MATERIALIZED (SELECT a.k, a.t, d.kind FROM (SELECT k, MAX(t) AS t FROM g GROUP BY k) a "
+            "JOIN d ON k = id OR t = id) SELECT 5, MAX(t), MAX(k) FROM w UNION ALL SELECT 6, MAX(kind), 0 FROM w "
+            f"UNION ALL {_totals('f WHERE v = 1', 'f WHERE v = 2')}",
+            True,
+        ),
         (_totals("f WHERE v < 9", "(FROM f WHERE v = 50 LIMIT 900)"), False),
         (_totals("f WHERE v < 9", "f JOIN [broadcast] d ON k = id"), False),
     ],
@@ -90,6 +103,12 @@ def test_where_scans_may_be_folded(session, monkeypatch, sql, is_folded):
     assert any(node.name == "scan of f" for node in Planner(TABLES).nodes(sql, Shared)) == is_folded
     register(session, TABLES, partitions=3)
     check(session, TABLES, sql)
+
+
+def test_many_scans_are_folded_in_several_groups(monkeypatch):
+    fold_eagerly(monkeypatch)
+    uses = Planner(TABLES).nodes(_totals(*(f"f WHERE v = {n}" for n in range(40))), Shared)
+    assert sorted(Counter(use.key for use in uses).values()) == [8, 16, 16]
 
 
 def test_a_condition_that_can_fail_keeps_its_scan_apart(monkeypatch):
@@ -125,6 +144,7 @@ def test_keys_pass_only_where_that_pays(session, large):
     ("sources", "is_folded"),
     [
         (["big WHERE v = 1", "big WHERE v = 2"], True),
+        (["big WHERE k = 1", "big WHERE k = 2"], True),
         (["big WHERE v < 50", "big WHERE v >= 50"], False),
         (["big WHERE t < 9000", "big WHERE t > 1990000"], False),
         (["big WHERE t > 9000 AND v = 1", "big WHERE t > 9000 AND v = 2"], True),
@@ -134,11 +154,21 @@ def test_keys_pass_only_where_that_pays(session, large):
 )
 def test_scans_are_folded_only_where_that_pays(session, monkeypatch, large, sources, is_folded):
     monkeypatch.setattr(fold_scans, "_FOLD_COST", 1000)
-    monkeypatch.setattr(fold_scans, "STAGE_COST", 1000)
+    monkeypatch.setattr(fold_scans, "_COPY_COST", 1000)
     register(session, large)
     assert ("| one scan for 2, " in session.sql(_totals(*sources)).explain().details()) == is_folded
     profile = check(session, large, _totals(*sources))
     assert sum(scan["table"] == "big" for scan in profile["scans"]) == (1 if is_folded else 2)
+
+
+def test_a_lookup_of_wide_rows_keeps_its_own_scan(session, monkeypatch, tmp_path):
+    monkeypatch.setattr(fold_scans, "_FOLD_COST", 1000)
+    table = _facts(200_000, 10**6)
+    pq.write_table(table.append_column("note", pa.array([f"{n:0200}" for n in range(200_000)])), tmp_path / "0.parquet")
+    session.register("wide", tmp_path)
+    sql = "SELECT {} FROM wide WHERE k = 5 AND v > (SELECT AVG(v) FROM wide WHERE k < 900)"
+    assert "CTEProducer" in str(session.sql(sql.format("v")).explain())
+    assert "CTEProducer" not in str(session.sql(sql.format("*")).explain())
 
 
 def test_a_lazy_result_is_planned_again_on_the_cluster(session, monkeypatch):

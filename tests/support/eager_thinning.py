@@ -2,6 +2,7 @@
 
 import math
 
+from joinshuffle.optimizer import repeated_reads
 from joinshuffle.optimizer.rules import fold_scans, transfer_keys
 
 
@@ -11,6 +12,7 @@ def transfer_eagerly(monkeypatch):
 
 
 def fold_eagerly(monkeypatch):
-    eager = {"_FOLD_COST": 0, "_ORIGIN_SHARE": 1e9, "_MOST_PASSING": math.inf, "_is_clustered": lambda *_: False}
-    for name, value in (eager | {"_gain": lambda group, _: len(group)}).items():
+    for name, value in {"_ORIGIN_SHARE": 1e9, "MOST_PASSING": math.inf, "_is_clustered": lambda *_: False}.items():
+        monkeypatch.setattr(repeated_reads, name, value)
+    for name, value in {"_FOLD_COST": 0, "MOST_PASSING": math.inf, "_gain": lambda group, _: len(group)}.items():
         monkeypatch.setattr(fold_scans, name, value)

@@ -29,6 +29,7 @@ def narrow_shared_ctes(query: Query) -> Node:
     def note(node: Node, needed: Set[Column]) -> None:
         if isinstance(node, Shared):
             read[node.key].update(at for at, column in enumerate(node.outputs) if column in needed)
+            needed = {node.outputs[at] for at in read[node.key]}  # Any copy may be the one that runs for all.
         for child in node.children:
             note(child, _needed_below(node, needed) & child.column_set)
 
@@ -38,7 +39,10 @@ def narrow_shared_ctes(query: Query) -> Node:
             return replace(node, outputs=tuple(node.outputs[at] for at in sorted(read[node.key])))
         return node
 
-    note(query.plan, {column for _, column in query.outputs})
+    noted = -1
+    while (count := sum(map(len, read.values()))) > noted:
+        noted = count
+        note(query.plan, {column for _, column in query.outputs})
     return prune_columns(replace(query, plan=narrowed(query.plan)))
 
 

@@ -1,5 +1,6 @@
 """These matchers find the candidate pairs of the hash join and of the nested-loop join."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -54,14 +55,17 @@ class HashMatcher(Matcher):
 
     def in_search_order(self, probe: Iterable[Batch]) -> Iterator[Batch]:
         """Sorts runs of rows by their regions of a large table. The longer a run, the more searches share a page."""
-        if not self._index.has_regions:
-            yield from probe
-            return
-        for run in runs(probe, min(self.nbytes // _TABLE_BYTES_PER_RUN_BYTE, BATCH_BYTES), _RUN_ROWS):
-            is_narrow = all(batch.nbytes <= _NARROW_BYTES * batch.rows for batch in run)
-            if regions := is_narrow and self._index.regions([self._keys_of(batch) for batch in run]):
-                run[:] = regions.of_batches(run).pieces()
-            yield from run
+        for is_sorted, batches in itertools.groupby(probe, self._pays_to_sort):
+            if not is_sorted:
+                yield from batches
+                continue
+            for run in runs(batches, min(self.nbytes // _TABLE_BYTES_PER_RUN_BYTE, BATCH_BYTES), _RUN_ROWS):
+                if regions := self._index.regions([self._keys_of(batch) for batch in run]):
+                    run[:] = regions.of_batches(run).pieces()
+                yield from run
+
+    def _pays_to_sort(self, probe: Batch) -> bool:
+        return self._index.has_regions and probe.nbytes <= _NARROW_BYTES * probe.rows
 
     def _keys_of(self, probe: Batch) -> list[pa.Array]:
         return [evaluate(key.left, probe) for key in self._keys]
