@@ -6,7 +6,7 @@ An index that makes no sense is ignored. Its places are checked against the page
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ Span = tuple[int, int]  # the first and the end of some rows of a row group
 _LOCATIONS, _OFFSET, _FIRST_ROW = 1, 1, 3  # These are ids in the format's OffsetIndex,
 _IS_NULL, _LEAST, _GREATEST, _NULLS = 1, 2, 3, 5  # and these in its ColumnIndex.
 _TRUE = 1
+_FEW_GROUPS, _LARGE_GROUP_ROWS = 2, 250_000  # To consult the index for many small row groups costs more than it saves.
 _FORMATS = {"BOOLEAN": "?", "INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d"}
 
 
@@ -40,8 +41,14 @@ class PageIndex:
     def __init__(self, stream: Any, footer: Footer) -> None:
         self._stream, self._footer = stream, footer
 
-    def narrowed(self, group: int, span: Span, ranges: Sequence[Range]) -> Span | None:
-        """Return the span less the pages at its ends that have no row in the ranges, or None if no page has one.
+    def narrowed(self, spans: Mapping[int, Span], ranges: Sequence[Range]) -> dict[int, Span]:
+        """Return the spans, by row group, without the pages at their ends that have no row in the ranges."""
+        if len(spans) > _FEW_GROUPS and all(stop - start < _LARGE_GROUP_ROWS for start, stop in spans.values()):
+            return dict(spans)
+        return {group: found for group, span in spans.items() if (found := self._narrowed(group, span, ranges))}
+
+    def _narrowed(self, group: int, span: Span, ranges: Sequence[Range]) -> Span | None:
+        """Return None if no page has a row in the ranges.
 
         All columns must have an index, since nothing else would check the rows of a chunk that is read in part.
         """

@@ -99,8 +99,8 @@ class ParquetSplit:
             spans = {} if rules_out(constants, ranges) else self._spans(piece, footer)
             tested = [one for one in ranges if one.field not in (*constants, ROW_NUMBER)]
             stored = {name for _, name in fields if name in footer.leaves and name not in constants}
-            index, groups = PageIndex(stream, footer), footer.groups_within(spans, tested)
-            spans = {group: span for group in groups if (span := index.narrowed(group, spans[group], tested))}
+            index = PageIndex(stream, footer)
+            spans = index.narrowed({group: spans[group] for group in footer.groups_within(spans, tested)}, tested)
             made_up = functools.partial(_made_up, constants, piece.file_start)
             reader = SlabReader(stream, footer, fields, stored, made_up, spans, index, limit)
             deleted = BitMap64()
