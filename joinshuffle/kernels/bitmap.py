@@ -29,6 +29,16 @@ def list_members(cells: Array, low: int, words: Array, rows: Array) -> int:
 
 
 @kernel
+def list_between(low: int, high: int, words: Array, rows: Array) -> int:
+    """Writes to `rows` the rows whose word is from `low` to `high`, and returns how many there are."""
+    span, count = U(high) - U(low), U(0)
+    for i in range(len(words)):
+        rows[count] = i
+        count += U(U(np.int64(words[i])) - U(low) <= span)
+    return int(np.int64(count))
+
+
+@kernel
 def list_set_bits(bits: Array, first: int, count: int, rows: Array) -> None:
     """Lists which of `count` bits, from the `first` on, are set. `rows` has room for them and for three more."""
     found = U(0)

@@ -9,6 +9,7 @@ from functools import partial
 
 from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import true_rows
+from joinshuffle.execution.worker.tick_ranges import TickRange
 from joinshuffle.expressions import can_fail, evaluate, mask
 from joinshuffle.expressions.analysis import is_costly
 from joinshuffle.kernels.compiler import Array
@@ -38,8 +39,9 @@ class _Test:
         return (self.work + slab.width(self.columns)) / max(1 - self.share, 0.01)
 
 
-def _true_positions(conditions: Sequence[Expr], batch: Batch) -> Array:
-    return true_rows(mask(conditions, batch))
+def _true_positions(conditions: Sequence[Expr], within: TickRange | None, batch: Batch) -> Array:
+    found = within.rows_in(batch[within.column]) if within else None
+    return true_rows(mask(conditions, batch)) if found is None else found
 
 
 def _member_positions(key: Expr, keys: KeyFilter, batch: Batch) -> Array:
@@ -62,7 +64,12 @@ class ScanSieve:
             if not can_fail(part):
                 by_columns[frozenset(part.columns)].append(part)
         self._tests = [
-            _Test(columns, partial(_true_positions, own), _COSTLY if any(map(is_costly, own)) else 1, _UNKNOWN_SHARE)
+            _Test(
+                columns,
+                partial(_true_positions, own, TickRange.of(own)),
+                _COSTLY if any(map(is_costly, own)) else 1,
+                _UNKNOWN_SHARE,
+            )
             for columns, own in by_columns.items()
         ]
         self._tests += [
