@@ -164,16 +164,15 @@ def _of_aggregate(node: Aggregate, child: Estimate) -> Estimate:
 def _of_join(join: Join, left: Estimate, right: Estimate) -> Estimate:
     columns = {**left.columns, **right.columns}
     keys = keys_and_residual(join.conditions, join.left.columns)[0]
-    for ours, theirs, other in (
-        one for key in keys for one in ((key.left, key.right, right), (key.right, key.left, left))
-    ):
-        if describe(ours, columns).is_thinned:  # The other side's filters must not count a second time.
-            _narrow(columns, theirs, distinct_among([describe(theirs, columns)], other.rows))
+    sides = [*((key, right) for key in keys), *((key.mirrored(), left) for key in keys)]  # each key, from either side
+    for key, other in sides:
+        if describe(key.left, columns).is_thinned:  # The other side's filters must not count a second time.
+            _narrow(columns, key.right, distinct_among([describe(key.right, columns)], other.rows))
     rows = joined_rows(join, left.rows, right.rows, columns)
     if join.mark is not None:
         columns[join.mark] = mark_estimate(join)
     if join.only_thins:
-        key, other = (keys[0], right) if join.kind.emits_left else (keys[0].mirrored(), left)
+        key, other = sides[0 if join.kind.emits_left else -1]
         _narrow(columns, key.left, distinct_among([describe(key.right, columns)], other.rows), is_thinned=True)
     if join.kind is JoinKind.INNER:  # a key keeps only the values that both sides have
         for key in keys:
