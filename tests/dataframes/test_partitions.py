@@ -45,13 +45,20 @@ def test_columns_that_are_computed_apart_line_up():
     assert ids.chunks == halves.chunks and np.array_equal(ids.compute(), 2 * halves.compute())
 
 
-def keys_on(client):
-    gc.collect()
-    return client.run_on_scheduler(lambda dask_scheduler: [str(key) for key in dask_scheduler.tasks])
+@pytest.fixture
+def new_keys(client):
+    """Gives a function that lists the scheduler's keys, less those that earlier tests on the cluster have."""
+
+    def keys():
+        gc.collect()
+        return set(client.run_on_scheduler(lambda dask_scheduler: [str(key) for key in dask_scheduler.tasks]))
+
+    earlier = keys()
+    return lambda: keys() - earlier
 
 
 @pytest.mark.parametrize("rows", [100, ROWS])
-def test_partitions_computed_one_by_one_come_from_one_run(client, tmp_path, rows):
+def test_partitions_computed_one_by_one_come_from_one_run(new_keys, tmp_path, rows):
     def in_another_order(_):
         tempfile.mkdtemp(dir=tmp_path)
         ids = np.random.default_rng(len(os.listdir(tmp_path))).permutation(rows)
@@ -64,17 +71,17 @@ def test_partitions_computed_one_by_one_come_from_one_run(client, tmp_path, rows
     )
     assert sorted(pd.concat(part.compute() for part in merged.to_delayed())["id"]) == list(range(rows))
     assert len(os.listdir(tmp_path)) == 1
-    until(lambda: not any("joinshuffle_driver" in key for key in keys_on(client)))
+    until(lambda: not any("joinshuffle_driver" in key for key in new_keys()))
     assert sorted(pd.concat(part.compute() for part in merged.partitions)["id"]) == list(range(rows))
     assert len(os.listdir(tmp_path)) == 2
 
 
-def test_a_partly_read_result_goes_with_its_frame(client):
+def test_a_partly_read_result_goes_with_its_frame(new_keys):
     merged = large_merge(npartitions=3)
     assert len(merged.tail()) == 5
-    assert any("joinshuffle_driver" in key for key in keys_on(client))
+    assert any("joinshuffle_driver" in key for key in new_keys())
     del merged
-    until(lambda: not any("joinshuffle" in key for key in keys_on(client)))
+    until(lambda: not any("joinshuffle" in key for key in new_keys()))
 
 
 def test_a_persisted_input_outlives_its_frame(client):
