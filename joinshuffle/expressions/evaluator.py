@@ -92,10 +92,7 @@ class Evaluator:
 
 
 def _identity(expression: Expr, value: Value) -> Hashable:
-    if isinstance(value, pa.Array):
-        return id(value), expression.type
-    # As scalars, 0.0 and -0.0 are equal.
-    return (repr(value.as_py()), value.type) if pa.types.is_floating(value.type) else (value, expression.type)
+    return (id(value), expression.type) if isinstance(value, pa.Array) else Literal(value, expression.type)
 
 
 def _apply(call: Call, args: Sequence[Value]) -> Value:

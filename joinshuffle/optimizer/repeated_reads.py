@@ -7,20 +7,18 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from joinshuffle.expressions import can_fail, render
+from joinshuffle.expressions import can_fail
 from joinshuffle.optimizer.estimates.sampled_filters import sample_of, table_columns
 from joinshuffle.optimizer.key_paths import scans_with, strict_keys
-from joinshuffle.optimizer.thinning import KeyOrigin, KeyOrigins, filtered_scans, scan_cost
+from joinshuffle.optimizer.thinning import KeyOrigin, KeyOrigins, filtered_scans, is_off_limits, scan_cost
 from joinshuffle.plan.expressions import Expr, substitute
-from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node, Unary
 from joinshuffle.plan.nodes import Filter, Join, Limit, Scan, Shared
-from joinshuffle.plan.recursion import Recursion
 
 _ORIGIN_SHARE = 0.3  # A copy that gives keys may cost this share of the scan.
 MOST_PASSING = 0.6  # Keys that pass more of the rows are not worth a copy.
 
-Term = tuple[Expr, str]  # an expression in the table's terms, with its text, by which 0.0 and -0.0 differ
+Term = Expr  # over the `table_columns`, so that it is the same in every scan of the table
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Read:
     @property
     def tested(self) -> set[str]:
         """Returns the fields that are decoded in every row, to find those that matter."""
-        return {column.name for expression, _ in (*self.conditions, *self.keys) for column in expression.columns}
+        return {column.name for term in (*self.conditions, *self.keys) for column in term.columns}
 
 
 def repeated_reads(region: Node, origins: KeyOrigins, least_cost: float) -> list[Read]:
@@ -57,7 +55,7 @@ def repeated_reads(region: Node, origins: KeyOrigins, least_cost: float) -> list
     }
     for join in (node for node in nodes if isinstance(node, Join)):
         for turned in (join, join.mirrored()) if join.kind.is_pairwise else (join,):
-            if not turned.kind.keeps_unmatched_left and turned.kind is not JoinKind.LEFT_NULL_AWARE_ANTI:
+            if not turned.kind.keeps_unmatched_left:
                 _note_keys(turned, reads, origins)
     for read in reads.values():
         _note_skips(read, origins)
@@ -65,8 +63,8 @@ def repeated_reads(region: Node, origins: KeyOrigins, least_cost: float) -> list
 
 
 def _read_whole(node: Node, may_stop: bool = False) -> Iterator[Node]:
-    """Yields the region's joins, and its scans that run to their end. It leaves out all that a hint governs."""
-    if isinstance(node, Shared | Recursion) or (isinstance(node, Join) and node.hints):
+    """Yields the region's joins, and its scans that run to their end."""
+    if isinstance(node, Shared) or is_off_limits(node):
         return
     if isinstance(node, Join) or (isinstance(node, Scan) and not may_stop):
         yield node
@@ -76,7 +74,7 @@ def _read_whole(node: Node, may_stop: bool = False) -> Iterator[Node]:
 
 
 def _term(scan: Scan, expression: Expr) -> Term:
-    return (neutral := substitute(expression, table_columns(scan))), render(neutral)
+    return substitute(expression, table_columns(scan))
 
 
 def _is_clustered(scan: Scan, expression: Expr) -> bool:

@@ -19,6 +19,7 @@ from joinshuffle.plan.expressions import Column, Expr, substitute
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
 from joinshuffle.plan.nodes import Aggregate, Filter, Join, Project, Query, Scan, Union
+from joinshuffle.plan.recursion import Recursion
 from joinshuffle.plan.variation import varies
 from joinshuffle.sources.table import ClientTable
 
@@ -30,6 +31,11 @@ _REPEATS = 2  # Keys that come more often than this are made distinct before the
 def scan_cost(scan: Scan) -> float:
     """Returns the cost of reading the whole table. It is infinite if a second reading might give other rows."""
     return scan.source.rows * scan.source.row_cost if isinstance(scan.source, ClientTable) else math.inf
+
+
+def is_off_limits(node: Node) -> bool:
+    """Tells whether all under the node must stay as it is, since it runs in each round or a hint governs it."""
+    return isinstance(node, Recursion) or (isinstance(node, Join) and bool(node.hints))
 
 
 def filtered_scans(plan: Node) -> dict[Scan, Node]:
@@ -61,8 +67,7 @@ class KeyOrigin:
 
         def described(node: Node) -> tuple[object, ...]:
             expressions = tuple(substitute(part, neutral) for part in (*node.columns, *node.expressions))
-            # As literals 0.0 and -0.0 are equal, but not as text.
-            return type(node), _particulars(node), expressions, tuple(map(render, expressions)), len(node.children)
+            return type(node), _particulars(node), expressions, len(node.children)
 
         return tuple(map(described, self.plan.walk()))
 

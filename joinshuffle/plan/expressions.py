@@ -16,6 +16,7 @@ from joinshuffle.common.caching import cached_property
 from joinshuffle.plan.types import BOOLEAN, INTERVAL, result_field
 
 _MOST_INLINED_TERMS = 48
+_WHOLE = 2**29  # Arrow prints so many items of a list before it leaves any out.
 _column_ids = itertools.count()
 
 
@@ -55,6 +56,16 @@ class Literal:
     scalar: pa.Scalar  # of an engine type
     logical: pa.DataType | None = None  # its type, if that is not the scalar's
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.has_value_of(other)
+
+    def has_value_of(self, other: Literal) -> bool:
+        """To Arrow 0.0 and -0.0 are equal, but they compute other things. So floats must also be spelled alike."""
+        if (self.scalar, self.logical) != (other.scalar, other.logical):
+            return False
+        may_have_floats = pa.types.is_floating(self.scalar.type) or pa.types.is_nested(self.scalar.type)
+        return not may_have_floats or _spelled(self.scalar) == _spelled(other.scalar)
+
     @classmethod
     def of(cls, scalar: pa.Scalar, kind: pa.DataType) -> Self:
         return cls(scalar, None if kind == scalar.type else kind)
@@ -75,6 +86,10 @@ class Literal:
     def __setstate__(self, state: dict[str, Any]) -> None:
         scalar = state["scalar"]
         vars(self).update(state, scalar=scalar[0] if isinstance(scalar, pa.Array) else scalar)
+
+
+def _spelled(scalar: pa.Scalar) -> str:
+    return str(pa.repeat(scalar, 1).to_string(window=_WHOLE, container_window=_WHOLE))
 
 
 @dataclass(frozen=True)

@@ -330,3 +330,9 @@ def test_any_call_answers_or_is_refused():
         table.ours(Term(expression, render(expression)))
         if len(render(expression)) < 60:
             pool.append(expression)
+
+
+@pytest.mark.parametrize("within", [lambda x: x, lambda x: [*[1.0] * 50, x, *[1.0] * 50], lambda x: {"a": [x]}])
+def test_constants_that_differ_in_the_sign_of_a_zero_are_not_the_same(within):
+    zero, again, negative = (Literal(pa.scalar(within(value))) for value in (0.0, 0.0, -0.0))
+    assert zero == again and zero != negative and len({zero, again, negative}) == 2

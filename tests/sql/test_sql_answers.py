@@ -1,5 +1,7 @@
 """The corners of subqueries, set operations and aggregates, on tables small enough to reason about."""
 
+import math
+
 import pyarrow as pa
 import pytest
 from support.harness import check, register, rows
@@ -184,6 +186,15 @@ def test_a_subquery_tells_the_two_zeros_apart(session):
     session.register("f", pa.table({"x": [-0.0, 0.0]}))
     sql = "SELECT x::VARCHAR, (SELECT MAX(y / x) FROM (VALUES (1), (2)) v(y)) FROM f"
     assert sorted(rows(session.sql(sql).to_arrow())) == [("-0.0", float("-inf")), ("0.0", float("inf"))]
+
+
+def test_expressions_that_differ_in_the_sign_of_a_zero_are_both_computed(session):
+    """DuckDB is no oracle here, since it computes the first of them for both."""
+    session.register("f", pa.table({"x": [1.0]}))
+    plus, minus = "x * 0.0::DOUBLE", "x * '-0.0'::DOUBLE"
+    assert rows(session.sql(f"SELECT 1 / ({plus}), 1 / ({minus}) FROM f").to_arrow()) == [(math.inf, -math.inf)]
+    totals = f"SELECT MAX(({plus})::VARCHAR), MAX(({minus})::VARCHAR) FROM f"
+    assert rows(session.sql(totals).to_arrow()) == [("0.0", "-0.0")]
 
 
 def test_laterals_that_name_expressions_read_the_table_once(session, tables):

@@ -42,7 +42,7 @@ class Read(Node):
     @property
     def expected_ranges(self) -> list[Range]:
         """Returns the ranges that the rows which pass will probably lie in, by the runtime filters too."""
-        fields = {column: field for column, field in self.fields if pa.types.is_integer(column.type)}
+        fields: dict[Expr, str] = {column: field for column, field in self.fields if pa.types.is_integer(column.type)}
         keys = ((without_widening(one.probe_key), one.expected) for one in self.filters)
         return self.ranges + [
             Range(fields[key], *map(pa.scalar, map(Decimal, ends))) for key, ends in keys if ends and key in fields

@@ -31,7 +31,7 @@ class TypedLiteral(Literal):
     """Marks a cast or computed constant. It keeps its type, so `small * CAST(100 AS INTEGER)` does not overflow."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Literal) and bool(self.scalar == other.scalar and self.logical == other.logical)
+        return isinstance(other, Literal) and self.has_value_of(other)
 
     __hash__ = Literal.__hash__
 

@@ -129,7 +129,7 @@ def _shared(group: Sequence[Read], origins: KeyOrigins) -> dict[Node, Node]:
     as_scanned = {neutral: column for column, neutral in table_columns(scan).items()}
 
     def placed(term: Term) -> Expr:
-        return substitute(term[0], as_scanned)
+        return substitute(term, as_scanned)
 
     common = [term for term in group[0].conditions if all(term in read.conditions for read in group)]
     own = [tuple(term for term in read.conditions if term not in common) for read in group]

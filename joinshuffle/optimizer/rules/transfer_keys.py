@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from joinshuffle.optimizer.key_paths import scans_with, strict_keys
-from joinshuffle.optimizer.thinning import STAGE_COST, KeyOrigin, KeyOrigins, filtered_scans, thinned
+from joinshuffle.optimizer.thinning import STAGE_COST, KeyOrigin, KeyOrigins, filtered_scans, is_off_limits, thinned
 from joinshuffle.plan.expressions import Expr
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node, Unary
 from joinshuffle.plan.nodes import Join, Query, Scan, tables_under
-from joinshuffle.plan.recursion import Recursion
 
 _HELD_ROW = 5.0  # the cost of a row that is decoded, exchanged, and then hashed or sorted
 _MOST_PASSING = 0.5
@@ -52,8 +51,7 @@ def transfer_keys(query: Query) -> Node:
 
 
 def _free_joins(node: Node) -> Iterator[Join]:
-    """Yields the joins that run once, and that are neither hinted nor under a hinted join."""
-    if not isinstance(node, Recursion) and not (isinstance(node, Join) and node.hints):
+    if not is_off_limits(node):
         if isinstance(node, Join):
             yield node
         for child in node.children:

@@ -9,7 +9,6 @@ under different conditions stay apart, as each of their scans can skip what the 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from joinshuffle.expressions import render
 from joinshuffle.plan.expressions import Column, Expr, substitute
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
@@ -30,9 +29,7 @@ class _Total(NamedTuple):
         if other.scan.source is not self.scan.source or any(field not in ours for _, field in other.scan.fields):
             return None
         same = {column: ours[field] for column, field in other.scan.fields}
-        theirs = tuple(substitute(condition, same) for condition in other.conditions)
-        # As literals 0.0 and -0.0 are equal, but not as text.
-        if theirs != self.conditions or list(map(render, theirs)) != list(map(render, self.conditions)):
+        if tuple(substitute(condition, same) for condition in other.conditions) != self.conditions:
             return None
         arguments = tuple((column, substitute(value, same)) for column, value in other.arguments)
         return self._replace(
