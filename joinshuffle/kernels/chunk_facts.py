@@ -13,6 +13,7 @@ from joinshuffle.kernels.thrift import (
     STRUCT,
     enter,
     next_field,
+    signed,
     skip,
     varint,
 )
@@ -56,8 +57,10 @@ def list_chunks(footer: Array, at: int, table: Array) -> int:
             level -= left[level] == 0
             continue
         if struct >= _CHUNK and 0 < number < _MOST_FIELDS:
-            value = varint(footer, at)[0] if kind in (I32, I64, BINARY) else enter(footer, at, kind)[1] * (kind == LIST)
-            value = (value >> 1) ^ -(value & 1) if kind in (I32, I64) else value
+            if kind in (I32, I64):
+                value = signed(footer, at)[0]
+            else:
+                value = varint(footer, at)[0] if kind == BINARY else enter(footer, at, kind)[1] * (kind == LIST)
             table[chunks, struct + number] = max(table[chunks, struct + number], value)
         inner = _FILE
         for way in _WAYS_IN:

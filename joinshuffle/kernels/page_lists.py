@@ -14,6 +14,7 @@ from joinshuffle.kernels.thrift import (
     STRUCT,
     enter,
     next_field,
+    signed,
     skip,
     varint,
 )
@@ -25,8 +26,7 @@ _LISTS, _WORDS = 6, 4
 def _item(data: Array, at: int, kind: int, words: Array, stack: Array) -> int:
     """Notes a number or a boolean's byte, the start and the end of bytes, or a struct's numbers by their ids."""
     if kind in (I32, I64):
-        zigzag, at = varint(data, at)
-        words[0] = (zigzag >> 1) ^ -(zigzag & 1)
+        words[0], at = signed(data, at)
         return at
     if kind != STRUCT:
         start, at = varint(data, at)[1] if kind == BINARY else at, skip(data, at, kind, stack)
@@ -39,8 +39,7 @@ def _item(data: Array, at: int, kind: int, words: Array, stack: Array) -> int:
         if at < 0 or not kind:
             break
         if kind in (I32, I64) and 0 < number < _WORDS:
-            zigzag, at = varint(data, at)
-            words[number] = (zigzag >> 1) ^ -(zigzag & 1)
+            words[number], at = signed(data, at)
         elif kind > FALSE:
             at = skip(data, at, kind, stack)
     return at

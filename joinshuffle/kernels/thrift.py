@@ -38,7 +38,7 @@ def varint(data: Array, at: int) -> tuple[int, int]:
 
 
 @helper
-def _signed(data: Array, at: int) -> tuple[int, int]:
+def signed(data: Array, at: int) -> tuple[int, int]:
     zigzag, at = varint(data, at)
     return (zigzag >> 1) ^ -(zigzag & 1), at
 
@@ -51,7 +51,7 @@ def next_field(data: Array, at: int, last: int) -> tuple[int, int, int]:
     step, kind = S(data[at] >> 4), S(data[at] & 15)
     if step or not kind:
         return last + step, kind, at + 1 if kind or not step else DAMAGED
-    number, at = _signed(data, at + 1)
+    number, at = signed(data, at + 1)
     return number, kind, at
 
 
@@ -118,7 +118,7 @@ def _header(data: Array, at: int, row: Array, stack: Array) -> int:
             row[DESCRIBED_KIND] = DATA_PAGE if number == 5 else number - 5
             number, outer = 0, number
         elif kind == I32 and slot >= 0:
-            row[slot], at = _signed(data, at)
+            row[slot], at = signed(data, at)
         elif kind > FALSE:
             at = skip(data, at, kind, stack)
         elif slot > DETAILS:

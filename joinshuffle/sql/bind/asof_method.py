@@ -18,13 +18,12 @@ from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Call, Column, Expr, Literal, conjuncts, substitute
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Join, Project, Shared
+from joinshuffle.plan.nodes import Join, Project, Shared, new_shared_key
 from joinshuffle.plan.types import DATE, INTERVAL
 from joinshuffle.sql.bind.asof import asof_on
 from joinshuffle.sql.bind.join_conditions import using_keys
 from joinshuffle.sql.bind.methods import KEY_LABEL, Rows, as_sides
 from joinshuffle.sql.category_order import compared
-from joinshuffle.sql.decorrelate.sharing import new_key
 from joinshuffle.sql.hints.hint_binding import HintBinder
 
 _KINDS = {
@@ -79,7 +78,7 @@ def _to_nearest(join: Join, equalities: Sequence[Expr], times: _Times) -> Node:
 
     Only the last join reads the right side's other columns, which therefore pass through unchanged.
     """
-    plan, right = join.left, Shared(join.right, new_key(), "frame", join.right.columns)
+    plan, right = join.left, Shared(join.right, new_shared_key(), "frame", join.right.columns)
     found = []
     for is_backward in (True, False):
         copy, new = fresh_copy(right)

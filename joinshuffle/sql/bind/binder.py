@@ -16,7 +16,7 @@ from sqlglot import exp
 
 from joinshuffle.errors import Error, deep_recursion
 from joinshuffle.plan.hints import HintLog
-from joinshuffle.plan.nodes import Query, Shared
+from joinshuffle.plan.nodes import Query, Shared, new_shared_key
 from joinshuffle.plan.recursion import Recursion
 from joinshuffle.sql.bind import sets
 from joinshuffle.sql.bind.block import bind_block, bind_modifiers
@@ -25,7 +25,6 @@ from joinshuffle.sql.bind.recursive_ctes import bind_recursion, misplaced_refere
 from joinshuffle.sql.bind.scalars import ScalarBinder
 from joinshuffle.sql.bound_query import BoundQuery, FromItem
 from joinshuffle.sql.decorrelate.correlation import Context, Outer, parameters_in
-from joinshuffle.sql.decorrelate.sharing import new_key
 from joinshuffle.sql.hints.hint_binding import HintBinder
 from joinshuffle.sql.limits import TableCount, check_cte_count, check_nesting, check_plan
 from joinshuffle.sql.parse.block_hints import BlockHints
@@ -114,7 +113,8 @@ class _QueryBinder:
     outer: Outer | None = None
     depth: int = 0
     tables: TableCount = field(default_factory=TableCount)
-    cte_keys: defaultdict[int, int] = field(default_factory=lambda: defaultdict(new_key))  # by id of the syntax node
+    # These are by the id of the syntax node.
+    cte_keys: defaultdict[int, int] = field(default_factory=lambda: defaultdict(new_shared_key))
 
     def bind(self, node: exp.Expr) -> Query:
         binder = self._with_ctes(node.args.get("with_"))

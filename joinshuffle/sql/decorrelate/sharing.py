@@ -1,18 +1,10 @@
 """Mark the plans that a query reads more than once."""
 
-import itertools
-
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Shared
+from joinshuffle.plan.nodes import Shared, new_shared_key
 from joinshuffle.plan.variation import varies
 from joinshuffle.sql.decorrelate.correlation import parameters_in
 from joinshuffle.sql.parse.syntax import unsupported
-
-_keys = itertools.count()
-
-
-def new_key() -> int:
-    return next(_keys)
 
 
 def repeatable(plan: Node) -> Node:
@@ -26,7 +18,7 @@ def repeatable(plan: Node) -> Node:
         raise unsupported(
             "a subquery that is correlated across two levels, with a LIMIT, an ASOF join or a floating-point sum,"
         )
-    return Shared(plan, new_key(), "subquery", plan.columns)
+    return Shared(plan, new_shared_key(), "subquery", plan.columns)
 
 
 def may_vary(node: Node) -> bool:

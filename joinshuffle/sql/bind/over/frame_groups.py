@@ -14,12 +14,12 @@ from joinshuffle.plan.copying import fresh_copy
 from joinshuffle.plan.expressions import Column, Expr, conjunction, conjuncts, substitute
 from joinshuffle.plan.join_terms import JoinKind
 from joinshuffle.plan.node_base import Node
-from joinshuffle.plan.nodes import Aggregate, Join, Project, Shared
+from joinshuffle.plan.nodes import Aggregate, Join, Project, Shared, new_shared_key
 from joinshuffle.sql.bind.groups.grouping import Grouping
 from joinshuffle.sql.bind.sort_terms import Ordering
 from joinshuffle.sql.decorrelate.correlation import parameters_in
 from joinshuffle.sql.decorrelate.projection import Projection
-from joinshuffle.sql.decorrelate.sharing import new_key, repeatable
+from joinshuffle.sql.decorrelate.sharing import repeatable
 from joinshuffle.sql.decorrelate.subqueries import projected
 
 
@@ -57,7 +57,7 @@ def with_frame_groups(
     keys = [*map(inputs.add, partition), *((span.start, span.end) if span else ())]
     wanted = {c: each.mapped(lambda v: inputs.add(v) if v.columns else v) for c, each in wanted.items()}
     rows = projected(plan, inputs)
-    rows = repeatable(rows) if parameters_in(rows) else Shared(rows, new_key(), "window", rows.columns)
+    rows = repeatable(rows) if parameters_in(rows) else Shared(rows, new_shared_key(), "window", rows.columns)
     members, in_members = fresh_copy(rows)
     wanted = {column: each.mapped(partial(substitute, replacements=in_members)) for column, each in wanted.items()}
     groups = [in_members[key] for key in keys]
