@@ -93,6 +93,13 @@ def without_widening(expression: Expr) -> Expr:
     return expression
 
 
+def with_safe_widening(expression: Expr) -> Expr:
+    """Makes the casts that `without_widening` strips give NULL for a value that is out of range, and not an error."""
+    if not isinstance(expression, Call) or without_widening(expression) is expression or not can_fail(expression):
+        return expression
+    return Call("try_cast", (with_safe_widening(expression.args[0]), *expression.args[1:]), expression.type)
+
+
 def _widens(cast: Call) -> bool:
     source, target = cast.args[0].type, cast.type
     if not (is_counted(source) and is_counted(target)):

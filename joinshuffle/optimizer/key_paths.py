@@ -1,14 +1,17 @@
 """Follow a join's key down one of its sides, to the places where rows may be dropped by it.
 
-Removing a row at such a place removes or pads only output rows that have its key, or a NULL one. So a path never passes
-through a limit, nor into a side whose rows decide other rows' matches, such as an ASOF join's right side.
+Removing a row at such a place removes only output rows that have its key, and makes no new ones. So a path never passes
+through a limit, nor into a side whose rows decide other rows' matches, such as an ASOF join's right side. Nor does it
+enter the side that an outer join pads, since an expression on the way up might fail on the padding.
+
+The key must be computed there `with_safe_widening`, since it meets rows that never reach the join.
 """
 
 from collections.abc import Iterator
 
 from joinshuffle.expressions import can_fail, without_widening
 from joinshuffle.optimizer.join_keys import keys_and_residual
-from joinshuffle.plan.expressions import Column, Expr, stays_small, substitute
+from joinshuffle.plan.expressions import Expr, stays_small, substitute
 from joinshuffle.plan.join_terms import JoinKey, JoinKind
 from joinshuffle.plan.node_base import Node, Unary
 from joinshuffle.plan.nodes import Join, Project, Scan, Union
@@ -55,7 +58,7 @@ def _places_under(join: Join, key: Expr, in_unions: bool) -> _Places:
     kind, on_left = join.kind, key.columns <= join.left.column_set
     side, other = (join.left, join.right) if on_left else (join.right, join.left)
     is_padded = kind.keeps_unmatched_right if on_left else kind.keeps_unmatched_left
-    if (not kind.is_pairwise and not on_left) or (is_padded and not isinstance(without_widening(key), Column)):
+    if (not kind.is_pairwise and not on_left) or is_padded:
         return
     yield from _places(side, key, in_unions)
     if kind in (JoinKind.INNER, JoinKind.LEFT_SEMI, JoinKind.RIGHT_SEMI):

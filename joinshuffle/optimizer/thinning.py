@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from joinshuffle.common.caching import cached_property
 from joinshuffle.expressions import call, can_fail, render
+from joinshuffle.expressions.analysis import with_safe_widening
 from joinshuffle.optimizer.estimates.estimator import Estimator
 from joinshuffle.optimizer.estimates.join_rows import distinct_among
 from joinshuffle.optimizer.estimates.selectivity import describe
@@ -94,7 +95,9 @@ class KeyOrigins:
         for rows, own in origins_of(side, key):
             if (cost := self._cost(rows)) <= most_cost:
                 count = self.estimate(rows).rows
-                yield KeyOrigin(rows, own, count / self._values(rows, own), cost + _HANDLING * count)
+                yield KeyOrigin(
+                    rows, with_safe_widening(own), count / self._values(rows, own), cost + _HANDLING * count
+                )
 
     def passing(self, side: Node, key: Expr, rows: Node, their_key: Expr) -> float:
         """Returns the share of `rows` whose key the side should have. Of two sets of keys, the larger has the other."""
@@ -125,7 +128,8 @@ def thinned(rows: Node, key: Expr, origins: Sequence[KeyOrigin], why: str = "") 
     keys = copies[0]
     if len(copies) > 1:
         keys = Union(tuple(copies), (keys.columns[0].twin(),), tuple(copy.columns for copy in copies))
-    return Join(JoinKind.LEFT_SEMI, rows, keys, (call("=", key, keys.columns[0]),), only_thins=True, why=why)
+    condition = call("=", with_safe_widening(key), keys.columns[0])
+    return Join(JoinKind.LEFT_SEMI, rows, keys, (condition,), only_thins=True, why=why)
 
 
 def _keys_of(origin: KeyOrigin) -> Node:

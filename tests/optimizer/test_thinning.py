@@ -1,6 +1,7 @@
 """Keys pass to build sides, and scans are folded, where that pays. The rows stay DuckDB's wherever it is legal."""
 
 from collections import Counter
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
@@ -114,6 +115,35 @@ def test_many_scans_are_folded_in_several_groups(monkeypatch):
 def test_a_condition_that_can_fail_keeps_its_scan_apart(monkeypatch):
     fold_eagerly(monkeypatch)
     assert not Planner(TABLES).nodes(_totals("g WHERE v < 9", "g WHERE CAST(digits AS INTEGER) = 1"), Shared)
+
+
+_NINES = Decimal(10**38 - 1)
+_AT_RISK = TABLES | {
+    "one_each": pa.table({"t": range(6000), "key": np.arange(6000) % 300, "digit": ["7"] * 6000}),
+    "whole": pa.table({"k": pa.array([*[Decimal(n % 50) for n in range(999)], _NINES], pa.decimal128(38, 0))}),
+    "cents": pa.table({"k": pa.array([Decimal(n % 3) for n in range(200)], pa.decimal128(10, 2)), "t": range(200)}),
+}
+_PADDED = "(SELECT key AS k, t, CAST(COALESCE(digit, 'none') AS INTEGER) AS n FROM f LEFT JOIN one_each USING (t))"
+_REPEATED = "(SELECT k, COUNT(*) AS t FROM whole GROUP BY k HAVING COUNT(*) > 1)"
+
+
+@pytest.mark.parametrize("force", [None, transfer_eagerly, fold_eagerly])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT SUM(n) FROM cents a ASOF JOIN {_PADDED} b ON a.t = b.k AND a.t + 6000 >= b.t",
+        f"SELECT SUM(n) FROM {_PADDED} a ASOF JOIN cents b ON a.k = b.t AND a.t >= b.t",
+        f"SELECT COUNT(*) FROM cents a ASOF JOIN {_REPEATED} b ON a.k = b.k AND a.t >= b.t",
+        f"SELECT COUNT(*) FROM {_REPEATED} a ASOF JOIN cents b ON a.k = b.k AND a.t >= b.t",
+        " UNION ALL ".join(f"SELECT MAX(a.t) FROM cents a JOIN {_REPEATED} b USING (k) WHERE a.t > {n}" for n in "12"),
+    ],
+)
+def test_passing_keys_raises_no_error_on_rows_that_the_query_never_has(session, monkeypatch, force, sql):
+    """No row is padded, and the key that overflows a decimal with cents is dropped before the join."""
+    if force:
+        force(monkeypatch)
+    register(session, _AT_RISK, partitions=3)
+    check(session, _AT_RISK, sql)
 
 
 def test_a_dask_frame_is_not_read_again_for_its_keys(session, monkeypatch):

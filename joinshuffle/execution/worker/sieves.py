@@ -11,7 +11,7 @@ from joinshuffle.columns.batch import Batch
 from joinshuffle.columns.encodings import true_rows
 from joinshuffle.execution.worker.tick_ranges import TickRange
 from joinshuffle.expressions import can_fail, evaluate, mask
-from joinshuffle.expressions.analysis import is_costly
+from joinshuffle.expressions.analysis import is_costly, with_safe_widening
 from joinshuffle.kernels.compiler import Array
 from joinshuffle.keys.membership import KeyFilter
 from joinshuffle.plan.expressions import Column, Expr, columns_of, conjuncts
@@ -75,7 +75,7 @@ class ScanSieve:
         self._tests += [
             _Test(
                 frozenset(one.probe_key.columns),
-                partial(_member_positions, one.probe_key, keys),
+                partial(_member_positions, with_safe_widening(one.probe_key), keys),
                 1,
                 one.passing,
                 one.join_id,
