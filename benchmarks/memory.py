@@ -51,7 +51,7 @@ def ten_times_the_data():
         with cluster(memory="1GiB") as client, js.connect(client) as session:
             register(session, millions)
             with peak_memory(worker_pids(client)) as peaks:
-                seconds |= best_seconds({millions: session.sql(SQL).analyze}, rounds=2)
+                seconds |= best_seconds({millions: session.sql(SQL).analyze})
         print(
             f"{4 * millions}M x {millions}M rows  {seconds[millions]:.2f} s  worker {max(peaks.values()) / MIB:.0f} MiB"
         )
