@@ -71,7 +71,7 @@ class ChunkDecoder:
         if count and count > page.table[0, DATA_BYTES]:
             raise Irregular
         if not self._form.width:
-            self._pages.dictionary = Pages(None)  # Its texts are copied, so its bytes can go.
+            self._pages.dictionary = Pages()  # Its texts are copied, so its bytes can go.
         return self._plain(page, *_codes_in(page, 0, ALL_ROWS, count, 0))
 
     @cached_property

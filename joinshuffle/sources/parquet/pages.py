@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from joinshuffle.kernels import page_table, thrift
+from joinshuffle.kernels import page_table, snappy, thrift
 from joinshuffle.kernels.compiler import Array, empty, frozen
 from joinshuffle.kernels.page_table import DATA_AT, FIRST_ROW, IS_CODED, IS_DICTIONARY, LAYOUT, ROWS
 from joinshuffle.sources.page_limits import chunk_start
@@ -34,8 +34,10 @@ class Irregular(Exception):
 class Pages:
     """This is a `page_table`, together with the memory that it has the addresses of."""
 
-    def __init__(self, codec: str | None, table: Array = _NO_PAGES, block: Array = _NO_BYTES) -> None:
-        self._codec_name, self.table = codec, table
+    def __init__(
+        self, codec: str | None = None, is_text: bool = False, table: Array = _NO_PAGES, block: Array = _NO_BYTES
+    ) -> None:
+        self._codec_name, self._is_text, self.table = codec, is_text, table
         self._codec: Any = codec and pa.Codec(codec)
         self._held: list[tuple[int, object]] = [(0, block)]  # Each has the row from which it is no longer needed.
         self.texts: dict[int, Array] = {}  # where each text of a page starts, by the page's first row
@@ -45,15 +47,24 @@ class Pages:
         unready = np.empty(len(self.table), np.int64)
         if not (listed := page_table.locate(self.table, start, rows, count, unready)):
             return
+        of_numbers, room_bytes, last_row = [], 0, 0
         for number in unready[:listed].tolist():
             first, own_rows, layout, checksum, at, level_bytes, stored_bytes, _, size, *_ = self.table[number].tolist()
-            whole = pa.foreign_buffer(at, level_bytes + stored_bytes)
-            if checksum != thrift.ABSENT and zlib.crc32(whole) != checksum & 0xFFFFFFFF:
+            if checksum != thrift.ABSENT and _checksum(at, level_bytes + stored_bytes) != checksum & 0xFFFFFFFF:
                 raise Irregular
-            data = whole.slice(level_bytes) if level_bytes else whole
-            if layout & page_table.IS_COMPRESSED:
-                self._held.append((first + own_rows, data := self._decompressed(data, size)))
-            self.table[number, DATA_AT] = data.address
+            if not layout & page_table.IS_COMPRESSED:
+                self.table[number, DATA_AT] = at + level_bytes
+            elif self._codec_name == "snappy" and not self._is_text:
+                of_numbers.append(number)
+                room_bytes, last_row = room_bytes + size + snappy.SLACK_BYTES, first + own_rows
+            else:
+                data = self._decompressed(pa.foreign_buffer(at + level_bytes, stored_bytes), size)
+                self._held.append((first + own_rows, data))
+                self.table[number, DATA_AT] = data.address
+        if of_numbers:
+            self._held.append((last_row, room := np.frombuffer(pa.allocate_buffer(room_bytes), np.uint8)))
+            if not snappy.decompress(self.table, np.array(of_numbers), room):
+                raise Irregular
 
     def _decompressed(self, stored: pa.Buffer, size: int) -> pa.Buffer:
         try:
@@ -68,19 +79,23 @@ class Pages:
         return data
 
 
+def _checksum(address: int, size: int) -> int:
+    return zlib.crc32(pa.foreign_buffer(address, size))
+
+
 class ChunkPages(Pages):
     """These are the data pages that a reader has reached in a chunk, and not yet left behind."""
 
     def __init__(
         self, stream: Any, chunk: pq.ColumnChunkMetaData, is_optional: bool, run: PageRun | None = None
     ) -> None:
-        super().__init__(CODECS[chunk.compression])
+        super().__init__(CODECS[chunk.compression], chunk.physical_type == "BYTE_ARRAY")
         self._stream, self._position, self._rows = stream, chunk_start(chunk), chunk.num_values
         self._end = self._position + chunk.total_compressed_size
         kind = _CODEC_KINDS.get(self._codec_name, page_table.OTHER_CODEC)
         self._room, self._form = chunk.total_uncompressed_size, (self._rows, is_optional, kind)
         self._unlisted, self._listed_rows, self._start = _NO_BYTES, 0, 0
-        self.dictionary, self.entries = Pages(None), 0
+        self.dictionary, self.entries = Pages(), 0
         self.plain_from = self._rows  # A writer turns from codes to plain values when its dictionary is full.
         self._run = self._unreached_run = run
 
@@ -154,7 +169,7 @@ class ChunkPages(Pages):
             raise Irregular
         table, self._unlisted = table[:count], block[used:]
         if count and table[0, LAYOUT] & IS_DICTIONARY and not first and not self.entries:
-            self.dictionary, table = Pages(self._codec_name, table[:1], block), table[1:]
+            self.dictionary, table = Pages(self._codec_name, self._is_text, table[:1], block), table[1:]
             self.entries = int(self.dictionary.table[0, ROWS])
         for layout, row in zip(table[:, LAYOUT].tolist(), table[:, FIRST_ROW].tolist(), strict=True):
             if layout & IS_DICTIONARY or (layout & IS_CODED and row > self.plain_from):
