@@ -19,7 +19,7 @@ U: Any = np.uint64
 SLACK_BYTES = 128  # Whole words are written, so each page needs this much room after its end.
 _READ_AHEAD = U(16)
 _DAMAGED = U(1 << 62)  # As a position, it is past the end of any page.
-_LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = map(U, range(4))
+_LITERAL, _NEAR_COPY, _FAR_COPY = U(0), U(1), U(3)  # A tag ends in its kind. The fourth has an offset of two bytes.
 _WORD, _LONGEST_COPY = U(8), U(64)
 _NO_PAIR = 255  # This length, which no copy has, stands for the other tags.
 

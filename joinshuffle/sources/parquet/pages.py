@@ -61,7 +61,7 @@ class Pages:
                 data = self._decompressed(pa.foreign_buffer(at + level_bytes, stored_bytes), size)
                 self._held.append((first + own_rows, data))
                 self.table[number, DATA_AT] = data.address
-        if of_numbers:
+        if of_numbers:  # Arrow's pool reuses its memory, where `empty` would map a large room afresh.
             self._held.append((last_row, room := np.frombuffer(pa.allocate_buffer(room_bytes), np.uint8)))
             if not snappy.decompress(self.table, np.array(of_numbers), room):
                 raise Irregular
