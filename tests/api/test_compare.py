@@ -28,7 +28,10 @@ def test_each_strategy_runs_once_and_its_hint_pins_it(shop_session):
     for variant in table.itertuples():
         pinned = shop_session.sql(with_block_hint(SQL, variant.hint)).analyze().to_dict()
         assert pinned["joins"][0]["strategy"] == variant.strategies
-        assert sum(exchange["bytes"] for exchange in pinned["exchanges"]) == variant.moved_bytes
+        timed = comparison.profiles[variant.Index].to_dict()["exchanges"]
+        assert sum(exchange["bytes"] for exchange in timed) == variant.moved_bytes
+        # Bytes can differ between runs, since text travels as codes only once a task has made its dictionary.
+        assert [(one["kind"], one["rows"]) for one in pinned["exchanges"]] == [(t["kind"], t["rows"]) for t in timed]
 
 
 def test_an_illegal_strategy_is_skipped_and_hints_give_way(shop_session):

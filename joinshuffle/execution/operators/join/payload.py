@@ -1,7 +1,6 @@
 """A join's output takes the build side's text as codes of a dictionary, once that is worth making.
 
-The text is then neither copied for each row nor hashed for each row by a GROUP BY, and is fetched only where rows leave
-their task.
+The text is then neither copied for each row nor hashed for each row by a GROUP BY.
 """
 
 from collections.abc import Sequence
